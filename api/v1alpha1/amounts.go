@@ -1,0 +1,57 @@
+package v1alpha1
+
+import "k8s.io/apimachinery/pkg/api/resource"
+
+// The quantities below replace the stock schema, whose pattern lets through values that no client can decode ("1e1.5")
+// or compare in bounded time ("1e999999999"). One such object would stall every informer of its kind.
+
+// Resources is an amount of compute and of GPU memory. Either may be left out.
+type Resources struct {
+	// TFlops is dense FP16 tensor throughput, such as `500`, `"62.5"` or `500m`.
+	// +optional
+	// +kubebuilder:validation:Schemaless
+	// +kubebuilder:validation:XIntOrString
+	// +kubebuilder:validation:MaxLength=32
+	// +kubebuilder:validation:XValidation:rule="type(self) == int ? self >= 0 : self.matches('^ *[0-9]*[.]?[0-9]+([mkMGTPE]|[KMGTPE]i|[eE][0-9][0-9]?)? *$')",message="must be a number of TFlops, 0 or more, such as 500 or \"62.5\""
+	TFlops *resource.Quantity `json:"tflops,omitempty"`
+
+	// VRAM is GPU memory in bytes, such as `160Gi`.
+	// +optional
+	// +kubebuilder:validation:Schemaless
+	// +kubebuilder:validation:XIntOrString
+	// +kubebuilder:validation:MaxLength=32
+	// +kubebuilder:validation:XValidation:rule="type(self) == int ? self >= 0 : self.matches('^ *[0-9]*[.]?[0-9]+([mkMGTPE]|[KMGTPE]i|[eE][0-9][0-9]?)? *$')",message="must be an amount of memory, 0 or more, such as 160Gi"
+	VRAM *resource.Quantity `json:"vram,omitempty"`
+}
+
+// Amounts is an amount of compute and of GPU memory, as Quotient reports it.
+type Amounts struct {
+	// TFlops is dense FP16 tensor throughput.
+	// +required
+	// +kubebuilder:validation:Schemaless
+	// +kubebuilder:validation:XIntOrString
+	// +kubebuilder:validation:MaxLength=32
+	// +kubebuilder:validation:Pattern=`^[0-9]+(\.[0-9]+)?([mkMGTPE]|[KMGTPE]i|e[0-9]{1,2})?$`
+	TFlops resource.Quantity `json:"tflops"`
+
+	// VRAM is GPU memory in bytes.
+	// +required
+	// +kubebuilder:validation:Schemaless
+	// +kubebuilder:validation:XIntOrString
+	// +kubebuilder:validation:MaxLength=32
+	// +kubebuilder:validation:Pattern=`^[0-9]+(\.[0-9]+)?([mkMGTPE]|[KMGTPE]i|e[0-9]{1,2})?$`
+	VRAM resource.Quantity `json:"vram"`
+}
+
+// Usage is what a set of pods costs.
+type Usage struct {
+	// Requests is the sum of what the pods reserve.
+	Requests Amounts `json:"requests"`
+
+	// Limits is the sum of what the pods may use at most.
+	Limits Amounts `json:"limits"`
+
+	// Workers is the number of pods.
+	// +kubebuilder:validation:Minimum=0
+	Workers int32 `json:"workers"`
+}

@@ -1,0 +1,93 @@
+package v1alpha1
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// LedgerState says whether a ledger takes reservations.
+// +kubebuilder:validation:Enum=Closed;Opening;Open
+type LedgerState string
+
+const (
+	// LedgerClosed is a ledger that may replace a lost one, whose reservations could still become pods.
+	LedgerClosed LedgerState = "Closed"
+	// LedgerOpening is a namespace's first ledger. It opens as soon as a quota is marked Ready.
+	LedgerOpening LedgerState = "Opening"
+	// LedgerOpen is a ledger that takes reservations.
+	LedgerOpen LedgerState = "Open"
+)
+
+// GPULedger is the record against which pods are admitted. It is named after, and owned by, a namespace that has a quota.
+// Only Quotient writes it.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:resource:scope=Cluster
+// +kubebuilder:printcolumn:name="State",type=string,JSONPath=`.spec.state`
+// +kubebuilder:printcolumn:name="Workers",type=integer,JSONPath=`.spec.used.workers`
+// +kubebuilder:printcolumn:name="Watermark",type=string,JSONPath=`.spec.watermark`
+// +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+type GPULedger struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	// Spec is the whole record, so that one compare-and-swap covers all of it.
+	Spec GPULedgerSpec `json:"spec"`
+}
+
+// GPULedgerSpec is a namespace's use and reservations.
+type GPULedgerSpec struct {
+	// State says whether the ledger takes reservations: only when `Open`.
+	State LedgerState `json:"state"`
+
+	// Quotas holds the UIDs of the quotas that were present at the last count. If none of them is left, pods may have been
+	// admitted without a reservation since, and the ledger takes none until it is counted again.
+	// +optional
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=32
+	// +kubebuilder:validation:items:Type=string
+	// +kubebuilder:validation:items:MaxLength=64
+	Quotas []types.UID `json:"quotas,omitempty"`
+
+	// Used is what the pods that the syncer has seen cost.
+	Used Usage `json:"used"`
+
+	// Watermark is the pods' resource version at that count. No older view of the pods may replace it.
+	// +optional
+	// +kubebuilder:validation:MaxLength=128
+	// +kubebuilder:validation:Pattern=`^[1-9][0-9]*$`
+	Watermark string `json:"watermark,omitempty"`
+
+	// Reservations holds the pods that were admitted but are not in `used` yet.
+	// +optional
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=2048
+	Reservations []Reservation `json:"reservations,omitempty"`
+}
+
+// Reservation is the charge of one admitted pod.
+type Reservation struct {
+	// UID is the pod's UID.
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:MaxLength=64
+	UID types.UID `json:"uid"`
+
+	// Name is the pod's name. Reservations under one name count as their maximum, since only one of them can exist at a time.
+	// +kubebuilder:validation:MaxLength=253
+	Name string `json:"name"`
+
+	// Requests is what the pod reserves on all its GPUs.
+	Requests Amounts `json:"requests"`
+
+	// Limits is the sum of the pod's limits.
+	Limits Amounts `json:"limits"`
+}
+
+// GPULedgerList is a list of GPULedgers.
+//
+// +kubebuilder:object:root=true
+type GPULedgerList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+	Items           []GPULedger `json:"items"`
+}

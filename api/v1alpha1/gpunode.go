@@ -1,0 +1,204 @@
+package v1alpha1
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// GPUNode describes the GPUs of one node. It is named after, and owned by, that Node.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:subresource:status
+// +kubebuilder:resource:scope=Cluster,categories=quotient
+// +kubebuilder:printcolumn:name="Model",type=string,JSONPath=`.status.gpus[0].model`
+// +kubebuilder:printcolumn:name="TFlops",type=string,JSONPath=`.status.gpus[0].tflops`
+// +kubebuilder:printcolumn:name="VRAM",type=string,JSONPath=`.status.gpus[0].vram`
+// +kubebuilder:printcolumn:name="Ready",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
+// +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+type GPUNode struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	// Spec is written by admins.
+	// +optional
+	Spec GPUNodeSpec `json:"spec,omitzero"`
+
+	// Status is written only by the node itself.
+	// +optional
+	Status GPUNodeStatus `json:"status,omitzero"`
+}
+
+// GPUNodeSpec holds an admin's settings for one node.
+type GPUNodeSpec struct {
+	// ExcludedGPUs holds the UUIDs of cards to keep out of the pool.
+	// +optional
+	// +listType=set
+	// +kubebuilder:validation:MaxItems=128
+	// +kubebuilder:validation:items:MaxLength=96
+	// +kubebuilder:validation:items:XValidation:rule="self.startsWith('GPU-')",message="must be a GPU's UUID as in status.gpus, such as GPU-8f6c1d2e-5b0a-4c3d-9e7f-0a1b2c3d4e5f"
+	ExcludedGPUs []string `json:"excludedGPUs,omitempty"`
+}
+
+// GPUNodeStatus is a node's hardware and its measured use.
+type GPUNodeStatus struct {
+	// GPUs holds the node's cards.
+	// +optional
+	// +listType=map
+	// +listMapKey=uuid
+	// +kubebuilder:validation:MaxItems=128
+	GPUs []GPU `json:"gpus,omitempty"`
+
+	// NICs holds the node's RDMA network cards.
+	// +optional
+	// +listType=map
+	// +listMapKey=name
+	// +kubebuilder:validation:MaxItems=256
+	NICs []NIC `json:"nics,omitempty"`
+
+	// Sockets holds the node's CPU sockets.
+	// +optional
+	// +listType=map
+	// +listMapKey=id
+	// +kubebuilder:validation:MaxItems=32
+	Sockets []Socket `json:"sockets,omitempty"`
+
+	// Pods holds what each GPU pod on the node really uses.
+	// +optional
+	// +listType=map
+	// +listMapKey=uid
+	// +kubebuilder:validation:MaxItems=1024
+	Pods []PodUse `json:"pods,omitempty"`
+
+	// Conditions report the node's state. `Ready` is true while its GPUs can be used.
+	// +optional
+	// +listType=map
+	// +listMapKey=type
+	// +kubebuilder:validation:MaxItems=32
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+}
+
+// GPU is one card. Its `tflops` and `vram` are what pods can have of it.
+type GPU struct {
+	// UUID is the card's identity, as NVML gives it.
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=96
+	UUID string `json:"uuid"`
+
+	// Model is the card's name, as NVML gives it.
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=96
+	Model string `json:"model"`
+
+	Amounts `json:",inline"`
+
+	// Healthy is false while the card must not take new pods.
+	Healthy bool `json:"healthy"`
+
+	// NUMANode is the NUMA node that the card is attached to. It is left out where unknown.
+	// +optional
+	// +kubebuilder:validation:Minimum=0
+	NUMANode *int32 `json:"numaNode,omitempty"`
+
+	// NVLinkPeers holds the UUIDs of the cards that this one reaches over NVLink.
+	// +optional
+	// +listType=set
+	// +kubebuilder:validation:MaxItems=128
+	// +kubebuilder:validation:items:MaxLength=96
+	NVLinkPeers []string `json:"nvlinkPeers,omitempty"`
+
+	// Measured is what all processes on the card use.
+	// +optional
+	Measured *Resources `json:"measured,omitempty"`
+}
+
+// NIC is one RDMA network card.
+type NIC struct {
+	// Name is the RDMA device's name, such as `mlx5_0`.
+	// +kubebuilder:validation:MaxLength=64
+	Name string `json:"name"`
+
+	// NUMANode is the NUMA node that the card is attached to. It is left out where unknown.
+	// +optional
+	// +kubebuilder:validation:Minimum=0
+	NUMANode *int32 `json:"numaNode,omitempty"`
+}
+
+// Socket is one CPU socket.
+type Socket struct {
+	// ID is the socket's number.
+	ID int32 `json:"id"`
+
+	// NUMANodes holds the socket's NUMA nodes.
+	// +optional
+	// +listType=map
+	// +listMapKey=id
+	// +kubebuilder:validation:MaxItems=64
+	NUMANodes []NUMANode `json:"numaNodes,omitempty"`
+}
+
+// NUMANode is one NUMA node and its resources.
+type NUMANode struct {
+	// ID is the NUMA node's number.
+	ID int32 `json:"id"`
+
+	// Capacity is all that the NUMA node has.
+	// +optional
+	Capacity corev1.ResourceList `json:"capacity,omitempty"`
+
+	// Allocatable is the part of it that pods can have.
+	// +optional
+	Allocatable corev1.ResourceList `json:"allocatable,omitempty"`
+
+	// Allocations holds what each container has been given there.
+	// +optional
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=1024
+	Allocations []NUMAAllocation `json:"allocations,omitempty"`
+}
+
+// NUMAAllocation is what one container holds on a NUMA node.
+type NUMAAllocation struct {
+	// Namespace is the pod's namespace.
+	// +kubebuilder:validation:MaxLength=63
+	Namespace string `json:"namespace"`
+
+	// Pod is the pod's name.
+	// +kubebuilder:validation:MaxLength=253
+	Pod string `json:"pod"`
+
+	// Container is the container's name.
+	// +kubebuilder:validation:MaxLength=63
+	Container string `json:"container"`
+
+	// Resources is what it holds.
+	Resources corev1.ResourceList `json:"resources"`
+}
+
+// PodUse is what one pod's processes use on all its GPUs.
+type PodUse struct {
+	// UID is the pod's UID.
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:MaxLength=64
+	UID types.UID `json:"uid"`
+
+	// Namespace is the pod's namespace.
+	// +kubebuilder:validation:MaxLength=63
+	Namespace string `json:"namespace"`
+
+	// Name is the pod's name.
+	// +kubebuilder:validation:MaxLength=253
+	Name string `json:"name"`
+
+	// Measured is the use. An amount that cannot be measured is left out.
+	Measured Resources `json:"measured"`
+}
+
+// GPUNodeList is a list of GPUNodes.
+//
+// +kubebuilder:object:root=true
+type GPUNodeList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+	Items           []GPUNode `json:"items"`
+}

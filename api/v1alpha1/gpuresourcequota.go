@@ -1,0 +1,210 @@
+package v1alpha1
+
+import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+// Enforcement says what happens to a pod that would exceed a quota.
+// +kubebuilder:validation:Enum=Enforce;Warn
+type Enforcement string
+
+const (
+	// EnforcementEnforce denies the pod.
+	EnforcementEnforce Enforcement = "Enforce"
+	// EnforcementWarn admits and counts the pod, with a warning.
+	EnforcementWarn Enforcement = "Warn"
+)
+
+// Condition types of a GPUResourceQuota.
+const (
+	// ConditionReady is true once usage is counted and the quota is in force.
+	ConditionReady = "Ready"
+	// ConditionAlertThresholdReached is true while a use above 0 is at or over the alert threshold.
+	ConditionAlertThresholdReached = "AlertThresholdReached"
+)
+
+// Reasons of a GPUResourceQuota's conditions. The two of the alert are also the reasons of its events.
+const (
+	ReasonInForce               = "InForce"
+	ReasonLedgerRecovering      = "LedgerRecovering"
+	ReasonNamespaceIgnored      = "NamespaceIgnored"
+	ReasonAlertThresholdReached = "AlertThresholdReached"
+	ReasonBelowAlertThreshold   = "BelowAlertThreshold"
+)
+
+// GPUResourceQuota is a namespace's budget in TFlops and VRAM. Every quota in a namespace applies.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:subresource:status
+// +kubebuilder:resource:shortName=gpuquota;gpuquotas,categories=quotient
+// +kubebuilder:printcolumn:name="Mode",type=string,JSONPath=`.spec.enforcement`
+// +kubebuilder:printcolumn:name="TFlops",type=string,JSONPath=`.status.summary.requestsTFlops`
+// +kubebuilder:printcolumn:name="VRAM",type=string,JSONPath=`.status.summary.requestsVRAM`
+// +kubebuilder:printcolumn:name="TFlops-Limits",type=string,JSONPath=`.status.summary.limitsTFlops`
+// +kubebuilder:printcolumn:name="VRAM-Limits",type=string,JSONPath=`.status.summary.limitsVRAM`
+// +kubebuilder:printcolumn:name="Workers",type=string,JSONPath=`.status.summary.workers`
+// +kubebuilder:printcolumn:name="Alert",type=string,JSONPath=`.status.conditions[?(@.type=="AlertThresholdReached")].status`
+// +kubebuilder:printcolumn:name="Ready",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
+// +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+type GPUResourceQuota struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	// Spec holds the caps and defaults. A quota without caps only counts.
+	// +optional
+	// +kubebuilder:default={}
+	Spec GPUResourceQuotaSpec `json:"spec,omitzero"`
+
+	// Status reports use.
+	// +optional
+	Status GPUResourceQuotaStatus `json:"status,omitzero"`
+}
+
+// GPUResourceQuotaSpec holds a quota's caps. A cap that is left out does not apply, and a cap of 0 forbids.
+type GPUResourceQuotaSpec struct {
+	// Enforcement says what happens to a pod that would exceed a cap: `Enforce` denies it, and `Warn` admits it with a warning.
+	// +optional
+	// +kubebuilder:default=Enforce
+	Enforcement Enforcement `json:"enforcement,omitempty"`
+
+	// Total caps the sum over the namespace's pods.
+	// +optional
+	// +kubebuilder:default={}
+	Total TotalQuota `json:"total,omitzero"`
+
+	// Single caps each pod, and holds the defaults.
+	// +optional
+	Single SingleQuota `json:"single,omitzero"`
+}
+
+// TotalQuota caps the sum over a namespace's pods. A pod counts with its amount on each GPU times its number of GPUs.
+type TotalQuota struct {
+	// Requests caps what the pods reserve.
+	// +optional
+	Requests Resources `json:"requests,omitzero"`
+
+	// Limits caps the sum of the pods' limits. Unless 0, it must not be below `requests`.
+	// +optional
+	Limits Resources `json:"limits,omitzero"`
+
+	// MaxWorkers caps the number of GPU pods.
+	// +optional
+	// +kubebuilder:validation:Minimum=0
+	MaxWorkers *int32 `json:"maxWorkers,omitempty"`
+
+	// AlertThresholdPercent turns the alert on while any use is at or over this share of its cap. It blocks nothing.
+	// +optional
+	// +kubebuilder:default=95
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=100
+	AlertThresholdPercent *int32 `json:"alertThresholdPercent,omitempty"`
+}
+
+// SingleQuota caps each pod. Its amounts are per GPU.
+type SingleQuota struct {
+	// MaxRequests caps what a pod reserves on each GPU.
+	// +optional
+	MaxRequests Resources `json:"maxRequests,omitzero"`
+
+	// MaxLimits caps a pod's limit on each GPU.
+	// +optional
+	MaxLimits Resources `json:"maxLimits,omitzero"`
+
+	// DefaultRequests fills in a request where a pod gives neither it nor its limit. It must not be above
+	// `maxRequests`, `defaultLimits` or `maxLimits`.
+	// +optional
+	DefaultRequests Resources `json:"defaultRequests,omitzero"`
+
+	// DefaultLimits fills in a limit that a pod leaves out, but never below the pod's request. It must not be above `maxLimits`.
+	// +optional
+	DefaultLimits Resources `json:"defaultLimits,omitzero"`
+
+	// MaxGPUCount caps the number of GPUs that one pod holds at a time.
+	// +optional
+	// +kubebuilder:validation:Minimum=0
+	MaxGPUCount *int32 `json:"maxGPUCount,omitempty"`
+}
+
+// GPUResourceQuotaStatus reports a namespace's use.
+type GPUResourceQuotaStatus struct {
+	// Used is what the namespace's pods cost, until they are Succeeded, Failed or gone.
+	// +optional
+	Used *Usage `json:"used,omitempty"`
+
+	// Reserved is what was admitted but has not been seen as pods yet.
+	// +optional
+	Reserved *Usage `json:"reserved,omitempty"`
+
+	// Measured is what the pods' processes really use. It is left out where no node reports it.
+	// +optional
+	Measured *Resources `json:"measured,omitempty"`
+
+	// AvailablePercent is the share of each total cap that is not used.
+	// +optional
+	AvailablePercent *AvailablePercent `json:"availablePercent,omitempty"`
+
+	// Summary is use against cap as `kubectl get` shows it. It is rounded, and meant for people.
+	// +optional
+	Summary *QuotaSummary `json:"summary,omitempty"`
+
+	// Conditions are `Ready` and `AlertThresholdReached`.
+	// +optional
+	// +listType=map
+	// +listMapKey=type
+	// +kubebuilder:validation:MaxItems=8
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+}
+
+// AvailablePercent holds percentages with two decimals, from "0.00" to "100.00".
+// An absent cap gives "100.00", and a cap of 0 gives "0.00".
+type AvailablePercent struct {
+	// RequestsTFlops is what is left of `total.requests.tflops`.
+	// +kubebuilder:validation:MaxLength=6
+	RequestsTFlops string `json:"requests.tflops"`
+
+	// RequestsVRAM is what is left of `total.requests.vram`.
+	// +kubebuilder:validation:MaxLength=6
+	RequestsVRAM string `json:"requests.vram"`
+
+	// LimitsTFlops is what is left of `total.limits.tflops`.
+	// +kubebuilder:validation:MaxLength=6
+	LimitsTFlops string `json:"limits.tflops"`
+
+	// LimitsVRAM is what is left of `total.limits.vram`.
+	// +kubebuilder:validation:MaxLength=6
+	LimitsVRAM string `json:"limits.vram"`
+
+	// Workers is what is left of `total.maxWorkers`.
+	// +kubebuilder:validation:MaxLength=6
+	Workers string `json:"workers"`
+}
+
+// QuotaSummary holds texts such as "20Gi/160Gi". An absent cap shows as "-".
+type QuotaSummary struct {
+	// RequestsTFlops is use against `total.requests.tflops`.
+	// +kubebuilder:validation:MaxLength=64
+	RequestsTFlops string `json:"requestsTFlops"`
+
+	// RequestsVRAM is use against `total.requests.vram`.
+	// +kubebuilder:validation:MaxLength=64
+	RequestsVRAM string `json:"requestsVRAM"`
+
+	// LimitsTFlops is use against `total.limits.tflops`.
+	// +kubebuilder:validation:MaxLength=64
+	LimitsTFlops string `json:"limitsTFlops"`
+
+	// LimitsVRAM is use against `total.limits.vram`.
+	// +kubebuilder:validation:MaxLength=64
+	LimitsVRAM string `json:"limitsVRAM"`
+
+	// Workers is use against `total.maxWorkers`.
+	// +kubebuilder:validation:MaxLength=64
+	Workers string `json:"workers"`
+}
+
+// GPUResourceQuotaList is a list of GPUResourceQuotas.
+//
+// +kubebuilder:object:root=true
+type GPUResourceQuotaList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+	Items           []GPUResourceQuota `json:"items"`
+}

@@ -1,0 +1,46 @@
+package v1alpha1
+
+// KeyPrefix starts every annotation, label and resource name of Quotient's.
+const KeyPrefix = "quotient.dev/"
+
+// Pod annotations that ask for a GPU. Amounts are per GPU: a quantity, or a share of the card such as "25%".
+const (
+	AnnotationTFlopsRequest   = KeyPrefix + "tflops-request"
+	AnnotationTFlopsLimit     = KeyPrefix + "tflops-limit"
+	AnnotationVRAMRequest     = KeyPrefix + "vram-request"
+	AnnotationVRAMLimit       = KeyPrefix + "vram-limit"
+	AnnotationGPUCount        = KeyPrefix + "gpu-count"
+	AnnotationGPUModel        = KeyPrefix + "gpu-model"
+	AnnotationGPUModelExclude = KeyPrefix + "gpu-model-exclude"
+	AnnotationContainers      = KeyPrefix + "containers"
+	AnnotationNUMA            = KeyPrefix + "numa"
+	AnnotationRDMA            = KeyPrefix + "rdma"
+	AnnotationPlacement       = KeyPrefix + "placement"
+)
+
+// Pod annotations that only Quotient writes. Both hold versioned JSON.
+const (
+	// AnnotationClaims holds every claim of the pod with its price.
+	AnnotationClaims = KeyPrefix + "claims"
+	// AnnotationAllocation holds the GPUs that a bound pod was given.
+	AnnotationAllocation = KeyPrefix + "allocation"
+)
+
+// Container resources that ask for a GPU. Each is both the request and the limit on each GPU.
+const (
+	ResourceTFlops = KeyPrefix + "tflops"
+	ResourceVRAM   = KeyPrefix + "vram"
+)
+
+// Labels on namespaces and nodes.
+const (
+	// LabelIgnore, set to "true" on a namespace, keeps Quotient away from its pods.
+	LabelIgnore = KeyPrefix + "ignore"
+	// LabelWholeGPUs, on a namespace, says who places pods that ask for whole GPUs: "count" or "manage".
+	LabelWholeGPUs = KeyPrefix + "whole-gpus"
+	// LabelManaged, set to "true" on a node, hands its GPUs to Quotient.
+	LabelManaged = KeyPrefix + "managed"
+)
+
+// SchedulerName is the scheduler of every pod that Quotient places.
+const SchedulerName = "quotient"
