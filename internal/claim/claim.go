@@ -1,0 +1,127 @@
+// Package claim holds what a pod asks of GPUs, what it was given, their stored forms, and what the pod costs.
+package claim
+
+import (
+	"slices"
+	"strings"
+
+	"quotient.dev/quotient/internal/gpu"
+)
+
+// Bounds on one pod.
+const (
+	// MaxCount is the most GPUs in one claim.
+	MaxCount = 128
+	// MaxClaims is the most claims in one pod.
+	MaxClaims = 64
+)
+
+// Resources of NVIDIA's device plugin.
+const (
+	ResourceGPU       = "nvidia.com/gpu"
+	ResourceSharedGPU = "nvidia.com/gpu.shared"
+	ResourceMIGPrefix = "nvidia.com/mig-"
+)
+
+// IsDeviceResource reports whether NVIDIA's device plugin offers resources of this name.
+func IsDeviceResource(name string) bool {
+	return name == ResourceGPU || name == ResourceSharedGPU || strings.HasPrefix(name, ResourceMIGPrefix)
+}
+
+// NUMA says how closely a claim's devices must sit together.
+type NUMA string
+
+// The values of NUMA.
+const (
+	NUMAPrefer NUMA = "prefer"
+	NUMAStrict NUMA = "strict"
+)
+
+// Placement says whether a claim goes to the fullest or the emptiest place that fits.
+type Placement string
+
+// The values of Placement.
+const (
+	PlacementPack   Placement = "pack"
+	PlacementSpread Placement = "spread"
+)
+
+// Set is all the claims of one pod.
+type Set struct {
+	// CountOnly is true for a pod that is charged, but left to its own scheduler and device plugin.
+	CountOnly bool    `json:"countOnly,omitempty"`
+	Claims    []Claim `json:"claims"`
+	// PricedOn names the models whose costs make up the prices. It is for people; what binds is each claim's Price.
+	PricedOn []string `json:"pricedOn,omitempty"`
+}
+
+// Claim is the same share of each of Count distinct GPUs on one node.
+type Claim struct {
+	// Containers names those that share the claim, in the pod's order.
+	Containers []string `json:"containers"`
+	// Dialect names the system whose keys asked for it.
+	Dialect string `json:"dialect"`
+	// Resource is set if a device plugin could serve the claim as it stands, and names that plugin's resource.
+	Resource string    `json:"resource,omitempty"`
+	Count    int       `json:"count"`
+	Requests gpu.Sizes `json:"requests"`
+	Limits   gpu.Sizes `json:"limits"`
+
+	Models         []string  `json:"models,omitempty"`
+	ExcludedModels []string  `json:"excludedModels,omitempty"`
+	UUIDs          []string  `json:"uuids,omitempty"`
+	ExcludedUUIDs  []string  `json:"excludedUUIDs,omitempty"`
+	NUMA           NUMA      `json:"numa"`
+	RDMA           bool      `json:"rdma,omitempty"`
+	Placement      Placement `json:"placement"`
+
+	// Price is what the claim is charged on each GPU until it is bound. Under a quota it may only go to cards where it costs no more.
+	Price Price `json:"price"`
+}
+
+// Price is a cost on one GPU.
+type Price struct {
+	Requests gpu.Amounts `json:"requests"`
+	Limits   gpu.Amounts `json:"limits"`
+}
+
+// Max gives the larger value of each part.
+func (p Price) Max(q Price) Price { return Price{p.Requests.Max(q.Requests), p.Limits.Max(q.Limits)} }
+
+// Covers reports whether p is at least q in every part.
+func (p Price) Covers(q Price) bool { return p.Max(q) == p }
+
+// On gives what the claim costs on one card of model m. A limit never costs less than its request.
+func (c *Claim) On(m gpu.Model) Price {
+	requests := c.Requests.On(m, c.Requests)
+	return Price{requests, c.Limits.On(m, c.Requests).Max(requests)}
+}
+
+// FitsOn reports whether an empty card of model m is large enough for the requests.
+func (c *Claim) FitsOn(m gpu.Model) bool { return m.Capacity.Covers(c.Requests.On(m, c.Requests)) }
+
+// AboveLimitOn reports a dimension whose request is above its limit on model m. It takes a card to
+// tell, where one of the two is a quantity and the other a share.
+func (c *Claim) AboveLimitOn(m gpu.Model) (gpu.Dimension, bool) {
+	requests, limits := c.Requests.On(m, c.Requests), c.Limits.On(m, c.Requests)
+	for _, d := range gpu.Dimensions {
+		if requests[d] > limits[d] && c.Limits[d].Kind != gpu.AtLeast && c.Limits[d] != gpu.Whole {
+			return d, true
+		}
+	}
+	return 0, false
+}
+
+// AllowsModel reports whether the claim's model lists let it use a card of this name. Exclusion wins.
+func (c *Claim) AllowsModel(name string) bool {
+	return allows(c.Models, c.ExcludedModels, func(pattern string) bool { return gpu.Matches(pattern, name) })
+}
+
+// AllowsUUID reports whether the claim's UUID lists let it use this card. Exclusion wins.
+func (c *Claim) AllowsUUID(uuid string) bool {
+	return allows(c.UUIDs, c.ExcludedUUIDs, func(listed string) bool { return strings.EqualFold(listed, uuid) })
+}
+
+func allows(wanted, excluded []string, matches func(string) bool) bool {
+	return (len(wanted) == 0 || slices.ContainsFunc(wanted, matches)) && !slices.ContainsFunc(excluded, matches)
+}

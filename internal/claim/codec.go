@@ -1,0 +1,122 @@
+package claim
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"quotient.dev/quotient/internal/gpu"
+)
+
+// formatVersion is the version of both annotations. Readers skip fields they do not know, so only a change of meaning raises it.
+const formatVersion = 1
+
+type storedSet struct {
+	Version int `json:"version"`
+	Set
+}
+
+// Encode gives the text of the claims annotation. Equal sets give equal text.
+func (s Set) Encode() (string, error) {
+	data, err := json.Marshal(storedSet{formatVersion, s})
+	return string(data), err
+}
+
+// Decode reads the claims annotation of the pod with this spec. It refuses claims that admission could not have written for it.
+func Decode(text string, spec *corev1.PodSpec) (Set, error) {
+	var stored storedSet
+	if err := unmarshal(text, &stored); err != nil {
+		return Set{}, err
+	}
+	if n := len(stored.Claims); n == 0 || n > MaxClaims {
+		return Set{}, fmt.Errorf("it holds %d claims, not 1 to %d", n, MaxClaims)
+	}
+	containers := Containers(spec)
+	for i := range stored.Claims {
+		if err := stored.Claims[i].validate(containers); err != nil {
+			return Set{}, fmt.Errorf("claim %d: %w", i, err)
+		}
+	}
+	return stored.Set, nil
+}
+
+func (c *Claim) validate(containers []*corev1.Container) error {
+	switch {
+	case c.Count < 1 || c.Count > MaxCount:
+		return fmt.Errorf("count %d is not from 1 to %d", c.Count, MaxCount)
+	case len(c.Containers) == 0:
+		return errors.New("it has no container")
+	case c.Requests[gpu.TFlops].IsZero() && c.Requests[gpu.VRAM].IsZero():
+		return errors.New("it requests nothing")
+	case c.Price.Limits == gpu.Amounts{} || !c.Price.Covers(c.On(gpu.Model{})):
+		return errors.New("its price is below what it asks for")
+	}
+	for _, name := range c.Containers {
+		if !slices.ContainsFunc(containers, func(c *corev1.Container) bool { return c.Name == name }) {
+			return fmt.Errorf("the pod has no container %.64q", name)
+		}
+	}
+	return nil
+}
+
+// Allocation is what a bound pod was given. Its claims are in the order of the pod's Set.
+type Allocation struct {
+	Claims []AllocatedClaim `json:"claims"`
+}
+
+// AllocatedClaim is the GPUs of one claim.
+type AllocatedClaim struct {
+	Containers []string       `json:"containers"`
+	GPUs       []AllocatedGPU `json:"gpus"`
+}
+
+// AllocatedGPU is what a claim reserves on one card.
+type AllocatedGPU struct {
+	UUID     string
+	Requests gpu.Amounts
+}
+
+// UnmarshalJSON reads {"uuid":"GPU-…","tflops":"40","vram":"8Gi"}.
+func (g *AllocatedGPU) UnmarshalJSON(data []byte) error {
+	var identity struct {
+		UUID string `json:"uuid"`
+	}
+	if err := json.Unmarshal(data, &identity); err != nil {
+		return err
+	}
+	if g.UUID = identity.UUID; g.UUID == "" {
+		return errors.New("a GPU has no uuid")
+	}
+	return json.Unmarshal(data, &g.Requests)
+}
+
+// DecodeAllocation reads the allocation annotation of a pod with these claims.
+func DecodeAllocation(text string, claims []Claim) (Allocation, error) {
+	var a Allocation
+	if err := unmarshal(text, &a); err != nil {
+		return Allocation{}, err
+	}
+	if !slices.EqualFunc(a.Claims, claims, func(got AllocatedClaim, c Claim) bool {
+		return len(got.GPUs) == c.Count && slices.Equal(got.Containers, c.Containers)
+	}) {
+		return Allocation{}, errors.New("its containers and GPU counts are not those of the pod's claims")
+	}
+	return a, nil
+}
+
+// unmarshal checks the version first, so that a newer format is reported as that and not as damage.
+func unmarshal(text string, into any) error {
+	var header struct {
+		Version int `json:"version"`
+	}
+	if err := json.Unmarshal([]byte(text), &header); err != nil {
+		return err
+	}
+	if header.Version != formatVersion {
+		return fmt.Errorf("it has format version %d, and this release reads version %d", header.Version, formatVersion)
+	}
+	return json.Unmarshal([]byte(text), into)
+}

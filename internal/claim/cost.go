@@ -1,0 +1,75 @@
+package claim
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"quotient.dev/quotient/internal/gpu"
+)
+
+// Cost is what one pod costs, in the terms that quotas cap.
+type Cost struct {
+	// Total is the sum over the pod's GPUs, with the pod as one worker.
+	Total gpu.Usage
+	// PerGPU is the most that any claim costs on one GPU.
+	PerGPU Price
+	// GPUs is the most GPUs that the pod's claims hold at a time.
+	GPUs int64
+}
+
+// PodCost gives what a pod with these priced claims costs. It is the only place that adds claims up.
+//
+// It follows Kubernetes' rule: the larger of what runs to the end (app containers and sidecars) and of each init
+// container beside the sidecars that started before it. A claim that several containers share counts once.
+func PodCost(spec *corev1.PodSpec, claims []Claim) Cost {
+	if len(claims) == 0 {
+		return Cost{}
+	}
+	cost := Cost{Total: gpu.Usage{Workers: 1}}
+	phase := func(running []string) {
+		var sum gpu.Usage
+		var gpus int64
+		for i := range claims {
+			c := &claims[i]
+			if slices.ContainsFunc(c.Containers, func(name string) bool { return slices.Contains(running, name) }) {
+				n := int64(c.Count)
+				sum = sum.Add(gpu.Usage{Requests: c.Price.Requests.Times(n), Limits: c.Price.Limits.Times(n)})
+				gpus += n
+				cost.PerGPU = cost.PerGPU.Max(c.Price)
+			}
+		}
+		cost.Total, cost.GPUs = cost.Total.Max(sum), max(cost.GPUs, gpus)
+	}
+
+	var running []string
+	for i := range spec.InitContainers {
+		c := &spec.InitContainers[i]
+		running = append(running, c.Name)
+		if c.RestartPolicy == nil || *c.RestartPolicy != corev1.ContainerRestartPolicyAlways {
+			phase(running)
+			running = running[:len(running)-1]
+		}
+	}
+	for i := range spec.Containers {
+		running = append(running, spec.Containers[i].Name)
+	}
+	phase(running)
+	return cost
+}
+
+// Containers lists a pod's init containers and then its app containers.
+func Containers(spec *corev1.PodSpec) []*corev1.Container {
+	all := make([]*corev1.Container, 0, len(spec.InitContainers)+len(spec.Containers))
+	for _, list := range [][]corev1.Container{spec.InitContainers, spec.Containers} {
+		for i := range list {
+			all = append(all, &list[i])
+		}
+	}
+	return all
+}
+
+// Finished reports whether a pod has stopped for good, and so costs nothing.
+func Finished(pod *corev1.Pod) bool {
+	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+}

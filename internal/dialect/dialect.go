@@ -1,0 +1,163 @@
+// Package dialect turns the GPU keys of a pod, in any of the dialects that Quotient speaks, into claims.
+//
+// Each dialect writes what the pod says into drafts, one for each claim. A field that two keys set differently is an
+// error. What is still open afterwards is filled in by resolve.
+package dialect
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/claim"
+)
+
+// Name identifies a dialect.
+type Name string
+
+// The dialects. All but the first two can be switched off.
+const (
+	Kubernetes   Name = "kubernetes"
+	Quotient     Name = "quotient"
+	HAMi         Name = "hami"
+	TensorFusion Name = "tensorfusion"
+	KAI          Name = "kai"
+	Volcano      Name = "volcano"
+)
+
+// Peers lists the dialects that can be switched off.
+func Peers() []Name { return []Name{HAMi, TensorFusion, KAI, Volcano} }
+
+// ParsePeer reads the name of a dialect that can be switched off.
+func ParsePeer(text string) (Name, error) {
+	name := Name(strings.ToLower(strings.TrimSpace(text)))
+	if !slices.Contains(Peers(), name) {
+		return "", fmt.Errorf("%q is not one of %v", text, Peers())
+	}
+	return name, nil
+}
+
+// dialect reads one system's keys. Any of its functions may be nil.
+type dialect struct {
+	name Name
+	keys Keys
+	// container reads a container's resources.
+	container func(*reader, *corev1.Container)
+	// scope says whether the pod's annotations ask for a GPU, and for which containers.
+	scope func(*reader, *scope)
+	// inScope reads those annotations into each draft that they apply to.
+	inScope func(*reader, *draft)
+	// everywhere reads the annotations that apply to all of the pod's drafts.
+	everywhere func(*reader, *draft)
+}
+
+// dialects lists all of them. Quotient's own comes last, so that a conflict is reported against the key the user wrote
+// and not against the one that admission added.
+func dialects() []*dialect {
+	return []*dialect{&kubernetes, &hami, &volcano, &tensorFusion, &kai, &quotient}
+}
+
+// Options configures Parse and Existing.
+type Options struct {
+	// Disabled lists the dialects that are switched off.
+	Disabled []Name
+	// MemoryFactor is the number of MiB in one unit of HAMi's and Volcano's memory resources. 0 means 1.
+	MemoryFactor int64
+	// DefaultRequests and DefaultLimits are the quota's defaults.
+	DefaultRequests, DefaultLimits v1alpha1.Resources
+}
+
+// Result is what a new pod asks for.
+type Result struct {
+	// Claims are not priced yet. There are none if the pod wants no GPU.
+	Claims []claim.Claim
+	// Annotations restates a pod's only claim in Quotient's keys, as far as they can say it. Adding them changes no claim.
+	Annotations map[string]string
+	// Gang is true if the pod is part of a group that its scheduler starts all at once.
+	Gang     bool
+	Warnings []string
+}
+
+// Parse reads a new pod. Its error is the reason to deny the pod.
+func Parse(pod *corev1.Pod, opts Options) (Result, error) {
+	r := read(pod, opts)
+	r.checkSpelling()
+	result := Result{Gang: r.inGang()}
+	for _, d := range r.drafts {
+		result.Claims = append(result.Claims, r.resolve(d))
+	}
+	if err := cmp.Or(r.refusal, r.err); err != nil {
+		return Result{}, err
+	}
+	if len(r.drafts) == 1 {
+		result.Annotations = annotationsFor(r.drafts[0], &result.Claims[0])
+	}
+	r.warnOfUnreadKeys()
+	result.Warnings = r.warnings
+	return result, nil
+}
+
+// Existing reads a pod that is already stored and so cannot be denied. If its keys cannot be read, it gives claims for
+// whole GPUs together with the error. If known is true the pod is known to want a GPU, and there is always a claim.
+func Existing(pod *corev1.Pod, opts Options, known bool) ([]claim.Claim, error) {
+	r := read(pod, opts)
+	var claims []claim.Claim
+	for _, d := range r.drafts {
+		claims = append(claims, r.resolve(d))
+	}
+	if len(claims) == 0 && (known || r.err != nil) && len(pod.Spec.Containers) > 0 {
+		claims = append(claims, r.resolve(&draft{containers: []string{pod.Spec.Containers[0].Name}}))
+	}
+	if r.err != nil {
+		for i := range claims {
+			if claims[i].Resource == "" {
+				claims[i].Requests, claims[i].Limits = wholeCard, wholeCard
+			}
+		}
+	}
+	return claims, r.err
+}
+
+// read runs every dialect over the pod.
+func read(pod *corev1.Pod, opts Options) *reader {
+	r := &reader{pod: pod, opts: opts, containers: claim.Containers(&pod.Spec), seen: map[string]bool{}}
+	r.dialects = slices.DeleteFunc(dialects(), func(d *dialect) bool { return slices.Contains(opts.Disabled, d.name) })
+
+	for _, c := range r.containers {
+		for _, d := range r.dialects {
+			if d.container != nil {
+				d.container(r, c)
+			}
+		}
+	}
+	var s scope
+	for _, d := range r.dialects {
+		if d.scope != nil {
+			d.scope(r, &s)
+		}
+	}
+	r.targets = r.draftsIn(s)
+	for _, d := range r.dialects {
+		apply(r, d.inScope, r.targets)
+		apply(r, d.everywhere, r.drafts)
+	}
+	r.dropZeroCounts()
+	r.sortDrafts()
+	if len(r.drafts) > claim.MaxClaims && r.err == nil {
+		r.err = fmt.Errorf("the pod has %d GPU claims, and at most %d are allowed; split it into several pods", len(r.drafts), claim.MaxClaims)
+	}
+	return r
+}
+
+func apply(r *reader, read func(*reader, *draft), drafts []*draft) {
+	if read == nil {
+		return
+	}
+	for _, d := range drafts {
+		read(r, d)
+	}
+}

@@ -1,0 +1,188 @@
+package dialect
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"quotient.dev/quotient/internal/claim"
+	"quotient.dev/quotient/internal/gpu"
+)
+
+// field is one thing that a pod can say about a claim, with the key that said it.
+type field[T any] struct {
+	value T
+	from  value
+	isSet bool
+}
+
+// set records what the key v says. Saying the same again is harmless, and saying something else is an error.
+func (f *field[T]) set(r *reader, to T, v value) {
+	switch {
+	case !f.isSet:
+		*f = field[T]{to, v, true}
+	case r.err == nil && !strings.EqualFold(fmt.Sprint(f.value), fmt.Sprint(to)):
+		r.err = fmt.Errorf("%s disagrees with %s; give only one of the two, for example just %s: %s",
+			v, f.from, f.from.key, quote(f.from.text))
+	}
+}
+
+// or gives the field's value, or otherwise if it is not set.
+func (f *field[T]) or(otherwise T) T {
+	if f.isSet {
+		return f.value
+	}
+	return otherwise
+}
+
+// draft is a claim while its pod is being read.
+type draft struct {
+	containers []string
+	// peer is the first peer whose keys asked for the claim.
+	peer Name
+	// resource is the device-plugin resource that the container names, if any.
+	resource string
+	// virtual is true if the container also names a resource that no device plugin offers.
+	virtual bool
+	// ignoresZero is true in dialects where "nvidia.com/gpu: 0" takes nothing away.
+	ignoresZero bool
+
+	count            field[int]
+	requests, limits [2]field[gpu.Size]
+	// peerRequests and peerLimits are the peer's defaults. They come before the quota's, unless quotaFirst is set.
+	peerRequests, peerLimits [2]*gpu.Size
+	quotaFirst               bool
+
+	models, excludedModels, uuids, excludedUUIDs field[[]string]
+
+	numa      field[claim.NUMA]
+	rdma      field[bool]
+	placement field[claim.Placement]
+}
+
+// askedBy notes that a peer's keys ask for the claim.
+func (d *draft) askedBy(peer Name) {
+	if d.peer == "" {
+		d.peer = peer
+	}
+	d.ignoresZero = d.ignoresZero || peer != HAMi
+}
+
+// setBoth records a key that is both the request and the limit. A TFlops of 0 reserves nothing and caps nothing.
+func (d *draft) setBoth(r *reader, dim gpu.Dimension, s gpu.Size, v value) {
+	r.checkVRAM(v, dim, s)
+	d.requests[dim].set(r, s, v)
+	if !s.IsZero() {
+		d.limits[dim].set(r, s, v)
+	}
+}
+
+// setWhole records a key that asks for whole cards.
+func (d *draft) setWhole(r *reader, v value) {
+	for _, dim := range gpu.Dimensions {
+		d.setBoth(r, dim, gpu.Whole, v)
+	}
+}
+
+// isPartition reports whether the draft is for a part of a card that a device plugin hands out.
+func (d *draft) isPartition() bool { return d.resource != "" && d.resource != claim.ResourceGPU }
+
+// draftOf gives the container's own draft, and makes it if need be.
+func (r *reader) draftOf(c *corev1.Container) *draft {
+	for _, d := range r.drafts {
+		if d.containers[0] == c.Name && !d.isPartition() {
+			return d
+		}
+	}
+	return r.newDraft(c.Name)
+}
+
+func (r *reader) newDraft(containers ...string) *draft {
+	d := &draft{containers: containers}
+	r.drafts = append(r.drafts, d)
+	return d
+}
+
+// scope is the containers that a pod's annotations apply to.
+type scope struct {
+	// asks is true if the annotations ask for a GPU by themselves.
+	asks bool
+	// appOnly leaves init containers out, unless they are listed.
+	appOnly    bool
+	containers field[[]string]
+}
+
+// list records the containers that the key v names.
+func (s *scope) list(r *reader, v value) {
+	example := `"main"`
+	if len(r.pod.Spec.Containers) > 0 {
+		example = quote(r.pod.Spec.Containers[0].Name)
+	}
+	names := r.nonEmptyList(v, example)
+	for i, name := range names {
+		names[i] = strings.ToLower(name)
+		if r.position(names[i]) < 0 {
+			r.fail(v, "names "+quote(name)+", which is not a container of this pod", example)
+		}
+	}
+	slices.Sort(names)
+	s.containers.set(r, slices.Compact(names), v)
+}
+
+// position gives a container's place among the init and app containers, or -1.
+func (r *reader) position(name string) int {
+	return slices.IndexFunc(r.containers, func(c *corev1.Container) bool { return c.Name == name })
+}
+
+// draftsIn gives the drafts that the annotations apply to: those of the listed containers, where the ones that name no GPU
+// resource share a new one; else those of all containers that name a GPU resource; else a new one for the first app container.
+func (r *reader) draftsIn(s scope) []*draft {
+	var targets []*draft
+	var sharing []string
+	for i, c := range r.containers {
+		if s.containers.isSet && !slices.Contains(s.containers.value, c.Name) ||
+			!s.containers.isSet && s.appOnly && i < len(r.pod.Spec.InitContainers) {
+			continue
+		}
+		before := len(targets)
+		for _, d := range r.drafts {
+			if d.containers[0] == c.Name {
+				targets = append(targets, d)
+			}
+		}
+		if len(targets) == before && s.containers.isSet {
+			sharing = append(sharing, c.Name)
+		}
+	}
+	if len(targets)+len(sharing) == 0 && s.asks && len(r.pod.Spec.Containers) > 0 {
+		sharing = []string{r.pod.Spec.Containers[0].Name}
+	}
+	if len(sharing) > 0 {
+		targets = append(targets, r.newDraft(sharing...))
+	}
+	return targets
+}
+
+// dropZeroCounts removes the drafts whose containers all say "nvidia.com/gpu: 0", which is how charts switch a GPU off.
+func (r *reader) dropZeroCounts() {
+	r.drafts = slices.DeleteFunc(r.drafts, func(d *draft) bool {
+		if d.ignoresZero || d.isPartition() {
+			return false
+		}
+		var v value
+		for _, name := range d.containers {
+			if v, _ = resource(r.containers[r.position(name)], claim.ResourceGPU); v.text != "0" {
+				return false
+			}
+		}
+		d.count.set(r, 0, v)
+		r.warn(v, "asks for no GPU, so the other GPU keys have no effect on that container")
+		return d.count.value == 0
+	})
+}
+
+func (r *reader) sortDrafts() {
+	slices.SortStableFunc(r.drafts, func(a, b *draft) int { return r.position(a.containers[0]) - r.position(b.containers[0]) })
+}

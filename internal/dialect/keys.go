@@ -1,0 +1,67 @@
+package dialect
+
+import (
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/claim"
+)
+
+// Keys describes a dialect's keys to those who must recognise a GPU pod without parsing it: the API server's CEL rules.
+// Every pod from which the dialect makes a claim has one of the keys that ask.
+type Keys struct {
+	// Counts are resources that ask for a GPU unless they are 0.
+	Counts []string
+	// CountPrefix starts the names of more such resources.
+	CountPrefix string
+	// Amounts are resources that ask for a GPU whatever their value, unless their container sets CancelledBy to 0.
+	Amounts     []string
+	CancelledBy string
+	// Asking are annotations that ask for a GPU.
+	Asking []string
+	// EnablingLabel asks for a GPU if it is "true".
+	EnablingLabel string
+	// Modifying are annotations that only change a claim that something else asked for.
+	Modifying []string
+}
+
+// AllKeys lists the keys of every dialect.
+func AllKeys() []Keys {
+	var all []Keys
+	for _, d := range dialects() {
+		all = append(all, d.keys)
+	}
+	return all
+}
+
+// MayAsk is a quick test that is false only for pods that have no claims, stored or to be read.
+func MayAsk(pod *corev1.Pod) bool {
+	if _, ok := pod.Annotations[v1alpha1.AnnotationClaims]; ok {
+		return true
+	}
+	for _, d := range dialects() {
+		keys := &d.keys
+		if hasAny(pod.Annotations, keys.Asking) || keys.EnablingLabel != "" && isTrue(pod.Labels[keys.EnablingLabel]) {
+			return true
+		}
+	}
+	for _, c := range claim.Containers(&pod.Spec) {
+		for name := range c.Resources.Limits {
+			if slices.ContainsFunc(dialects(), func(d *dialect) bool { return d.keys.hasResource(string(name)) }) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func (k *Keys) hasResource(name string) bool {
+	return slices.Contains(k.Counts, name) || slices.Contains(k.Amounts, name) || k.CountPrefix != "" && strings.HasPrefix(name, k.CountPrefix)
+}
+
+func hasAny(in map[string]string, keys []string) bool {
+	return slices.ContainsFunc(keys, func(key string) bool { _, ok := in[key]; return ok })
+}

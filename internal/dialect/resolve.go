@@ -1,0 +1,151 @@
+package dialect
+
+import (
+	"cmp"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/claim"
+	"quotient.dev/quotient/internal/gpu"
+)
+
+var wholeCard = gpu.Sizes{gpu.Whole, gpu.Whole}
+
+// resolve fills in what the pod left open.
+func (r *reader) resolve(d *draft) claim.Claim {
+	c := claim.Claim{
+		Containers:     d.containers,
+		Dialect:        string(cmp.Or(d.peer, Quotient)),
+		Count:          d.count.or(1),
+		Models:         d.models.value,
+		ExcludedModels: d.excludedModels.value,
+		UUIDs:          d.uuids.value,
+		ExcludedUUIDs:  d.excludedUUIDs.value,
+		NUMA:           d.numa.or(claim.NUMAPrefer),
+		RDMA:           d.rdma.value,
+		Placement:      d.placement.or(claim.PlacementPack),
+	}
+	if d.resource == claim.ResourceGPU && !d.virtual && d.asksOnlyWhole() {
+		c.Requests, c.Limits = wholeCard, wholeCard
+	} else {
+		c.Requests = r.resolveRequests(d)
+		c.Limits = r.resolveLimits(d, c.Requests)
+	}
+	if d.isPartition() || d.resource != "" && !d.virtual && c.Requests == wholeCard && c.Limits == wholeCard {
+		c.Resource, c.Dialect = d.resource, string(cmp.Or(d.peer, Kubernetes))
+	}
+	if c.Requests[gpu.TFlops].IsZero() && c.Requests[gpu.VRAM].IsZero() && r.err == nil {
+		r.err = fmt.Errorf("container %s requests neither TFlops nor VRAM; ask for some, for example with the annotation %s: %s",
+			quote(d.containers[0]), v1alpha1.AnnotationVRAMRequest, examples[gpu.VRAM])
+	}
+	return c
+}
+
+// asksOnlyWhole reports whether every amount that the pod gives is 100%.
+func (d *draft) asksOnlyWhole() bool {
+	for _, dim := range gpu.Dimensions {
+		if d.requests[dim].or(gpu.Whole) != gpu.Whole || d.limits[dim].or(gpu.Whole) != gpu.Whole {
+			return false
+		}
+	}
+	return true
+}
+
+// defaultOf gives the peer's or the quota's default, whichever comes first, or nil.
+func (d *draft) defaultOf(dim gpu.Dimension, peer [2]*gpu.Size, quota v1alpha1.Resources) *gpu.Size {
+	if q := dim.Of(quota); q != nil && (d.quotaFirst || peer[dim] == nil) {
+		return &gpu.Size{Value: min(dim.Value(*q), gpu.MaxPerGPU[dim])}
+	}
+	return peer[dim]
+}
+
+// resolveRequests takes each request, else its limit, else a default, else the other amount's share of the card, else the whole card.
+func (r *reader) resolveRequests(d *draft) gpu.Sizes {
+	var known [2]*gpu.Size
+	for _, dim := range gpu.Dimensions {
+		switch {
+		case d.requests[dim].isSet:
+			known[dim] = &d.requests[dim].value
+		case d.limits[dim].isSet:
+			known[dim] = &d.limits[dim].value
+		default:
+			known[dim] = d.defaultOf(dim, d.peerRequests, r.opts.DefaultRequests)
+		}
+	}
+	requests := wholeCard
+	for _, dim := range gpu.Dimensions {
+		switch other := known[dim.Other()]; {
+		case known[dim] != nil:
+			requests[dim] = *known[dim]
+		case other != nil:
+			requests[dim] = sameShareAs(*other)
+		}
+	}
+	return requests
+}
+
+// sameShareAs gives the size that takes as much of a card as s does in the other dimension.
+func sameShareAs(s gpu.Size) gpu.Size {
+	if s.Kind == gpu.Share || s.IsZero() {
+		return s
+	}
+	return gpu.Size{Kind: gpu.Proportional}
+}
+
+// resolveLimits takes each limit, else a default but never less than the request, else the request.
+func (r *reader) resolveLimits(d *draft, requests gpu.Sizes) gpu.Sizes {
+	limits := requests
+	for _, dim := range gpu.Dimensions {
+		request, given := requests[dim], d.limits[dim]
+		switch fallback := d.defaultOf(dim, d.peerLimits, r.opts.DefaultLimits); {
+		case given.isSet:
+			limits[dim] = given.value
+			if request.Kind == given.value.Kind && request.Value > given.value.Value && r.err == nil {
+				r.err = fmt.Errorf("%s is above its limit, %s; lower the request or raise the limit, for example to %s",
+					d.requests[dim].from, given.from, quote(dim.FormatSize(request)))
+			}
+		case fallback == nil:
+		case fallback.Kind == gpu.Share || request.IsZero():
+			limits[dim] = *fallback
+		case request.Kind == gpu.Absolute:
+			limits[dim].Value = max(request.Value, fallback.Value)
+		default:
+			limits[dim] = gpu.Size{Kind: gpu.AtLeast, Value: fallback.Value}
+		}
+		if limits[dim].IsZero() {
+			limits[dim] = gpu.Whole
+		}
+	}
+	return limits
+}
+
+// annotationsFor restates a claim in Quotient's keys, leaving out what they cannot say or would read back as something else.
+func annotationsFor(d *draft, c *claim.Claim) map[string]string {
+	out := map[string]string{
+		v1alpha1.AnnotationGPUCount:   strconv.Itoa(c.Count),
+		v1alpha1.AnnotationContainers: strings.Join(c.Containers, ","),
+	}
+	if c.Resource == claim.ResourceSharedGPU {
+		return out // Its share of the card is the node's to say.
+	}
+	for _, dim := range gpu.Dimensions {
+		request, limit := c.Requests[dim], c.Limits[dim]
+		if writable(dim, request) {
+			out[requestKeys[dim]] = dim.FormatSize(request)
+		}
+		// A limit without a request would become the request.
+		if writable(dim, limit) && (writable(dim, request) || d.requests[dim].isSet) {
+			out[limitKeys[dim]] = dim.FormatSize(limit)
+		}
+	}
+	return out
+}
+
+func writable(dim gpu.Dimension, s gpu.Size) bool {
+	if dim == gpu.VRAM {
+		return s.Kind == gpu.Share && s.Value > 0 || s.Kind == gpu.Absolute && s.Value >= gpu.MiB
+	}
+	return s.Kind == gpu.Share || s.Kind == gpu.Absolute
+}

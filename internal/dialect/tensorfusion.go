@@ -1,0 +1,198 @@
+package dialect
+
+import (
+	"encoding/json"
+	"maps"
+	"slices"
+	"strings"
+
+	"quotient.dev/quotient/internal/claim"
+	"quotient.dev/quotient/internal/gpu"
+)
+
+const (
+	fusionPrefix = "tensor-fusion.ai/"
+
+	fusionEnabled        = fusionPrefix + "enabled"
+	fusionTFlopsRequest  = fusionPrefix + "tflops-request"
+	fusionTFlopsLimit    = fusionPrefix + "tflops-limit"
+	fusionVRAMRequest    = fusionPrefix + "vram-request"
+	fusionVRAMLimit      = fusionPrefix + "vram-limit"
+	fusionPercentRequest = fusionPrefix + "compute-percent-request"
+	fusionPercentLimit   = fusionPrefix + "compute-percent-limit"
+	fusionCount          = fusionPrefix + "gpu-count"
+	fusionIndices        = fusionPrefix + "gpu-indices"
+	fusionContainers     = fusionPrefix + "inject-container"
+	fusionSplit          = fusionPrefix + "container-gpu-count"
+	fusionIsolation      = fusionPrefix + "isolation"
+	fusionModel          = fusionPrefix + "gpu-model"
+	fusionVendor         = fusionPrefix + "vendor"
+	fusionDedicated      = fusionPrefix + "dedicated-gpu"
+	fusionProfile        = fusionPrefix + "workload-profile"
+	fusionLocal          = fusionPrefix + "is-local-gpu"
+	fusionGang           = fusionPrefix + "gang-enabled"
+)
+
+// tensorFusion reads TensorFusion's keys, on pods that carry its label.
+var tensorFusion = dialect{
+	name: TensorFusion,
+	keys: Keys{
+		EnablingLabel: fusionEnabled,
+		Modifying: []string{
+			fusionTFlopsRequest, fusionTFlopsLimit, fusionVRAMRequest, fusionVRAMLimit, fusionPercentRequest, fusionPercentLimit,
+			fusionCount, fusionIndices, fusionContainers, fusionSplit, fusionIsolation, fusionModel, fusionDedicated,
+		},
+	},
+	scope:   readFusionScope,
+	inScope: readFusion,
+}
+
+func (r *reader) fusionEnabled() bool { return isTrue(r.pod.Labels[fusionEnabled]) }
+
+func readFusionScope(r *reader, s *scope) {
+	if !r.fusionEnabled() {
+		return
+	}
+	r.seen[fusionEnabled] = true
+	s.asks, s.appOnly = true, true
+	if v, ok := r.annotation(fusionContainers); ok {
+		s.list(r, v)
+	}
+	if v, ok := r.annotation(fusionSplit); ok {
+		readFusionSplit(r, v)
+	}
+
+	if v, ok := r.annotation(fusionProfile); ok {
+		r.refuse(v, "is not supported; copy the profile's amounts onto the pod, for example "+fusionVRAMRequest+`: "8Gi"`)
+	}
+	if v, ok := r.annotation(fusionLocal); ok && !r.boolean(v) {
+		r.refuse(v, `is not supported, since Quotient has no remote GPUs; set it to "true" to run the pod on a GPU node`)
+	}
+	if v, ok := r.annotation(fusionVendor); ok && strings.TrimSpace(v.text) != "" && !strings.EqualFold(strings.TrimSpace(v.text), "nvidia") {
+		r.refuse(v, `is not supported; the only vendor is "NVIDIA"`)
+	}
+}
+
+// readFusionSplit gives each container in the map GPUs of its own.
+func readFusionSplit(r *reader, v value) {
+	const example = `{"main":2,"helper":1}`
+	var counts map[string]int
+	if len(v.text) > maxListLength || json.Unmarshal([]byte(v.text), &counts) != nil {
+		r.fail(v, "is not a JSON map from container names to numbers of GPUs", example)
+		return
+	}
+	for _, name := range slices.Sorted(maps.Keys(counts)) {
+		switch n, i := counts[name], r.position(name); {
+		case i < 0:
+			r.fail(v, "names "+quote(name)+", which is not a container of this pod", example)
+		case n < 0 || n > claim.MaxCount:
+			r.fail(v, "has a count that is not from 0 to 128", example)
+		case n > 0:
+			r.draftOf(r.containers[i]).count.set(r, n, v)
+		}
+	}
+}
+
+func readFusion(r *reader, d *draft) {
+	if !r.fusionEnabled() {
+		return
+	}
+	d.askedBy(TensorFusion)
+	if v, ok := r.annotation(fusionModel); ok {
+		if models := r.list(v, modelsExample); len(models) > 0 {
+			d.models.set(r, models, v)
+		}
+	}
+	countGiven := readFusionCount(r, d)
+
+	if v, ok := r.annotation(fusionIsolation); ok {
+		switch r.word(v, "soft", "hard", "shared", "partitioned") {
+		case "shared":
+			d.setWhole(r, v)
+			return
+		case "partitioned":
+			r.refuse(v, migRefusal)
+		}
+	}
+	if v, ok := r.annotation(fusionDedicated); ok && r.boolean(v) {
+		d.setWhole(r, v)
+		return
+	}
+	readFusionAmounts(r, d)
+
+	// What is not asked for is not reserved, and what is not limited is not capped. Where nvidia.com/gpu gives
+	// the count it also asks for all the compute.
+	none, whole := gpu.Size{}, gpu.Whole
+	d.peerRequests, d.peerLimits, d.quotaFirst = [2]*gpu.Size{&none, &none}, [2]*gpu.Size{&whole, &whole}, true
+	if d.resource == claim.ResourceGPU && !countGiven {
+		d.peerRequests[gpu.TFlops] = &whole
+	}
+}
+
+// readFusionCount reports whether one of TensorFusion's own keys gives the number of GPUs.
+func readFusionCount(r *reader, d *draft) bool {
+	var n int
+	v, ok := r.annotation(fusionIndices)
+	if ok {
+		indices := r.nonEmptyList(v, `"0,1"`)
+		for _, index := range indices {
+			r.number(value{v.place, v.key, index}, 0, claim.MaxCount-1, `"0,1"`)
+		}
+		r.warn(v, "only gives the number of GPUs; Quotient picks the cards")
+		n = max(len(indices), 1)
+	} else if v, ok = r.annotation(fusionCount); ok {
+		n = r.count(v, 1)
+	} else {
+		return false
+	}
+
+	// The number is the pod's, so containers that have counts of their own only need to add up to it.
+	total := 0
+	for _, target := range r.targets {
+		total += target.count.value
+	}
+	if total != n || !d.count.isSet {
+		d.count.set(r, n, v)
+	}
+	return true
+}
+
+func readFusionAmounts(r *reader, d *draft) {
+	// A limit of 0 is no limit.
+	read := func(into *field[gpu.Size], key string, dim gpu.Dimension, isLimit bool) bool {
+		v, ok := r.annotation(key)
+		if !ok {
+			return false
+		}
+		var s gpu.Size
+		var err error
+		example := examples[dim]
+		if key == fusionPercentRequest || key == fusionPercentLimit {
+			s, err = gpu.ParseShare(strings.TrimSuffix(strings.TrimSpace(v.text), "%"), 100)
+		} else {
+			s.Value, err = dim.Parse(v.text)
+		}
+		switch {
+		case err != nil:
+			r.fail(v, err, example)
+		case s.IsZero() && isLimit:
+			return false
+		case !s.IsZero():
+			r.checkVRAM(v, dim, s)
+		}
+		into.set(r, s, v)
+		return true
+	}
+	read(&d.requests[gpu.VRAM], fusionVRAMRequest, gpu.VRAM, false)
+	read(&d.limits[gpu.VRAM], fusionVRAMLimit, gpu.VRAM, true)
+
+	// A TFlops limit overrides both percentages, and a TFlops request the percentage request. Left unread, they get a warning.
+	hasRequest := read(&d.requests[gpu.TFlops], fusionTFlopsRequest, gpu.TFlops, false)
+	if read(&d.limits[gpu.TFlops], fusionTFlopsLimit, gpu.TFlops, true) {
+		return
+	}
+	read(&d.limits[gpu.TFlops], fusionPercentLimit, gpu.TFlops, true)
+	if !hasRequest {
+		read(&d.requests[gpu.TFlops], fusionPercentRequest, gpu.TFlops, false)
+	}
+}

@@ -1,0 +1,99 @@
+package gpu
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+)
+
+// Model is a kind of card.
+type Model struct {
+	// Name is what NVML calls it.
+	Name string
+	// Capacity is what pods can have of one card.
+	Capacity Amounts
+}
+
+// String names the model with its size, for messages.
+func (m Model) String() string {
+	return fmt.Sprintf("%s (%s TFlops, %s)", m.Name, TFlops.Describe(m.Capacity[TFlops]), VRAM.Describe(m.Capacity[VRAM]))
+}
+
+// ProductLabel gives the value that GPU Feature Discovery puts in a node's nvidia.com/gpu.product label.
+func (m Model) ProductLabel() string {
+	return strings.Join(strings.Fields(notInLabel.ReplaceAllString(m.Name, "")), "-")
+}
+
+var notInLabel = regexp.MustCompile(`[^A-Za-z0-9_. -]`)
+
+// maxSlices is the number of MIG compute slices on most cards.
+const maxSlices = 7
+
+func (m Model) slices() int64 {
+	if Matches("A30", m.Name) {
+		return 4
+	}
+	return maxSlices
+}
+
+// MayHaveMIG is false for the catalogue's models that cannot be split into MIG instances.
+func (m Model) MayHaveMIG() bool {
+	_, known := Find(catalogue, m.Name)
+	families := []string{"A30", "A100", "A800", "H100", "H800", "H20", "H200", "GH200", "B200", "GB200", "RTX PRO"}
+	return !known || slices.ContainsFunc(families, func(family string) bool { return Matches(family, m.Name) })
+}
+
+// migProfile finds "3g.20gb" in a resource name or a product label, also behind a compute instance's "1c.".
+var migProfile = regexp.MustCompile(`(?i)mig-(?:[1-7]c\.)?([1-7])g\.([1-9][0-9]{0,3})gb`)
+
+// MIGProfile gives the size of the MIG instance that text names, as in "nvidia.com/mig-3g.20gb".
+func MIGProfile(text string) (Sizes, bool) {
+	match := migProfile.FindStringSubmatch(text)
+	if match == nil {
+		return Sizes{}, false
+	}
+	// The pattern admits only short runs of digits.
+	n, _ := strconv.ParseInt(match[1], 10, 64)
+	gib, _ := strconv.ParseInt(match[2], 10, 64)
+	return Sizes{{Slices, n}, {Absolute, gib * GiB}}, true
+}
+
+// Words splits a model's name or pattern into lower-case runs of letters and digits.
+func Words(text string) []string {
+	return strings.FieldsFunc(strings.ToLower(text), func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) })
+}
+
+// Matches reports whether every word of pattern is a word of name: "A10" is no A100, and "H100" is every H100.
+// "NVIDIA" matches any name, since older cards do not carry it.
+func Matches(pattern, name string) bool {
+	have := Words(name)
+	return !slices.ContainsFunc(Words(pattern), func(w string) bool { return w != "nvidia" && !slices.Contains(have, w) })
+}
+
+// ParseModel reads a catalogue model, such as "H100", or a model with its size, such as "MyGPU=100/24Gi".
+func ParseModel(text string) (Model, error) {
+	name, size, custom := strings.Cut(text, "=")
+	name = strings.TrimSpace(name)
+	if len(Words(name)) == 0 || len(name) > 63 {
+		return Model{}, fmt.Errorf("%q needs a model name of 1 to 63 characters, such as H100", text)
+	}
+	if !custom {
+		if m, ok := Lookup(name); ok {
+			return m, nil
+		}
+		return Model{}, fmt.Errorf("GPU model %q is not in the catalogue: name one such as H100, A100 or T4, or give its TFlops and VRAM, as in MyGPU=100/24Gi", name)
+	}
+	tflops, vram, _ := strings.Cut(size, "/")
+	m := Model{Name: name}
+	for d, amount := range [...]string{tflops, vram} {
+		v, err := Dimension(d).Parse(amount)
+		if err != nil || v < (Amounts{1, MiB})[d] {
+			return Model{}, fmt.Errorf("GPU model %q has no valid %s: write NAME=TFLOPS/VRAM, as in MyGPU=100/24Gi", text, Dimension(d))
+		}
+		m.Capacity[d] = v
+	}
+	return m, nil
+}

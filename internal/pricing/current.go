@@ -1,0 +1,130 @@
+package pricing
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/claim"
+	"quotient.dev/quotient/internal/dialect"
+	"quotient.dev/quotient/internal/gpu"
+)
+
+// Current gives what a stored pod costs now: nothing once it has finished, its real cards once it is bound, and else its price.
+//
+// A pod that admission never saw, or whose stored claims cannot be read, is charged from its spec. The error is
+// something to report about the pod; the cost holds either way.
+func (inv *Inventory) Current(pod *corev1.Pod, opts dialect.Options) (claim.Cost, error) {
+	if claim.Finished(pod) {
+		return claim.Cost{}, nil
+	}
+	claims, problem := inv.claimsOf(pod, opts)
+	if n := inv.byName[pod.Spec.NodeName]; n != nil {
+		for i := range claims {
+			if price, known := n.priceOf(&claims[i]); known {
+				claims[i].Price = price
+			}
+		}
+	}
+	if text, ok := pod.Annotations[v1alpha1.AnnotationAllocation]; ok && pod.Spec.NodeName != "" && problem == nil {
+		allocation, err := claim.DecodeAllocation(text, claims)
+		if err != nil {
+			problem = fmt.Errorf("annotation %s cannot be read, so the pod is charged for its node's dearest card: %w", v1alpha1.AnnotationAllocation, err)
+		}
+		for i, allocated := range allocation.Claims {
+			claims[i].Price = inv.allocatedPrice(pod.Spec.NodeName, &claims[i], allocated.GPUs)
+		}
+	}
+	return claim.PodCost(&pod.Spec, claims), problem
+}
+
+// claimsOf gives a stored pod's priced claims.
+func (inv *Inventory) claimsOf(pod *corev1.Pod, opts dialect.Options) ([]claim.Claim, error) {
+	var problem error
+	text, admitted := pod.Annotations[v1alpha1.AnnotationClaims]
+	if admitted {
+		set, err := claim.Decode(text, &pod.Spec)
+		if err == nil {
+			return set.Claims, nil
+		}
+		problem = fmt.Errorf("annotation %s cannot be read, so the pod is charged from its spec: %w", v1alpha1.AnnotationClaims, err)
+	}
+	claims, err := dialect.Existing(pod, opts, admitted)
+	if err != nil {
+		problem = fmt.Errorf("the pod's GPU request cannot be read, so it is charged for whole GPUs: %w", err)
+	}
+	if len(claims) == 0 {
+		return nil, problem
+	}
+	countOnly := pod.Spec.SchedulerName != v1alpha1.SchedulerName &&
+		!slices.ContainsFunc(claims, func(c claim.Claim) bool { return c.Resource == "" })
+	all, _ := inv.search(pod, claims).candidates(countOnly)
+	return priced(claims, mergeAll(slices.DeleteFunc(all, func(c candidate) bool { return !c.likely() })).prices), problem
+}
+
+// priceOf gives what a claim costs on n where it is not known which card it got.
+func (n *node) priceOf(c *claim.Claim) (claim.Price, bool) {
+	if n.product != "" && (n.plugin || len(n.cards) == 0) {
+		return c.On(n.unit(c.Resource)), true
+	}
+	var price claim.Price
+	for _, m := range n.cards {
+		price = price.Max(c.On(m))
+	}
+	return price, len(n.cards) > 0
+}
+
+// allocatedPrice gives what a claim costs on the dearest of the cards that it was given.
+func (inv *Inventory) allocatedPrice(nodeName string, c *claim.Claim, gpus []claim.AllocatedGPU) claim.Price {
+	var cards map[string]gpu.Model
+	if n := inv.byName[nodeName]; n != nil {
+		cards = n.cards
+	}
+	var price claim.Price
+	for _, g := range gpus {
+		price = price.Max(claim.Price{Requests: g.Requests, Limits: g.Requests})
+		if m, ok := cards[g.UUID]; ok {
+			price = price.Max(c.On(m))
+			continue
+		}
+		// The card is no longer published. The allocation still tells the requests, and the limits that equal them.
+		for _, d := range gpu.Dimensions {
+			if c.Limits[d] != c.Requests[d] {
+				price.Limits[d] = max(price.Limits[d], c.Price.Limits[d])
+			}
+		}
+	}
+	return price
+}
+
+// TrimPod is a cache transform that drops what Current does not read. Of a pod that asks for no GPU that is nearly all.
+func TrimPod(object any) (any, error) {
+	pod, ok := object.(*corev1.Pod)
+	if !ok {
+		return object, nil
+	}
+	trimmed := &corev1.Pod{}
+	trimmed.Namespace, trimmed.Name, trimmed.UID, trimmed.ResourceVersion = pod.Namespace, pod.Name, pod.UID, pod.ResourceVersion
+	if !dialect.MayAsk(pod) {
+		return trimmed, nil
+	}
+	trimContainers := func(containers []corev1.Container) []corev1.Container {
+		var out []corev1.Container
+		for i := range containers {
+			c := &containers[i]
+			out = append(out, corev1.Container{Name: c.Name, RestartPolicy: c.RestartPolicy, Resources: corev1.ResourceRequirements{Limits: c.Resources.Limits}})
+		}
+		return out
+	}
+	trimmed.Labels, trimmed.Annotations, trimmed.Status.Phase = pod.Labels, maps.Clone(pod.Annotations), pod.Status.Phase
+	delete(trimmed.Annotations, corev1.LastAppliedConfigAnnotation)
+	trimmed.Spec = corev1.PodSpec{
+		InitContainers: trimContainers(pod.Spec.InitContainers), Containers: trimContainers(pod.Spec.Containers),
+		SchedulerName: pod.Spec.SchedulerName, SchedulingGates: pod.Spec.SchedulingGates, NodeName: pod.Spec.NodeName,
+		NodeSelector: pod.Spec.NodeSelector, Affinity: pod.Spec.Affinity, Tolerations: pod.Spec.Tolerations,
+	}
+	return trimmed, nil
+}

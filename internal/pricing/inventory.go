@@ -1,0 +1,180 @@
+// Package pricing says what claims cost: before a pod is bound, from the models it could land on, and afterwards, from its cards.
+package pricing
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/claim"
+	"quotient.dev/quotient/internal/gpu"
+)
+
+// Labels of NVIDIA's GPU Feature Discovery.
+const (
+	LabelProduct  = "nvidia.com/gpu.product"
+	labelMemory   = "nvidia.com/gpu.memory"
+	labelReplicas = "nvidia.com/gpu.replicas"
+)
+
+// Config holds the models that no node tells of.
+type Config struct {
+	// Reference prices a pod when no model is known.
+	Reference gpu.Model
+	// Pools are the models of node pools that may be scaled to zero.
+	Pools []gpu.Model
+}
+
+// Inventory is the cluster's GPUs at one moment. It never changes, so it is safe for concurrent use.
+type Inventory struct {
+	config Config
+	byName map[string]*node
+	// kinds groups the nodes that price every pod alike, so that a large cluster costs little more than a small one.
+	kinds [][]*node
+}
+
+// node is what pricing knows of one node.
+type node struct {
+	// object holds the name, labels, taints and capacity.
+	object *corev1.Node
+	// cards holds the model of each card in its GPUNode, and pool the UUIDs of those that are not excluded.
+	cards map[string]gpu.Model
+	pool  []string
+	// stock counts the cards that Quotient may hand out, by model.
+	stock map[gpu.Model]int
+	// product is the product label, card the model that it names, and replicas the number of tenants that time-share a card.
+	product  string
+	card     gpu.Model
+	replicas int64
+	// devices holds the capacity of each device-plugin resource. It is empty if the plugin has not reported yet.
+	devices map[string]int64
+	// plugin is true if pods can get GPUs there from a device plugin.
+	plugin bool
+}
+
+// NewInventory makes an Inventory. It keeps the objects, which must not change afterwards.
+func NewInventory(config Config, nodes []corev1.Node, gpuNodes []v1alpha1.GPUNode) *Inventory {
+	inv := &Inventory{config: config, byName: map[string]*node{}}
+	cards := map[[2]string]gpu.Model{}
+	for i := range nodes {
+		object := &nodes[i]
+		labels := [2]string{object.Labels[LabelProduct], object.Labels[labelMemory]}
+		if _, ok := cards[labels]; !ok {
+			cards[labels] = config.labelledCard(labels[0], labels[1])
+		}
+		inv.byName[object.Name] = newNode(object, cards[labels])
+	}
+	for i := range gpuNodes {
+		gpuNode := &gpuNodes[i]
+		if inv.byName[gpuNode.Name] == nil {
+			object := &corev1.Node{}
+			object.Name = gpuNode.Name
+			inv.byName[gpuNode.Name] = &node{object: object}
+		}
+		inv.byName[gpuNode.Name].addCards(gpuNode)
+	}
+
+	kinds := map[string][]*node{}
+	for _, name := range slices.Sorted(maps.Keys(inv.byName)) {
+		if n := inv.byName[name]; n.plugin || len(n.stock) > 0 {
+			key := fmt.Sprint(n.stock, n.product, n.card.Capacity, n.replicas, n.devices, n.plugin)
+			kinds[key] = append(kinds[key], n)
+		}
+	}
+	for _, key := range slices.Sorted(maps.Keys(kinds)) {
+		inv.kinds = append(inv.kinds, kinds[key])
+	}
+	return inv
+}
+
+// deviceCapacity gives the number that a node has of each resource of NVIDIA's device plugin.
+func deviceCapacity(object *corev1.Node) map[string]int64 {
+	devices := map[string]int64{}
+	for _, list := range []corev1.ResourceList{object.Status.Capacity, object.Status.Allocatable} {
+		for name, q := range list {
+			if key, count := string(name), gpu.Scaled(q, 0); count > 0 && claim.IsDeviceResource(key) {
+				devices[key] = max(devices[key], count)
+			}
+		}
+	}
+	return devices
+}
+
+func newNode(object *corev1.Node, labelled gpu.Model) *node {
+	n := &node{object: object, product: object.Labels[LabelProduct], devices: deviceCapacity(object)}
+	managed := object.Labels[v1alpha1.LabelManaged] == "true"
+	n.plugin = len(n.devices) > 0 || n.product != "" && !managed
+	if n.product == "" {
+		return n
+	}
+	n.card = labelled
+	n.replicas, _ = strconv.ParseInt(object.Labels[labelReplicas], 10, 64) // Unknown counts as unshared, which costs most.
+	if managed {
+		n.stock = map[gpu.Model]int{n.card: claim.MaxCount} // Until its GPUNode says better.
+	}
+	return n
+}
+
+// labelledCard gives the card that GPU Feature Discovery's labels describe. Under MIG's "single" strategy that is one instance.
+func (c Config) labelledCard(product, memory string) gpu.Model {
+	product = strings.TrimSuffix(product, "-SHARED")
+	name, _, _ := strings.Cut(product, "-MIG-")
+	card, exact := gpu.Find(c.Pools, name)
+	if !exact {
+		card, exact = gpu.Find(gpu.Catalogue(), name)
+	}
+	if !exact {
+		card = c.Reference
+		if similar, ok := gpu.Lookup(name); ok {
+			card = similar
+		}
+		card.Name = name
+	}
+	if profile, ok := gpu.MIGProfile(product); ok {
+		return gpu.Model{Name: product, Capacity: profile.On(card, profile)}
+	}
+	// The label includes what the driver keeps for itself. Staying within a known size means that a pod which was
+	// priced before its node existed costs no more once bound.
+	if mib, err := strconv.ParseInt(memory, 10, 32); err == nil && mib > 0 {
+		if size := min(mib*gpu.MiB, gpu.MaxPerGPU[gpu.VRAM]); !exact || size < card.Capacity[gpu.VRAM] {
+			card.Capacity[gpu.VRAM] = size
+		}
+	}
+	return card
+}
+
+// addCards takes in a node's GPUNode. Unhealthy cards stay in stock, since they may recover while a pod waits.
+func (n *node) addCards(gpuNode *v1alpha1.GPUNode) {
+	if len(gpuNode.Status.GPUs) == 0 {
+		return
+	}
+	n.cards, n.stock = map[string]gpu.Model{}, map[gpu.Model]int{}
+	for _, card := range gpuNode.Status.GPUs {
+		m := gpu.Model{Name: card.Model, Capacity: gpu.AmountsFromAPI(card.Amounts)}
+		if m.Capacity[gpu.TFlops] == 0 || m.Capacity[gpu.VRAM] == 0 || !gpu.MaxPerGPU.Covers(m.Capacity) {
+			continue // The node could not read the card.
+		}
+		n.cards[card.UUID] = m
+		if !slices.Contains(gpuNode.Spec.ExcludedGPUs, card.UUID) {
+			n.stock[m]++
+			n.pool = append(n.pool, card.UUID)
+		}
+	}
+}
+
+// unit gives what a pod gets there for one of a device-plugin resource: the card, or its part of a time-shared card.
+func (n *node) unit(resource string) gpu.Model {
+	m := n.card
+	shared := resource == claim.ResourceSharedGPU || resource == claim.ResourceGPU && strings.HasSuffix(n.product, "-SHARED")
+	if shared && n.replicas > 1 {
+		for _, d := range gpu.Dimensions {
+			m.Capacity[d] = max(m.Capacity[d]/n.replicas, 1)
+		}
+	}
+	return m
+}

@@ -1,0 +1,192 @@
+package pricing
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"quotient.dev/quotient/internal/claim"
+	"quotient.dev/quotient/internal/gpu"
+)
+
+// Fit says how a cost stands against the enforcing quotas. Lower is better.
+type Fit int
+
+const (
+	// FitsNow is a cost that the quotas have room for.
+	FitsNow Fit = iota
+	// FitsLater is one that they would have room for once other pods finish.
+	FitsLater
+	// FitsNever is one that they could not hold even if they were empty.
+	FitsNever
+)
+
+// Headroom rates a cost. It is nil in a namespace without an enforcing quota.
+type Headroom func(claim.Cost) Fit
+
+// Quote is a priced pod.
+type Quote struct {
+	Set claim.Set
+	// Pin, if set, must be added to the pod's node affinity. It keeps a count-only pod off the models that it has not paid for.
+	Pin *corev1.NodeSelectorRequirement
+	// Warnings are for the pod's creator.
+	Warnings []string
+}
+
+// Price prices a pod's claims. Of the models that the pod could land on it keeps those that fit the headroom, and charges
+// their maximum in each dimension. If none fits it charges the cheapest. Its error is the reason to deny the pod.
+func (inv *Inventory) Price(pod *corev1.Pod, set claim.Set, headroom Headroom) (Quote, error) {
+	all, runnable := inv.search(pod, set.Claims).candidates(set.CountOnly)
+	likely := slices.DeleteFunc(slices.Clone(all), func(c candidate) bool { return !c.likely() })
+	kept := mergeAll(affordable(likely, func(c candidate) claim.Cost { return claim.PodCost(&pod.Spec, priced(set.Claims, c.prices)) }, headroom))
+
+	quote := Quote{Set: claim.Set{CountOnly: set.CountOnly, Claims: priced(set.Claims, kept.prices)}}
+	for _, m := range kept.models {
+		quote.Set.PricedOn = append(quote.Set.PricedOn, m.Name)
+	}
+	slices.Sort(quote.Set.PricedOn)
+	quote.Set.PricedOn = slices.Compact(quote.Set.PricedOn)
+
+	if set.CountOnly {
+		quote.Pin = pin(all, kept.prices, headroom != nil)
+	}
+	if !runnable {
+		if err := inv.checkLimits(set.Claims, kept.models); err != nil {
+			return Quote{}, err
+		}
+		quote.Warnings = append(quote.Warnings, inv.describeShortage(set.Claims, quote.Set.PricedOn))
+	}
+	return quote, nil
+}
+
+func priced(claims []claim.Claim, prices []claim.Price) []claim.Claim {
+	claims = slices.Clone(claims)
+	for i := range claims {
+		claims[i].Price = prices[i]
+	}
+	return claims
+}
+
+// affordable keeps the candidates whose joint price fits the headroom, or else the one that comes closest.
+func affordable(candidates []candidate, cost func(candidate) claim.Cost, headroom Headroom) []candidate {
+	if headroom == nil || len(candidates) == 1 {
+		return candidates
+	}
+	slices.SortStableFunc(candidates, func(a, b candidate) int {
+		x, y := cost(a), cost(b)
+		return cmp.Or(
+			cmp.Compare(headroom(x), headroom(y)),
+			slices.Compare(x.Total.Requests[:], y.Total.Requests[:]),
+			slices.Compare(x.Total.Limits[:], y.Total.Limits[:]),
+		)
+	})
+	// With several claims, models that each fit may not fit together, so they are added one by one.
+	kept := candidates[:1:1]
+	for _, c := range candidates[1:] {
+		if more := append(slices.Clone(kept), c); headroom(cost(mergeAll(more))) == FitsNow {
+			kept = more
+		}
+	}
+	return kept
+}
+
+// pin gives the requirement that keeps a count-only pod to the candidates that it wants and has paid for, or nil if that is all of them.
+// Under a quota a taint is not enough, since tolerations can be added to a pod later.
+func pin(all []candidate, prices []claim.Price, enforced bool) *corev1.NodeSelectorRequirement {
+	var in, out []string
+	for _, c := range all {
+		if c.unwanted || enforced && !c.paidBy(prices) {
+			out = append(out, c.product)
+		} else {
+			in = append(in, c.product)
+		}
+	}
+	slices.Sort(in)
+	slices.Sort(out)
+	switch {
+	case len(out) == 0:
+		return nil
+	case slices.Contains(in, ""): // Only NotIn lets nodes without the label through.
+		return &corev1.NodeSelectorRequirement{Key: LabelProduct, Operator: corev1.NodeSelectorOpNotIn, Values: out}
+	}
+	return &corev1.NodeSelectorRequirement{Key: LabelProduct, Operator: corev1.NodeSelectorOpIn, Values: in}
+}
+
+// checkLimits refuses a claim whose request is above its limit on every model that it could use.
+func (inv *Inventory) checkLimits(claims []claim.Claim, guessed []gpu.Model) error {
+	for i := range claims {
+		c := &claims[i]
+		models := slices.DeleteFunc(inv.stocked(), func(m gpu.Model) bool { return !c.AllowsModel(m.Name) || !c.FitsOn(m) })
+		if len(models) == 0 {
+			models = guessed
+		}
+		if slices.ContainsFunc(models, func(m gpu.Model) bool { _, above := c.AboveLimitOn(m); return !above }) {
+			continue
+		}
+		d, _ := c.AboveLimitOn(models[0])
+		request := d.Format(c.On(models[0]).Requests[d])
+		return fmt.Errorf("quotient.dev/%[1]s-request %[2]q is above its limit, quotient.dev/%[1]s-limit %[3]q, on %[4]s; raise the limit, for example to %[5]q",
+			d, d.FormatSize(c.Requests[d]), d.FormatSize(c.Limits[d]), models[0], request)
+	}
+	return nil
+}
+
+// stocked lists the models that Quotient hands out, largest memory first.
+func (inv *Inventory) stocked() []gpu.Model {
+	models := slices.Clone(inv.config.Pools)
+	for _, kind := range inv.kinds {
+		for m := range kind[0].stock {
+			models = append(models, m)
+		}
+	}
+	slices.SortFunc(models, func(a, b gpu.Model) int {
+		return cmp.Or(cmp.Compare(b.Capacity[gpu.VRAM], a.Capacity[gpu.VRAM]), strings.Compare(a.Name, b.Name))
+	})
+	return slices.Compact(models)
+}
+
+// describeShortage tells why a pod will wait.
+func (inv *Inventory) describeShortage(claims []claim.Claim, pricedOn []string) string {
+	const mostNamed = 3
+	c := &claims[0]
+	need := fmt.Sprintf("%d GPU(s) with tflops %s and vram %s", c.Count,
+		gpu.TFlops.FormatSize(c.Requests[gpu.TFlops]), gpu.VRAM.FormatSize(c.Requests[gpu.VRAM]))
+	if len(claims) > 1 {
+		need = fmt.Sprintf("%d GPU claims", len(claims))
+	}
+	have := "no node is managed by Quotient yet"
+	if models := inv.stocked(); len(models) > 0 {
+		var names []string
+		for _, m := range models[:min(len(models), mostNamed)] {
+			names = append(names, m.String())
+		}
+		have = "the largest cards are " + strings.Join(names, ", ")
+	}
+	return fmt.Sprintf("no node that the pod may use can hold its %s, so it will wait for one; %s; it is priced on %s",
+		need, have, strings.Join(pricedOn[:min(len(pricedOn), mostNamed)], ", "))
+}
+
+// ErrUnderpaid says that a pod could land where it has not paid for.
+var ErrUnderpaid = errors.New("its price does not cover the GPU models that it could land on")
+
+// Verify checks the stored price of a new pod, whatever headroom it was priced under. Quotient's scheduler keeps a pod to the
+// cards that it has paid for, so there must be one of those; a count-only pod must have paid for all that it could reach.
+func (inv *Inventory) Verify(pod *corev1.Pod, set claim.Set) error {
+	all, _ := inv.search(pod, set.Claims).candidates(set.CountOnly)
+	var prices []claim.Price
+	for i := range set.Claims {
+		prices = append(prices, set.Claims[i].Price)
+	}
+	paid := slices.ContainsFunc(all, func(c candidate) bool { return c.paidBy(prices) })
+	if set.CountOnly {
+		paid = !slices.ContainsFunc(all, func(c candidate) bool { return !c.barred && !c.paidBy(prices) })
+	}
+	if !paid {
+		return ErrUnderpaid
+	}
+	return nil
+}
