@@ -1,0 +1,277 @@
+package ledger
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/clock"
+
+	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/gpu"
+)
+
+// Reasons for which a ledger takes no reservation. All but ErrOverflow pass by themselves.
+var (
+	ErrNotCounted = errors.New("the namespace's GPU use has not been counted yet")
+	ErrClosed     = errors.New("the namespace's GPU ledger is being rebuilt, which takes up to 90 s")
+	ErrFull       = fmt.Errorf("%d admitted pods of the namespace have not been counted yet", MaxReservations)
+	ErrOverflow   = errors.New("the namespace's GPU use would be too large to count")
+)
+
+const (
+	// writeTimeout bounds one attempt. Its requests try again until their own time is up.
+	writeTimeout = 4 * time.Second
+	// maxPause bounds the wait between two writes of one replica.
+	maxPause = 50 * time.Millisecond
+	// idleTime is how long a namespace's last write is remembered, which covers the time that a watch takes to deliver it.
+	idleTime = 2 * time.Second
+)
+
+// Request asks for room for one pod.
+type Request struct {
+	UID   types.UID
+	Name  string
+	Usage gpu.Usage
+	// Quotas holds the UIDs of the namespace's quotas.
+	Quotas []types.UID
+	// Check gives the reason why the pod does not fit on top of a balance, if there is one. It may be called many times.
+	Check func(Balance) error
+	// DryRun decides without storing anything.
+	DryRun bool
+}
+
+// outcome is the answer to a Request, and the balance that it was decided on.
+type outcome struct {
+	balance Balance
+	err     error
+}
+
+// Reserver stores reservations. Requests that arrive during a write share the next one, so a burst costs few writes.
+type Reserver struct {
+	api   API
+	clock clock.Clock
+
+	mu     sync.Mutex
+	queues map[string]*queue
+}
+
+// queue is the state of one busy namespace. The Reserver's lock guards it.
+type queue struct {
+	waiting []*call
+	wake    chan struct{}
+	// last is the newest ledger that this replica has read or written, and lastErr why its last attempt failed.
+	last    *v1alpha1.GPULedger
+	lastErr error
+}
+
+type call struct {
+	Request
+	gone   <-chan struct{}
+	answer chan outcome
+}
+
+// NewReserver makes a Reserver.
+func NewReserver(api API, clock clock.Clock) *Reserver {
+	return &Reserver{api: api, clock: clock, queues: map[string]*queue{}}
+}
+
+// Latest gives the newest ledger known without asking the API server, or nil. It must not be changed.
+func (r *Reserver) Latest(ctx context.Context, namespace string) *v1alpha1.GPULedger {
+	cached := r.api.Cached(ctx, namespace)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if q := r.queues[namespace]; q != nil && q.last != nil && (cached == nil || notOlder(q.last.ResourceVersion, cached.ResourceVersion)) {
+		return q.last
+	}
+	return cached
+}
+
+// Reserve returns nil only once the reservation is stored. Reserving a UID twice is the same as doing it once.
+// The balance is what the request was decided on, without the pod itself.
+func (r *Reserver) Reserve(ctx context.Context, namespace string, request Request) (Balance, error) {
+	c := &call{request, ctx.Done(), make(chan outcome, 1)}
+	r.mu.Lock()
+	q := r.queues[namespace]
+	if q == nil {
+		q = &queue{wake: make(chan struct{}, 1)}
+		r.queues[namespace] = q
+		go r.serve(context.WithoutCancel(ctx), namespace, q)
+	}
+	q.waiting = append(q.waiting, c)
+	r.mu.Unlock()
+	select {
+	case q.wake <- struct{}{}:
+	default:
+	}
+
+	select {
+	case o := <-c.answer:
+		return o.balance, o.err
+	case <-ctx.Done():
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		return Balance{}, fmt.Errorf("the reservation could not be stored in time: %w", cmp.Or(q.lastErr, ctx.Err()))
+	}
+}
+
+// serve works off a namespace's queue, and ends when that has been idle for a while.
+func (r *Reserver) serve(ctx context.Context, namespace string, q *queue) {
+	reread := false
+	for {
+		batch := r.take(namespace, q)
+		if batch == nil {
+			return
+		}
+		requests := make([]Request, len(batch))
+		for i, c := range batch {
+			requests[i] = c.Request
+		}
+		var guess *v1alpha1.GPULedger
+		if !reread {
+			guess = r.Latest(ctx, namespace)
+		}
+
+		began := r.clock.Now()
+		attemptCtx, cancel := context.WithTimeout(ctx, writeTimeout)
+		outcomes, ledger, err := commit(attemptCtx, r.api, namespace, guess, requests)
+		cancel()
+		took := min(r.clock.Since(began), maxPause)
+
+		reread = err != nil
+		r.mu.Lock()
+		q.last, q.lastErr = ledger, err
+		if err != nil {
+			q.waiting = append(batch, q.waiting...)
+		}
+		busy := len(q.waiting) > 0
+		r.mu.Unlock()
+		for i, o := range outcomes {
+			batch[i].answer <- o
+		}
+
+		// A replica that wrote back to back would always hold the newest version, and starve the others and the syncer.
+		switch {
+		case apierrors.IsConflict(err):
+			r.clock.Sleep(rand.N(took/2 + 1))
+		case err != nil:
+			r.clock.Sleep(maxPause)
+		case busy:
+			r.clock.Sleep(took)
+		}
+	}
+}
+
+// take waits for calls whose callers are still there. It gives nil, and removes the queue, if none comes.
+func (r *Reserver) take(namespace string, q *queue) []*call {
+	for idle := false; ; {
+		r.mu.Lock()
+		batch := slices.DeleteFunc(q.waiting, (*call).abandoned)
+		q.waiting = nil
+		if idle && len(batch) == 0 {
+			delete(r.queues, namespace)
+		}
+		r.mu.Unlock()
+		switch {
+		case len(batch) > 0:
+			return batch
+		case idle:
+			return nil
+		}
+		timer := r.clock.NewTimer(idleTime)
+		select {
+		case <-q.wake:
+			timer.Stop()
+		case <-timer.C():
+			idle = true
+		}
+	}
+}
+
+func (c *call) abandoned() bool {
+	select {
+	case <-c.gone:
+		return true
+	default:
+		return false
+	}
+}
+
+// commit makes one attempt to decide the requests and store the result. It starts from guess, if there is one, since a
+// successful write proves that it was current. Without a write nothing does, so a refusal always rests on a live read.
+// An error means that nothing is decided, though the write may have landed.
+func commit(ctx context.Context, api API, namespace string, guess *v1alpha1.GPULedger, requests []Request) ([]outcome, *v1alpha1.GPULedger, error) {
+	var outcomes []outcome
+	var next *v1alpha1.GPULedger
+	if guess != nil {
+		outcomes, next = decide(guess, requests)
+	}
+	if next == nil {
+		live, err := api.Get(ctx, namespace)
+		if apierrors.IsNotFound(err) {
+			return slices.Repeat([]outcome{{err: ErrNotCounted}}, len(requests)), nil, nil
+		} else if err != nil {
+			return nil, nil, err
+		}
+		if outcomes, next = decide(live, requests); next == nil {
+			return outcomes, live, nil
+		}
+	}
+	if err := api.Update(ctx, next); err != nil {
+		return nil, nil, err
+	}
+	return outcomes, next, nil
+}
+
+// decide answers the requests in order. It gives the ledger to store before those answers hold, or nil if none was reserved.
+func decide(ledger *v1alpha1.GPULedger, requests []Request) ([]outcome, *v1alpha1.GPULedger) {
+	b := open(ledger)
+	var next *v1alpha1.GPULedger
+	reservations := ledger.Spec.Reservations
+	outcomes := make([]outcome, len(requests))
+	for i, request := range requests {
+		balance := b.without(request.Name)
+		outcomes[i] = outcome{balance, refusal(ledger, len(reservations), balance, request)}
+		if outcomes[i].err != nil || request.DryRun {
+			continue
+		}
+		if next == nil {
+			next = withSpec(ledger, *ledger.Spec.DeepCopy())
+		}
+		// The UID is there already if an earlier write landed but its answer was lost.
+		reservations = slices.DeleteFunc(next.Spec.Reservations, func(r v1alpha1.Reservation) bool { return r.UID == request.UID })
+		reservations = append(reservations, v1alpha1.Reservation{
+			UID: request.UID, Name: request.Name, Requests: request.Usage.Requests.API(), Limits: request.Usage.Limits.API(),
+		})
+		next.Spec.Reservations = reservations
+		b.add(request.Name, request.Usage)
+	}
+	return outcomes, next
+}
+
+func refusal(ledger *v1alpha1.GPULedger, reservations int, balance Balance, request Request) error {
+	switch {
+	case ledger.Spec.State == v1alpha1.LedgerClosed:
+		return ErrClosed
+	case ledger.Spec.State != v1alpha1.LedgerOpen || !counts(ledger, request.Quotas):
+		return ErrNotCounted
+	}
+	if err := request.Check(balance); err != nil {
+		return err
+	}
+	total := balance.Total().Add(request.Usage)
+	switch most := total.Requests.Max(total.Limits); {
+	case slices.Contains(most[:], gpu.Overflow):
+		return ErrOverflow
+	case reservations >= MaxReservations:
+		return ErrFull
+	}
+	return nil
+}

@@ -1,0 +1,272 @@
+package ledger
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/clock"
+
+	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/gpu"
+)
+
+const (
+	// CommitWindow is the longest that an admitted pod is assumed to take to be stored, if it ever is.
+	CommitWindow = 90 * time.Second
+	// watchPatience is how long a watch may stay behind the watermark before a live list stands in for it.
+	watchPatience = time.Second
+	// auditInterval is how often a live list checks on the watch even if nothing seems wrong.
+	auditInterval = 5 * time.Minute
+	// maxAttempts bounds the writes of one Settle.
+	maxAttempts = 8
+)
+
+// ErrContended says that other writers kept getting to the ledger first.
+var ErrContended = errors.New("the ledger kept changing")
+
+// Pods tells what a namespace's GPU pods cost, by UID. Finished pods are there, at no cost.
+type Pods interface {
+	// Version gives the resource version that the watch's store has reached.
+	Version() string
+	// Cached lists that store.
+	Cached(ctx context.Context, namespace string) (map[types.UID]gpu.Usage, error)
+	// Live lists the API server's pods as they are now, with the list's resource version.
+	Live(ctx context.Context, namespace string) (map[types.UID]gpu.Usage, string, error)
+	// Deleted reports whether the watch has seen this pod go.
+	Deleted(uid types.UID) bool
+}
+
+// InForce reports, from a live read, whether one of a namespace's quotas has been marked as having a ledger.
+type InForce func(ctx context.Context, namespace string) (bool, error)
+
+// Settler keeps ledgers in step with pods. One should run at a time, but a deposed one that goes on does no harm.
+// It times everything on its own clock from when it first sees it, so a successor only ever waits longer.
+type Settler struct {
+	api     API
+	pods    Pods
+	inForce InForce
+	clock   clock.PassiveClock
+	// closedFor is how long the replacement of a lost ledger stays closed.
+	closedFor time.Duration
+
+	mu     sync.Mutex
+	timers map[string]*timers
+}
+
+// timers holds when the Settler first saw the things of one ledger that it has to wait out.
+type timers struct {
+	ledger       types.UID
+	appeared     time.Time
+	audited      time.Time
+	behindSince  time.Time
+	reservations map[types.UID]time.Time
+}
+
+// NewSettler makes a Settler.
+func NewSettler(api API, pods Pods, inForce InForce, clock clock.PassiveClock) *Settler {
+	return &Settler{api: api, pods: pods, inForce: inForce, clock: clock, closedFor: CommitWindow, timers: map[string]*timers{}}
+}
+
+// Forget drops what is known of a namespace that no longer has a ledger.
+func (s *Settler) Forget(namespace string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.timers, namespace)
+}
+
+// plan is one view of the pods, and what to do with it.
+type plan struct {
+	pods map[types.UID]gpu.Usage
+	// The view holds every change up to version lo, and none after hi.
+	lo, hi string
+	// expired holds the reservations whose time was up before the view was taken.
+	expired map[types.UID]bool
+	// foreign is a watermark that the API server has not reached, so it came from another cluster's backup.
+	foreign string
+	state   v1alpha1.LedgerState
+	quotas  []types.UID
+}
+
+// Settle brings a namespace's ledger up to date, and creates it if it is missing. It gives the ledger, and the time
+// after which it must be called again even if nothing happens. Settling twice is the same as settling once.
+// Calls for one namespace must not overlap.
+func (s *Settler) Settle(ctx context.Context, namespace *corev1.Namespace, quotas []types.UID) (*v1alpha1.GPULedger, time.Duration, error) {
+	ledger, err := s.api.Get(ctx, namespace.Name)
+	if apierrors.IsNotFound(err) {
+		ledger = &v1alpha1.GPULedger{Spec: v1alpha1.GPULedgerSpec{State: v1alpha1.LedgerClosed}}
+		ledger.Name = namespace.Name
+		ledger.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Namespace", Name: namespace.Name, UID: namespace.UID}}
+		err = s.api.Create(ctx, ledger)
+	}
+	if err != nil {
+		return nil, 0, err
+	}
+
+	t := s.observe(ledger)
+	p, err := s.plan(ctx, ledger, t, quotas[:min(len(quotas), maxQuotas)])
+	if err != nil {
+		return nil, 0, err
+	}
+	if p != nil {
+		if ledger, err = s.store(ctx, ledger, p); err != nil {
+			return nil, 0, err
+		}
+	}
+	return ledger, s.nextDeadline(ledger, s.observe(ledger)), nil
+}
+
+// observe starts the timers of what is new in the ledger.
+func (s *Settler) observe(ledger *v1alpha1.GPULedger) *timers {
+	now := s.clock.Now()
+	s.mu.Lock()
+	t := s.timers[ledger.Name]
+	if t == nil || t.ledger != ledger.UID {
+		t = &timers{ledger: ledger.UID, appeared: now, audited: now}
+		s.timers[ledger.Name] = t
+	}
+	s.mu.Unlock()
+
+	seen := make(map[types.UID]time.Time, len(ledger.Spec.Reservations))
+	for _, r := range ledger.Spec.Reservations {
+		if seen[r.UID] = t.reservations[r.UID]; seen[r.UID].IsZero() {
+			seen[r.UID] = now
+		}
+	}
+	t.reservations = seen
+	return t
+}
+
+// plan takes a view of the pods: the watch's where that will do, else a live one. It gives nil if there is nothing to do yet.
+func (s *Settler) plan(ctx context.Context, ledger *v1alpha1.GPULedger, t *timers, quotas []types.UID) (*plan, error) {
+	state, err := s.nextState(ctx, ledger, t)
+	if err != nil {
+		return nil, err
+	}
+	p := &plan{state: state, quotas: quotas, expired: map[types.UID]bool{}}
+	for uid, since := range t.reservations {
+		if s.clock.Since(since) >= CommitWindow {
+			p.expired[uid] = true
+		}
+	}
+
+	if state == ledger.Spec.State && counts(ledger, quotas) && len(p.expired) == 0 && s.clock.Since(t.audited) < auditInterval {
+		// The store moves while it is listed, so it takes both versions to say what the list holds.
+		p.lo = s.pods.Version()
+		if p.pods, err = s.pods.Cached(ctx, ledger.Name); err != nil {
+			return nil, err
+		}
+		p.hi = s.pods.Version()
+		if p.follows(ledger) || s.apply(p, ledger) == nil {
+			t.behindSince = time.Time{}
+			return p, nil
+		}
+		if t.behindSince.IsZero() {
+			t.behindSince = s.clock.Now()
+		}
+		if s.clock.Since(t.behindSince) < watchPatience {
+			return nil, nil
+		}
+	}
+
+	if p.pods, p.lo, err = s.pods.Live(ctx, ledger.Name); err != nil {
+		return nil, fmt.Errorf("listing pods: %w", err)
+	}
+	p.hi = p.lo
+	t.audited, t.behindSince = s.clock.Now(), time.Time{}
+	if !notOlder(p.lo, ledger.Spec.Watermark) {
+		p.foreign = ledger.Spec.Watermark
+	}
+	return p, nil
+}
+
+// nextState moves a ledger towards Open.
+//
+// No ledger opens before a quota is marked, and the marks are read only after the ledger exists. So if there is none,
+// no earlier ledger was open and this is the first. If there is one, an earlier ledger's reservations may still become pods.
+func (s *Settler) nextState(ctx context.Context, ledger *v1alpha1.GPULedger, t *timers) (v1alpha1.LedgerState, error) {
+	state := ledger.Spec.State
+	if state == v1alpha1.LedgerOpen {
+		return state, nil
+	}
+	marked, err := s.inForce(ctx, ledger.Name)
+	switch {
+	case err != nil:
+		return "", fmt.Errorf("reading quotas: %w", err)
+	case !marked:
+		return v1alpha1.LedgerOpening, nil
+	case state == v1alpha1.LedgerOpening || s.clock.Since(t.appeared) >= s.closedFor:
+		return v1alpha1.LedgerOpen, nil
+	}
+	return state, nil
+}
+
+// follows reports whether the view holds every pod whose reservation the ledger has dropped.
+func (p *plan) follows(ledger *v1alpha1.GPULedger) bool {
+	watermark := ledger.Spec.Watermark
+	return notOlder(p.hi, p.lo) && (watermark == p.foreign || notOlder(p.lo, watermark))
+}
+
+// apply gives the ledger that the plan leads to, or nil if that says nothing new.
+func (s *Settler) apply(p *plan, ledger *v1alpha1.GPULedger) *v1alpha1.GPULedger {
+	var used gpu.Usage
+	for _, usage := range p.pods {
+		used = used.Add(usage)
+	}
+	spec := v1alpha1.GPULedgerSpec{State: p.state, Quotas: slices.Clone(p.quotas), Used: used.API(), Watermark: p.hi}
+	for _, r := range ledger.Spec.Reservations {
+		if _, counted := p.pods[r.UID]; !counted && !p.expired[r.UID] && !s.pods.Deleted(r.UID) {
+			spec.Reservations = append(spec.Reservations, r)
+		}
+	}
+	old := &ledger.Spec
+	if spec.State == old.State && slices.Equal(spec.Quotas, old.Quotas) && used == gpu.UsageFromAPI(old.Used) &&
+		len(spec.Reservations) == len(old.Reservations) && old.Watermark != p.foreign {
+		return nil
+	}
+	return withSpec(ledger, spec)
+}
+
+// store writes the plan. A view stays good while webhooks add reservations, so a conflict only costs a new read.
+func (s *Settler) store(ctx context.Context, ledger *v1alpha1.GPULedger, p *plan) (*v1alpha1.GPULedger, error) {
+	planned := ledger
+	for range maxAttempts {
+		next := s.apply(p, ledger)
+		if next == nil {
+			return ledger, nil
+		}
+		if ledger.UID != planned.UID || ledger.Spec.State != planned.Spec.State || !p.follows(ledger) {
+			break
+		}
+		err := s.api.Update(ctx, next)
+		if !apierrors.IsConflict(err) {
+			return next, err
+		}
+		if ledger, err = s.api.Get(ctx, ledger.Name); err != nil {
+			return nil, err
+		}
+	}
+	return nil, ErrContended
+}
+
+// nextDeadline gives the time until the first of the timers runs out.
+func (s *Settler) nextDeadline(ledger *v1alpha1.GPULedger, t *timers) time.Duration {
+	wait := auditInterval - s.clock.Since(t.audited)
+	if ledger.Spec.State == v1alpha1.LedgerClosed {
+		wait = min(wait, s.closedFor-s.clock.Since(t.appeared))
+	}
+	if !t.behindSince.IsZero() {
+		wait = min(wait, watchPatience/4)
+	}
+	for _, since := range t.reservations {
+		wait = min(wait, CommitWindow-s.clock.Since(since))
+	}
+	return max(wait, time.Millisecond)
+}

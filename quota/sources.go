@@ -1,0 +1,135 @@
+package quota
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	toolscache "k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	"sigs.k8s.io/controller-runtime/pkg/source"
+
+	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/dialect"
+)
+
+// How long the syncer lets changes gather, so that a burst costs few writes.
+const (
+	settleDelay = 100 * time.Millisecond
+	nodeDelay   = time.Second
+)
+
+type syncQueue = workqueue.TypedRateLimitingInterface[reconcile.Request]
+
+func enqueue(q syncQueue, delay time.Duration, namespaces ...string) {
+	for _, name := range namespaces {
+		q.AddAfter(reconcile.Request{NamespacedName: client.ObjectKey{Name: name}}, delay)
+	}
+}
+
+// enqueueing handles every event by syncing, after a delay, the namespaces that the object is about.
+func enqueueing(delay time.Duration, namespaces func(client.Object) []string) handler.Funcs {
+	return handler.Funcs{
+		CreateFunc: func(_ context.Context, e event.CreateEvent, q syncQueue) { enqueue(q, delay, namespaces(e.Object)...) },
+		DeleteFunc: func(_ context.Context, e event.DeleteEvent, q syncQueue) { enqueue(q, delay, namespaces(e.Object)...) },
+		UpdateFunc: func(_ context.Context, e event.UpdateEvent, q syncQueue) {
+			enqueue(q, delay, append(namespaces(e.ObjectOld), namespaces(e.ObjectNew)...)...)
+		},
+	}
+}
+
+func byName(object client.Object) []string      { return []string{object.GetName()} }
+func byNamespace(object client.Object) []string { return []string{object.GetNamespace()} }
+
+// sources lists what makes the syncer look at a namespace. They start when this replica becomes the leader.
+func (s *syncer) sources(informers cache.Cache) []source.Source {
+	watch := func(kind client.Object, h handler.EventHandler, filters ...predicate.Predicate) source.Source {
+		return source.Kind(informers, kind, h, filters...)
+	}
+	return []source.Source{
+		watch(&v1alpha1.GPUResourceQuota{}, enqueueing(0, byNamespace), predicate.GenerationChangedPredicate{}),
+		watch(&v1alpha1.GPUResourceQuota{}, enqueueing(settleDelay, byNamespace)),
+		watch(&v1alpha1.GPULedger{}, enqueueing(settleDelay, byName)),
+		watch(&corev1.Namespace{}, enqueueing(0, byName)),
+		watch(&v1alpha1.GPUNode{}, enqueueing(nodeDelay, measuredNamespaces)),
+		watch(&corev1.Pod{}, s.podHandler()),
+		source.Func(func(ctx context.Context, _ syncQueue) error { return s.attachPodStore(ctx, informers) }),
+		source.Func(s.followInventory),
+	}
+}
+
+// podHandler syncs the namespaces of GPU pods, and remembers those that go.
+func (s *syncer) podHandler() handler.Funcs {
+	asks := func(object client.Object) bool {
+		pod, ok := object.(*corev1.Pod)
+		return ok && dialect.MayAsk(pod)
+	}
+	changed := func(q syncQueue, object client.Object, gone bool) {
+		if !asks(object) {
+			return
+		}
+		if gone {
+			s.pods.noteDeleted(object.GetUID())
+		}
+		enqueue(q, settleDelay, object.GetNamespace())
+	}
+	return handler.Funcs{
+		CreateFunc: func(_ context.Context, e event.CreateEvent, q syncQueue) { changed(q, e.Object, false) },
+		DeleteFunc: func(_ context.Context, e event.DeleteEvent, q syncQueue) { changed(q, e.Object, true) },
+		UpdateFunc: func(_ context.Context, e event.UpdateEvent, q syncQueue) {
+			// After a broken watch, a pod that was replaced under its name arrives as an update.
+			changed(q, e.ObjectOld, e.ObjectOld.GetUID() != e.ObjectNew.GetUID())
+			changed(q, e.ObjectNew, false)
+		},
+	}
+}
+
+// attachPodStore hands the pod informer's store to the counter. The controller runs no worker before its sources have started.
+func (s *syncer) attachPodStore(ctx context.Context, informers cache.Cache) error {
+	informer, err := informers.GetInformer(ctx, &corev1.Pod{}, cache.BlockUntilSynced(false))
+	if err != nil {
+		return fmt.Errorf("watching pods: %w", err)
+	}
+	shared, ok := informer.(toolscache.SharedIndexInformer)
+	if !ok {
+		return fmt.Errorf("the pod informer is a %T, whose store cannot be read; the cache must span all namespaces", informer)
+	}
+	s.pods.store = shared.GetIndexer()
+	return nil
+}
+
+// followInventory syncs every namespace with a ledger when nodes change, since that can change what pods cost.
+func (s *syncer) followInventory(ctx context.Context, q syncQueue) error {
+	changed := make(chan struct{}, 1)
+	s.options.Inventory.OnChange(func() {
+		select {
+		case changed <- struct{}{}:
+		default:
+		}
+	})
+	go func() {
+		for {
+			select {
+			case <-ctx.Done():
+				return
+			case <-changed:
+			}
+			var ledgers v1alpha1.GPULedgerList
+			if err := s.client.List(ctx, &ledgers, client.UnsafeDisableDeepCopy); err != nil {
+				log.FromContext(ctx).Error(err, "Could not list the ledgers to count again after a node changed")
+			}
+			for i := range ledgers.Items {
+				enqueue(q, nodeDelay, ledgers.Items[i].Name)
+			}
+		}
+	}()
+	return nil
+}

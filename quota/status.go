@@ -1,0 +1,135 @@
+package quota
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/scope"
+	"quotient.dev/quotient/quota/internal/ledger"
+)
+
+// count is what is known of a namespace's use.
+type count struct {
+	balance  ledger.Balance
+	measured *v1alpha1.Resources
+	// recovering is true while the replacement of a lost ledger is closed.
+	recovering bool
+	// unreadable is the number of pods whose GPU request cannot be read.
+	unreadable int
+}
+
+func (c count) status(quota *v1alpha1.GPUResourceQuota) v1alpha1.GPUResourceQuotaStatus {
+	calculator, used := NewCalculator(quota), c.balance.Used
+	conditions := calculator.Conditions(used)
+	ready := meta.FindStatusCondition(conditions, v1alpha1.ConditionReady)
+	if c.recovering {
+		ready.Status, ready.Reason = metav1.ConditionFalse, v1alpha1.ReasonLedgerRecovering
+		ready.Message = "The namespace's GPULedger was lost. New GPU pods are refused for 90 s, until all that it had admitted can be counted."
+	}
+	if c.unreadable > 0 {
+		ready.Message += fmt.Sprintf(" The GPU claims of %d pod(s) cannot be read; their %s events say how they are charged.", c.unreadable, reasonUnreadable)
+	}
+	return v1alpha1.GPUResourceQuotaStatus{
+		Used: new(used.API()), Reserved: new(c.balance.Reserved.API()), Measured: c.measured,
+		AvailablePercent: new(calculator.AvailablePercent(used)), Summary: new(calculator.summary(used)), Conditions: conditions,
+	}
+}
+
+func ignoredStatus(quota *v1alpha1.GPUResourceQuota) v1alpha1.GPUResourceQuotaStatus {
+	conditions := NewCalculator(quota).Conditions(Usage{})
+	ready := meta.FindStatusCondition(conditions, v1alpha1.ConditionReady)
+	ready.Status, ready.Reason, ready.Message = metav1.ConditionFalse, v1alpha1.ReasonNamespaceIgnored, scope.IgnoredNotice
+	return v1alpha1.GPUResourceQuotaStatus{Conditions: conditions}
+}
+
+// inForce reads the mark that the ledger's protocol relies on: a Ready condition that was written while a ledger existed.
+func (s *syncer) inForce(ctx context.Context, namespace string) (bool, error) {
+	quotas, err := listQuotas(ctx, s.live, namespace)
+	return slices.ContainsFunc(quotas, func(q v1alpha1.GPUResourceQuota) bool {
+		ready := meta.FindStatusCondition(q.Status.Conditions, v1alpha1.ConditionReady)
+		return ready != nil && ready.Reason != v1alpha1.ReasonNamespaceIgnored
+	}), err
+}
+
+// publish writes each quota's status where it changed, and emits an event where that turned the alert on or off.
+// The write fails on a stale quota, so no change gets two events.
+func (s *syncer) publish(ctx context.Context, quotas quotaSet, statusOf func(*v1alpha1.GPUResourceQuota) v1alpha1.GPUResourceQuotaStatus) error {
+	var errs []error
+	for i := range quotas {
+		old, quota := &quotas[i].Status, quotas[i].DeepCopy()
+		status, conditions := statusOf(quota), quota.Status.Conditions
+		for _, condition := range status.Conditions {
+			meta.SetStatusCondition(&conditions, condition)
+		}
+		status.Conditions = conditions
+		if equality.Semantic.DeepEqual(old, &status) {
+			continue
+		}
+		status.DeepCopyInto(&quota.Status)
+		if err := s.client.Status().Update(ctx, quota); err != nil {
+			errs = append(errs, err)
+			continue
+		}
+
+		alert := meta.FindStatusCondition(conditions, v1alpha1.ConditionAlertThresholdReached)
+		if on := alert.Status == metav1.ConditionTrue; on != meta.IsStatusConditionTrue(old.Conditions, alert.Type) {
+			kind := corev1.EventTypeNormal
+			if on {
+				kind = corev1.EventTypeWarning
+			}
+			s.recorder.Eventf(quota, nil, kind, alert.Reason, "Count", "%s", alert.Message)
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// measuredIndex finds the GPUNodes that measure pods of a namespace.
+const measuredIndex = "status.pods.namespace"
+
+func measuredNamespaces(object client.Object) []string {
+	var namespaces []string
+	if node, ok := object.(*v1alpha1.GPUNode); ok {
+		for i := range node.Status.Pods {
+			namespaces = append(namespaces, node.Status.Pods[i].Namespace)
+		}
+	}
+	slices.Sort(namespaces)
+	return slices.Compact(namespaces)
+}
+
+// measured adds up what nodes report of the namespace's pods. It leaves out what none of them reports.
+func (s *syncer) measured(ctx context.Context, namespace string) (*v1alpha1.Resources, error) {
+	var nodes v1alpha1.GPUNodeList
+	if err := s.client.List(ctx, &nodes, client.MatchingFields{measuredIndex: namespace}, client.UnsafeDisableDeepCopy); err != nil {
+		return nil, fmt.Errorf("listing GPUNodes: %w", err)
+	}
+	sum := func(d gpu.Dimension) *resource.Quantity {
+		total, known := int64(0), false
+		for i := range nodes.Items {
+			for _, pod := range nodes.Items[i].Status.Pods {
+				if use, ok := amount(d, pod.Measured); ok && pod.Namespace == namespace {
+					total, known = gpu.Sum(total, use), true
+				}
+			}
+		}
+		if !known {
+			return nil
+		}
+		return new(d.Quantity(total))
+	}
+	if total := (v1alpha1.Resources{TFlops: sum(gpu.TFlops), VRAM: sum(gpu.VRAM)}); total != (v1alpha1.Resources{}) {
+		return &total, nil
+	}
+	return nil, nil
+}

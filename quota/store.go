@@ -1,0 +1,203 @@
+package quota
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/cluster"
+
+	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/pricing"
+	"quotient.dev/quotient/quota/internal/ledger"
+)
+
+// +kubebuilder:rbac:groups=quotient.dev,resources=gpuresourcequotas,verbs=list;watch
+// +kubebuilder:rbac:groups=quotient.dev,resources=gpuledgers,verbs=get;list;watch;update
+
+// ErrUnavailable says that a pod could not be checked against its quotas just now. Nothing is wrong with the pod.
+var ErrUnavailable = errors.New("try again")
+
+// ledgerPatience is how long a pod waits for its namespace's ledger to open, as when it is applied together with its quota.
+const ledgerPatience = 4 * time.Second
+
+// Store holds the cluster's quotas, as informers deliver them, and admits pods against them. Every replica has one.
+type Store struct {
+	quotas   client.Reader
+	reserver *ledger.Reserver
+	clock    clock.Clock
+}
+
+// NewStore makes a Store on a cluster whose cache has not been started.
+func NewStore(ctx context.Context, c cluster.Cluster) (*Store, error) {
+	for _, kind := range []client.Object{&v1alpha1.GPUResourceQuota{}, &v1alpha1.GPULedger{}} {
+		if _, err := c.GetCache().GetInformer(ctx, kind); err != nil {
+			return nil, fmt.Errorf("watching %T: %w", kind, err)
+		}
+	}
+	return newStore(c.GetCache(), newLedgerAPI(c), clock.RealClock{}), nil
+}
+
+func newStore(quotas client.Reader, ledgers ledger.API, clock clock.Clock) *Store {
+	return &Store{quotas: quotas, reserver: ledger.NewReserver(ledgers, clock), clock: clock}
+}
+
+// quotaSet is the quotas of one namespace, in the order of their names. They are shared with the cache.
+type quotaSet []v1alpha1.GPUResourceQuota
+
+func listQuotas(ctx context.Context, reader client.Reader, namespace string) (quotaSet, error) {
+	var list v1alpha1.GPUResourceQuotaList
+	if err := reader.List(ctx, &list, client.InNamespace(namespace), client.UnsafeDisableDeepCopy); err != nil {
+		return nil, fmt.Errorf("listing quotas: %w", err)
+	}
+	slices.SortFunc(list.Items, func(a, b v1alpha1.GPUResourceQuota) int { return strings.Compare(a.Name, b.Name) })
+	return list.Items, nil
+}
+
+func (set quotaSet) uids() []types.UID {
+	uids := make([]types.UID, len(set))
+	for i := range set {
+		uids[i] = set[i].UID
+	}
+	return uids
+}
+
+// firstEnforcing gives the first quota that denies pods, or nil.
+func (set quotaSet) firstEnforcing() *v1alpha1.GPUResourceQuota {
+	for i := range set {
+		if NewCalculator(&set[i]).enforces() {
+			return &set[i]
+		}
+	}
+	return nil
+}
+
+// exceeded checks a pod against the quotas that deny pods, or against those that do not.
+func (set quotaSet) exceeded(enforcing bool, pod Cost, balance ledger.Balance) exceededErrors {
+	var all exceededErrors
+	for i := range set {
+		if c := NewCalculator(&set[i]); c.enforces() == enforcing {
+			if e, ok := errors.AsType[*ExceededError](c.Check(pod, balance.Used, balance.Reserved)); ok {
+				all = append(all, e)
+			}
+		}
+	}
+	return all
+}
+
+// Terms is what a namespace's enforcing quotas say about a pod before it is priced. It is empty if there are none.
+type Terms struct {
+	// DefaultRequests and DefaultLimits are those of the first of them by name.
+	DefaultRequests, DefaultLimits v1alpha1.Resources
+	// Headroom rates a cost against what was last known of the namespace's use. Only Admit has the final word.
+	Headroom pricing.Headroom
+}
+
+// Terms gives a namespace's terms, without a call to the API server.
+func (s *Store) Terms(ctx context.Context, namespace string) (Terms, error) {
+	set, err := listQuotas(ctx, s.quotas, namespace)
+	first := set.firstEnforcing()
+	if first == nil {
+		return Terms{}, err
+	}
+	balance := sync.OnceValue(func() ledger.Balance {
+		if latest := s.reserver.Latest(ctx, namespace); latest != nil {
+			return ledger.BalanceOf(latest)
+		}
+		return ledger.Balance{}
+	})
+	return Terms{first.Spec.Single.DefaultRequests, first.Spec.Single.DefaultLimits, func(pod Cost) pricing.Fit {
+		switch exceeded := set.exceeded(true, pod, balance()); {
+		case exceeded == nil:
+			return pricing.FitsNow
+		case exceeded.unresolvable():
+			return pricing.FitsNever
+		}
+		return pricing.FitsLater
+	}}, nil
+}
+
+// Admit charges a new pod to its namespace, unless that would exceed an enforcing quota. The pod must have its name and UID.
+// It returns nil only once the charge is stored; a dry run stores nothing, and a namespace without a quota costs no API call.
+// Admitting a pod twice charges it once.
+//
+// Its error wraps an *ExceededError for each quota that the pod does not fit, or ErrUnavailable.
+// The warnings tell of quotas in Warn mode that the pod exceeds.
+func (s *Store) Admit(ctx context.Context, pod *corev1.Pod, cost Cost, dryRun bool) ([]string, error) {
+	began := s.clock.Now()
+	for pause := 10 * time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
+		set, err := listQuotas(ctx, s.quotas, pod.Namespace)
+		if err != nil {
+			return nil, fmt.Errorf("%w; %w", err, ErrUnavailable)
+		} else if len(set) == 0 {
+			return nil, nil
+		}
+		balance, err := s.reserver.Reserve(ctx, pod.Namespace, ledger.Request{
+			UID: pod.UID, Name: pod.Name, Usage: cost.Total, Quotas: set.uids(), DryRun: dryRun,
+			Check: func(balance ledger.Balance) error {
+				if exceeded := set.exceeded(true, cost, balance); exceeded != nil {
+					return exceeded
+				}
+				return nil
+			},
+		})
+
+		_, exceeded := errors.AsType[*ExceededError](err)
+		passing := errors.Is(err, ledger.ErrNotCounted) || errors.Is(err, ledger.ErrClosed) || errors.Is(err, ledger.ErrFull)
+		switch {
+		case err == nil:
+			var warnings []string
+			for _, e := range set.exceeded(false, cost, balance) {
+				warnings = append(warnings, e.summary()+" (admitted, since the quota only warns)")
+			}
+			return warnings, nil
+		case exceeded || errors.Is(err, ledger.ErrOverflow):
+			return nil, err
+		case passing && s.clock.Since(began) < ledgerPatience && ctx.Err() == nil:
+			s.clock.Sleep(pause)
+		case set.firstEnforcing() == nil:
+			return []string{fmt.Sprintf("the pod was not checked against quota %s, which only warns: %v", set[0].Name, err)}, nil
+		default:
+			return nil, fmt.Errorf("the pod cannot be checked against quota %s yet: %w; %w", set.firstEnforcing().Name, err, ErrUnavailable)
+		}
+	}
+}
+
+// ledgerAPI is the ledgers of a real cluster.
+type ledgerAPI struct {
+	cached, live client.Reader
+	writer       client.Writer
+}
+
+func newLedgerAPI(c cluster.Cluster) ledgerAPI {
+	return ledgerAPI{c.GetCache(), c.GetAPIReader(), c.GetClient()}
+}
+
+func (a ledgerAPI) Cached(ctx context.Context, namespace string) *v1alpha1.GPULedger {
+	l := &v1alpha1.GPULedger{}
+	if a.cached.Get(ctx, client.ObjectKey{Name: namespace}, l, client.UnsafeDisableDeepCopy) != nil {
+		return nil // Callers go on to a live read, which reports what is wrong.
+	}
+	return l
+}
+
+func (a ledgerAPI) Get(ctx context.Context, namespace string) (*v1alpha1.GPULedger, error) {
+	l := &v1alpha1.GPULedger{}
+	return l, a.live.Get(ctx, client.ObjectKey{Name: namespace}, l)
+}
+
+func (a ledgerAPI) Create(ctx context.Context, l *v1alpha1.GPULedger) error {
+	return a.writer.Create(ctx, l)
+}
+
+func (a ledgerAPI) Update(ctx context.Context, l *v1alpha1.GPULedger) error {
+	return a.writer.Update(ctx, l)
+}

@@ -1,0 +1,149 @@
+package quota
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/events"
+	"k8s.io/client-go/util/workqueue"
+	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/dialect"
+	"quotient.dev/quotient/internal/pricing"
+	"quotient.dev/quotient/internal/scope"
+	"quotient.dev/quotient/quota/internal/ledger"
+)
+
+// +kubebuilder:rbac:groups="",resources=pods,verbs=list;watch
+// +kubebuilder:rbac:groups="",resources=namespaces,verbs=list;watch
+// +kubebuilder:rbac:groups=quotient.dev,resources=gpuresourcequotas/status,verbs=update
+// +kubebuilder:rbac:groups=quotient.dev,resources=gpuledgers,verbs=create;delete
+// +kubebuilder:rbac:groups=events.k8s.io,resources=events,verbs=create;patch
+
+const (
+	syncWorkers = 4
+	// syncTimeout keeps a request that hangs from holding up a namespace.
+	syncTimeout = 30 * time.Second
+)
+
+// SyncerOptions configures the syncer.
+type SyncerOptions struct {
+	// Namespace is Quotient's own, which it leaves alone.
+	Namespace string
+	// Inventory prices pods.
+	Inventory *pricing.Watcher
+	// Dialects reads pods that admission never saw.
+	Dialects dialect.Options
+}
+
+// syncer settles each namespace's ledger and writes its quotas' status. Its requests are named after namespaces.
+type syncer struct {
+	options  SyncerOptions
+	client   client.Client
+	live     client.Reader
+	pods     *podCounter
+	settler  *ledger.Settler
+	recorder events.EventRecorder
+}
+
+// AddSyncer has the manager run the syncer while it is the leader.
+func AddSyncer(ctx context.Context, mgr manager.Manager, options SyncerOptions) error {
+	s := &syncer{options: options, client: mgr.GetClient(), live: mgr.GetAPIReader(), recorder: mgr.GetEventRecorder("quotient-syncer")}
+	s.pods = &podCounter{
+		live: s.live, inventory: options.Inventory.Inventory, dialects: options.Dialects, recorder: s.recorder, clock: clock.RealClock{},
+		priced: map[string]map[types.UID]pricedPod{}, deleted: map[types.UID]time.Time{},
+	}
+	s.settler = ledger.NewSettler(newLedgerAPI(mgr), s.pods, s.inForce, clock.RealClock{})
+
+	if err := mgr.GetFieldIndexer().IndexField(ctx, &v1alpha1.GPUNode{}, measuredIndex, measuredNamespaces); err != nil {
+		return fmt.Errorf("indexing GPUNodes: %w", err)
+	}
+	c, err := controller.New("quota-syncer", mgr, controller.Options{
+		Reconciler:              s,
+		MaxConcurrentReconciles: syncWorkers,
+		ReconciliationTimeout:   syncTimeout,
+		// A namespace admits nothing new while its count is stuck, so retries stay close together.
+		RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](20*time.Millisecond, 2*time.Second),
+	})
+	if err != nil {
+		return err
+	}
+	for _, source := range s.sources(mgr.GetCache()) {
+		if err := c.Watch(source); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Reconcile works from the namespace's current state, so running it twice is the same as running it once.
+func (s *syncer) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+	wait, err := s.sync(ctx, request.Name)
+	if errors.Is(err, ledger.ErrContended) || apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err) {
+		return reconcile.Result{RequeueAfter: settleDelay}, nil // Someone else was quicker, or the cache is behind.
+	}
+	return reconcile.Result{RequeueAfter: wait}, err
+}
+
+func (s *syncer) sync(ctx context.Context, name string) (time.Duration, error) {
+	quotas, err := listQuotas(ctx, s.client, name)
+	if err != nil {
+		return 0, err
+	}
+	if len(quotas) == 0 {
+		return 0, s.dropLedger(ctx, name, false)
+	}
+	var namespace corev1.Namespace
+	if err := s.client.Get(ctx, client.ObjectKey{Name: name}, &namespace); err != nil {
+		return 0, err
+	}
+	if scope.Ignored(&namespace, s.options.Namespace) {
+		if err := s.dropLedger(ctx, name, true); err != nil {
+			return 0, err
+		}
+		return 0, s.publish(ctx, quotas, ignoredStatus)
+	}
+
+	settled, wait, err := s.settler.Settle(ctx, &namespace, quotas.uids())
+	if err != nil {
+		return 0, err
+	}
+	measured, err := s.measured(ctx, name)
+	if err != nil {
+		return 0, err
+	}
+	count := count{ledger.BalanceOf(settled), measured, settled.Spec.State == v1alpha1.LedgerClosed, s.pods.unreadable(name)}
+	if err := s.publish(ctx, quotas, count.status); err != nil {
+		return 0, err
+	}
+	if settled.Spec.State == v1alpha1.LedgerOpening {
+		wait = time.Millisecond // The quotas are marked now, so it can open.
+	}
+	return wait, nil
+}
+
+// dropLedger deletes a ledger that is no longer kept up. Unless the namespace is ignored, it first makes sure that no quota is left.
+func (s *syncer) dropLedger(ctx context.Context, name string, ignored bool) error {
+	s.settler.Forget(name)
+	s.pods.forget(name)
+	var l v1alpha1.GPULedger
+	if err := s.client.Get(ctx, client.ObjectKey{Name: name}, &l); err != nil {
+		return client.IgnoreNotFound(err)
+	}
+	if !ignored {
+		if quotas, err := listQuotas(ctx, s.live, name); err != nil || len(quotas) > 0 {
+			return err
+		}
+	}
+	return client.IgnoreNotFound(s.client.Delete(ctx, &l, client.Preconditions{UID: &l.UID, ResourceVersion: &l.ResourceVersion}))
+}
