@@ -1,0 +1,49 @@
+// Command admissiongen writes the webhook configurations and admission policies into the folder that it is given.
+package main
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	"sigs.k8s.io/yaml"
+
+	"quotient.dev/quotient/internal/registration"
+	"quotient.dev/quotient/internal/scope"
+)
+
+func main() {
+	if len(os.Args) != 2 {
+		fmt.Fprintln(os.Stderr, "usage: admissiongen DIR")
+		os.Exit(2)
+	}
+	for name, objects := range map[string][]runtime.Object{
+		"webhooks.yaml": registration.Webhooks(scope.DefaultNamespace),
+		"policies.yaml": registration.Policies(scope.DefaultNamespace),
+	} {
+		if err := write(filepath.Join(os.Args[1], name), objects); err != nil {
+			fmt.Fprintln(os.Stderr, "admissiongen:", err)
+			os.Exit(1)
+		}
+	}
+}
+
+func write(path string, objects []runtime.Object) error {
+	out := bytes.NewBufferString("# Generated from internal/registration by `make generate`. Do not edit.\n")
+	for _, object := range objects {
+		fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(object)
+		if err != nil {
+			return err
+		}
+		delete(fields, "status")
+		text, err := yaml.Marshal(fields)
+		if err != nil {
+			return err
+		}
+		out.WriteString("---\n")
+		out.Write(text)
+	}
+	return os.WriteFile(path, out.Bytes(), 0o644)
+}

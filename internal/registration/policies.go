@@ -1,0 +1,95 @@
+package registration
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/dialect"
+	"quotient.dev/quotient/internal/scope"
+)
+
+// SchedulerUser gives the only user who may send Quotient's annotations with a Binding.
+func SchedulerUser(namespace string) string {
+	return "system:serviceaccount:" + namespace + ":quotient-scheduler"
+}
+
+// Policies gives the admission policies that keep a pod's charge as it was admitted. The API server runs them
+// itself, so no update waits for Quotient.
+func Policies(namespace string) []runtime.Object {
+	annotations := []string{v1alpha1.AnnotationClaims, v1alpha1.AnnotationAllocation}
+	var labels []string
+	for _, keys := range dialect.AllKeys() {
+		annotations = slices.Concat(annotations, keys.Asking, keys.Modifying)
+		if keys.EnablingLabel != "" {
+			labels = append(labels, keys.EnablingLabel)
+		}
+	}
+	slices.Sort(annotations)
+	// The peers' keys are among them because a pod that is older than the install is charged from those.
+	fixed := "[\n  '" + strings.Join(slices.Compact(annotations), "',\n  '") + "'\n]"
+
+	claims := admissionv1.ValidatingAdmissionPolicySpec{
+		MatchConstraints: matching(namespace, rule("", "v1", []string{"pods", "pods/status"}, admissionv1.Update)),
+		MatchConditions: []admissionv1.MatchCondition{{
+			Name: "changes-annotations-or-labels",
+			Expression: "object.metadata.?annotations.orValue({}) != oldObject.metadata.?annotations.orValue({}) ||\n" +
+				"object.metadata.?labels.orValue({}) != oldObject.metadata.?labels.orValue({})\n",
+		}},
+		Variables: []admissionv1.Variable{
+			{Name: "fixed", Expression: fixed + "\n"},
+			{Name: "after", Expression: "object.metadata.?annotations.orValue({})"},
+			{Name: "before", Expression: "oldObject.metadata.?annotations.orValue({})"},
+			{Name: "pluginKeys", Expression: fmt.Sprintf("'%[1]s' in variables.before && '%[2]s' in variables.before ?\n"+
+				"variables.after.filter(k, k.startsWith('%[2]s')) + variables.before.filter(k, k.startsWith('%[2]s')) : []\n",
+				v1alpha1.AnnotationClaims, AnnotationRequiredPlugins)},
+			{Name: "changed", Expression: "(variables.fixed + variables.pluginKeys).filter(k, variables.after[?k] != variables.before[?k]) +\n" +
+				list(labels) + ".filter(k, object.metadata.?labels[?k] != oldObject.metadata.?labels[?k])\n"},
+		},
+		Validations: []admissionv1.Validation{{
+			Expression:        "size(variables.changed) == 0",
+			MessageExpression: "variables.changed[0] + ' cannot be added, changed or removed once a pod exists, since its GPU charge is fixed; create a new pod instead'",
+			Reason:            new(metav1.StatusReasonForbidden),
+		}},
+	}
+
+	// The API server copies a Binding's annotations and labels onto the pod, and pod admission never sees that write.
+	bindings := admissionv1.ValidatingAdmissionPolicySpec{
+		MatchConstraints: matching(namespace, rule("", "v1", []string{"pods/binding", "bindings"}, admissionv1.Create)),
+		MatchConditions: []admissionv1.MatchCondition{{
+			Name: "not-quotients-scheduler", Expression: fmt.Sprintf("request.userInfo.username != '%s'", SchedulerUser(namespace)),
+		}},
+		Variables: []admissionv1.Variable{{Name: "fixed", Expression: fixed + "\n"}},
+		Validations: []admissionv1.Validation{{
+			Expression: fmt.Sprintf("!object.metadata.?annotations.orValue({}).exists(k, k.startsWith('%s') || k.startsWith('%s') || k in variables.fixed) &&\n"+
+				"!object.metadata.?labels.orValue({}).exists(k, k in %s)\n", v1alpha1.KeyPrefix, AnnotationRequiredPlugins, list(labels)),
+			Message: "only Quotient's scheduler may send quotient.dev/ annotations or other GPU keys with a Binding; remove them",
+			Reason:  new(metav1.StatusReasonForbidden),
+		}},
+	}
+	return append(policy("quotient-claims", claims), policy("quotient-bindings", bindings)...)
+}
+
+func matching(namespace string, rule admissionv1.RuleWithOperations) *admissionv1.MatchResources {
+	return &admissionv1.MatchResources{
+		NamespaceSelector: scope.Selector(namespace),
+		ResourceRules:     []admissionv1.NamedRuleWithOperations{{RuleWithOperations: rule}},
+	}
+}
+
+// policy gives a policy that fails closed, and the binding that puts it in force.
+func policy(name string, spec admissionv1.ValidatingAdmissionPolicySpec) []runtime.Object {
+	spec.FailurePolicy = new(admissionv1.Fail)
+	return []runtime.Object{
+		&admissionv1.ValidatingAdmissionPolicy{TypeMeta: typeMeta("ValidatingAdmissionPolicy"), ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: spec},
+		&admissionv1.ValidatingAdmissionPolicyBinding{
+			TypeMeta: typeMeta("ValidatingAdmissionPolicyBinding"), ObjectMeta: metav1.ObjectMeta{Name: name},
+			Spec: admissionv1.ValidatingAdmissionPolicyBindingSpec{PolicyName: name, ValidationActions: []admissionv1.ValidationAction{admissionv1.Deny}},
+		},
+	}
+}

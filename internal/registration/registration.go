@@ -1,0 +1,78 @@
+// Package registration builds the objects that tell the API server about Quotient: the webhook configurations and the
+// admission policies. Their rules come from the dialects' own keys, so the two cannot drift apart.
+package registration
+
+import (
+	"time"
+
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/scope"
+)
+
+// The webhooks' routes.
+const (
+	PathMutatePod     = "/mutate-pod"
+	PathValidatePod   = "/validate-pod"
+	PathValidateQuota = "/validate-gpuresourcequota"
+)
+
+// Timeout is how long the API server waits for a webhook.
+const Timeout = 10 * time.Second
+
+// AnnotationRequiredPlugins lists the NRI plugins without which a pod's containers must not start.
+const AnnotationRequiredPlugins = "required-plugins.noderesource.dev"
+
+const webhookService = "quotient-webhook"
+
+// Webhooks gives the webhook configurations of an install in this namespace. They lack only their CA bundle.
+func Webhooks(namespace string) []runtime.Object {
+	clientConfig := func(path string) admissionv1.WebhookClientConfig {
+		return admissionv1.WebhookClientConfig{Service: &admissionv1.ServiceReference{Namespace: namespace, Name: webhookService, Path: &path}}
+	}
+	pods := []admissionv1.RuleWithOperations{rule("", "v1", []string{"pods"}, admissionv1.Create)}
+	quotas := []admissionv1.RuleWithOperations{
+		rule(v1alpha1.GroupVersion.Group, v1alpha1.GroupVersion.Version, []string{"gpuresourcequotas"}, admissionv1.Create, admissionv1.Update),
+	}
+	gpuPods := []admissionv1.MatchCondition{{Name: "asks-for-a-gpu", Expression: asksForGPU()}}
+	fail, timeout, versions := new(admissionv1.Fail), new(int32(Timeout/time.Second)), []string{"v1"}
+
+	return []runtime.Object{
+		&admissionv1.MutatingWebhookConfiguration{
+			TypeMeta: typeMeta("MutatingWebhookConfiguration"), ObjectMeta: metav1.ObjectMeta{Name: "quotient"},
+			Webhooks: []admissionv1.MutatingWebhook{{
+				Name: "mutate-pod.quotient.dev", ClientConfig: clientConfig(PathMutatePod), Rules: pods,
+				NamespaceSelector: scope.Selector(namespace), MatchConditions: gpuPods,
+				SideEffects: new(admissionv1.SideEffectClassNone), ReinvocationPolicy: new(admissionv1.IfNeededReinvocationPolicy),
+				FailurePolicy: fail, TimeoutSeconds: timeout, AdmissionReviewVersions: versions,
+			}},
+		},
+		&admissionv1.ValidatingWebhookConfiguration{
+			TypeMeta: typeMeta("ValidatingWebhookConfiguration"), ObjectMeta: metav1.ObjectMeta{Name: "quotient"},
+			Webhooks: []admissionv1.ValidatingWebhook{{
+				Name: "validate-pod.quotient.dev", ClientConfig: clientConfig(PathValidatePod), Rules: pods,
+				NamespaceSelector: scope.Selector(namespace), MatchConditions: gpuPods,
+				SideEffects:   new(admissionv1.SideEffectClassNoneOnDryRun),
+				FailurePolicy: fail, TimeoutSeconds: timeout, AdmissionReviewVersions: versions,
+			}, {
+				Name: "validate-quota.quotient.dev", ClientConfig: clientConfig(PathValidateQuota), Rules: quotas,
+				SideEffects:   new(admissionv1.SideEffectClassNone),
+				FailurePolicy: fail, TimeoutSeconds: timeout, AdmissionReviewVersions: versions,
+			}},
+		},
+	}
+}
+
+func rule(group, version string, resources []string, operations ...admissionv1.OperationType) admissionv1.RuleWithOperations {
+	return admissionv1.RuleWithOperations{
+		Operations: operations,
+		Rule:       admissionv1.Rule{APIGroups: []string{group}, APIVersions: []string{version}, Resources: resources},
+	}
+}
+
+func typeMeta(kind string) metav1.TypeMeta {
+	return metav1.TypeMeta{APIVersion: admissionv1.SchemeGroupVersion.String(), Kind: kind}
+}

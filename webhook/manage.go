@@ -1,0 +1,127 @@
+package webhook
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/yaml"
+
+	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/claim"
+	"quotient.dev/quotient/internal/registration"
+)
+
+const (
+	// visibleDevices is how NVIDIA's runtime hands out GPUs. CUDA images set it to "all".
+	visibleDevices = "NVIDIA_VISIBLE_DEVICES"
+	// nriPlugin is the name of the node agent's NRI plugin.
+	nriPlugin = "quotient"
+)
+
+// manage hands a pod to Quotient's scheduler and node agent. Doing it twice is the same as doing it once.
+func manage(pod *corev1.Pod) ([]string, error) {
+	var warnings []string
+	spec := &pod.Spec
+	spec.SchedulerName = v1alpha1.SchedulerName
+	if !slices.ContainsFunc(spec.Tolerations, toleratesGPUNodes) {
+		spec.Tolerations = append(spec.Tolerations, corev1.Toleration{Key: claim.ResourceGPU, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoSchedule})
+	}
+	if spec.NodeName != "" {
+		warnings = append(warnings, fmt.Sprintf("spec.nodeName %.64q became a required node affinity, since the scheduler has to pick the pod's GPUs", spec.NodeName))
+		requireNode(spec, corev1.NodeSelectorTerm{MatchFields: []corev1.NodeSelectorRequirement{
+			{Key: metav1.ObjectNameField, Operator: corev1.NodeSelectorOpIn, Values: []string{spec.NodeName}},
+		}})
+		spec.NodeName = ""
+	}
+	for _, c := range claim.Containers(spec) {
+		if hideGPUs(c) {
+			warnings = append(warnings, fmt.Sprintf("container %.64q sets %s, which became void; Quotient gives each container the GPUs that it asked for", c.Name, visibleDevices))
+		}
+		if c.SecurityContext != nil && c.SecurityContext.Privileged != nil && *c.SecurityContext.Privileged {
+			warnings = append(warnings, fmt.Sprintf("container %.64q is privileged and sees every GPU on its node, so its share cannot be isolated", c.Name))
+		}
+	}
+	return warnings, requirePlugin(pod)
+}
+
+func toleratesGPUNodes(t corev1.Toleration) bool {
+	return t.Operator == corev1.TolerationOpExists && (t.Key == "" || t.Key == claim.ResourceGPU) &&
+		(t.Effect == "" || t.Effect == corev1.TaintEffectNoSchedule)
+}
+
+// hideGPUs makes sure that a container which starts without the node agent sees no GPU. It reports whether that overrode the pod's own value.
+func hideGPUs(c *corev1.Container) (overrode bool) {
+	void, found := corev1.EnvVar{Name: visibleDevices, Value: "void"}, false
+	for i, env := range c.Env {
+		if env.Name == visibleDevices {
+			overrode, found = overrode || env != void, true
+			c.Env[i] = void
+		}
+	}
+	if !found {
+		c.Env = append(c.Env, void)
+	}
+	return overrode
+}
+
+// requirePlugin has the runtime refuse the pod's containers while the node agent is away. NRI reads only the most
+// specific of its keys for each container, so the plugin joins every list that the pod has.
+func requirePlugin(pod *corev1.Pod) error {
+	const key = registration.AnnotationRequiredPlugins
+	if !metav1.HasAnnotation(pod.ObjectMeta, key) {
+		metav1.SetMetaDataAnnotation(&pod.ObjectMeta, key, `["`+nriPlugin+`"]`)
+	}
+	for scoped, text := range pod.Annotations {
+		if scoped != key && !strings.HasPrefix(scoped, key+"/") {
+			continue
+		}
+		var plugins []string
+		if err := yaml.Unmarshal([]byte(text), &plugins); err != nil {
+			return fmt.Errorf(`annotation %.128q: %.64q is not a list of NRI plugins; a valid example is ["%s"]`, scoped, text, nriPlugin)
+		}
+		if !slices.Contains(plugins, nriPlugin) {
+			merged, err := json.Marshal(append(plugins, nriPlugin))
+			if err != nil {
+				return err
+			}
+			pod.Annotations[scoped] = string(merged)
+		}
+	}
+	return nil
+}
+
+// requireNode narrows a pod's required node affinity. Its terms are alternatives, so each of them gets the requirements.
+func requireNode(spec *corev1.PodSpec, narrow corev1.NodeSelectorTerm) {
+	if spec.Affinity == nil {
+		spec.Affinity = &corev1.Affinity{}
+	}
+	if spec.Affinity.NodeAffinity == nil {
+		spec.Affinity.NodeAffinity = &corev1.NodeAffinity{}
+	}
+	required := spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution
+	if required == nil {
+		spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution = &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{narrow}}
+		return
+	}
+	for i := range required.NodeSelectorTerms {
+		// An empty term matches no node, and would come to match some.
+		if term := &required.NodeSelectorTerms[i]; len(term.MatchExpressions)+len(term.MatchFields) > 0 {
+			term.MatchExpressions = appendMissing(term.MatchExpressions, narrow.MatchExpressions)
+			term.MatchFields = appendMissing(term.MatchFields, narrow.MatchFields)
+		}
+	}
+}
+
+func appendMissing(list, more []corev1.NodeSelectorRequirement) []corev1.NodeSelectorRequirement {
+	for _, r := range more {
+		if !slices.ContainsFunc(list, func(have corev1.NodeSelectorRequirement) bool { return equality.Semantic.DeepEqual(have, r) }) {
+			list = append(list, r)
+		}
+	}
+	return list
+}

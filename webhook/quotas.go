@@ -1,0 +1,107 @@
+package webhook
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/util/json"
+	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
+
+	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/scope"
+)
+
+// maxTotal bounds a total cap, far enough below the largest int64 that use can always be told from overflow: 10^12 TFlops and 1Ei.
+var maxTotal = gpu.Amounts{1e12 * gpu.TFlop, 1 << 60}
+
+// validateQuota checks what the schema cannot afford to: comparing quantities in CEL is over the API server's cost budget.
+func (h *handlers) validateQuota(ctx context.Context, request admission.Request) admission.Response {
+	var quota, old v1alpha1.GPUResourceQuota
+	if err := json.Unmarshal(request.Object.Raw, &quota); err != nil {
+		return deny(fmt.Errorf("the quota cannot be decoded: %w", err))
+	}
+	// A quota that got in unchecked must still be able to lose a label or a finalizer.
+	if json.Unmarshal(request.OldObject.Raw, &old) == nil && equality.Semantic.DeepEqual(old.Spec, quota.Spec) {
+		return admission.Allowed("")
+	}
+	warnings, err := checkQuota(&quota.Spec)
+	if err != nil {
+		return deny(err)
+	}
+	namespace, err := h.namespace(ctx, request.Namespace)
+	if err != nil {
+		return deny(unavailable(fmt.Errorf("reading the namespace: %w", err)))
+	}
+	if scope.Ignored(namespace, h.options.Namespace) {
+		warnings = append(warnings, scope.IgnoredNotice)
+	}
+	return admission.Allowed("").WithWarnings(warnings...)
+}
+
+// quotaField is one amount of a quota.
+type quotaField struct {
+	path, text string
+	value      int64
+	isSet      bool
+}
+
+func (f quotaField) String() string { return fmt.Sprintf("%s: %q", f.path, f.text) }
+
+// checkQuota gives warnings for a quota that is valid but may not mean what its author thinks, and all that is wrong with one that is not.
+func checkQuota(spec *v1alpha1.GPUResourceQuotaSpec) ([]string, error) {
+	var warnings, problems []string
+	for _, d := range gpu.Dimensions {
+		read := func(path string, resources v1alpha1.Resources, most int64) quotaField {
+			q := d.Of(resources)
+			if q == nil {
+				return quotaField{}
+			}
+			f := quotaField{"spec." + path + "." + d.String(), q.String(), d.Value(*q), true}
+			if f.value > most {
+				problems = append(problems, fmt.Sprintf("%s is above the largest allowed, %s; leave it out for no cap", f, d.Format(most)))
+			} else if d == gpu.VRAM && f.value > 0 && f.value < gpu.MiB {
+				problems = append(problems, fmt.Sprintf(`%s is under 1Mi (a number without a unit is bytes); a valid example is "80Gi"`, f))
+			}
+			return f
+		}
+		notAbove := func(low quotaField, highs ...quotaField) {
+			for _, high := range highs {
+				// A cap of 0 is how an admin closes a namespace, and that must not take a second edit.
+				if low.isSet && high.value > 0 && low.value > high.value {
+					problems = append(problems, fmt.Sprintf("%s is above %s; lower the first or raise the second", low, high))
+				}
+			}
+		}
+
+		requests, limits := read("total.requests", spec.Total.Requests, maxTotal[d]), read("total.limits", spec.Total.Limits, maxTotal[d])
+		maxRequest, maxLimit := read("single.maxRequests", spec.Single.MaxRequests, maxTotal[d]), read("single.maxLimits", spec.Single.MaxLimits, maxTotal[d])
+		defaultRequest := read("single.defaultRequests", spec.Single.DefaultRequests, gpu.MaxPerGPU[d])
+		defaultLimit := read("single.defaultLimits", spec.Single.DefaultLimits, gpu.MaxPerGPU[d])
+		notAbove(requests, limits)
+		notAbove(maxRequest, maxLimit)
+		notAbove(defaultRequest, defaultLimit, maxRequest, maxLimit)
+		notAbove(defaultLimit, maxLimit)
+
+		for _, f := range []quotaField{maxRequest, maxLimit} {
+			if f.isSet && f.value == 0 {
+				warnings = append(warnings, fmt.Sprintf("%s forbids every pod that asks for any; TensorFusion reads 0 as no cap, so leave it out if that was meant", f))
+			}
+		}
+		for _, f := range []quotaField{defaultRequest, defaultLimit} {
+			if f.isSet && f.value == 0 && (d == gpu.VRAM || f == defaultLimit) {
+				problems = append(problems, fmt.Sprintf("%s would leave a pod nothing to work with; leave it out for no default", f))
+			}
+		}
+	}
+	if n := spec.Single.MaxGPUCount; n != nil && *n == 0 {
+		warnings = append(warnings, "spec.single.maxGPUCount: 0 forbids every GPU pod; leave it out for no cap")
+	}
+	if len(problems) > 0 {
+		return nil, errors.New("invalid quota: " + strings.Join(problems, ". "))
+	}
+	return warnings, nil
+}

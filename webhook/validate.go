@@ -1,0 +1,119 @@
+package webhook
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
+
+	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/claim"
+	"quotient.dev/quotient/internal/dialect"
+	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/quota"
+)
+
+func (h *handlers) validatePod(ctx context.Context, request admission.Request) admission.Response {
+	pod, err := decodePod(request)
+	if err != nil {
+		return deny(err)
+	}
+	warnings, err := h.admit(ctx, pod, request.DryRun != nil && *request.DryRun)
+	if err != nil {
+		log.FromContext(ctx).V(1).Info("Denied a pod", "reason", err.Error())
+		return deny(err)
+	}
+	log.FromContext(ctx).V(1).Info("Admitted a pod")
+	return admission.Allowed("").WithWarnings(warnings...)
+}
+
+// admit charges a pod to its quotas. It trusts nothing that mutation stored, since other webhooks may have run since.
+func (h *handlers) admit(ctx context.Context, pod *corev1.Pod, dryRun bool) ([]string, error) {
+	set, err := h.verifiedClaims(ctx, pod)
+	if err != nil || len(set.Claims) == 0 {
+		return nil, err
+	}
+	warnings, err := h.quotas.Admit(ctx, pod, claim.PodCost(&pod.Spec, set.Claims), dryRun)
+	if _, exceeded := errors.AsType[*quota.ExceededError](err); exceeded && slices.ContainsFunc(set.Claims, dependsOnCard) {
+		err = fmt.Errorf("%w. What the pod leaves open, or asks for as a share, is priced on %.200s", err, strings.Join(set.PricedOn, ", "))
+	}
+	return warnings, err
+}
+
+func dependsOnCard(c claim.Claim) bool { return c.Price != c.On(gpu.Model{}) }
+
+// altered is the error for a pod that is not as mutation would leave it.
+func altered(how string) error {
+	return fmt.Errorf("the pod is not as Quotient's mutating webhook leaves it: %s; if it fails again, have an admin check that this webhook "+
+		"is registered and that no other changes GPU pods after it", how)
+}
+
+// verifiedClaims gives the pod's stored claims, having derived them again.
+func (h *handlers) verifiedClaims(ctx context.Context, pod *corev1.Pod) (claim.Set, error) {
+	terms, err := h.quotas.Terms(ctx, pod.Namespace)
+	if err != nil {
+		return claim.Set{}, unavailable(err)
+	}
+	asked, err := h.parse(pod, terms)
+	if err != nil {
+		return claim.Set{}, err
+	}
+	text, stored := pod.Annotations[v1alpha1.AnnotationClaims]
+	switch {
+	case metav1.HasAnnotation(pod.ObjectMeta, v1alpha1.AnnotationAllocation):
+		return claim.Set{}, altered("it has the annotation " + v1alpha1.AnnotationAllocation)
+	case !stored && len(asked.Claims) == 0:
+		return claim.Set{}, nil
+	case !stored:
+		return claim.Set{}, altered("it lacks the annotation " + v1alpha1.AnnotationClaims)
+	}
+	set, err := claim.Decode(text, &pod.Spec)
+	if err != nil {
+		return claim.Set{}, altered(fmt.Sprintf("%s cannot be read: %v", v1alpha1.AnnotationClaims, err))
+	}
+	if !sameClaims(set.Claims, asked.Claims) {
+		// The replica that mutated the pod may not have seen a new quota's defaults yet.
+		if asked, err = h.parse(pod, quota.Terms{}); err != nil || !sameClaims(set.Claims, asked.Claims) {
+			return claim.Set{}, altered(v1alpha1.AnnotationClaims + " is not what it asks for")
+		}
+	}
+	if err := h.verifyRoute(pod, asked, set.CountOnly); err != nil {
+		return claim.Set{}, err
+	}
+	inventory, err := h.inventory(ctx)
+	if err != nil {
+		return claim.Set{}, unavailable(err)
+	}
+	if err := inventory.Verify(pod, set); err != nil {
+		return claim.Set{}, unavailable(fmt.Errorf("the pod or the cluster's nodes changed after it was priced: %w", err))
+	}
+	return set, nil
+}
+
+// sameClaims compares all but the prices.
+func sameClaims(stored, derived []claim.Claim) bool {
+	return slices.EqualFunc(stored, derived, func(a, b claim.Claim) bool {
+		b.Price = a.Price
+		return reflect.DeepEqual(a, b)
+	})
+}
+
+// verifyRoute makes sure that a pod whose price holds only on Quotient's scheduler goes there, and that no other does.
+func (h *handlers) verifyRoute(pod *corev1.Pod, asked dialect.Result, countOnly bool) error {
+	switch route, err := h.route(pod, asked); {
+	case err != nil:
+		return err
+	case countOnly && route == routeManaged:
+		return altered("it is marked count-only, but only Quotient can place it")
+	case !countOnly && (route != routeManaged || pod.Spec.SchedulerName != v1alpha1.SchedulerName || pod.Spec.NodeName != ""):
+		return altered("it would bypass the scheduler " + v1alpha1.SchedulerName)
+	}
+	return nil
+}

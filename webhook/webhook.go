@@ -1,0 +1,113 @@
+// Package webhook serves Quotient's admission webhooks: one that rewrites GPU pods, one that charges them to their
+// quotas, and one that checks quotas.
+package webhook
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/json"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
+
+	"quotient.dev/quotient/internal/dialect"
+	"quotient.dev/quotient/internal/pricing"
+	"quotient.dev/quotient/internal/registration"
+	"quotient.dev/quotient/quota"
+)
+
+// +kubebuilder:rbac:groups="",resources=namespaces,verbs=get;list;watch
+
+// answerWithin leaves time to give a reason before the API server gives up.
+const answerWithin = registration.Timeout - 2*time.Second
+
+// Options configures the webhooks.
+type Options struct {
+	// Namespace is Quotient's own, which it leaves alone.
+	Namespace string
+	// ManageWholeGPUs has Quotient place pods that ask for whole GPUs, in namespaces whose label does not say.
+	ManageWholeGPUs bool
+	// ReplaceSchedulers lists the schedulers that Quotient stands in for.
+	ReplaceSchedulers []string
+	// Dialects reads pods.
+	Dialects dialect.Options
+	// Inventory prices them.
+	Inventory *pricing.Watcher
+	// Quotas admits them.
+	Quotas *quota.Store
+}
+
+// quotas is the part of quota.Store that the webhooks use.
+type quotas interface {
+	Terms(ctx context.Context, namespace string) (quota.Terms, error)
+	Admit(ctx context.Context, pod *corev1.Pod, cost quota.Cost, dryRun bool) ([]string, error)
+}
+
+type handlers struct {
+	options   Options
+	quotas    quotas
+	inventory func(context.Context) (*pricing.Inventory, error)
+	namespace func(ctx context.Context, name string) (*corev1.Namespace, error)
+}
+
+// Add registers the webhooks with a manager that has not been started.
+func Add(ctx context.Context, mgr manager.Manager, options Options) error {
+	if _, err := mgr.GetCache().GetInformer(ctx, &corev1.Namespace{}); err != nil {
+		return fmt.Errorf("watching namespaces: %w", err)
+	}
+	h := &handlers{options: options, quotas: options.Quotas, inventory: options.Inventory.Inventory}
+	h.namespace = func(ctx context.Context, name string) (*corev1.Namespace, error) {
+		namespace, key := &corev1.Namespace{}, client.ObjectKey{Name: name}
+		err := mgr.GetCache().Get(ctx, key, namespace)
+		if apierrors.IsNotFound(err) { // It was created a moment ago.
+			err = mgr.GetAPIReader().Get(ctx, key, namespace)
+		}
+		return namespace, err
+	}
+
+	for path, handle := range map[string]admission.HandlerFunc{
+		registration.PathMutatePod:     h.mutatePod,
+		registration.PathValidatePod:   h.validatePod,
+		registration.PathValidateQuota: h.validateQuota,
+	} {
+		mgr.GetWebhookServer().Register(path, &admission.Webhook{Handler: admission.HandlerFunc(
+			func(ctx context.Context, request admission.Request) admission.Response {
+				ctx, cancel := context.WithTimeout(ctx, answerWithin)
+				defer cancel()
+				// The server listens before the caches are filled, and an empty cache would mean no quotas.
+				if !mgr.GetCache().WaitForCacheSync(ctx) {
+					return deny(unavailable(errors.New("this replica is still starting")))
+				}
+				return handle(ctx, request)
+			})})
+	}
+	return nil
+}
+
+func decodePod(request admission.Request) (*corev1.Pod, error) {
+	pod := &corev1.Pod{}
+	if err := json.Unmarshal(request.Object.Raw, pod); err != nil {
+		return nil, fmt.Errorf("the pod cannot be decoded: %w", err)
+	}
+	pod.Namespace = request.Namespace
+	return pod, nil
+}
+
+// unavailable marks an error as no fault of the request's.
+func unavailable(err error) error { return fmt.Errorf("%w; %w", err, quota.ErrUnavailable) }
+
+// deny answers 503 where the same request may succeed in a moment, and else 403.
+func deny(err error) admission.Response {
+	response := admission.Denied(err.Error())
+	if errors.Is(err, quota.ErrUnavailable) {
+		response.Result.Code, response.Result.Reason = http.StatusServiceUnavailable, metav1.StatusReasonServiceUnavailable
+	}
+	return response
+}
