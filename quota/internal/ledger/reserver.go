@@ -48,6 +48,8 @@ type Request struct {
 	DryRun bool
 }
 
+func (r Request) owns(reservation v1alpha1.Reservation) bool { return reservation.UID == r.UID }
+
 // outcome is the answer to a Request, and the balance that it was decided on.
 type outcome struct {
 	balance Balance
@@ -238,7 +240,7 @@ func decide(ledger *v1alpha1.GPULedger, requests []Request) ([]outcome, *v1alpha
 	outcomes := make([]outcome, len(requests))
 	for i, request := range requests {
 		balance := b.without(request.Name)
-		outcomes[i] = outcome{balance, refusal(ledger, len(reservations), balance, request)}
+		outcomes[i] = outcome{balance, refusal(ledger, reservations, balance, request)}
 		if outcomes[i].err != nil || request.DryRun {
 			continue
 		}
@@ -246,7 +248,7 @@ func decide(ledger *v1alpha1.GPULedger, requests []Request) ([]outcome, *v1alpha
 			next = withSpec(ledger, *ledger.Spec.DeepCopy())
 		}
 		// The UID is there already if an earlier write landed but its answer was lost.
-		reservations = slices.DeleteFunc(next.Spec.Reservations, func(r v1alpha1.Reservation) bool { return r.UID == request.UID })
+		reservations = slices.DeleteFunc(next.Spec.Reservations, request.owns)
 		reservations = append(reservations, v1alpha1.Reservation{
 			UID: request.UID, Name: request.Name, Requests: request.Usage.Requests.API(), Limits: request.Usage.Limits.API(),
 		})
@@ -256,7 +258,7 @@ func decide(ledger *v1alpha1.GPULedger, requests []Request) ([]outcome, *v1alpha
 	return outcomes, next
 }
 
-func refusal(ledger *v1alpha1.GPULedger, reservations int, balance Balance, request Request) error {
+func refusal(ledger *v1alpha1.GPULedger, reservations []v1alpha1.Reservation, balance Balance, request Request) error {
 	switch {
 	case ledger.Spec.State == v1alpha1.LedgerClosed:
 		return ErrClosed
@@ -270,7 +272,7 @@ func refusal(ledger *v1alpha1.GPULedger, reservations int, balance Balance, requ
 	switch most := total.Requests.Max(total.Limits); {
 	case slices.Contains(most[:], gpu.Overflow):
 		return ErrOverflow
-	case reservations >= MaxReservations:
+	case len(reservations) >= MaxReservations && !slices.ContainsFunc(reservations, request.owns):
 		return ErrFull
 	}
 	return nil

@@ -87,6 +87,8 @@ type plan struct {
 	pods map[types.UID]gpu.Usage
 	// The view holds every change up to version lo, and none after hi.
 	lo, hi string
+	// live is true for a view from the API server, and false for the watch's.
+	live bool
 	// expired holds the reservations whose time was up before the view was taken.
 	expired map[types.UID]bool
 	// foreign is a watermark that the API server has not reached, so it came from another cluster's backup.
@@ -118,6 +120,9 @@ func (s *Settler) Settle(ctx context.Context, namespace *corev1.Namespace, quota
 	if p != nil {
 		if ledger, err = s.store(ctx, ledger, p); err != nil {
 			return nil, 0, err
+		}
+		if p.live { // Only now, since a failed write would lose what the list found.
+			t.audited, t.behindSince = s.clock.Now(), time.Time{}
 		}
 	}
 	return ledger, s.nextDeadline(ledger, s.observe(ledger)), nil
@@ -179,8 +184,7 @@ func (s *Settler) plan(ctx context.Context, ledger *v1alpha1.GPULedger, t *timer
 	if p.pods, p.lo, err = s.pods.Live(ctx, ledger.Name); err != nil {
 		return nil, fmt.Errorf("listing pods: %w", err)
 	}
-	p.hi = p.lo
-	t.audited, t.behindSince = s.clock.Now(), time.Time{}
+	p.hi, p.live = p.lo, true
 	if !notOlder(p.lo, ledger.Spec.Watermark) {
 		p.foreign = ledger.Spec.Watermark
 	}
@@ -246,8 +250,10 @@ func (s *Settler) store(ctx context.Context, ledger *v1alpha1.GPULedger, p *plan
 			break
 		}
 		err := s.api.Update(ctx, next)
-		if !apierrors.IsConflict(err) {
-			return next, err
+		if err == nil {
+			return next, nil
+		} else if !apierrors.IsConflict(err) {
+			return nil, err
 		}
 		if ledger, err = s.api.Get(ctx, ledger.Name); err != nil {
 			return nil, err
