@@ -1,0 +1,163 @@
+package ledger
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"k8s.io/apimachinery/pkg/types"
+
+	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/gpu"
+)
+
+var (
+	firstSeed = flag.Uint64("ledger.seed", 0, "the seed of the first schedule")
+	schedules = flag.Uint64("ledger.schedules", 5000, "how many schedules to search")
+)
+
+// protocol is the real one, or a simpler variant that wrappers make of it.
+type protocol struct {
+	// rewrite changes each ledger on its way to being stored.
+	rewrite      func(*v1alpha1.GPULedgerSpec)
+	wrapPods     func(Pods) Pods
+	reopenAtOnce bool
+}
+
+func (p protocol) api(api API) API {
+	if p.rewrite == nil {
+		return api
+	}
+	return onUpdate{api, func(ctx context.Context, ledger *v1alpha1.GPULedger) error {
+		p.rewrite(&ledger.Spec)
+		return api.Update(ctx, ledger)
+	}}
+}
+
+func (p protocol) pods(pods Pods) Pods {
+	if p.wrapPods == nil {
+		return pods
+	}
+	return p.wrapPods(pods)
+}
+
+// search gives the first seed whose schedule breaks a property, and how.
+func search(p protocol, happened map[string]int) (uint64, error) {
+	for i := range *schedules {
+		if _, err := runSchedule(p, *firstSeed+i, happened, false); err != nil {
+			return *firstSeed + i, err
+		}
+	}
+	return 0, nil
+}
+
+func historyOf(p protocol, seed uint64) string {
+	history, _ := runSchedule(p, seed, map[string]int{}, true)
+	return strings.Join(history, "\n")
+}
+
+func TestNoScheduleExceedsTheQuota(t *testing.T) {
+	happened := map[string]int{}
+	if seed, err := search(protocol{}, happened); err != nil {
+		t.Fatalf("-ledger.seed=%d: %v\n%s", seed, err, historyOf(protocol{}, seed))
+	}
+	t.Logf("%d schedules of %d steps admitted %d pods", *schedules, scheduleSteps, happened["%s admits %v"])
+	if *schedules < 1000 {
+		return
+	}
+	// A search in which little happens proves little.
+	for _, event := range []string{
+		"%s admits %v", "%s refuses %v: %v", "%s has its write refused", "%s loses the answer", "a write that was given up on lands: %v",
+		"that took over a minute", "%v is never stored", "%v finds its name taken", "%v finishes at version %d", "%v is deleted at version %d",
+		"%s crashes", "%s leads, and %s goes on", "the ledger is deleted",
+	} {
+		if happened[event] < 20 {
+			t.Errorf("%q happened only %d times", event, happened[event])
+		}
+	}
+}
+
+func TestASeedAlwaysPlaysTheSameSchedule(t *testing.T) {
+	for seed := range uint64(50) {
+		if diff := cmp.Diff(historyOf(protocol{}, seed), historyOf(protocol{}, seed)); diff != "" {
+			t.Fatalf("seed %d (-first +second):\n%s", seed, diff)
+		}
+	}
+}
+
+func wantExceeded(t *testing.T, variant protocol) {
+	t.Helper()
+	switch seed, err := search(variant, map[string]int{}); {
+	case err == nil:
+		t.Errorf("the variant survived %d schedules, so the search would miss this fault in the real protocol", *schedules)
+	case !errors.Is(err, errExceeded):
+		t.Errorf("-ledger.seed=%d: got %v, want an exceeded quota\n%s", seed, err, historyOf(variant, seed))
+	default:
+		t.Logf("-ledger.seed=%d: %v", seed, err)
+	}
+}
+
+func TestVariantWithoutAWatermarkExceedsTheQuota(t *testing.T) {
+	wantExceeded(t, protocol{rewrite: func(spec *v1alpha1.GPULedgerSpec) { spec.Watermark = "" }})
+}
+
+func TestVariantThatReadsTheVersionOnceExceedsTheQuota(t *testing.T) {
+	t.Run("before listing", func(t *testing.T) {
+		wantExceeded(t, protocol{wrapPods: func(pods Pods) Pods { return &versionOnce{Pods: pods} }})
+	})
+	t.Run("after listing", func(t *testing.T) {
+		wantExceeded(t, protocol{wrapPods: func(pods Pods) Pods { return &versionOnce{Pods: pods, after: true} }})
+	})
+}
+
+// versionOnce answers the Settler's Version, Cached, Version from one list and one reading of the version.
+type versionOnce struct {
+	Pods
+	after bool
+
+	version string
+	list    map[types.UID]gpu.Usage
+}
+
+func (v *versionOnce) Version() string {
+	if version := v.version; version != "" {
+		v.version = ""
+		return version
+	}
+	if v.after {
+		v.list, _ = v.Pods.Cached(context.Background(), namespace)
+	}
+	v.version = v.Pods.Version()
+	return v.version
+}
+
+func (v *versionOnce) Cached(ctx context.Context, name string) (map[types.UID]gpu.Usage, error) {
+	if v.after {
+		return v.list, nil
+	}
+	return v.Pods.Cached(ctx, name)
+}
+
+// The variant is the most careful of its kind: a name's one reservation has the newest UID and the largest amounts.
+func TestVariantWithOneReservationANameExceedsTheQuota(t *testing.T) {
+	wantExceeded(t, protocol{rewrite: func(spec *v1alpha1.GPULedgerSpec) {
+		var merged []v1alpha1.Reservation
+		for _, r := range spec.Reservations {
+			if i := slices.IndexFunc(merged, func(m v1alpha1.Reservation) bool { return m.Name == r.Name }); i >= 0 {
+				r.Requests = gpu.AmountsFromAPI(r.Requests).Max(gpu.AmountsFromAPI(merged[i].Requests)).API()
+				r.Limits = r.Requests
+				merged = slices.Delete(merged, i, i+1)
+			}
+			merged = append(merged, r)
+		}
+		spec.Reservations = merged
+	}})
+}
+
+func TestVariantThatReopensALostLedgerAtOnceExceedsTheQuota(t *testing.T) {
+	wantExceeded(t, protocol{reopenAtOnce: true})
+}

@@ -1,0 +1,226 @@
+package ledger
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+	clocktesting "k8s.io/utils/clock/testing"
+
+	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/gpu"
+)
+
+const scheduleSteps = 400
+
+var (
+	errExceeded  = errors.New("the pods that exist exceed the quota")
+	errNotAtRest = errors.New("the ledger does not come to rest on the truth")
+)
+
+// moves is all that can happen next. Each schedule draws one of a move's weights and keeps it, so that some schedules
+// are all lag and others all faults: an even mix seldom lets one rare thing happen several times over.
+var moves = []struct {
+	weights []int
+	do      func(*simulation)
+}{
+	{[]int{8, 16}, (*simulation).createPod},
+	{[]int{16, 32}, func(s *simulation) { oneOf(s.random, s.replicas...).next() }},
+	{[]int{2, 16, 16}, (*simulation).storePod},
+	{[]int{0, 0, 1}, (*simulation).dropPod},
+	{[]int{0, 1, 2}, (*simulation).finishPod},
+	{[]int{1, 4, 8}, (*simulation).deletePod},
+	{[]int{16, 48}, func(s *simulation) { s.leader().next() }},
+	{[]int{4, 16, 48}, func(s *simulation) { s.syncers[0].next() }},
+	{[]int{1, 4, 16}, func(s *simulation) { s.moveWatch(s.leader()) }},
+	{[]int{1, 4, 16}, func(s *simulation) { s.moveWatch(s.syncers[0]) }},
+	{[]int{0, 4}, (*simulation).moveLedgerCache},
+	{[]int{0, 2}, (*simulation).landLate},
+	{[]int{0, 0, 1}, (*simulation).crashReplica},
+	{[]int{0, 0, 1}, (*simulation).failOver},
+	{[]int{0, 0, 0, 1}, (*simulation).loseLedger},
+	{[]int{0, 1, 8}, (*simulation).passTime},
+}
+
+// runSchedule plays the schedule of a seed, which is the same every time. It gives the property that broke, if one did.
+func runSchedule(p protocol, seed uint64, happened map[string]int, keepHistory bool) ([]string, error) {
+	random := rand.New(rand.NewPCG(seed, 0))
+	s := &simulation{
+		protocol: p, random: random, clock: clocktesting.NewFakePassiveClock(time.Unix(0, 0)), server: newAPIServer(),
+		firstReserved: map[types.UID]time.Time{}, faults: oneOf(random, 0, 5, 20), names: oneOf(random, 2, 4, 1000), happened: happened,
+	}
+	if keepHistory {
+		s.history = []string{}
+	}
+	s.replicas = []*replica{s.newReplica(), s.newReplica(), s.newReplica()}
+	s.syncers = []*syncer{s.newSyncer()}
+	if random.IntN(4) > 0 {
+		s.syncers = append(s.syncers, s.newSyncer())
+	}
+	defer func() {
+		s.stopAllButLeader()
+		s.leader().kill()
+	}()
+
+	var deck []func(*simulation)
+	for _, m := range moves {
+		for range oneOf(random, m.weights...) {
+			deck = append(deck, m.do)
+		}
+	}
+	for range scheduleSteps {
+		oneOf(random, deck...)(s)
+		if sum, _ := s.truth(); sum[0] > simQuota || sum[1] > simQuota {
+			return s.history, fmt.Errorf("%w of %d: %v", errExceeded, simQuota, s.stored)
+		}
+	}
+	err := s.comeToRest()
+	return s.history, err
+}
+
+func (s *simulation) leader() *syncer { return s.syncers[len(s.syncers)-1] }
+
+func (s *simulation) stopAllButLeader() {
+	for _, r := range s.replicas {
+		r.kill()
+	}
+	for _, y := range s.syncers[:len(s.syncers)-1] {
+		y.kill()
+	}
+}
+
+// comeToRest ends the faults, and calls the leader only when it asks to be, for a little over the 90 s that it may need.
+func (s *simulation) comeToRest() error {
+	s.log("everything but the leader stops")
+	s.stopAllButLeader()
+	s.faults = 0
+	y := s.leader()
+	y.watch.catchUp()
+	settle := func() {
+		for before, steps := y.settled, 0; y.settled == before && steps < 100; steps++ {
+			y.next()
+		}
+	}
+	settle() // This one began before the rest did.
+	deadline := s.clock.Now().Add(storedWithin + 2*time.Second)
+	for range 100 {
+		if settle(); s.clock.Now().Add(y.wait).After(deadline) {
+			break
+		}
+		s.clock.SetTime(s.clock.Now().Add(y.wait))
+	}
+
+	sum, workers := s.truth()
+	ledger := s.server.ledger()
+	if ledger == nil || ledger.Spec.State != v1alpha1.LedgerOpen || len(ledger.Spec.Reservations) > 0 ||
+		gpu.UsageFromAPI(ledger.Spec.Used) != (gpu.Usage{Requests: sum, Limits: sum, Workers: workers}) {
+		return fmt.Errorf("%w: %v for the pods %v", errNotAtRest, shown{ledger}, s.stored)
+	}
+	return nil
+}
+
+func (s *simulation) createPod() {
+	s.serial++
+	p := &simPod{
+		uid: types.UID(fmt.Sprint("pod", s.serial)), name: fmt.Sprint("n", s.random.IntN(s.names)),
+		size: [2]int64{1 + s.random.Int64N(3), 1 + s.random.Int64N(3)},
+	}
+	r := oneOf(s.random, s.replicas...)
+	r.waiting = append(r.waiting, p)
+}
+
+func (s *simulation) storePod() {
+	p, ok := takeAny(s.random, &s.admitted)
+	if !ok {
+		return
+	}
+	since, reserved := s.firstReserved[p.uid]
+	switch {
+	case reserved && s.clock.Since(since) >= storedWithin:
+		s.log("%v is too late to be stored", p)
+	case slices.ContainsFunc(s.stored, func(other *simPod) bool { return other.name == p.name }):
+		if s.random.IntN(2) == 0 {
+			s.admitted = append(s.admitted, p) // Its write is slow, and the name may be free by then.
+		} else {
+			s.log("%v finds its name taken", p)
+		}
+	default:
+		s.server.putPod(p.uid, p.usage())
+		s.stored = append(s.stored, p)
+		s.log("%v is stored at version %d", p, s.server.version)
+		if s.clock.Since(since) > time.Minute {
+			s.log("that took over a minute")
+		}
+	}
+}
+
+func (s *simulation) dropPod() {
+	if p, ok := takeAny(s.random, &s.admitted); ok {
+		s.log("%v is never stored", p)
+	}
+}
+
+func (s *simulation) finishPod() {
+	if len(s.stored) > 0 {
+		p := oneOf(s.random, s.stored...)
+		p.finished = true
+		s.server.putPod(p.uid, gpu.Usage{})
+		s.log("%v finishes at version %d", p, s.server.version)
+	}
+}
+
+func (s *simulation) deletePod() {
+	if p, ok := takeAny(s.random, &s.stored); ok {
+		s.server.deletePod(p.uid)
+		s.log("%v is deleted at version %d", p, s.server.version)
+	}
+}
+
+func (s *simulation) moveWatch(y *syncer) {
+	if behind := y.watch.behind(); behind > 0 {
+		y.watch.at += oneOf(s.random, 1, behind)
+		s.log("%s's watch reaches version %s", y.name, y.watch.Version())
+	}
+}
+
+func (s *simulation) moveLedgerCache() {
+	r := oneOf(s.random, s.replicas...)
+	r.cached += s.random.IntN(len(s.server.ledgers) - r.cached)
+}
+
+func (s *simulation) landLate() {
+	if ledger, ok := takeAny(s.random, &s.inFlight); ok && s.land(ledger) == nil {
+		s.log("a write that was given up on lands: %v", shown{ledger})
+	}
+}
+
+func (s *simulation) crashReplica() {
+	r, _ := takeAny(s.random, &s.replicas)
+	s.log("%s crashes", r.name)
+	r.kill()
+	s.replicas = append(s.replicas, s.newReplica())
+}
+
+func (s *simulation) failOver() {
+	if len(s.syncers) > 1 {
+		y, _ := takeAny(s.random, &s.syncers)
+		s.log("%s stops", y.name)
+		y.kill()
+	}
+	s.syncers = append(s.syncers, s.newSyncer())
+	s.log("%s leads, and %s goes on", s.leader().name, s.syncers[0].name)
+}
+
+func (s *simulation) loseLedger() {
+	if s.server.ledger() != nil {
+		s.log("the ledger is deleted")
+		s.server.deleteLedger()
+	}
+}
+
+func (s *simulation) passTime() {
+	s.clock.SetTime(s.clock.Now().Add(oneOf[time.Duration](s.random, 1, 1, 30, 89) * time.Second))
+}
