@@ -39,10 +39,11 @@ func ParseQuantity(text string) (resource.Quantity, error) {
 
 // Scaled gives q in units of 10^scale, rounded up, and kept between 0 and Overflow.
 func Scaled(q resource.Quantity, scale resource.Scale) int64 {
-	switch {
+	// An exact comparison spells out the exponent, so it is only made where the value is close to Overflow.
+	switch rough := q.AsApproximateFloat64() / math.Pow10(int(scale)); {
 	case q.Sign() <= 0:
 		return 0
-	case q.AsApproximateFloat64() > 1e18*math.Pow10(int(scale)) && q.Cmp(*resource.NewScaledQuantity(Overflow, scale)) >= 0:
+	case rough > 1e19, rough > 1e18 && q.Cmp(*resource.NewScaledQuantity(Overflow, scale)) >= 0:
 		return Overflow
 	}
 	return q.ScaledValue(scale)
