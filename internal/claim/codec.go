@@ -49,9 +49,17 @@ func (c *Claim) validate(containers []*corev1.Container) error {
 		return fmt.Errorf("count %d is not from 1 to %d", c.Count, MaxCount)
 	case len(c.Containers) == 0:
 		return errors.New("it has no container")
-	case c.Requests[gpu.TFlops].IsZero() && c.Requests[gpu.VRAM].IsZero():
+	case c.Resource != "" && !IsDeviceResource(c.Resource):
+		return fmt.Errorf("%.64q is not a device plugin's resource", c.Resource)
+	case c.NUMA != NUMAPrefer && c.NUMA != NUMAStrict:
+		return fmt.Errorf("numa %.64q is not known", c.NUMA)
+	case c.Placement != PlacementPack && c.Placement != PlacementSpread:
+		return fmt.Errorf("placement %.64q is not known", c.Placement)
+	case c.Requests[gpu.TFlops].Value == 0 && c.Requests[gpu.VRAM].Value == 0:
 		return errors.New("it requests nothing")
-	case c.Price.Limits == gpu.Amounts{} || !c.Price.Covers(c.On(gpu.Model{})):
+	case c.Limits[gpu.TFlops].IsZero() || c.Limits[gpu.VRAM].IsZero():
+		return errors.New("it has a limit of 0")
+	case !c.pricePlausible():
 		return errors.New("its price is below what it asks for")
 	}
 	for _, name := range c.Containers {
@@ -60,6 +68,16 @@ func (c *Claim) validate(containers []*corev1.Container) error {
 		}
 	}
 	return nil
+}
+
+// pricePlausible checks as much of the price as can be checked without knowing the card.
+func (c *Claim) pricePlausible() bool {
+	p := c.Price
+	// A tiny share of TFlops can round down to nothing, and a share of VRAM cannot.
+	if c.Requests[gpu.VRAM].Value > 0 && p.Requests[gpu.VRAM] == 0 {
+		return false
+	}
+	return p.Limits != gpu.Amounts{} && p.Limits.Covers(p.Requests) && p.Covers(c.On(gpu.Model{}))
 }
 
 // Allocation is what a bound pod was given. Its claims are in the order of the pod's Set.
@@ -103,6 +121,13 @@ func DecodeAllocation(text string, claims []Claim) (Allocation, error) {
 		return len(got.GPUs) == c.Count && slices.Equal(got.Containers, c.Containers)
 	}) {
 		return Allocation{}, errors.New("its containers and GPU counts are not those of the pod's claims")
+	}
+	for i, c := range a.Claims {
+		for j, g := range c.GPUs {
+			if slices.ContainsFunc(c.GPUs[:j], func(earlier AllocatedGPU) bool { return earlier.UUID == g.UUID }) {
+				return Allocation{}, fmt.Errorf("claim %d has the GPU %.64q twice", i, g.UUID)
+			}
+		}
 	}
 	return a, nil
 }

@@ -1,0 +1,172 @@
+package claim_test
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+
+	"quotient.dev/quotient/internal/claim"
+	"quotient.dev/quotient/internal/gpu"
+)
+
+// damage replaces the first of old in a sample, and gives what the error must say.
+type damage struct{ old, with, want string }
+
+func TestDecodeRefusesDamage(t *testing.T) {
+	text := sample(t, "claims-managed.json")
+	for name, tc := range map[string]damage{
+		"empty":            {text, "", "JSON"},
+		"cut in half":      {text, text[:len(text)/2], "JSON"},
+		"stray bytes":      {text, text + "x", "invalid character"},
+		"null":             {text, "null", "version 0"},
+		"no version":       {`"version":1,`, "", "version 0"},
+		"newer":            {text, `{"version":2,"claims":"in another shape"}`, "version 2"},
+		"no claims":        {text, `{"version":1,"claims":[]}`, "0 claims"},
+		"null claim":       {text, `{"version":1,"claims":[null]}`, "claim 0"},
+		"count as text":    {`"count":1`, `"count":"1"`, "count"},
+		"bad unit":         {"3000Mi", "3000MB", "vram is not a quantity"},
+		"negative price":   {`"989"`, `"-989"`, "tflops is negative"},
+		"price as a share": {`"989"`, `"1%"`, "tflops is not a quantity"},
+		"huge exponent":    {`"989"`, `"1e999999999"`, "tflops is not a quantity"},
+		"no price":         {`"price"`, `"prize"`, "price"},
+		"no limits":        {`"limits"`, `"limit"`, "limit"},
+	} {
+		if _, err := claim.Decode(strings.Replace(text, tc.old, tc.with, 1), sampleSpec); err == nil || !strings.Contains(err.Error(), tc.want) {
+			t.Errorf("%s: got error %v, want one with %q", name, err, tc.want)
+		}
+	}
+}
+
+func TestDecodeRefusesWhatAdmissionCouldNotHaveWritten(t *testing.T) {
+	proportional := gpu.Size{Kind: gpu.Proportional}
+	for name, tc := range map[string]struct {
+		forge func(*claim.Claim)
+		want  string
+	}{
+		"no GPUs":                   {func(c *claim.Claim) { c.Count = 0 }, "count 0"},
+		"negative count":            {func(c *claim.Claim) { c.Count = -1 }, "count -1"},
+		"129 GPUs":                  {func(c *claim.Claim) { c.Count = 129 }, "count 129"},
+		"no container":              {func(c *claim.Claim) { c.Containers = nil }, "no container"},
+		"another pod's container":   {func(c *claim.Claim) { c.Containers = []string{"main", "other"} }, `"other"`},
+		"no request":                {func(c *claim.Claim) { c.Requests = gpu.Sizes{} }, "requests nothing"},
+		"each follows the other":    {func(c *claim.Claim) { c.Requests = gpu.Sizes{proportional, proportional} }, "requests nothing"},
+		"follows a request of 0":    {func(c *claim.Claim) { c.Requests = gpu.Sizes{proportional, {}} }, "requests nothing"},
+		"a limit's form as request": {func(c *claim.Claim) { c.Requests = gpu.Sizes{{Kind: gpu.AtLeast}, {}} }, "requests nothing"},
+		"limit of 0":                {func(c *claim.Claim) { c.Limits[gpu.TFlops] = gpu.Size{} }, "limit"},
+		"free":                      {func(c *claim.Claim) { c.Price = claim.Price{} }, "price"},
+		"a byte too cheap":          {func(c *claim.Claim) { c.Price.Requests[gpu.VRAM]-- }, "price"},
+		"limit too cheap":           {func(c *claim.Claim) { c.Price.Limits[gpu.TFlops]-- }, "price"},
+		"limit priced below request": {func(c *claim.Claim) {
+			c.Price.Requests[gpu.TFlops] = c.Price.Limits[gpu.TFlops] + 1
+		}, "price"},
+		"whole cards priced at 0": {func(c *claim.Claim) {
+			c.Requests, c.Price.Requests = gpu.Sizes{gpu.Whole, gpu.Whole}, gpu.Amounts{}
+		}, "price"},
+		"unknown resource":  {func(c *claim.Claim) { c.Resource = "cpu" }, `"cpu"`},
+		"unknown NUMA":      {func(c *claim.Claim) { c.NUMA = "near" }, `"near"`},
+		"unknown placement": {func(c *claim.Claim) { c.Placement = "anywhere" }, `"anywhere"`},
+	} {
+		set := claim.Set{Claims: slices.Clone(managedSample.Claims)}
+		tc.forge(&set.Claims[1])
+		if _, err := claim.Decode(encode(t, set), sampleSpec); err == nil || !strings.Contains(err.Error(), tc.want) {
+			t.Errorf("%s: got error %v, want one with %q", name, err, tc.want)
+		}
+	}
+}
+
+func TestDecodeBoundsTheNumberOfClaims(t *testing.T) {
+	for n, wantErr := range map[int]bool{64: false, 65: true} {
+		set := claim.Set{Claims: slices.Repeat(countOnlySample.Claims, n)}
+		if _, err := claim.Decode(encode(t, set), sampleSpec); (err != nil) != wantErr {
+			t.Errorf("%d claims: got error %v, want one: %v", n, err, wantErr)
+		}
+	}
+}
+
+func TestFieldsOfALaterReleaseAreSkipped(t *testing.T) {
+	extend := strings.NewReplacer("{", `{"later":[{"a":1}],`).Replace
+	got, err := claim.Decode(extend(sample(t, "claims-managed.json")), sampleSpec)
+	if diff := cmp.Diff(managedSample, got); err != nil || diff != "" {
+		t.Errorf("claims: error %v (-want +got):\n%s", err, diff)
+	}
+	if _, err := claim.DecodeAllocation(extend(sample(t, "allocation.json")), managedSample.Claims); err != nil {
+		t.Errorf("allocation: %v", err)
+	}
+}
+
+func TestDecodeAllocationRefusesDamage(t *testing.T) {
+	const firstGPU = `{"uuid":"GPU-a","tflops":"0","vram":"3000Mi"}`
+	text := sample(t, "allocation.json")
+	for name, tc := range map[string]damage{
+		"cut in half":       {text, text[:len(text)/2], "JSON"},
+		"newer":             {`"version":1`, `"version":2`, "version 2"},
+		"no claims":         {text, `{"version":1}`, "not those of the pod's claims"},
+		"another container": {`"setup"`, `"main"`, "not those of the pod's claims"},
+		"a GPU too few":     {firstGPU, "", "not those of the pod's claims"},
+		"null GPU":          {firstGPU, "null", "no uuid"},
+		"no UUID":           {`"uuid":"GPU-a",`, "", "no uuid"},
+		"one card twice":    {"GPU-b", "GPU-a", `"GPU-a" twice`},
+		"no amount":         {`,"vram":"3000Mi"`, "", "vram is empty"},
+		"negative":          {"3000Mi", "-3000Mi", "vram is negative"},
+		"a share":           {"3000Mi", "10%", "vram is not a quantity"},
+	} {
+		_, err := claim.DecodeAllocation(strings.Replace(text, tc.old, tc.with, 1), managedSample.Claims)
+		if err == nil || !strings.Contains(err.Error(), tc.want) {
+			t.Errorf("%s: got error %v, want one with %q", name, err, tc.want)
+		}
+	}
+}
+
+func FuzzDecode(f *testing.F) {
+	for name := range claimSamples {
+		f.Add(sample(f, name))
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		set, err := claim.Decode(text, sampleSpec)
+		if err != nil {
+			return
+		}
+		if total := claim.PodCost(sampleSpec, set.Claims).Total; total.Workers != 1 || total.Limits == (gpu.Amounts{}) || !total.Limits.Covers(total.Requests) {
+			t.Errorf("the pod costs %+v", total)
+		}
+		again, err := claim.Decode(encode(t, set), sampleSpec)
+		if diff := cmp.Diff(set, again, cmpopts.EquateEmpty()); err != nil || diff != "" {
+			t.Errorf("round trip: error %v (-first +second):\n%s", err, diff)
+		}
+	})
+}
+
+func FuzzDecodeAllocation(f *testing.F) {
+	f.Add(sample(f, "allocation.json"))
+	f.Add(strings.Replace(sample(f, "allocation.json"), "GPU-b", "GPU-a", 1))
+	f.Fuzz(func(t *testing.T, text string) {
+		allocation, err := claim.DecodeAllocation(text, managedSample.Claims)
+		if err != nil {
+			return
+		}
+		for i, c := range managedSample.Claims {
+			cards := map[string]bool{}
+			for _, g := range allocation.Claims[i].GPUs {
+				cards[g.UUID] = true
+				if g.UUID == "" || !g.Requests.Covers(gpu.Amounts{}) || !gpu.MaxPerGPU.Covers(g.Requests) {
+					t.Errorf("claim %d has the GPU %+v", i, g)
+				}
+			}
+			if len(cards) != c.Count {
+				t.Errorf("claim %d has %d distinct cards, want %d", i, len(cards), c.Count)
+			}
+		}
+	})
+}
+
+func encode(t *testing.T, set claim.Set) string {
+	t.Helper()
+	text, err := set.Encode()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return text
+}

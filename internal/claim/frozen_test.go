@@ -1,0 +1,84 @@
+package claim_test
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"quotient.dev/quotient/internal/claim"
+	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/test/objects"
+)
+
+var sampleSpec = &objects.Pod("p", objects.InitContainer("setup"), objects.Container("helper")).Spec
+
+var managedSample = claim.Set{
+	PricedOn: []string{"NVIDIA A100-SXM4-80GB", "NVIDIA H100 80GB HBM3"},
+	Claims: []claim.Claim{{
+		Containers: []string{"setup"}, Dialect: "hami", Count: 1, NUMA: claim.NUMAPrefer, Placement: claim.PlacementPack,
+		Requests: gpu.Sizes{{}, {Value: 3000 << 20}},
+		Limits:   gpu.Sizes{gpu.Whole, {Value: 3000 << 20}},
+		Price:    claim.Price{Requests: gpu.Amounts{0, 3000 << 20}, Limits: gpu.Amounts{989_000, 3000 << 20}},
+	}, {
+		Containers: []string{"main", "helper"}, Dialect: "quotient", Count: 2, NUMA: claim.NUMAStrict, RDMA: true, Placement: claim.PlacementSpread,
+		Models: []string{"A100", "H100"}, ExcludedModels: []string{"PCIe"}, UUIDs: []string{"GPU-a", "GPU-b"}, ExcludedUUIDs: []string{"GPU-c"},
+		Requests: gpu.Sizes{{Kind: gpu.Proportional}, {Value: 6e9}},
+		Limits:   gpu.Sizes{{Kind: gpu.AtLeast, Value: 80_500}, {Kind: gpu.Share, Value: 125_000}},
+		Price:    claim.Price{Requests: gpu.Amounts{69_797, 6e9}, Limits: gpu.Amounts{80_500, 10 << 30}},
+	}},
+}
+
+var countOnlySample = claim.Set{CountOnly: true, Claims: []claim.Claim{{
+	Containers: []string{"main"}, Dialect: "kubernetes", Resource: "nvidia.com/mig-3g.20gb", Count: 1,
+	NUMA: claim.NUMAPrefer, Placement: claim.PlacementPack,
+	Requests: gpu.Sizes{{Kind: gpu.Slices, Value: 3}, {Value: 20 << 30}},
+	Limits:   gpu.Sizes{{Kind: gpu.Slices, Value: 3}, {Value: 20 << 30}},
+	Price:    claim.Price{Requests: gpu.Amounts{133_714, 20 << 30}, Limits: gpu.Amounts{133_714, 20 << 30}},
+}}}
+
+var claimSamples = map[string]claim.Set{"claims-managed.json": managedSample, "claims-count-only.json": countOnlySample}
+
+func sample(t testing.TB, name string) string {
+	t.Helper()
+	data, err := os.ReadFile(filepath.Join("testdata", "v1", name))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return strings.TrimSpace(string(data))
+}
+
+func TestVersion1ClaimsStayReadable(t *testing.T) {
+	for name, want := range claimSamples {
+		got, err := claim.Decode(sample(t, name), sampleSpec)
+		if diff := cmp.Diff(want, got); err != nil || diff != "" {
+			t.Errorf("%s: error %v (-want +got):\n%s", name, err, diff)
+		}
+	}
+}
+
+// During an upgrade, replicas of the older release read what the newer one writes.
+func TestClaimsAreWrittenAsVersion1(t *testing.T) {
+	for name, set := range claimSamples {
+		got, err := set.Encode()
+		if diff := cmp.Diff(sample(t, name), got); err != nil || diff != "" {
+			t.Errorf("%s: error %v (-want +got):\n%s", name, err, diff)
+		}
+	}
+}
+
+func TestVersion1AllocationStaysReadable(t *testing.T) {
+	want := claim.Allocation{Claims: []claim.AllocatedClaim{
+		{Containers: []string{"setup"}, GPUs: []claim.AllocatedGPU{{UUID: "GPU-a", Requests: gpu.Amounts{0, 3000 << 20}}}},
+		{Containers: []string{"main", "helper"}, GPUs: []claim.AllocatedGPU{
+			{UUID: "GPU-a", Requests: gpu.Amounts{69_797, 6e9}},
+			{UUID: "GPU-b", Requests: gpu.Amounts{21_793, 6e9}},
+		}},
+	}}
+	got, err := claim.DecodeAllocation(sample(t, "allocation.json"), managedSample.Claims)
+	if diff := cmp.Diff(want, got); err != nil || diff != "" {
+		t.Errorf("error %v (-want +got):\n%s", err, diff)
+	}
+}
