@@ -81,10 +81,7 @@ func Add(ctx context.Context, mgr manager.Manager, options Options) error {
 			func(ctx context.Context, request admission.Request) admission.Response {
 				ctx, cancel := context.WithTimeout(ctx, answerWithin)
 				defer cancel()
-				// The server listens before the caches are filled, and an empty cache would mean no quotas.
-				if !mgr.GetCache().WaitForCacheSync(ctx) {
-					return deny(unavailable(errors.New("this replica is still starting")))
-				}
+				// The server listens before the caches are filled, but a read waits for its cache or fails, and never finds it empty.
 				return handle(ctx, request)
 			})})
 	}

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net/http"
 	"os"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -30,10 +31,6 @@ import (
 	"quotient.dev/quotient/quota"
 	"quotient.dev/quotient/webhook"
 )
-
-// +kubebuilder:rbac:groups=coordination.k8s.io,namespace=quotient-system,resources=leases,verbs=create
-// +kubebuilder:rbac:groups=coordination.k8s.io,namespace=quotient-system,resources=leases,resourceNames=quotient-controller,verbs=get;update
-// +kubebuilder:rbac:groups="",namespace=quotient-system,resources=events,verbs=create;patch
 
 // A successor takes over at most one lease and two jittered retries after a crash, which is under 20 s.
 const (
@@ -79,12 +76,14 @@ func runController(ctx context.Context, flags *controllerFlags) error {
 	if options.Quotas, err = quota.NewStore(ctx, mgr); err != nil {
 		return err
 	}
+	var filled cachesFilled
 	if err := errors.Join(
 		webhook.Add(ctx, mgr, options),
 		quota.AddSyncer(ctx, mgr, quota.SyncerOptions{Namespace: options.Namespace, Inventory: options.Inventory, Dialects: options.Dialects}),
 		mgr.AddHealthzCheck("ping", healthz.Ping),
 		mgr.AddReadyzCheck("webhooks", mgr.GetWebhookServer().StartedChecker()),
-		mgr.AddReadyzCheck("caches", cachesFilled(mgr.GetCache())),
+		mgr.Add(&filled),
+		mgr.AddReadyzCheck("caches", filled.check),
 	); err != nil {
 		return err
 	}
@@ -123,13 +122,20 @@ func newManager(flags *controllerFlags, server ctrlwebhook.Options) (manager.Man
 	})
 }
 
-func cachesFilled(informers cache.Cache) healthz.Checker {
-	return func(r *http.Request) error {
-		ctx, cancel := context.WithTimeout(r.Context(), 500*time.Millisecond)
-		defer cancel()
-		if !informers.WaitForCacheSync(ctx) {
-			return errors.New("the caches are not filled yet")
-		}
-		return nil
+// cachesFilled is started by the manager once the caches that admission reads are filled. Asking the cache instead
+// would also wait for the pods, which only a new leader loads, and take that replica out of service meanwhile.
+type cachesFilled struct{ atomic.Bool }
+
+func (*cachesFilled) NeedLeaderElection() bool { return false }
+
+func (c *cachesFilled) Start(context.Context) error {
+	c.Store(true)
+	return nil
+}
+
+func (c *cachesFilled) check(*http.Request) error {
+	if !c.Load() {
+		return errors.New("the caches are not filled yet")
 	}
+	return nil
 }

@@ -1,0 +1,69 @@
+# The control plane is built without cgo too, so the two share most of Go's build cache.
+export CGO_ENABLED := 0
+
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+LDFLAGS := -X quotient.dev/quotient/internal/version.stamped=$(VERSION)
+PLATFORMS ?= $(shell go env GOOS)/$(shell go env GOARCH)
+TOOLS := bin/tools
+GENERATED := api/v1alpha1/zz_generated.deepcopy.go config docs/api.md
+
+# The folder of the public GPU traces. Tests that replay them are skipped without it.
+ifdef TRACES
+export QUOTIENT_TRACES := $(abspath $(TRACES))
+endif
+
+.PHONY: help build demo test unit lint generate verify fuzz dist clean controlplane
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+build: ## Build the programs into bin/
+	@echo 'building bin/ (a few minutes the first time)'
+	@go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
+
+controlplane: build
+	@bin/quotient-sandbox --prepare
+
+demo: controlplane ## Show quotas at work in a throwaway sandbox
+	@hack/demo.sh
+
+test: controlplane ## Run every test, those on a real control plane too; TRACES=DIR adds the trace replays
+	go test -timeout 30m ./...
+
+unit: ## Run only the tests that need no control plane
+	go test $$(go list ./... | grep -v /test/integration)
+
+fuzz: ## Run each fuzzer for FUZZTIME (default 20s)
+	@grep -rHo --include='*_test.go' '^func Fuzz[A-Za-z]*' . | while IFS=': ' read -r file _ name; do \
+		go test "$$(dirname "$$file")" -run '^$$' -fuzz "^$$name\$$" -fuzztime $(or $(FUZZTIME),20s) || exit; done
+
+lint: $(TOOLS)/golangci-lint ## Run the type checker and the linters
+	go vet ./...
+	$(TOOLS)/golangci-lint run
+
+generate: $(TOOLS)/controller-gen ## Write the generated code, manifests and API reference
+	$(TOOLS)/controller-gen object crd paths=./api/... output:crd:dir=config/crd
+	$(TOOLS)/controller-gen rbac:roleName=quotient-controller,fileName=controller.yaml output:rbac:dir=config/rbac \
+		'paths={./quota/...,./webhook/...,./internal/pricing/...}'
+	go run ./hack/admissiongen config/admission
+	$(TOOLS)/crd-ref-docs --source-path api --config hack/api-reference.yaml --renderer markdown --output-path docs/api.md --log-level ERROR
+
+verify: $(TOOLS)/controller-gen ## Fail if generated files or go.mod are out of date
+	@before=$$(mktemp -d) && trap 'rm -rf "$$before"' EXIT && tar -cf - $(GENERATED) | tar -xf - -C "$$before" && \
+		$(MAKE) --no-print-directory generate && \
+		for path in $(GENERATED); do diff -ru "$$before/$$path" "$$path" || { echo "$$path was out of date; commit it as it is now"; exit 1; }; done
+	go mod tidy -diff
+
+dist: ## Pack the programs, manifests and docs into dist/, for each of PLATFORMS (default: this one)
+	@hack/dist.sh '$(VERSION)' '$(LDFLAGS)' $(PLATFORMS)
+
+clean: ## Remove bin/ and dist/
+	rm -rf bin dist
+
+$(TOOLS)/golangci-lint: tools/lint/go.mod
+	@echo 'building golangci-lint (a few minutes, once)'
+	@go -C tools/lint build -o '$(CURDIR)/$(TOOLS)/' tool && touch $@
+
+$(TOOLS)/controller-gen: tools/generate/go.mod
+	@echo 'building the generators (a minute or two, once)'
+	@go -C tools/generate build -o '$(CURDIR)/$(TOOLS)/' tool && touch $@

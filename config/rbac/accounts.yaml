@@ -1,0 +1,38 @@
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: quotient-system
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: quotient-controller
+  namespace: quotient-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: quotient-controller
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: quotient-controller}
+subjects:
+- {kind: ServiceAccount, name: quotient-controller, namespace: quotient-system}
+---
+# Leader election.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: quotient-controller
+  namespace: quotient-system
+rules:
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [quotient-controller], verbs: [get, update]}
+- {apiGroups: [""], resources: [events], verbs: [create, patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: quotient-controller
+  namespace: quotient-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: quotient-controller}
+subjects:
+- {kind: ServiceAccount, name: quotient-controller, namespace: quotient-system}

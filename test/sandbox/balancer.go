@@ -1,0 +1,54 @@
+package sandbox
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"net/http/httputil"
+	"slices"
+	"sync"
+	"time"
+)
+
+// backend is one replica's server.
+type backend struct {
+	*process
+	port port
+}
+
+// balance stands in for a Service, and gives its URL. Unlike one it takes turns request by request, so that every
+// ready replica serves even though the API server keeps to one connection.
+func (s *Sandbox) balance(backends []backend) (string, error) {
+	// Each path has its own turn. A pod makes two calls, so with one turn each of two replicas could get only one kind.
+	var mu sync.Mutex
+	turns := map[string]int{}
+	proxy := &httputil.ReverseProxy{
+		Transport: s.transport,
+		Rewrite: func(r *httputil.ProxyRequest) {
+			ready := slices.DeleteFunc(slices.Clone(backends), func(b backend) bool { return !b.ready.Load() })
+			if len(ready) == 0 {
+				ready = backends // A probe may only have been slow.
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			turns[r.In.URL.Path]++
+			r.Out.URL.Scheme, r.Out.URL.Host = "https", ready[turns[r.In.URL.Path]%len(ready)].port.address()
+		},
+		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
+			http.Error(w, fmt.Sprintf("the replica did not answer: %v", err), http.StatusBadGateway)
+		},
+	}
+	listener, err := net.Listen("tcp", net.JoinHostPort(loopback, "0"))
+	if err != nil {
+		return "", err
+	}
+	server := &http.Server{Handler: proxy, ReadHeaderTimeout: time.Minute, ErrorLog: log.New(io.Discard, "", 0)}
+	s.background(func(ctx context.Context) error {
+		context.AfterFunc(ctx, func() { _ = server.Close() }) // ServeTLS reports it.
+		return server.ServeTLS(listener, s.serving.cert(), s.serving.key())
+	})
+	return "https://" + listener.Addr().String(), nil
+}

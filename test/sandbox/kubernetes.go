@@ -1,0 +1,59 @@
+package sandbox
+
+import (
+	"errors"
+	"slices"
+
+	"quotient.dev/quotient/test/internal/controlplane"
+)
+
+// unlimited lifts a Kubernetes component's client rate limits, which are meant to protect a shared API server.
+var unlimited = []string{"--kube-api-qps=5000", "--kube-api-burst=5000"}
+
+// planStorage sets up etcd and the API server.
+func (s *Sandbox) planStorage() error {
+	ca, accountKey := s.authority.certFile, s.dir.path("pki", "service-accounts.key")
+	if _, err := loadOrMakeKey(accountKey); err != nil {
+		return err
+	}
+	clients, peers := s.ports.any(), s.ports.any()
+	s.etcd = &process{name: "etcd", path: s.programs[controlplane.Etcd], health: clients.https() + "/health", args: []string{
+		"--data-dir=" + s.dir.path("etcd"), "--unsafe-no-fsync", "--log-level=warn",
+		"--listen-client-urls=" + clients.https(), "--advertise-client-urls=" + clients.https(),
+		"--cert-file=" + s.serving.cert(), "--key-file=" + s.serving.key(), "--client-cert-auth", "--trusted-ca-file=" + ca,
+		"--listen-peer-urls=" + peers.https(), "--initial-advertise-peer-urls=" + peers.https(), "--initial-cluster=default=" + peers.https(),
+		"--peer-cert-file=" + s.serving.cert(), "--peer-key-file=" + s.serving.key(), "--peer-client-cert-auth", "--peer-trusted-ca-file=" + ca,
+	}}
+	s.apiServer = &process{name: "kube-apiserver", path: s.programs[controlplane.APIServer], health: s.apiPort.https() + "/readyz", args: append(s.serveOn(s.apiPort),
+		"--etcd-servers="+clients.https(), "--etcd-cafile="+ca, "--etcd-certfile="+s.serving.cert(), "--etcd-keyfile="+s.serving.key(),
+		"--client-ca-file="+ca, "--authorization-mode=Node,RBAC", "--allow-privileged",
+		"--service-account-issuer=https://kubernetes.default.svc", "--service-account-key-file="+accountKey, "--service-account-signing-key-file="+accountKey,
+		"--service-cluster-ip-range=10.96.0.0/16",
+		// An endpoint cannot be on loopback.
+		"--advertise-address="+loopback, "--endpoint-reconciler-type=none",
+	)}
+	return nil
+}
+
+// planKubernetes sets up the controller manager and the default scheduler.
+func (s *Sandbox) planKubernetes() error {
+	component := func(name string, args ...string) error {
+		kubeconfig, secure := s.dir.path("pki", name+".kubeconfig"), s.ports.any()
+		s.clients = append(s.clients, &process{name: name, path: s.programs[name], health: secure.https() + "/healthz",
+			args: slices.Concat(s.serveOn(secure), unlimited, args, []string{"--kubeconfig=" + kubeconfig, "--leader-elect=false"})})
+		return s.authority.writeKubeconfig(kubeconfig, s.apiPort.https(), "system:"+name)
+	}
+	return errors.Join(
+		component(controlplane.ControllerManager, "--use-service-account-credentials", "--root-ca-file="+s.authority.certFile,
+			"--service-account-private-key-file="+s.dir.path("pki", "service-accounts.key"),
+			// It creates this folder, and the default is under /usr.
+			"--flex-volume-plugin-dir="+s.dir.path("pki", "no-plugins"),
+			// Simulated nodes send no heartbeats.
+			"--node-monitor-grace-period=87600h"),
+		component(controlplane.Scheduler),
+	)
+}
+
+func (s *Sandbox) serveOn(p port) []string {
+	return []string{"--bind-address=" + loopback, "--secure-port=" + p.String(), "--tls-cert-file=" + s.serving.cert(), "--tls-private-key-file=" + s.serving.key()}
+}

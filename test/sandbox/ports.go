@@ -1,0 +1,45 @@
+package sandbox
+
+import (
+	"errors"
+	"math/rand/v2"
+	"net"
+	"strconv"
+)
+
+const loopback = "127.0.0.1"
+
+// Ports come from below the range that the kernel gives to outgoing connections, one of which could otherwise take the
+// port of a process that is being restarted.
+const lowestPort, portRange = 20000, 12000
+
+type port int
+
+func (p port) String() string  { return strconv.Itoa(int(p)) }
+func (p port) address() string { return net.JoinHostPort(loopback, p.String()) }
+func (p port) https() string   { return "https://" + p.address() }
+
+// ports hands out free ports, each once. Like a scanner, it keeps its error until asked.
+type ports struct {
+	taken map[port]bool
+	err   error
+}
+
+// pick gives the preferred port if that is free, and else any.
+func (ps *ports) pick(preferred port) port {
+	const attempts = 200
+	p := preferred
+	for range attempts {
+		if p != 0 && !ps.taken[p] {
+			if listener, err := net.Listen("tcp", p.address()); err == nil && listener.Close() == nil {
+				ps.taken[p] = true
+				return p
+			}
+		}
+		p = port(lowestPort + rand.N(portRange))
+	}
+	ps.err = errors.New("no port from 20000 to 31999 is free on " + loopback + "; check that the loopback interface is up")
+	return 0
+}
+
+func (ps *ports) any() port { return ps.pick(0) }

@@ -1,0 +1,157 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"quotient.dev/quotient/test/internal/child"
+)
+
+const (
+	restartDelay = 500 * time.Millisecond
+	// A process is probed often until it is ready, and then as a kubelet would.
+	probeEager, probeSteady, probeTimeout = 50 * time.Millisecond, time.Second, 3 * time.Second
+)
+
+// process is a program that is started again whenever it dies.
+type process struct {
+	name string
+	path string
+	args []string
+	// health is the URL that answers 200 while it can serve.
+	health string
+
+	ready atomic.Bool
+	// stop is nil while it is not being kept up.
+	stop func()
+}
+
+// keepUp runs a process until its stop is called, which waits for it to go.
+func (s *Sandbox) keepUp(p *process) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() {
+		for {
+			err := s.run(ctx, p)
+			if ctx.Err() != nil {
+				return
+			}
+			s.died(p, err)
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(restartDelay):
+			}
+		}
+	})
+	p.stop = func() {
+		cancel()
+		running.Wait()
+	}
+}
+
+// run runs a process once, and gives the reason why it ended.
+func (s *Sandbox) run(ctx context.Context, p *process) error {
+	log, err := os.OpenFile(s.logFile(p), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	cmd := child.Command(ctx, p.path, p.args...)
+	cmd.Stdout, cmd.Stderr, cmd.Dir = log, log, s.dir.root
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	pidFile := s.dir.path("pids", p.name)
+	defer os.Remove(pidFile)
+	if err := replaceFile(pidFile, fmt.Appendf(nil, "%d\n", cmd.Process.Pid)); err != nil {
+		return errors.Join(err, cmd.Process.Kill(), cmd.Wait())
+	}
+
+	probeCtx, stopProbing := context.WithCancel(ctx)
+	var probing sync.WaitGroup
+	probing.Go(func() { s.probe(probeCtx, p) })
+	err = cmd.Wait()
+	stopProbing()
+	probing.Wait()
+	if err == nil {
+		return errors.New("exit status 0")
+	}
+	return err
+}
+
+func (s *Sandbox) probe(ctx context.Context, p *process) {
+	defer p.ready.Store(false)
+	for {
+		pause := probeEager
+		if p.ready.Store(s.healthy(ctx, p.health)); p.ready.Load() {
+			pause = probeSteady
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(pause):
+		}
+	}
+}
+
+func (s *Sandbox) healthy(ctx context.Context, url string) bool {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	if err != nil {
+		return false
+	}
+	response, err := s.transport.RoundTrip(request)
+	if err != nil {
+		return false
+	}
+	defer response.Body.Close()
+	_, err = io.Copy(io.Discard, response.Body)
+	return err == nil && response.StatusCode == http.StatusOK
+}
+
+// died fails a sandbox that is starting, and reports the restart in one that runs.
+func (s *Sandbox) died(p *process, err error) {
+	if s.started.Load() {
+		fmt.Fprintf(s.out, "%s ended (%v); starting it again\n", p.name, err)
+		return
+	}
+	s.abort(fmt.Errorf("%s (%s) failed to start: %w; %s", p.name, p.path, err, s.logTail(p)))
+}
+
+func (s *Sandbox) logFile(p *process) string { return s.dir.path("logs", p.name+".log") }
+
+func (s *Sandbox) logTail(p *process) string {
+	const lines = 5
+	data, _ := os.ReadFile(s.logFile(p)) // Without a log there is nothing to add.
+	if len(data) == 0 {
+		return "it logged nothing"
+	}
+	all := strings.Split(strings.TrimSpace(string(data)), "\n")
+	tail := s.logFile(p) + " ends with:"
+	for _, line := range all[max(len(all)-lines, 0):] {
+		tail += fmt.Sprintf("\n  %.400s", line)
+	}
+	return tail
+}
+
+// stopAll stops processes side by side.
+func stopAll(processes ...*process) {
+	var stopping sync.WaitGroup
+	for _, p := range processes {
+		if p.stop != nil {
+			stopping.Go(p.stop)
+			p.stop = nil
+		}
+	}
+	stopping.Wait()
+}

@@ -1,0 +1,49 @@
+package sandbox
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+
+	"quotient.dev/quotient/internal/scope"
+)
+
+// findQuotient gives the path of the quotient program: the one named, else the one beside this program, else the one on PATH.
+func findQuotient(named string) (string, error) {
+	candidates := []string{named}
+	if named == "" {
+		candidates = []string{"quotient"}
+		if self, err := os.Executable(); err == nil {
+			candidates = []string{filepath.Join(filepath.Dir(self), "quotient"), "quotient"}
+		}
+	}
+	for _, candidate := range candidates {
+		if path, err := exec.LookPath(candidate); err == nil {
+			return filepath.Abs(path)
+		}
+	}
+	return "", fmt.Errorf("the program quotient was not found (tried %q); keep it beside quotient-sandbox or on PATH, as `make build` and `go install ./cmd/...` do", candidates)
+}
+
+// writeAccountKubeconfig writes a kubeconfig with the name and groups, and so the rights, of one of Quotient's service accounts.
+func (s *Sandbox) writeAccountKubeconfig(path, account string) error {
+	return s.authority.writeKubeconfig(path, s.apiPort.https(), "system:serviceaccount:"+scope.DefaultNamespace+":"+account,
+		"system:serviceaccounts", "system:serviceaccounts:"+scope.DefaultNamespace)
+}
+
+// planControllers sets up the replicas of `quotient controller`, and gives their webhooks.
+func (s *Sandbox) planControllers(quotient string, replicas int) ([]backend, error) {
+	kubeconfig, pair := s.dir.path("pki", "controller.kubeconfig"), keyPair(s.dir.path("pki", "webhook"))
+	var backends []backend
+	for i := range replicas {
+		webhooks, health := s.ports.any(), s.ports.any()
+		p := &process{name: fmt.Sprintf("controller-%d", i), path: quotient, health: "http://" + health.address() + "/readyz", args: []string{
+			"controller", "--kubeconfig=" + kubeconfig, "--cert-dir=" + string(pair), "--whole-gpus=manage", "-v=1",
+			"--webhook-bind-address=" + webhooks.address(), "--health-probe-bind-address=" + health.address(),
+		}}
+		s.clients, backends = append(s.clients, p), append(backends, backend{p, webhooks})
+	}
+	return backends, errors.Join(s.writeAccountKubeconfig(kubeconfig, "quotient-controller"), s.authority.writeKeyPair(pair, "quotient-webhook"))
+}

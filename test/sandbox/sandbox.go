@@ -1,0 +1,257 @@
+// Package sandbox runs Quotient on a real Kubernetes control plane with simulated GPU nodes, on loopback and without root.
+package sandbox
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes"
+	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/test/internal/controlplane"
+	"quotient.dev/quotient/test/internal/simnode"
+)
+
+// DefaultNodes is the nodes of a new sandbox unless Options names others.
+const DefaultNodes = "2:8:H100,1:4:T4"
+
+const maxReplicas = 16
+
+// Options configures a sandbox. Nodes and Replicas, if left out, stay as they were when Dir was last used.
+type Options struct {
+	// Dir holds the sandbox's data, keys and logs.
+	Dir string
+	// Nodes is a comma list of NODES:GPUS:MODEL.
+	Nodes string
+	// Replicas is the number of each of Quotient's components.
+	Replicas int
+	// Quotient is the path of that program. By default it is looked for beside this one, and then on PATH.
+	Quotient string
+	// Progress, if set, is told what the sandbox is doing.
+	Progress io.Writer
+}
+
+// Sandbox is a running cluster. Its methods must not be called concurrently.
+type Sandbox struct {
+	dir      *dir
+	out      io.Writer
+	began    time.Time
+	programs controlplane.Programs
+
+	ports     ports
+	apiPort   port
+	authority *authority
+	// serving is the key pair of every server but the webhooks.
+	serving   keyPair
+	transport *http.Transport
+	config    *rest.Config
+	client    client.Client
+
+	etcd, apiServer *process
+	// clients are the processes that need the API server.
+	clients []*process
+	// tasks are what runs inside this process, until stopTasks.
+	tasks     sync.WaitGroup
+	tasksCtx  context.Context
+	stopTasks context.CancelFunc
+	// abort fails a start, and started says that it is too late for that.
+	abort   context.CancelCauseFunc
+	started atomic.Bool
+}
+
+// Prepare builds the control-plane programs that this machine lacks. Start does so too.
+func Prepare(ctx context.Context, progress io.Writer) error {
+	_, err := controlplane.Ensure(ctx, progress)
+	return err
+}
+
+// Start starts a sandbox, or resumes the one in the directory, and returns once everything serves. If it fails, or ctx
+// ends first, nothing is left running.
+func Start(ctx context.Context, options Options) (*Sandbox, error) {
+	if _, err := simnode.Parse(options.Nodes); err != nil {
+		return nil, fmt.Errorf("--nodes: %w", err)
+	}
+	if options.Replicas < 0 || options.Replicas > maxReplicas {
+		return nil, fmt.Errorf("--replicas %d is not from 1 to %d", options.Replicas, maxReplicas)
+	}
+	quotient, err := findQuotient(options.Quotient)
+	if err != nil {
+		return nil, err
+	}
+	d, saved, err := openDir(options.Dir)
+	if err != nil {
+		return nil, err
+	}
+	saved.Nodes, saved.Replicas = cmp.Or(options.Nodes, saved.Nodes), cmp.Or(options.Replicas, saved.Replicas)
+
+	s := &Sandbox{dir: d, out: cmp.Or(options.Progress, io.Discard), ports: ports{taken: map[port]bool{}}, transport: &http.Transport{}}
+	s.tasksCtx, s.stopTasks = context.WithCancel(context.WithoutCancel(ctx))
+	ctx, s.abort = context.WithCancelCause(ctx)
+	defer s.abort(nil)
+	if err := s.start(ctx, quotient, saved); err != nil {
+		err = cmp.Or(context.Cause(ctx), err)
+		s.Stop()
+		return nil, err
+	}
+	s.started.Store(true)
+	return s, nil
+}
+
+func (s *Sandbox) start(ctx context.Context, quotient string, saved state) error {
+	nodes, err := simnode.Parse(saved.Nodes)
+	if err != nil {
+		return fmt.Errorf("the nodes in %s: %w", s.dir.path(stateFile), err)
+	}
+	if s.programs, err = controlplane.Ensure(ctx, s.out); err != nil {
+		return err
+	}
+	s.began = time.Now()
+	s.apiPort = s.ports.pick(port(saved.Port))
+	saved.Port = int(s.apiPort)
+	if err := s.makeCredentials(); err != nil {
+		return err
+	}
+	webhooks, err := s.planControllers(quotient, saved.Replicas)
+	if err := errors.Join(err, s.planStorage(), s.planKubernetes(), s.ports.err, s.dir.save(saved), s.dir.link("kubectl", s.programs[controlplane.Kubectl])); err != nil {
+		return err
+	}
+	webhookURL, err := s.balance(webhooks)
+	if err != nil {
+		return err
+	}
+
+	for _, p := range []*process{s.etcd, s.apiServer} {
+		fmt.Fprintln(s.out, "starting", p.name)
+		s.keepUp(p)
+		if err := await(ctx, s.serve(p)); err != nil {
+			return err
+		}
+	}
+	fmt.Fprintln(s.out, "installing Quotient")
+	if err := s.install(ctx, webhookURL); err != nil {
+		return err
+	}
+	// The garbage collector would take half a minute to notice types that came after it.
+	if err := await(ctx, s.typesServed); err != nil {
+		return err
+	}
+	for _, p := range s.clients {
+		fmt.Fprintln(s.out, "starting", p.name)
+		s.keepUp(p)
+	}
+	fmt.Fprintf(s.out, "simulating %d GPU node(s)\n", len(nodes))
+	if err := s.simulate(ctx, nodes); err != nil {
+		return fmt.Errorf("registering nodes: %w", err)
+	}
+	joined := func(ctx context.Context) error { return simnode.Joined(ctx, s.client) }
+	for _, check := range []func(context.Context) error{s.serve(s.clients...), s.led("quotient-controller"), s.admits, joined} {
+		if err := await(ctx, check); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// makeCredentials writes the keys and the admin's kubeconfig, and makes the sandbox's own clients.
+func (s *Sandbox) makeCredentials() (err error) {
+	if s.authority, err = loadAuthority(s.dir.path("pki")); err != nil {
+		return err
+	}
+	s.serving = keyPair(s.dir.path("pki", "serving"))
+	if err := errors.Join(s.authority.writeKeyPair(s.serving, "sandbox"),
+		s.authority.writeKubeconfig(s.Kubeconfig(), s.apiPort.https(), "admin", "system:masters")); err != nil {
+		return err
+	}
+	pair, err := tls.LoadX509KeyPair(s.serving.cert(), s.serving.key())
+	if err != nil {
+		return err
+	}
+	s.transport.TLSClientConfig = &tls.Config{RootCAs: x509.NewCertPool(), Certificates: []tls.Certificate{pair}}
+	s.transport.TLSClientConfig.RootCAs.AddCert(s.authority.cert)
+	s.transport.MaxIdleConnsPerHost, s.transport.IdleConnTimeout = 256, 30*time.Second
+
+	if s.config, err = clientcmd.BuildConfigFromFlags("", s.Kubeconfig()); err != nil {
+		return err
+	}
+	s.config.QPS = -1
+	scheme := runtime.NewScheme()
+	if err := errors.Join(clientgoscheme.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)); err != nil {
+		return err
+	}
+	s.client, err = client.New(s.config, client.Options{Scheme: scheme})
+	return err
+}
+
+func (s *Sandbox) simulate(ctx context.Context, nodes []simnode.Spec) error {
+	config := s.Config()
+	config.ContentType = runtime.ContentTypeProtobuf
+	api, err := kubernetes.NewForConfig(config)
+	if err != nil {
+		return err
+	}
+	s.background(func(ctx context.Context) error { return simnode.RunKubelets(ctx, api) })
+	return simnode.Register(ctx, s.client, nodes)
+}
+
+// background runs a task until the sandbox stops.
+func (s *Sandbox) background(task func(context.Context) error) {
+	s.tasks.Go(func() {
+		if err := task(s.tasksCtx); s.tasksCtx.Err() == nil {
+			fmt.Fprintln(s.out, "a part of the sandbox failed:", err)
+			s.abort(err)
+		}
+	})
+}
+
+// Kubeconfig gives the path of the cluster admin's kubeconfig.
+func (s *Sandbox) Kubeconfig() string { return s.dir.path("kubeconfig") }
+
+// Config gives the cluster admin's client settings, without a rate limit.
+func (s *Sandbox) Config() *rest.Config { return rest.CopyConfig(s.config) }
+
+// Suspend stops the processes with these names, which are those of their pid files, and keeps them down until resume is
+// called. That starts them again and waits until they serve.
+func (s *Sandbox) Suspend(names ...string) (resume func(context.Context) error) {
+	processes := slices.DeleteFunc(append([]*process{s.etcd, s.apiServer}, s.clients...), func(p *process) bool { return !slices.Contains(names, p.name) })
+	stopAll(processes...)
+	return func(ctx context.Context) error {
+		if len(processes) != len(names) {
+			return fmt.Errorf("the sandbox lacks one of the processes %q", names)
+		}
+		for _, p := range processes {
+			if p.stop == nil {
+				s.keepUp(p)
+			}
+		}
+		return await(ctx, s.serve(processes...))
+	}
+}
+
+// Stop stops every process within 20 s, and frees the directory.
+func (s *Sandbox) Stop() {
+	s.stopTasks()
+	stopAll(s.clients...)
+	s.tasks.Wait()
+	s.transport.CloseIdleConnections()
+	for _, p := range []*process{s.apiServer, s.etcd} {
+		if p != nil {
+			stopAll(p)
+		}
+	}
+	_ = s.dir.lock.Close() // The lock goes with this process in any case.
+}
