@@ -93,7 +93,7 @@ func Parse(pod *corev1.Pod, opts Options) (Result, error) {
 	if err := cmp.Or(r.refusal, r.err); err != nil {
 		return Result{}, err
 	}
-	if len(r.drafts) == 1 {
+	if r.canRestate() {
 		result.Annotations = annotationsFor(r.drafts[0], &result.Claims[0])
 	}
 	r.warnOfUnreadKeys()
@@ -109,15 +109,15 @@ func Existing(pod *corev1.Pod, opts Options, known bool) ([]claim.Claim, error) 
 	for _, d := range r.drafts {
 		claims = append(claims, r.resolve(d))
 	}
-	if len(claims) == 0 && (known || r.err != nil) && len(pod.Spec.Containers) > 0 {
-		claims = append(claims, r.resolve(&draft{containers: []string{pod.Spec.Containers[0].Name}}))
+	if r.err == nil && (len(claims) > 0 || !known) {
+		return claims, nil
 	}
-	if r.err != nil {
-		for i := range claims {
-			if claims[i].Resource == "" {
-				claims[i].Requests, claims[i].Limits = wholeCard, wholeCard
-			}
-		}
+	if len(r.drafts) == 0 && len(pod.Spec.Containers) > 0 {
+		r.newDraft(pod.Spec.Containers[0].Name)
+	}
+	claims = nil
+	for _, d := range r.drafts {
+		claims = append(claims, r.resolveUnreadable(d))
 	}
 	return claims, r.err
 }

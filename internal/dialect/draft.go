@@ -23,7 +23,7 @@ func (f *field[T]) set(r *reader, to T, v value) {
 	switch {
 	case !f.isSet:
 		*f = field[T]{to, v, true}
-	case r.err == nil && !strings.EqualFold(fmt.Sprint(f.value), fmt.Sprint(to)):
+	case r.err == nil && !strings.EqualFold(fmt.Sprintf("%#v", f.value), fmt.Sprintf("%#v", to)):
 		r.err = fmt.Errorf("%s disagrees with %s; give only one of the two, for example just %s: %s",
 			v, f.from, f.from.key, quote(f.from.text))
 	}
@@ -46,10 +46,14 @@ type draft struct {
 	resource string
 	// virtual is true if the container also names a resource that no device plugin offers.
 	virtual bool
+	// vgpu is true if the container names an amount of HAMi's or Volcano's, and so has their defaults.
+	vgpu bool
 	// ignoresZero is true in dialects where "nvidia.com/gpu: 0" takes nothing away.
 	ignoresZero bool
 
-	count            field[int]
+	count field[int]
+	// largestCount is the most that any key gives, where they disagree.
+	largestCount     int
 	requests, limits [2]field[gpu.Size]
 	// peerRequests and peerLimits are the peer's defaults. They come before the quota's, unless quotaFirst is set.
 	peerRequests, peerLimits [2]*gpu.Size
@@ -68,6 +72,11 @@ func (d *draft) askedBy(peer Name) {
 		d.peer = peer
 	}
 	d.ignoresZero = d.ignoresZero || peer != HAMi
+}
+
+func (d *draft) setCount(r *reader, n int, v value) {
+	d.count.set(r, n, v)
+	d.largestCount = max(d.largestCount, n)
 }
 
 // setBoth records a key that is both the request and the limit. A TFlops of 0 reserves nothing and caps nothing.
@@ -177,9 +186,13 @@ func (r *reader) dropZeroCounts() {
 				return false
 			}
 		}
-		d.count.set(r, 0, v)
+		d.setCount(r, 0, v)
 		r.warn(v, "asks for no GPU, so the other GPU keys have no effect on that container")
-		return d.count.value == 0
+		if d.count.value > 0 {
+			return false
+		}
+		r.switchedOff = append(r.switchedOff, d)
+		return true
 	})
 }
 

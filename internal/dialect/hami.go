@@ -43,7 +43,9 @@ func readHAMiResources(r *reader, c *corev1.Container) {
 	if v, ok := resource(c, hamiPriority); ok {
 		r.warn(v, notActedOn)
 		if count, ok := resource(c, claim.ResourceGPU); ok && count.text != "0" {
-			r.draftOf(c).virtual = true
+			d := r.draftOf(c)
+			d.askedBy(HAMi)
+			d.virtual = true
 		}
 	}
 	if !hasMemory && !hasPercent && !hasCores {
@@ -87,6 +89,7 @@ func (d *draft) setVGPUDefaults(allCores bool) {
 	if allCores {
 		cores = whole
 	}
+	d.vgpu = true
 	d.peerRequests = [2]*gpu.Size{gpu.TFlops: &cores, gpu.VRAM: &whole}
 	d.peerLimits[gpu.TFlops] = &whole
 }

@@ -49,6 +49,6 @@ func readKAI(r *reader, d *draft) {
 		if !r.hasAny([]string{kaiFraction, kaiMemory}) {
 			r.fail(v, "needs "+kaiFraction+" or "+kaiMemory+" beside it", kaiFraction+`: "0.5"`)
 		}
-		d.count.set(r, r.count(v, 1), v)
+		d.setCount(r, r.count(v, 1), v)
 	}
 }

@@ -31,7 +31,7 @@ func readDevices(r *reader, c *corev1.Container) {
 		}
 		d := r.newDraft(c.Name)
 		d.resource = key
-		d.count.set(r, n, v)
+		d.setCount(r, n, v)
 		if key == claim.ResourceGPU {
 			continue
 		}

@@ -63,7 +63,7 @@ func readOwnAnnotations(r *reader, d *draft) {
 		}
 	}
 	if v, ok := r.annotation(v1alpha1.AnnotationGPUCount); ok {
-		d.count.set(r, r.count(v, 1), v)
+		d.setCount(r, r.count(v, 1), v)
 	}
 	if v, ok := r.annotation(v1alpha1.AnnotationGPUModel); ok {
 		d.models.set(r, r.nonEmptyList(v, modelsExample), v)

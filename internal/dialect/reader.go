@@ -30,6 +30,8 @@ type reader struct {
 	drafts []*draft
 	// targets are the drafts that the pod's annotations apply to.
 	targets []*draft
+	// switchedOff are the drafts that a count of 0 has removed.
+	switchedOff []*draft
 	// seen holds the annotations and labels that a dialect has acted on.
 	seen     map[string]bool
 	warnings []string
@@ -63,11 +65,17 @@ func plain(key string) string {
 	return quote(key)
 }
 
+// annotation gives an annotation that the caller acts on.
 func (r *reader) annotation(key string) (value, bool) {
-	text, ok := r.pod.Annotations[key]
+	v, ok := r.peek(key)
 	if ok {
 		r.seen[key] = true
 	}
+	return v, ok
+}
+
+func (r *reader) peek(key string) (value, bool) {
+	text, ok := r.pod.Annotations[key]
 	return value{"annotation", key, text}, ok
 }
 
@@ -178,7 +186,7 @@ func (r *reader) word(v value, words ...string) string {
 	return word
 }
 
-// list reads a comma list, and gives its distinct items in sorted order. Blank items are skipped.
+// list reads a comma list, and gives its distinct items in sorted order, whatever their case. Blank items are skipped.
 func (r *reader) list(v value, example string) []string {
 	if len(v.text) > maxListLength {
 		r.fail(v, fmt.Sprintf("is longer than %d characters", maxListLength), example)
@@ -201,8 +209,8 @@ func (r *reader) list(v value, example string) []string {
 		r.fail(v, fmt.Sprintf("has more than %d items", maxListItems), example)
 		return nil
 	}
-	slices.Sort(items)
-	return slices.Compact(items)
+	slices.SortStableFunc(items, func(a, b string) int { return strings.Compare(strings.ToLower(a), strings.ToLower(b)) })
+	return slices.CompactFunc(items, strings.EqualFold)
 }
 
 // listItem covers the names of models and containers, UUIDs and indices.

@@ -3,6 +3,7 @@ package dialect
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -27,7 +28,7 @@ func (r *reader) resolve(d *draft) claim.Claim {
 		RDMA:           d.rdma.value,
 		Placement:      d.placement.or(claim.PlacementPack),
 	}
-	if d.resource == claim.ResourceGPU && !d.virtual && d.asksOnlyWhole() {
+	if d.resource == claim.ResourceGPU && !d.vgpu && d.asksOnlyWhole() {
 		c.Requests, c.Limits = wholeCard, wholeCard
 	} else {
 		c.Requests = r.resolveRequests(d)
@@ -41,6 +42,21 @@ func (r *reader) resolve(d *draft) claim.Claim {
 			quote(d.containers[0]), v1alpha1.AnnotationVRAMRequest, examples[gpu.VRAM])
 	}
 	return c
+}
+
+// resolveUnreadable gives the most that a draft can hold when the pod's keys cannot be trusted: whole cards of any model.
+// What a device plugin hands out is known all the same, since the plugin reads only its own resource.
+func (r *reader) resolveUnreadable(d *draft) claim.Claim {
+	plain := draft{containers: d.containers, peer: d.peer, resource: d.resource, virtual: d.virtual, count: d.count}
+	if d.resource == "" || d.virtual {
+		plain.count = field[int]{value: max(d.largestCount, 1), isSet: true}
+	}
+	if d.isPartition() {
+		plain.requests, plain.limits = d.requests, d.limits
+	} else {
+		plain.setWhole(r, value{})
+	}
+	return r.resolve(&plain)
 }
 
 // asksOnlyWhole reports whether every amount that the pod gives is 100%.
@@ -106,7 +122,7 @@ func (r *reader) resolveLimits(d *draft, requests gpu.Sizes) gpu.Sizes {
 				r.err = fmt.Errorf("%s is above its limit, %s; lower the request or raise the limit, for example to %s",
 					d.requests[dim].from, given.from, quote(dim.FormatSize(request)))
 			}
-		case fallback == nil:
+		case fallback == nil, d.vgpu && request == gpu.Whole:
 		case fallback.Kind == gpu.Share || request.IsZero():
 			limits[dim] = *fallback
 		case request.Kind == gpu.Absolute:
@@ -119,6 +135,18 @@ func (r *reader) resolveLimits(d *draft, requests gpu.Sizes) gpu.Sizes {
 		}
 	}
 	return limits
+}
+
+// canRestate reports whether the pod has one claim, and added annotations would apply to nothing else. They would
+// contradict a draft that "nvidia.com/gpu: 0" has switched off.
+func (r *reader) canRestate() bool {
+	if len(r.drafts) != 1 {
+		return false
+	}
+	_, listed := r.peek(v1alpha1.AnnotationContainers)
+	return !slices.ContainsFunc(r.switchedOff, func(off *draft) bool {
+		return listed && slices.Contains(r.targets, off) || off.containers[0] == r.drafts[0].containers[0]
+	})
 }
 
 // annotationsFor restates a claim in Quotient's keys, leaving out what they cannot say or would read back as something else.

@@ -59,8 +59,9 @@ func readFusionScope(r *reader, s *scope) {
 		s.list(r, v)
 	}
 	if v, ok := r.annotation(fusionSplit); ok {
-		readFusionSplit(r, v)
+		readFusionSplit(r, s, v)
 	}
+	checkFusionValues(r)
 
 	if v, ok := r.annotation(fusionProfile); ok {
 		r.refuse(v, "is not supported; copy the profile's amounts onto the pod, for example "+fusionVRAMRequest+`: "8Gi"`)
@@ -73,23 +74,48 @@ func readFusionScope(r *reader, s *scope) {
 	}
 }
 
-// readFusionSplit gives each container in the map GPUs of its own.
-func readFusionSplit(r *reader, v value) {
+// checkFusionValues fails on a value that does not parse even if another key overrides it. It marks no key as
+// acted on, so that one which is overridden gets its warning.
+func checkFusionValues(r *reader) {
+	for _, key := range []string{fusionVRAMRequest, fusionVRAMLimit, fusionTFlopsRequest, fusionTFlopsLimit, fusionPercentRequest, fusionPercentLimit} {
+		if v, ok := r.peek(key); ok {
+			r.fusionSize(v)
+		}
+	}
+	if v, ok := r.peek(fusionCount); ok {
+		r.count(v, 1)
+	}
+	if v, ok := r.peek(fusionDedicated); ok {
+		r.boolean(v)
+	}
+}
+
+// readFusionSplit gives each container in the map GPUs of its own, and takes those with none out of the scope.
+func readFusionSplit(r *reader, s *scope, v value) {
 	const example = `{"main":2,"helper":1}`
 	var counts map[string]int
 	if len(v.text) > maxListLength || json.Unmarshal([]byte(v.text), &counts) != nil {
 		r.fail(v, "is not a JSON map from container names to numbers of GPUs", example)
 		return
 	}
-	for _, name := range slices.Sorted(maps.Keys(counts)) {
-		switch n, i := counts[name], r.position(name); {
-		case i < 0:
-			r.fail(v, "names "+quote(name)+", which is not a container of this pod", example)
+	for _, written := range slices.Sorted(maps.Keys(counts)) {
+		name := strings.ToLower(strings.TrimSpace(written))
+		switch n, i := counts[written], r.position(name); {
+		case i < len(r.pod.Spec.InitContainers):
+			r.fail(v, "names "+quote(name)+", which is not an app container of this pod", example)
 		case n < 0 || n > claim.MaxCount:
 			r.fail(v, "has a count that is not from 0 to 128", example)
-		case n > 0:
-			r.draftOf(r.containers[i]).count.set(r, n, v)
+		case n == 0:
+			s.containers.value = slices.DeleteFunc(s.containers.value, func(listed string) bool { return listed == name })
+		default:
+			if s.containers.isSet && !slices.Contains(s.containers.value, name) {
+				r.fail(v, "gives GPUs to "+quote(name)+", which "+fusionContainers+" does not list", example)
+			}
+			r.draftOf(r.containers[i]).setCount(r, n, v)
 		}
+	}
+	if len(counts) > 0 && slices.Max(slices.Collect(maps.Values(counts))) == 0 {
+		r.fail(v, "gives no container a GPU", example)
 	}
 }
 
@@ -119,6 +145,11 @@ func readFusion(r *reader, d *draft) {
 		return
 	}
 	readFusionAmounts(r, d)
+	for _, dim := range gpu.Dimensions {
+		if v, ok := r.annotation(fusionProfile); ok && !d.requests[dim].isSet && !d.limits[dim].isSet {
+			r.fail(v, "may hold an amount that the pod does not repeat", fusionPrefix+dim.String()+"-request: "+examples[dim])
+		}
+	}
 
 	// What is not asked for is not reserved, and what is not limited is not capped. Where nvidia.com/gpu gives
 	// the count it also asks for all the compute.
@@ -134,9 +165,9 @@ func readFusionCount(r *reader, d *draft) bool {
 	var n int
 	v, ok := r.annotation(fusionIndices)
 	if ok {
-		indices := r.nonEmptyList(v, `"0,1"`)
-		for _, index := range indices {
-			r.number(value{v.place, v.key, index}, 0, claim.MaxCount-1, `"0,1"`)
+		indices := map[int64]bool{}
+		for _, index := range r.nonEmptyList(v, `"0,1"`) {
+			indices[r.number(value{v.place, v.key, index}, 0, claim.MaxCount-1, `"0,1"`)] = true
 		}
 		r.warn(v, "only gives the number of GPUs; Quotient picks the cards")
 		n = max(len(indices), 1)
@@ -152,47 +183,56 @@ func readFusionCount(r *reader, d *draft) bool {
 		total += target.count.value
 	}
 	if total != n || !d.count.isSet {
-		d.count.set(r, n, v)
+		d.setCount(r, n, v)
 	}
 	return true
 }
 
+// fusionSize reads one of the six amounts. Unlike Quotient's own, a VRAM may be 0.
+func (r *reader) fusionSize(v value) gpu.Size {
+	dim := gpu.TFlops
+	if v.key == fusionVRAMRequest || v.key == fusionVRAMLimit {
+		dim = gpu.VRAM
+	}
+	var s gpu.Size
+	var err error
+	if v.key == fusionPercentRequest || v.key == fusionPercentLimit {
+		s, err = gpu.ParseShare(strings.TrimSuffix(strings.TrimSpace(v.text), "%"), 100)
+	} else {
+		s.Value, err = dim.Parse(v.text)
+	}
+	if err != nil {
+		r.fail(v, err, examples[dim])
+	} else if !s.IsZero() {
+		r.checkVRAM(v, dim, s)
+	}
+	return s
+}
+
 func readFusionAmounts(r *reader, d *draft) {
 	// A limit of 0 is no limit.
-	read := func(into *field[gpu.Size], key string, dim gpu.Dimension, isLimit bool) bool {
+	read := func(into *field[gpu.Size], key string, isLimit bool) bool {
 		v, ok := r.annotation(key)
 		if !ok {
 			return false
 		}
-		var s gpu.Size
-		var err error
-		example := examples[dim]
-		if key == fusionPercentRequest || key == fusionPercentLimit {
-			s, err = gpu.ParseShare(strings.TrimSuffix(strings.TrimSpace(v.text), "%"), 100)
-		} else {
-			s.Value, err = dim.Parse(v.text)
-		}
-		switch {
-		case err != nil:
-			r.fail(v, err, example)
-		case s.IsZero() && isLimit:
+		s := r.fusionSize(v)
+		if s.IsZero() && isLimit {
 			return false
-		case !s.IsZero():
-			r.checkVRAM(v, dim, s)
 		}
 		into.set(r, s, v)
 		return true
 	}
-	read(&d.requests[gpu.VRAM], fusionVRAMRequest, gpu.VRAM, false)
-	read(&d.limits[gpu.VRAM], fusionVRAMLimit, gpu.VRAM, true)
+	read(&d.requests[gpu.VRAM], fusionVRAMRequest, false)
+	read(&d.limits[gpu.VRAM], fusionVRAMLimit, true)
 
 	// A TFlops limit overrides both percentages, and a TFlops request the percentage request. Left unread, they get a warning.
-	hasRequest := read(&d.requests[gpu.TFlops], fusionTFlopsRequest, gpu.TFlops, false)
-	if read(&d.limits[gpu.TFlops], fusionTFlopsLimit, gpu.TFlops, true) {
+	hasRequest := read(&d.requests[gpu.TFlops], fusionTFlopsRequest, false)
+	if read(&d.limits[gpu.TFlops], fusionTFlopsLimit, true) {
 		return
 	}
-	read(&d.limits[gpu.TFlops], fusionPercentLimit, gpu.TFlops, true)
+	read(&d.limits[gpu.TFlops], fusionPercentLimit, true)
 	if !hasRequest {
-		read(&d.requests[gpu.TFlops], fusionPercentRequest, gpu.TFlops, false)
+		read(&d.requests[gpu.TFlops], fusionPercentRequest, false)
 	}
 }

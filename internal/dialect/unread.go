@@ -32,7 +32,7 @@ func (r *reader) checkSpelling() {
 	for _, key := range slices.Sorted(maps.Keys(r.pod.Annotations)) {
 		if slices.Contains(annotations, key) {
 			r.seen[key] = true
-		} else if meant, ok := nearest(key, annotations); ok && misspeltKey.MatchString(key) {
+		} else if meant, ok := nearest(key, annotations); ok && misspeltKey.MatchString(key) && nearOwnPrefix(key) {
 			r.refuse(value{"annotation", key, r.pod.Annotations[key]}, "is not a key of Quotient's; did you mean "+meant+"?"+exampleFor(meant))
 		}
 	}
@@ -52,10 +52,20 @@ func (r *reader) checkSpelling() {
 	}
 }
 
+// closeEnough is the most letters by which a slip differs from what was meant.
+const closeEnough = 2
+
+// nearOwnPrefix tells a slip in Quotient's prefix from someone else's prefix that starts with the same letter.
+func nearOwnPrefix(key string) bool {
+	prefix, _, _ := strings.Cut(strings.ToLower(key), "/")
+	name, _, _ := strings.Cut(prefix, ".")
+	return strings.HasPrefix(name, string(Quotient)) || levenshtein.ComputeDistance(name, string(Quotient)) <= closeEnough
+}
+
 // nearest gives the known key that is most like key. It reports whether that is close enough to have been meant: a few
 // letters apart, or about the same things.
 func nearest(key string, known []string) (string, bool) {
-	const longest, closeEnough = 96, 2
+	const longest = 96
 	if len(key) > longest {
 		return "", false
 	}
@@ -113,6 +123,16 @@ func (r *reader) warnOfUnreadKeys() {
 	scan("annotation", r.pod.Annotations, "mps")
 	scan("label", r.pod.Labels, "priorityClassName")
 	for _, c := range r.containers {
+		for _, d := range dialects() {
+			if slices.Contains(r.dialects, d) {
+				continue
+			}
+			for _, key := range slices.Concat(d.keys.Counts, d.keys.Amounts) {
+				if v, ok := resource(c, key); ok {
+					unread = append(unread, v)
+				}
+			}
+		}
 		for _, env := range c.Env {
 			if slices.Contains(limiterVariables, env.Name) {
 				unread = append(unread, value{"variable", env.Name, env.Value})

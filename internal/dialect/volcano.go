@@ -61,7 +61,7 @@ func readVolcanoVGPU(r *reader, c *corev1.Container) {
 
 	d := r.volcanoDraft(c)
 	if hasCount {
-		d.count.set(r, r.count(count, 0), count)
+		d.setCount(r, r.count(count, 0), count)
 	}
 	var amount gpu.Size // 0 means the whole card.
 	if hasMemory {
@@ -87,7 +87,7 @@ func readVolcanoOld(r *reader, c *corev1.Container) {
 	}
 	if v, ok := resource(c, volcanoOldCount); ok && v.text != "0" {
 		d := r.volcanoDraft(c)
-		d.count.set(r, r.count(v, 0), v)
+		d.setCount(r, r.count(v, 0), v)
 		d.setWhole(r, v)
 	}
 }

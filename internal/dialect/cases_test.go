@@ -1,0 +1,184 @@
+package dialect_test
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"quotient.dev/quotient/internal/claim"
+	"quotient.dev/quotient/internal/dialect"
+	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/test/objects"
+)
+
+// Keys are spelt out in these tests, so that a slip in a constant shows.
+const nvidiaGPU = "nvidia.com/gpu"
+
+type (
+	pod    = []objects.PodOption
+	claims = []claim.Claim
+	words  = []string
+)
+
+var (
+	annotated = objects.Annotated
+	limits    = objects.Limits
+)
+
+// own adds annotations under Quotient's prefix.
+func own(pairs ...string) objects.PodOption { return annotated(prefixed("quotient.dev/", pairs)...) }
+
+func prefixed(prefix string, pairs []string) []string {
+	pairs = slices.Clone(pairs)
+	for i := 0; i < len(pairs); i += 2 {
+		pairs[i] = prefix + pairs[i]
+	}
+	return pairs
+}
+
+func withEnv(name, value string) objects.PodOption {
+	return func(p *corev1.Pod) {
+		p.Spec.Containers[0].Env = append(p.Spec.Containers[0].Env, corev1.EnvVar{Name: name, Value: value})
+	}
+}
+
+// defaults gives the options under a quota whose spec.single is written as in a manifest.
+func defaults(single string) dialect.Options {
+	spec := objects.Quota("q", "single: {"+single+"}").Spec.Single
+	return dialect.Options{DefaultRequests: spec.DefaultRequests, DefaultLimits: spec.DefaultLimits}
+}
+
+var (
+	none         = gpu.Size{}
+	whole        = gpu.Whole
+	proportional = gpu.Size{Kind: gpu.Proportional}
+)
+
+func tflops(n int64) gpu.Size     { return gpu.Size{Value: n * 1000} }
+func mi(n int64) gpu.Size         { return gpu.Size{Value: n << 20} }
+func gi(n int64) gpu.Size         { return gpu.Size{Value: n << 30} }
+func percent(n int64) gpu.Size    { return gpu.Size{Kind: gpu.Share, Value: n * 10_000} }
+func atLeast(s gpu.Size) gpu.Size { return gpu.Size{Kind: gpu.AtLeast, Value: s.Value} }
+
+type claimOption func(*claim.Claim)
+
+// asks gives the claim of "main" for one GPU, with limits that equal the requests.
+func asks(from dialect.Name, tflops, vram gpu.Size, options ...claimOption) claim.Claim {
+	c := claim.Claim{
+		Containers: words{"main"}, Dialect: string(from), Count: 1, NUMA: "prefer", Placement: "pack",
+		Requests: gpu.Sizes{tflops, vram}, Limits: gpu.Sizes{tflops, vram},
+	}
+	for _, option := range options {
+		option(&c)
+	}
+	return c
+}
+
+// wholeGPUs gives the claim of a plain nvidia.com/gpu.
+func wholeGPUs(n int, options ...claimOption) claim.Claim {
+	return asks(dialect.Kubernetes, whole, whole, append(options, count(n), device(nvidiaGPU))...)
+}
+
+func upTo(tflops, vram gpu.Size) claimOption {
+	return func(c *claim.Claim) { c.Limits = gpu.Sizes{tflops, vram} }
+}
+func count(n int) claimOption               { return func(c *claim.Claim) { c.Count = n } }
+func in(containers ...string) claimOption   { return func(c *claim.Claim) { c.Containers = containers } }
+func device(name string) claimOption        { return func(c *claim.Claim) { c.Resource = name } }
+func models(names ...string) claimOption    { return func(c *claim.Claim) { c.Models = names } }
+func notModels(names ...string) claimOption { return func(c *claim.Claim) { c.ExcludedModels = names } }
+func uuids(names ...string) claimOption     { return func(c *claim.Claim) { c.UUIDs = names } }
+func notUUIDs(names ...string) claimOption  { return func(c *claim.Claim) { c.ExcludedUUIDs = names } }
+func uncappedTFlops(c *claim.Claim)         { c.Limits[gpu.TFlops] = whole }
+func strictNUMA(c *claim.Claim)             { c.NUMA = "strict" }
+func spread(c *claim.Claim)                 { c.Placement = "spread" }
+func rdma(c *claim.Claim)                   { c.RDMA = true }
+
+type cases map[string]struct {
+	pod  pod
+	opts dialect.Options
+	want claims
+	gang bool
+	// warns has a part of each warning.
+	warns words
+	// denied has parts of the reason, if the pod is denied.
+	denied words
+}
+
+func (all cases) run(t *testing.T) {
+	for name, tc := range all {
+		t.Run(name, func(t *testing.T) {
+			p := objects.Pod("p", tc.pod...)
+			got, err := dialect.Parse(p, tc.opts)
+			if tc.denied != nil {
+				wantDenial(t, err, tc.denied...)
+				return
+			}
+			if err != nil {
+				t.Fatalf("denied: %v", err)
+			}
+			if diff := cmp.Diff(tc.want, got.Claims); diff != "" {
+				t.Errorf("claims (-want +got):\n%s", diff)
+			}
+			if got.Gang != tc.gang {
+				t.Errorf("Gang = %v, want %v", got.Gang, tc.gang)
+			}
+			missing := slices.ContainsFunc(tc.warns, func(part string) bool { return !strings.Contains(strings.Join(got.Warnings, "\n"), part) })
+			if missing || len(got.Warnings) != len(tc.warns) {
+				t.Errorf("got the warnings %q, want one for each of %q", got.Warnings, tc.warns)
+			}
+			checkAccepted(t, p, tc.opts, got)
+		})
+	}
+}
+
+func wantDenial(t *testing.T, err error, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if err == nil || !strings.Contains(err.Error(), part) {
+			t.Errorf("got error %v, want a denial with %q", err, part)
+		}
+	}
+}
+
+// checkAccepted checks what the webhooks and the syncer rely on for every pod that Parse accepts.
+func checkAccepted(t interface{ Errorf(string, ...any) }, p *corev1.Pod, opts dialect.Options, got dialect.Result) {
+	if len(got.Claims) == 0 {
+		return
+	}
+	if !dialect.MayAsk(p) {
+		t.Errorf("MayAsk is false for a pod with claims")
+	}
+	existing, err := dialect.Existing(p, opts, false)
+	if diff := cmp.Diff(got.Claims, existing); err != nil || diff != "" {
+		t.Errorf("Existing: error %v (-new +existing):\n%s", err, diff)
+	}
+
+	rewritten := p.DeepCopy()
+	for key, text := range got.Annotations {
+		if !metav1.HasAnnotation(p.ObjectMeta, key) {
+			annotated(key, text)(rewritten)
+		}
+	}
+	again, err := dialect.Parse(rewritten, opts)
+	if diff := cmp.Diff(got.Claims, again.Claims) + cmp.Diff(got.Annotations, again.Annotations); err != nil || diff != "" {
+		t.Errorf("after adding %v: error %v (-first +second):\n%s", got.Annotations, err, diff)
+	}
+
+	set := claim.Set{Claims: slices.Clone(got.Claims)}
+	for i := range set.Claims {
+		set.Claims[i].Price = set.Claims[i].On(objects.Card)
+	}
+	text, err := set.Encode()
+	if err != nil {
+		t.Errorf("Encode: %v", err)
+	}
+	stored, err := claim.Decode(text, &p.Spec)
+	if diff := cmp.Diff(set, stored); err != nil || diff != "" {
+		t.Errorf("stored as %s: error %v (-written +read):\n%s", text, err, diff)
+	}
+}
