@@ -129,10 +129,11 @@ func (s *Store) Terms(ctx context.Context, namespace string) (Terms, error) {
 // It returns nil only once the charge is stored; a dry run stores nothing, and a namespace without a quota costs no API call.
 // Admitting a pod twice charges it once.
 //
-// Its error wraps an *ExceededError for each quota that the pod does not fit, or ErrUnavailable.
-// The warnings tell of quotas in Warn mode that the pod exceeds.
+// Its error wraps an *ExceededError for each quota that the pod does not fit, or ErrUnavailable, or says that a sum overflows.
+// The warnings tell of quotas in Warn mode that the pod exceeds. Those never deny: if there are no others, a pod whose
+// charge cannot be stored is admitted with a warning, and counted once it is seen.
 func (s *Store) Admit(ctx context.Context, pod *corev1.Pod, cost Cost, dryRun bool) ([]string, error) {
-	began := s.clock.Now()
+	deadline := s.clock.Now().Add(ledgerPatience)
 	for pause := 10 * time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
 		set, err := listQuotas(ctx, s.quotas, pod.Namespace)
 		if err != nil {
@@ -152,19 +153,19 @@ func (s *Store) Admit(ctx context.Context, pod *corev1.Pod, cost Cost, dryRun bo
 
 		_, exceeded := errors.AsType[*ExceededError](err)
 		passing := errors.Is(err, ledger.ErrNotCounted) || errors.Is(err, ledger.ErrClosed) || errors.Is(err, ledger.ErrFull)
-		switch {
+		switch left := deadline.Sub(s.clock.Now()); {
 		case err == nil:
 			var warnings []string
 			for _, e := range set.exceeded(false, cost, balance) {
 				warnings = append(warnings, e.summary()+" (admitted, since the quota only warns)")
 			}
 			return warnings, nil
-		case exceeded || errors.Is(err, ledger.ErrOverflow):
-			return nil, err
-		case passing && s.clock.Since(began) < ledgerPatience && ctx.Err() == nil:
-			s.clock.Sleep(pause)
+		case passing && left > 0 && ctx.Err() == nil:
+			s.clock.Sleep(min(pause, left))
 		case set.firstEnforcing() == nil:
 			return []string{fmt.Sprintf("the pod was not checked against quota %s, which only warns: %v", set[0].Name, err)}, nil
+		case exceeded || errors.Is(err, ledger.ErrOverflow):
+			return nil, err
 		default:
 			return nil, fmt.Errorf("the pod cannot be checked against quota %s yet: %w; %w", set.firstEnforcing().Name, err, ErrUnavailable)
 		}
