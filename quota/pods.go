@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/resourceversion"
 	toolscache "k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/events"
 	"k8s.io/utils/clock"
@@ -33,11 +34,17 @@ type podCounter struct {
 	clock     clock.PassiveClock
 
 	mu sync.Mutex
-	// priced holds, by namespace, the last cost of each pod, since working it out again on every count would dominate.
-	priced map[string]map[types.UID]pricedPod
+	// newest holds each namespace's newest view, since pricing every pod again on every count would dominate.
+	newest map[string]podView
 	// deleted holds when each recently deleted pod went.
 	deleted map[types.UID]time.Time
 	pruned  time.Time
+}
+
+// podView is a namespace's GPU pods at one resource version.
+type podView struct {
+	version string
+	pods    map[types.UID]pricedPod
 }
 
 type pricedPod struct {
@@ -51,6 +58,11 @@ type pricedPod struct {
 func (c *podCounter) Version() string { return c.store.LastStoreSyncResourceVersion() }
 
 func (c *podCounter) Cached(ctx context.Context, namespace string) (map[types.UID]Usage, error) {
+	// After a live list the watch may be behind. Going by both in turn would report a pod again and again, and flap the status.
+	version := c.Version()
+	order, err := resourceversion.CompareResourceVersion(version, c.view(namespace).version)
+	stale := err == nil && order < 0
+
 	objects, err := c.store.ByIndex(toolscache.NamespaceIndex, namespace)
 	if err != nil {
 		return nil, err
@@ -61,7 +73,7 @@ func (c *podCounter) Cached(ctx context.Context, namespace string) (map[types.UI
 			pods = append(pods, pod)
 		}
 	}
-	return c.count(ctx, namespace, pods)
+	return c.count(ctx, namespace, pods, version, stale)
 }
 
 func (c *podCounter) Live(ctx context.Context, namespace string) (map[types.UID]Usage, string, error) {
@@ -73,20 +85,23 @@ func (c *podCounter) Live(ctx context.Context, namespace string) (map[types.UID]
 	for i := range list.Items {
 		pods[i] = &list.Items[i]
 	}
-	usage, err := c.count(ctx, namespace, pods)
+	usage, err := c.count(ctx, namespace, pods, list.ResourceVersion, false)
 	return usage, list.ResourceVersion, err
 }
 
-// count prices the pods, and reports each unreadable one once.
-func (c *podCounter) count(ctx context.Context, namespace string, pods []*corev1.Pod) (map[types.UID]Usage, error) {
+func (c *podCounter) view(namespace string) podView {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.newest[namespace]
+}
+
+// count prices the pods. Unless they are stale, it keeps them as the newest view and reports each unreadable one once.
+func (c *podCounter) count(ctx context.Context, namespace string, pods []*corev1.Pod, version string, stale bool) (map[types.UID]Usage, error) {
 	inventory, err := c.inventory(ctx)
 	if err != nil {
 		return nil, err
 	}
-	c.mu.Lock()
-	before := c.priced[namespace]
-	c.mu.Unlock()
-
+	before := c.view(namespace).pods
 	priced := make(map[types.UID]pricedPod, len(before))
 	usage := make(map[types.UID]Usage, len(before))
 	for _, pod := range pods {
@@ -98,7 +113,7 @@ func (c *podCounter) count(ctx context.Context, namespace string, pods []*corev1
 			cost, problem := inventory.Current(pod, c.dialects)
 			reported := p.problem
 			p = pricedPod{version: pod.ResourceVersion, inventory: inventory, usage: cost.Total}
-			if problem != nil {
+			if problem != nil && !stale {
 				if p.problem = fmt.Sprintf("%.900s", problem); p.problem != reported {
 					c.recorder.Eventf(pod, nil, corev1.EventTypeWarning, reasonUnreadable, "Count", "%s", p.problem)
 				}
@@ -107,18 +122,18 @@ func (c *podCounter) count(ctx context.Context, namespace string, pods []*corev1
 		priced[pod.UID], usage[pod.UID] = p, p.usage
 	}
 
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.priced[namespace] = priced
+	if !stale {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.newest[namespace] = podView{version, priced}
+	}
 	return usage, nil
 }
 
-// unreadable gives the number of pods in the last count that were charged from their spec or for whole GPUs.
+// unreadable gives the number of pods in the newest view that were charged from their spec or for whole GPUs.
 func (c *podCounter) unreadable(namespace string) int {
-	c.mu.Lock()
-	defer c.mu.Unlock()
 	n := 0
-	for _, p := range c.priced[namespace] {
+	for _, p := range c.view(namespace).pods {
 		if p.problem != "" {
 			n++
 		}
@@ -129,7 +144,7 @@ func (c *podCounter) unreadable(namespace string) int {
 func (c *podCounter) forget(namespace string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	delete(c.priced, namespace)
+	delete(c.newest, namespace)
 }
 
 // noteDeleted remembers a pod that went, so that one which came and went between two counts frees its reservation at once.

@@ -61,7 +61,7 @@ func AddSyncer(ctx context.Context, mgr manager.Manager, options SyncerOptions) 
 	s := &syncer{options: options, client: mgr.GetClient(), live: mgr.GetAPIReader(), recorder: mgr.GetEventRecorder("quotient-syncer")}
 	s.pods = &podCounter{
 		live: s.live, inventory: options.Inventory.Inventory, dialects: options.Dialects, recorder: s.recorder, clock: clock.RealClock{},
-		priced: map[string]map[types.UID]pricedPod{}, deleted: map[types.UID]time.Time{},
+		newest: map[string]podView{}, deleted: map[types.UID]time.Time{},
 	}
 	s.settler = ledger.NewSettler(newLedgerAPI(mgr), s.pods, s.inForce, clock.RealClock{})
 
