@@ -1,0 +1,313 @@
+package quota
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/watch"
+	toolscache "k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/tools/events"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/client/fake"
+	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
+	"sigs.k8s.io/controller-runtime/pkg/config"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/recorder"
+
+	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/pricing"
+	"quotient.dev/quotient/test/objects"
+)
+
+const team = "team"
+
+// fakeCluster is a manager with real informers over controller-runtime's fake client, on synctest's clock.
+type fakeCluster struct {
+	manager.Manager
+	t *testing.T
+	// objects is the fake API server, which cached reads and tests use without being counted.
+	objects  client.WithWatch
+	pods     *podServer
+	cache    *fakeCache
+	recorder *events.FakeRecorder
+	store    *Store
+	running  sync.WaitGroup
+
+	uids, calls, statusWrites atomic.Int64
+	// down fails every call that would reach the API server.
+	down atomic.Bool
+}
+
+var errDown = errors.New("connection refused")
+
+// inCluster runs a test with a Store and the namespace team. No syncer runs until the test starts one.
+func inCluster(t *testing.T, test func(*testing.T, *fakeCluster)) {
+	synctest.Test(t, func(t *testing.T) {
+		scheme := runtime.NewScheme()
+		must(t, errors.Join(corev1.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)))
+		c := &fakeCluster{t: t, pods: &podServer{version: 1}, recorder: events.NewFakeRecorder(100)}
+		c.objects = fake.NewClientBuilder().WithScheme(scheme).WithGlobalResourceVersionCounter().
+			WithStatusSubresource(&v1alpha1.GPUResourceQuota{}).WithIndex(&v1alpha1.GPUNode{}, measuredIndex, measuredNamespaces).Build()
+		c.cache = &fakeCache{reader: c.objects, informers: map[string]toolscache.SharedIndexInformer{}}
+		c.inform(&corev1.Pod{}, c.pods.list, c.pods.watch)
+		for kind, list := range map[client.Object]client.ObjectList{
+			&corev1.Namespace{}: &corev1.NamespaceList{}, &corev1.Node{}: &corev1.NodeList{}, &v1alpha1.GPUNode{}: &v1alpha1.GPUNodeList{},
+			&v1alpha1.GPULedger{}: &v1alpha1.GPULedgerList{}, &v1alpha1.GPUResourceQuota{}: &v1alpha1.GPUResourceQuotaList{},
+		} {
+			c.inform(kind, list.DeepCopyObject, func() (watch.Interface, error) { return c.objects.Watch(t.Context(), list) })
+		}
+		t.Cleanup(func() {
+			c.running.Wait()
+			pass(time.Minute) // The Store's goroutines end once they have been idle.
+		})
+		synctest.Wait()
+
+		var err error
+		c.store, err = NewStore(t.Context(), c)
+		must(t, err)
+		c.create(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: team}})
+		test(t, c)
+	})
+}
+
+// pass moves synctest's clock, and lets all that is due by then happen.
+func pass(d time.Duration) {
+	<-time.After(d)
+	synctest.Wait()
+}
+
+// follow passes the time within which status must follow a change.
+func follow() { pass(2 * time.Second) }
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func wantSame[T any](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Errorf("%s (-want +got):\n%s", what, diff)
+	}
+}
+
+type plainListWatch struct{ *toolscache.ListWatch }
+
+func (plainListWatch) IsWatchListSemanticsUnSupported() bool { return true }
+
+func (c *fakeCluster) inform(kind client.Object, list func() runtime.Object, watchFrom func() (watch.Interface, error)) {
+	informer := toolscache.NewSharedIndexInformer(plainListWatch{&toolscache.ListWatch{
+		ListWithContextFunc:  func(context.Context, metav1.ListOptions) (runtime.Object, error) { return list(), nil },
+		WatchFuncWithContext: func(context.Context, metav1.ListOptions) (watch.Interface, error) { return watchFrom() },
+	}}, kind, 0, toolscache.Indexers{toolscache.NamespaceIndex: toolscache.MetaNamespaceIndexFunc})
+	must(c.t, informer.SetTransform(pricing.TrimPod))
+	c.cache.informers[fmt.Sprintf("%T", kind)] = informer
+	c.running.Go(func() { informer.RunWithContext(c.t.Context()) })
+}
+
+func (c *fakeCluster) startSyncer() {
+	inventory, err := pricing.NewWatcher(c.t.Context(), c.cache, pricing.Config{Reference: objects.Card})
+	must(c.t, err)
+	must(c.t, AddSyncer(c.t.Context(), c, SyncerOptions{Namespace: "quotient-system", Inventory: inventory}))
+	follow()
+}
+
+func (c *fakeCluster) Add(r manager.Runnable) error {
+	c.running.Go(func() {
+		if err := r.Start(c.t.Context()); err != nil {
+			c.t.Error(err)
+		}
+	})
+	return nil
+}
+
+func (c *fakeCluster) GetCache() cache.Cache                          { return c.cache }
+func (c *fakeCluster) GetFieldIndexer() client.FieldIndexer           { return c.cache }
+func (c *fakeCluster) GetEventRecorder(string) recorder.EventRecorder { return c.recorder }
+
+func (c *fakeCluster) GetControllerOptions() config.Controller {
+	return config.Controller{SkipNameValidation: new(true)}
+}
+
+// call counts a request to the API server, and makes it unless that is down.
+func (c *fakeCluster) call(request func() error) error {
+	c.calls.Add(1)
+	if c.down.Load() {
+		return errDown
+	}
+	return request()
+}
+
+func (c *fakeCluster) GetAPIReader() client.Reader {
+	return interceptor.NewClient(c.objects, interceptor.Funcs{
+		Get: func(ctx context.Context, next client.WithWatch, key client.ObjectKey, o client.Object, _ ...client.GetOption) error {
+			return c.call(func() error { return next.Get(ctx, key, o) })
+		},
+		List: func(ctx context.Context, next client.WithWatch, list client.ObjectList, options ...client.ListOption) error {
+			return c.call(func() error {
+				if pods, ok := list.(*corev1.PodList); ok {
+					*pods = *c.pods.in((&client.ListOptions{}).ApplyOptions(options).Namespace)
+					return nil
+				}
+				return next.List(ctx, list, options...)
+			})
+		},
+	})
+}
+
+func (c *fakeCluster) GetClient() client.Client {
+	return interceptor.NewClient(c.objects, interceptor.Funcs{
+		Create: func(ctx context.Context, next client.WithWatch, o client.Object, _ ...client.CreateOption) error {
+			o.SetUID(c.newUID())
+			return c.call(func() error { return next.Create(ctx, o) })
+		},
+		Update: func(ctx context.Context, next client.WithWatch, o client.Object, _ ...client.UpdateOption) error {
+			return c.call(func() error { return next.Update(ctx, o) })
+		},
+		SubResourceUpdate: func(ctx context.Context, next client.Client, _ string, o client.Object, _ ...client.SubResourceUpdateOption) error {
+			c.statusWrites.Add(1)
+			return c.call(func() error { return next.Status().Update(ctx, o) })
+		},
+	})
+}
+
+func (c *fakeCluster) newUID() types.UID { return types.UID(fmt.Sprint("uid-", c.uids.Add(1))) }
+
+// create stores objects, and puts quotas in the namespace team unless they name another.
+func (c *fakeCluster) create(all ...client.Object) {
+	c.t.Helper()
+	for _, o := range all {
+		if _, ok := o.(*v1alpha1.GPUResourceQuota); ok && o.GetNamespace() == "" {
+			o.SetNamespace(team)
+		}
+		o.SetUID(c.newUID())
+		must(c.t, c.objects.Create(c.t.Context(), o))
+	}
+}
+
+func (c *fakeCluster) delete(o client.Object) {
+	c.t.Helper()
+	must(c.t, c.objects.Delete(c.t.Context(), o))
+}
+
+func (c *fakeCluster) pod(name string, options ...objects.PodOption) *corev1.Pod {
+	pod := objects.Pod(name, options...)
+	pod.Namespace, pod.UID = team, c.newUID()
+	return pod
+}
+
+func (c *fakeCluster) quota(name string) *v1alpha1.GPUResourceQuota {
+	c.t.Helper()
+	quota := &v1alpha1.GPUResourceQuota{}
+	must(c.t, c.objects.Get(c.t.Context(), client.ObjectKey{Namespace: team, Name: name}, quota))
+	return quota
+}
+
+func (c *fakeCluster) hasLedger() bool {
+	return c.objects.Get(c.t.Context(), client.ObjectKey{Name: team}, &v1alpha1.GPULedger{}) == nil
+}
+
+// fakeCache hands out informers by type. Its reads are never behind.
+type fakeCache struct {
+	cache.Cache
+	reader    client.Reader
+	informers map[string]toolscache.SharedIndexInformer
+}
+
+func (c *fakeCache) Get(ctx context.Context, key client.ObjectKey, o client.Object, options ...client.GetOption) error {
+	return c.reader.Get(ctx, key, o, options...)
+}
+
+// List reverses the fake client's order, since a real cache has none.
+func (c *fakeCache) List(ctx context.Context, list client.ObjectList, options ...client.ListOption) error {
+	err := c.reader.List(ctx, list, options...)
+	if quotas, ok := list.(*v1alpha1.GPUResourceQuotaList); ok {
+		slices.Reverse(quotas.Items)
+	}
+	return err
+}
+
+func (c *fakeCache) GetInformer(_ context.Context, kind client.Object, _ ...cache.InformerGetOption) (cache.Informer, error) {
+	return c.informers[fmt.Sprintf("%T", kind)], nil
+}
+
+func (*fakeCache) WaitForCacheSync(context.Context) bool { return true }
+
+func (*fakeCache) IndexField(context.Context, client.Object, string, client.IndexerFunc) error {
+	return nil
+}
+
+// podServer serves pods apart from the fake client, whose lists and deletions carry no resource version, and whose watch cannot break.
+type podServer struct {
+	mu      sync.Mutex
+	version int
+	pods    []corev1.Pod
+	watcher *watch.RaceFreeFakeWatcher
+	silent  bool
+}
+
+func (s *podServer) list() runtime.Object { return s.in(metav1.NamespaceAll) }
+
+func (s *podServer) in(namespace string) *corev1.PodList {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	list := (&corev1.PodList{ListMeta: metav1.ListMeta{ResourceVersion: strconv.Itoa(s.version)}, Items: s.pods}).DeepCopy()
+	list.Items = slices.DeleteFunc(list.Items, func(p corev1.Pod) bool { return namespace != metav1.NamespaceAll && p.Namespace != namespace })
+	return list
+}
+
+func (s *podServer) watch() (watch.Interface, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.watcher, s.silent = watch.NewRaceFreeFake(), false
+	return s.watcher, nil
+}
+
+func (s *podServer) change(kind watch.EventType, pod *corev1.Pod) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.version++
+	pod.ResourceVersion = strconv.Itoa(s.version)
+	s.pods = slices.DeleteFunc(s.pods, func(p corev1.Pod) bool { return p.UID == pod.UID })
+	if kind != watch.Deleted {
+		s.pods = append(s.pods, *pod.DeepCopy())
+	}
+	if !s.silent {
+		s.watcher.Action(kind, pod.DeepCopy())
+	}
+}
+
+func (s *podServer) add(pod *corev1.Pod)    { s.change(watch.Added, pod) }
+func (s *podServer) update(pod *corev1.Pod) { s.change(watch.Modified, pod) }
+func (s *podServer) delete(pod *corev1.Pod) { s.change(watch.Deleted, pod) }
+
+// silence has the watch deliver nothing more.
+func (s *podServer) silence() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.silent = true
+}
+
+// expire makes the informer list again, and so make tombstones of the pods that it missed going.
+func (s *podServer) expire() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.watcher.Error(&apierrors.NewResourceExpired("too old").ErrStatus)
+}
