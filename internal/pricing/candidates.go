@@ -1,15 +1,10 @@
 package pricing
 
 import (
-	"cmp"
-	"maps"
 	"slices"
 	"strings"
 
-	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
-	schedulinghelpers "k8s.io/component-helpers/scheduling/corev1"
-	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
 	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
@@ -75,89 +70,6 @@ func holdsAll(claims []claim.Claim, m gpu.Model) bool {
 	return !slices.ContainsFunc(claims, func(c claim.Claim) bool { return !holds(&c, m) })
 }
 
-// search finds the candidates of one pod.
-type search struct {
-	inv      *Inventory
-	pod      *corev1.Pod
-	claims   []claim.Claim
-	affinity nodeaffinity.RequiredNodeAffinity
-	// products is the part of that affinity that is about the product label, which is all there is to know of a node that does not exist yet.
-	products nodeaffinity.RequiredNodeAffinity
-	// namesModel is true if the pod says which models it wants, as opposed to which it does not.
-	namesModel bool
-}
-
-func (inv *Inventory) search(pod *corev1.Pod, claims []claim.Claim) *search {
-	s := &search{inv: inv, pod: pod, claims: claims, affinity: nodeaffinity.GetRequiredNodeAffinity(pod)}
-	s.products, s.namesModel = productAffinity(&pod.Spec)
-	s.namesModel = s.namesModel || slices.ContainsFunc(claims, func(c claim.Claim) bool { return len(c.Models) > 0 })
-	return s
-}
-
-// productAffinity also reports whether the pod requires a product by name.
-func productAffinity(spec *corev1.PodSpec) (nodeaffinity.RequiredNodeAffinity, bool) {
-	var selector map[string]string
-	product, named := spec.NodeSelector[LabelProduct]
-	if named {
-		selector = map[string]string{LabelProduct: product}
-	}
-	if spec.Affinity == nil || spec.Affinity.NodeAffinity == nil || spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution == nil {
-		return nodeaffinity.NewRequiredNodeAffinity(selector, nil), named
-	}
-	required, allNamed := &corev1.NodeSelector{}, true
-	for _, term := range spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms {
-		kept := []corev1.NodeSelectorRequirement{{Key: LabelProduct, Operator: corev1.NodeSelectorOpExists}}
-		for _, expression := range term.MatchExpressions {
-			if expression.Key == LabelProduct {
-				kept = append(kept, expression)
-			}
-		}
-		allNamed = allNamed && slices.ContainsFunc(kept, func(e corev1.NodeSelectorRequirement) bool { return e.Operator == corev1.NodeSelectorOpIn })
-		required.NodeSelectorTerms = append(required.NodeSelectorTerms, corev1.NodeSelectorTerm{MatchExpressions: kept})
-	}
-	affinity := &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: required}}
-	return nodeaffinity.NewRequiredNodeAffinity(selector, affinity), named || allNamed
-}
-
-// selectsProduct reports whether the pod could go to a node of model m that does not exist yet.
-func (s *search) selectsProduct(m gpu.Model) bool {
-	future := &corev1.Node{}
-	future.Labels = map[string]string{LabelProduct: m.ProductLabel()}
-	ok, _ := s.products.Match(future) // The API server refuses an affinity that does not parse.
-	return ok
-}
-
-// selects reports whether the pod's node name, selector, affinity and UUID lists allow n.
-func (s *search) selects(n *node) bool {
-	if name := s.pod.Spec.NodeName; name != "" && name != n.object.Name {
-		return false
-	}
-	for i := range s.claims {
-		if len(n.pool) > 0 && !n.plugin && !slices.ContainsFunc(n.pool, s.claims[i].AllowsUUID) {
-			return false
-		}
-	}
-	ok, _ := s.affinity.Match(n.object) // As above.
-	return ok
-}
-
-// tolerates reports whether n's lasting taints let the pod on. Whoever lifts a pod's scheduling gate may add tolerations, as Kueue does.
-func (s *search) tolerates(n *node) bool {
-	if s.pod.Spec.NodeName != "" || len(s.pod.Spec.SchedulingGates) > 0 {
-		return true
-	}
-	_, found := schedulinghelpers.FindMatchingUntoleratedTaint(logr.Discard(), n.object.Spec.Taints, s.pod.Spec.Tolerations, lasting, true)
-	return !found
-}
-
-// passingTaints start the keys of taints that mark a node as starting, cordoned or unwell. A pod waits those out.
-var passingTaints = []string{"node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", "karpenter.sh/", "ToBeDeletedByClusterAutoscaler"}
-
-func lasting(taint *corev1.Taint) bool {
-	return taint.Effect != corev1.TaintEffectPreferNoSchedule &&
-		!slices.ContainsFunc(passingTaints, func(prefix string) bool { return strings.HasPrefix(taint.Key, prefix) })
-}
-
 // onNodes gathers what offers makes of each kind of node that the pod selects.
 func (s *search) onNodes(offers func(*node) []candidate) []candidate {
 	var all []candidate
@@ -186,19 +98,12 @@ func (s *search) onModels(models []gpu.Model, accept func(gpu.Model) bool) []can
 	return all
 }
 
-// pools lists the models of the node pools that could still grow a node for the pod.
-func (s *search) pools() []gpu.Model {
-	if s.pod.Spec.NodeName != "" {
-		return nil
-	}
-	return s.inv.config.Pools
-}
-
 // guess gives the candidates where no model is known: those of the catalogue that the pod names, else the reference model.
-func (s *search) guess() []candidate {
+// Of the named ones it keeps those that suit the pod, if any do.
+func (s *search) guess(suits func(gpu.Model) bool) []candidate {
 	if s.namesModel {
 		wanted := func(m gpu.Model) bool { return !onModel(s.claims, m).unwanted }
-		for _, accept := range []func(gpu.Model) bool{func(m gpu.Model) bool { return holdsAll(s.claims, m) }, wanted} {
+		for _, accept := range []func(gpu.Model) bool{func(m gpu.Model) bool { return wanted(m) && suits(m) }, wanted} {
 			if found := s.onModels(gpu.Catalogue(), accept); len(found) > 0 {
 				return found
 			}
@@ -215,7 +120,7 @@ func (s *search) managed() ([]candidate, bool) {
 	if found := append(s.onNodes(s.onStock), s.onModels(s.pools(), holds)...); len(found) > 0 {
 		return found, true
 	}
-	// No node is handed over yet, so those that have a device plugin are the best guess at the ones that will be.
+	// No node that suits the pod is handed over yet, so those that have a device plugin are the best guess at the ones that will be.
 	if found := s.onNodes(func(n *node) []candidate {
 		if n.product == "" || !holds(n.card) {
 			return nil
@@ -224,15 +129,13 @@ func (s *search) managed() ([]candidate, bool) {
 	}); len(found) > 0 {
 		return found, false
 	}
-	return s.guess(), false
+	return s.guess(holds), false
 }
 
 // onStock gives the candidates among the cards that Quotient hands out on n.
 func (s *search) onStock(n *node) []candidate {
-	models := slices.SortedFunc(maps.Keys(n.stock), func(a, b gpu.Model) int {
-		return cmp.Or(strings.Compare(a.Name, b.Name), slices.Compare(a.Capacity[:], b.Capacity[:]))
-	})
-	// Claims that no one model holds may still fit a node that has several.
+	models := n.stocked()
+	// On a node with several models a pod may get some cards of each.
 	mixed := candidate{prices: make([]claim.Price, len(s.claims))}
 	for i := range s.claims {
 		c, cards := &s.claims[i], 0
@@ -252,22 +155,27 @@ func (s *search) onStock(n *node) []candidate {
 	for _, m := range models {
 		if holdsAll(s.claims, m) {
 			c := onModel(s.claims, m)
-			c.barred = mixed.barred
+			c.barred = slices.ContainsFunc(s.claims, func(wanted claim.Claim) bool { return n.stock[m] < wanted.Count })
 			found = append(found, c)
 		}
 	}
-	if len(found) == 0 {
-		return []candidate{mixed}
+	if len(mixed.models) > 1 {
+		found = append(found, mixed)
 	}
 	return found
 }
 
 // counted gives the candidates of a count-only pod, one for each product label.
 func (s *search) counted() []candidate {
-	wantsMIG := slices.ContainsFunc(s.claims, func(c claim.Claim) bool { return strings.HasPrefix(c.Resource, claim.ResourceMIGPrefix) })
-	found := append(s.onNodes(s.onDevices), s.onModels(s.pools(), func(m gpu.Model) bool { return !wantsMIG || m.MayHaveMIG() })...)
+	if name := s.pod.Spec.NodeName; name != "" {
+		// It is bound from the start, and so costs that node's card whatever its selectors say.
+		c := s.boundTo(s.inv.byName[name])
+		c.unwanted = false
+		return []candidate{c}
+	}
+	found := append(s.onNodes(s.onDevices), s.onModels(s.pools(), s.mayOffer)...)
 	if !slices.ContainsFunc(found, func(c candidate) bool { return !c.unwanted }) {
-		found = append(found, s.guess()...)
+		found = append(found, s.guess(s.mayOffer)...)
 	}
 	var byProduct []candidate
 	for _, c := range found {
@@ -283,29 +191,42 @@ func (s *search) counted() []candidate {
 	return byProduct
 }
 
+// mayOffer reports whether a device plugin could serve the claims from cards of model m.
+func (s *search) mayOffer(m gpu.Model) bool {
+	return !slices.ContainsFunc(s.claims, func(c claim.Claim) bool { return strings.HasPrefix(c.Resource, claim.ResourceMIGPrefix) }) || m.MayHaveMIG()
+}
+
 // onDevices gives the candidate among the resources that a device plugin offers on n, if it offers all that the pod asks for.
 func (s *search) onDevices(n *node) []candidate {
-	if !n.plugin {
+	if !n.plugin || len(n.devices) == 0 && !s.mayOffer(n.card) {
 		return nil
 	}
-	c := candidate{product: n.product}
+	barred := false
 	for i := range s.claims {
-		wanted := &s.claims[i]
-		capacity, offered := n.devices[wanted.Resource]
+		capacity, offered := n.devices[s.claims[i].Resource]
 		if !offered && len(n.devices) > 0 {
 			return nil
 		}
-		c.barred = c.barred || offered && capacity < int64(wanted.Count)
-		c.unwanted = c.unwanted || n.product != "" && !wanted.AllowsModel(n.card.Name)
-		c.prices = append(c.prices, wanted.On(n.unit(wanted.Resource)))
+		barred = barred || offered && capacity < int64(s.claims[i].Count)
 	}
-	if n.product == "" {
-		guessed := mergeAll(s.guess())
-		c.models, c.prices = guessed.models, guessed.prices
-	} else {
-		c.models = []gpu.Model{n.card}
-	}
+	c := s.boundTo(n)
+	c.barred = barred
 	return []candidate{c}
+}
+
+// boundTo gives the candidate of a count-only pod on n, at the price that Current will charge there. A nil n is not known yet.
+func (s *search) boundTo(n *node) candidate {
+	if n == nil || len(n.known()) == 0 {
+		// What the pod's affinity says of product labels tells nothing about a node without one.
+		return mergeAll(s.inv.search(&corev1.Pod{}, s.claims).guess(s.mayOffer))
+	}
+	c := candidate{models: slices.Clone(n.known()), product: n.product}
+	for i := range s.claims {
+		price, _ := n.priceOf(&s.claims[i])
+		c.prices = append(c.prices, price)
+		c.unwanted = c.unwanted || n.product != "" && !s.claims[i].AllowsModel(n.card.Name)
+	}
+	return c
 }
 
 // candidates gives all the pod's candidates, of which at least one is wanted and not barred.

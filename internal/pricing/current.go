@@ -21,7 +21,7 @@ func (inv *Inventory) Current(pod *corev1.Pod, opts dialect.Options) (claim.Cost
 	if claim.Finished(pod) {
 		return claim.Cost{}, nil
 	}
-	claims, problem := inv.claimsOf(pod, opts)
+	claims, managed, problem := inv.claimsOf(pod, opts)
 	if n := inv.byName[pod.Spec.NodeName]; n != nil {
 		for i := range claims {
 			if price, known := n.priceOf(&claims[i]); known {
@@ -29,7 +29,8 @@ func (inv *Inventory) Current(pod *corev1.Pod, opts dialect.Options) (claim.Cost
 			}
 		}
 	}
-	if text, ok := pod.Annotations[v1alpha1.AnnotationAllocation]; ok && pod.Spec.NodeName != "" && problem == nil {
+	// On any other pod an allocation is not the scheduler's, but something that its author wrote or copied.
+	if text, ok := pod.Annotations[v1alpha1.AnnotationAllocation]; ok && managed && pod.Spec.NodeName != "" {
 		allocation, err := claim.DecodeAllocation(text, claims)
 		if err != nil {
 			problem = fmt.Errorf("annotation %s cannot be read, so the pod is charged for its node's dearest card: %w", v1alpha1.AnnotationAllocation, err)
@@ -41,14 +42,14 @@ func (inv *Inventory) Current(pod *corev1.Pod, opts dialect.Options) (claim.Cost
 	return claim.PodCost(&pod.Spec, claims), problem
 }
 
-// claimsOf gives a stored pod's priced claims.
-func (inv *Inventory) claimsOf(pod *corev1.Pod, opts dialect.Options) ([]claim.Claim, error) {
+// claimsOf gives a stored pod's priced claims, and reports whether admission left them for Quotient's scheduler.
+func (inv *Inventory) claimsOf(pod *corev1.Pod, opts dialect.Options) ([]claim.Claim, bool, error) {
 	var problem error
 	text, admitted := pod.Annotations[v1alpha1.AnnotationClaims]
 	if admitted {
 		set, err := claim.Decode(text, &pod.Spec)
 		if err == nil {
-			return set.Claims, nil
+			return set.Claims, !set.CountOnly, nil
 		}
 		problem = fmt.Errorf("annotation %s cannot be read, so the pod is charged from its spec: %w", v1alpha1.AnnotationClaims, err)
 	}
@@ -57,24 +58,12 @@ func (inv *Inventory) claimsOf(pod *corev1.Pod, opts dialect.Options) ([]claim.C
 		problem = fmt.Errorf("the pod's GPU request cannot be read, so it is charged for whole GPUs: %w", err)
 	}
 	if len(claims) == 0 {
-		return nil, problem
+		return nil, false, problem
 	}
 	countOnly := pod.Spec.SchedulerName != v1alpha1.SchedulerName &&
 		!slices.ContainsFunc(claims, func(c claim.Claim) bool { return c.Resource == "" })
 	all, _ := inv.search(pod, claims).candidates(countOnly)
-	return priced(claims, mergeAll(slices.DeleteFunc(all, func(c candidate) bool { return !c.likely() })).prices), problem
-}
-
-// priceOf gives what a claim costs on n where it is not known which card it got.
-func (n *node) priceOf(c *claim.Claim) (claim.Price, bool) {
-	if n.product != "" && (n.plugin || len(n.cards) == 0) {
-		return c.On(n.unit(c.Resource)), true
-	}
-	var price claim.Price
-	for _, m := range n.cards {
-		price = price.Max(c.On(m))
-	}
-	return price, len(n.cards) > 0
+	return priced(claims, mergeAll(slices.DeleteFunc(all, func(c candidate) bool { return !c.likely() })).prices), false, problem
 }
 
 // allocatedPrice gives what a claim costs on the dearest of the cards that it was given.
@@ -83,7 +72,7 @@ func (inv *Inventory) allocatedPrice(nodeName string, c *claim.Claim, gpus []cla
 	if n := inv.byName[nodeName]; n != nil {
 		cards = n.cards
 	}
-	var price claim.Price
+	price := c.On(gpu.Model{}) // What it asks for on any card.
 	for _, g := range gpus {
 		price = price.Max(claim.Price{Requests: g.Requests, Limits: g.Requests})
 		if m, ok := cards[g.UUID]; ok {

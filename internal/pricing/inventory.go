@@ -2,6 +2,7 @@
 package pricing
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -45,6 +46,8 @@ type node struct {
 	// cards holds the model of each card in its GPUNode, and pool the UUIDs of those that are not excluded.
 	cards map[string]gpu.Model
 	pool  []string
+	// models lists the distinct models among those cards, largest memory first.
+	models []gpu.Model
 	// stock counts the cards that Quotient may hand out, by model.
 	stock map[gpu.Model]int
 	// product is the product label, card the model that it names, and replicas the number of tenants that time-share a card.
@@ -82,7 +85,7 @@ func NewInventory(config Config, nodes []corev1.Node, gpuNodes []v1alpha1.GPUNod
 	kinds := map[string][]*node{}
 	for _, name := range slices.Sorted(maps.Keys(inv.byName)) {
 		if n := inv.byName[name]; n.plugin || len(n.stock) > 0 {
-			key := fmt.Sprint(n.stock, n.product, n.card.Capacity, n.replicas, n.devices, n.plugin)
+			key := fmt.Sprintf("%#v", []any{n.stock, n.models, n.product, n.card, n.replicas, n.devices, n.plugin})
 			kinds[key] = append(kinds[key], n)
 		}
 	}
@@ -165,11 +168,37 @@ func (n *node) addCards(gpuNode *v1alpha1.GPUNode) {
 			n.pool = append(n.pool, card.UUID)
 		}
 	}
+	n.models = slices.Compact(slices.SortedFunc(maps.Values(n.cards), largestFirst))
 }
 
-// unit gives what a pod gets there for one of a device-plugin resource: the card, or its part of a time-shared card.
-func (n *node) unit(resource string) gpu.Model {
-	m := n.card
+func largestFirst(a, b gpu.Model) int {
+	return cmp.Or(cmp.Compare(b.Capacity[gpu.VRAM], a.Capacity[gpu.VRAM]), strings.Compare(a.Name, b.Name),
+		cmp.Compare(b.Capacity[gpu.TFlops], a.Capacity[gpu.TFlops]))
+}
+
+// stocked lists the models that Quotient may hand out there.
+func (n *node) stocked() []gpu.Model { return slices.SortedFunc(maps.Keys(n.stock), largestFirst) }
+
+// known lists the models that a pod there may have been given. It is empty if neither a label nor a GPUNode tells.
+func (n *node) known() []gpu.Model {
+	if n.product != "" && (n.plugin || len(n.cards) == 0) {
+		return []gpu.Model{n.card}
+	}
+	return n.models
+}
+
+// priceOf gives what a claim costs there where it is not known which card it got.
+func (n *node) priceOf(c *claim.Claim) (claim.Price, bool) {
+	var price claim.Price
+	models := n.known()
+	for _, m := range models {
+		price = price.Max(c.On(n.unit(m, c.Resource)))
+	}
+	return price, len(models) > 0
+}
+
+// unit gives what a pod gets there for one of a device-plugin resource: the card m, or its part of it if that is time-shared.
+func (n *node) unit(m gpu.Model, resource string) gpu.Model {
 	shared := resource == claim.ResourceSharedGPU || resource == claim.ResourceGPU && strings.HasSuffix(n.product, "-SHARED")
 	if shared && n.replicas > 1 {
 		for _, d := range gpu.Dimensions {

@@ -40,7 +40,13 @@ type Quote struct {
 // Price prices a pod's claims. Of the models that the pod could land on it keeps those that fit the headroom, and charges
 // their maximum in each dimension. If none fits it charges the cheapest. Its error is the reason to deny the pod.
 func (inv *Inventory) Price(pod *corev1.Pod, set claim.Set, headroom Headroom) (Quote, error) {
-	all, runnable := inv.search(pod, set.Claims).candidates(set.CountOnly)
+	if n := inv.byName[pod.Spec.NodeName]; set.CountOnly && n != nil && n.product != "" &&
+		slices.ContainsFunc(set.Claims, func(c claim.Claim) bool { return !c.AllowsModel(n.card.Name) }) {
+		return Quote{}, fmt.Errorf("spec.nodeName %q has the GPU model %s, which the pod's own model keys rule out; name another node, or remove spec.nodeName",
+			pod.Spec.NodeName, n.card.Name)
+	}
+	s := inv.search(pod, set.Claims)
+	all, runnable := s.candidates(set.CountOnly)
 	likely := slices.DeleteFunc(slices.Clone(all), func(c candidate) bool { return !c.likely() })
 	kept := mergeAll(affordable(likely, func(c candidate) claim.Cost { return claim.PodCost(&pod.Spec, priced(set.Claims, c.prices)) }, headroom))
 
@@ -55,7 +61,7 @@ func (inv *Inventory) Price(pod *corev1.Pod, set claim.Set, headroom Headroom) (
 		quote.Pin = pin(all, kept.prices, headroom != nil)
 	}
 	if !runnable {
-		if err := inv.checkLimits(set.Claims, kept.models); err != nil {
+		if err := s.checkLimits(kept.models); err != nil {
 			return Quote{}, err
 		}
 		quote.Warnings = append(quote.Warnings, inv.describeShortage(set.Claims, quote.Set.PricedOn))
@@ -117,10 +123,17 @@ func pin(all []candidate, prices []claim.Price, enforced bool) *corev1.NodeSelec
 }
 
 // checkLimits refuses a claim whose request is above its limit on every model that it could use.
-func (inv *Inventory) checkLimits(claims []claim.Claim, guessed []gpu.Model) error {
-	for i := range claims {
-		c := &claims[i]
-		models := slices.DeleteFunc(inv.stocked(), func(m gpu.Model) bool { return !c.AllowsModel(m.Name) || !c.FitsOn(m) })
+// A pod that some node can run has no such claim.
+func (s *search) checkLimits(guessed []gpu.Model) error {
+	selected := slices.DeleteFunc(slices.Clone(s.pools()), func(m gpu.Model) bool { return !s.selectsProduct(m) })
+	for _, kind := range s.inv.kinds {
+		if slices.ContainsFunc(kind, s.selects) {
+			selected = append(selected, kind[0].stocked()...)
+		}
+	}
+	for i := range s.claims {
+		c := &s.claims[i]
+		models := slices.DeleteFunc(slices.Clone(selected), func(m gpu.Model) bool { return !c.AllowsModel(m.Name) || !c.FitsOn(m) })
 		if len(models) == 0 {
 			models = guessed
 		}
@@ -139,13 +152,9 @@ func (inv *Inventory) checkLimits(claims []claim.Claim, guessed []gpu.Model) err
 func (inv *Inventory) stocked() []gpu.Model {
 	models := slices.Clone(inv.config.Pools)
 	for _, kind := range inv.kinds {
-		for m := range kind[0].stock {
-			models = append(models, m)
-		}
+		models = append(models, kind[0].stocked()...)
 	}
-	slices.SortFunc(models, func(a, b gpu.Model) int {
-		return cmp.Or(cmp.Compare(b.Capacity[gpu.VRAM], a.Capacity[gpu.VRAM]), strings.Compare(a.Name, b.Name))
-	})
+	slices.SortFunc(models, largestFirst)
 	return slices.Compact(models)
 }
 
@@ -153,8 +162,13 @@ func (inv *Inventory) stocked() []gpu.Model {
 func (inv *Inventory) describeShortage(claims []claim.Claim, pricedOn []string) string {
 	const mostNamed = 3
 	c := &claims[0]
-	need := fmt.Sprintf("%d GPU(s) with tflops %s and vram %s", c.Count,
-		gpu.TFlops.FormatSize(c.Requests[gpu.TFlops]), gpu.VRAM.FormatSize(c.Requests[gpu.VRAM]))
+	var amounts []string
+	for _, d := range gpu.Dimensions {
+		if size := c.Requests[d]; size.Kind != gpu.Proportional && !size.IsZero() {
+			amounts = append(amounts, d.String()+" "+d.FormatSize(size))
+		}
+	}
+	need := fmt.Sprintf("%d GPU(s) with %s", c.Count, strings.Join(amounts, " and "))
 	if len(claims) > 1 {
 		need = fmt.Sprintf("%d GPU claims", len(claims))
 	}

@@ -1,0 +1,205 @@
+package pricing
+
+import (
+	"flag"
+	"maps"
+	"os"
+	"strconv"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/claim"
+	"quotient.dev/quotient/internal/dialect"
+	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/test/objects"
+)
+
+func TestMain(m *testing.M) {
+	// The command line is parsed later, and so wins.
+	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "1000", "rapid.nofailfile": "true"} {
+		if err := flag.Set(name, value); err != nil {
+			panic(err)
+		}
+	}
+	os.Exit(m.Run())
+}
+
+var (
+	t4   = objects.Model("T4")
+	a10  = objects.Model("A10")
+	l4   = objects.Model("L4")
+	a30  = objects.Model("A30")
+	a100 = objects.Model("A100")
+	h100 = objects.Model("H100")
+	b200 = objects.Model("B200")
+
+	// Round sizes, for shares. The small card has more TFlops for each GiB than the big one.
+	small = objects.Model("Small=100/16Gi")
+	big   = objects.Model("Big=400/80Gi")
+
+	oneGPU = objects.Limits("nvidia.com/gpu", "1")
+)
+
+// machine is a Node and, if it is managed, its GPUNode.
+type machine struct {
+	node *corev1.Node
+	gpus *v1alpha1.GPUNode
+}
+
+// managed gives a node with these cards. Its product label is that of the first.
+func managed(name string, cards ...gpu.Model) machine {
+	node, gpus := objects.ManagedNode(name, len(cards), cards[0])
+	for i, m := range cards {
+		card := &gpus.Status.GPUs[i]
+		card.UUID, card.Model, card.Amounts = name+"-"+strconv.Itoa(i), m.Name, m.Capacity.API()
+	}
+	return machine{node, gpus}
+}
+
+// plugin gives a device-plugin node with four cards.
+func plugin(name string, m gpu.Model) machine {
+	return machine{node: objects.DevicePluginNode(name, 4, m)}
+}
+
+func unlabelled(name string) machine { return plugin(name, t4).withoutProduct() }
+
+func (m machine) withoutProduct() machine {
+	delete(m.node.Labels, LabelProduct)
+	return m
+}
+
+func (m machine) labelled(key, value string) machine {
+	m.node.Labels[key] = value
+	return m
+}
+
+func (m machine) tainted(key string, effect corev1.TaintEffect) machine {
+	m.node.Spec.Taints = append(m.node.Spec.Taints, corev1.Taint{Key: key, Effect: effect})
+	return m
+}
+
+// offering replaces the node's resources, given as name, quantity, name, quantity.
+func (m machine) offering(pairs ...string) machine {
+	m.node.Status.Capacity = objects.ResourceList(pairs...)
+	m.node.Status.Allocatable = maps.Clone(m.node.Status.Capacity)
+	return m
+}
+
+func (m machine) excluding(uuids ...string) machine {
+	m.gpus.Spec.ExcludedGPUs = uuids
+	return m
+}
+
+// inventoryOf gives the Inventory of a cluster whose reference model is the H100.
+func inventoryOf(machines []machine, pools ...gpu.Model) *Inventory {
+	var nodes []corev1.Node
+	var gpuNodes []v1alpha1.GPUNode
+	for _, m := range machines {
+		nodes = append(nodes, *m.node)
+		if m.gpus != nil {
+			gpuNodes = append(gpuNodes, *m.gpus)
+		}
+	}
+	return NewInventory(Config{Reference: h100, Pools: pools}, nodes, gpuNodes)
+}
+
+func podWith(options ...objects.PodOption) *corev1.Pod { return objects.Pod("p", options...) }
+
+func wants(models string) objects.PodOption {
+	return objects.Annotated(v1alpha1.AnnotationGPUModel, models)
+}
+
+func avoids(models string) objects.PodOption {
+	return objects.Annotated(v1alpha1.AnnotationGPUModelExclude, models)
+}
+
+func selecting(key, value string) objects.PodOption {
+	return func(pod *corev1.Pod) { pod.Spec.NodeSelector = map[string]string{key: value} }
+}
+
+func requiring(terms ...corev1.NodeSelectorTerm) objects.PodOption {
+	return func(pod *corev1.Pod) {
+		required := &corev1.NodeSelector{NodeSelectorTerms: terms}
+		pod.Spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: required.DeepCopy()}}
+	}
+}
+
+func term(key string, operator corev1.NodeSelectorOperator, values ...string) corev1.NodeSelectorTerm {
+	return corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{{Key: key, Operator: operator, Values: values}}}
+}
+
+func nodeNamed(name string) corev1.NodeSelectorTerm {
+	return corev1.NodeSelectorTerm{MatchFields: term(metav1.ObjectNameField, corev1.NodeSelectorOpIn, name).MatchExpressions}
+}
+
+func tolerating(key string) objects.PodOption {
+	return func(pod *corev1.Pod) {
+		pod.Spec.Tolerations = append(pod.Spec.Tolerations, corev1.Toleration{Key: key, Operator: corev1.TolerationOpExists})
+	}
+}
+
+func gated(pod *corev1.Pod) { pod.Spec.SchedulingGates = []corev1.PodSchedulingGate{{Name: "queue"}} }
+
+// pinned gives a copy of the pod with the pin added to its affinity, as admission does it.
+func pinned(pod *corev1.Pod, pin *corev1.NodeSelectorRequirement) *corev1.Pod {
+	pod = pod.DeepCopy()
+	switch {
+	case pin == nil:
+	case pod.Spec.Affinity == nil:
+		requiring(term(pin.Key, pin.Operator, pin.Values...))(pod)
+	default:
+		terms := pod.Spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms
+		for i := range terms {
+			if len(terms[i].MatchExpressions)+len(terms[i].MatchFields) > 0 {
+				terms[i].MatchExpressions = append(terms[i].MatchExpressions, *pin)
+			}
+		}
+	}
+	return pod
+}
+
+// failer is what testing.T and rapid.T have in common.
+type failer interface {
+	Helper()
+	Fatalf(format string, args ...any)
+}
+
+func setOf(t failer, pod *corev1.Pod, countOnly bool) claim.Set {
+	t.Helper()
+	asked, err := dialect.Parse(pod, dialect.Options{})
+	if err != nil || len(asked.Claims) == 0 {
+		t.Fatalf("Parse() = %d claims, %v", len(asked.Claims), err)
+	}
+	return claim.Set{CountOnly: countOnly, Claims: asked.Claims}
+}
+
+func store(t failer, pod *corev1.Pod, set claim.Set) {
+	t.Helper()
+	text, err := set.Encode()
+	if err != nil {
+		t.Fatalf("Encode() = %v", err)
+	}
+	objects.Annotated(v1alpha1.AnnotationClaims, text)(pod)
+}
+
+func amounts(tflops, vram string) gpu.Amounts {
+	compute, memory := resource.MustParse(tflops), resource.MustParse(vram)
+	return gpu.Amounts{compute.MilliValue(), memory.Value()}
+}
+
+// flat gives the price of a claim whose limits are its requests.
+func flat(a gpu.Amounts) claim.Price { return claim.Price{Requests: a, Limits: a} }
+
+// roomFor gives the headroom of an empty quota with these caps on requests.
+func roomFor(tflops, vram string) Headroom {
+	return func(cost claim.Cost) Fit {
+		if amounts(tflops, vram).Covers(cost.Total.Requests) {
+			return FitsNow
+		}
+		return FitsNever
+	}
+}
