@@ -130,6 +130,9 @@ func (h *handlers) route(pod *corev1.Pod, asked dialect.Result) (route, error) {
 	case share >= 0 && partition >= 0:
 		return 0, fmt.Errorf("container %q asks for a share of a GPU, which Quotient places, and container %q for %s, which a device plugin hands out; "+
 			"one node cannot do both, so ask for only one kind", asked.Claims[share].Containers[0], asked.Claims[partition].Containers[0], asked.Claims[partition].Resource)
+	case share >= 0 && mirror:
+		return 0, fmt.Errorf("container %q of a static pod asks for a share of a GPU, which only the scheduler can place; ask for whole GPUs, such as %s: 1, or use a DaemonSet",
+			asked.Claims[share].Containers[0], claim.ResourceGPU)
 	case share >= 0 && !replaced:
 		return 0, fmt.Errorf("spec.schedulerName %.64q cannot place a share of a GPU; remove it or set it to %q, or have an admin add it to --replace-schedulers",
 			scheduler, v1alpha1.SchedulerName)
