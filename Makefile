@@ -28,7 +28,7 @@ demo: controlplane ## Show quotas at work in a throwaway sandbox
 	@hack/demo.sh
 
 test: controlplane ## Run every test, those on a real control plane too; TRACES=DIR adds the trace replays
-	go test -timeout 30m ./...
+	go test -count=1 -timeout 30m ./...
 
 unit: ## Run only the tests that need no control plane
 	go test $$(go list ./... | grep -v /test/integration)

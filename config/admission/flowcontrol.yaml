@@ -11,6 +11,7 @@ spec:
     lendablePercent: 0
     limitResponse:
       type: Queue
+      queuing: {queues: 64, handSize: 6, queueLengthLimit: 50}
 ---
 apiVersion: flowcontrol.apiserver.k8s.io/v1
 kind: FlowSchema

@@ -1,0 +1,81 @@
+#!/usr/bin/env bash
+# Shows Quotient at work in a throwaway sandbox. It fails if anything goes otherwise than it says.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+dir=$(mktemp -d)
+bin/quotient-sandbox --dir "$dir" >"$dir/output" &
+sandbox=$!
+trap 'kill "$sandbox" 2>/dev/null && wait "$sandbox"; rm -rf "$dir"' EXIT
+until grep -qs '^ready' "$dir/output"; do
+	kill -0 "$sandbox" 2>/dev/null || exit 1 # It has said why.
+	sleep 0.2
+done
+export KUBECONFIG=$dir/kubeconfig KUBECACHEDIR=$dir/kubectl-cache PATH=$dir:$PATH
+
+say() { printf '\n\n# %s\n' "$*"; }
+run() {
+	printf '\n$ %s\n' "$*"
+	"$@"
+}
+await() { kubectl -n team-a wait --timeout=60s "$@" >/dev/null; }
+await_workers() { await gpuquota/budget --for="jsonpath={.status.used.workers}=$1"; }
+annotation() { printf '%s:.metadata.annotations.quotient\\.dev/%s' "$1" "$2"; }
+
+say 'The control plane is real. The nodes and their GPUs are simulated.'
+run kubectl get gpunodes
+
+say 'An admin gives a team a budget.'
+run kubectl apply -f config/samples/quota.yaml
+await gpuquota/budget --for=condition=Ready
+await serviceaccount/default --for=create
+run kubectl -n team-a get gpuquota
+
+say 'The team applies a pod, a Deployment and a Job in each of six dialects.'
+run kubectl apply -f config/samples/dialects/
+await_workers 18
+say 'Each was rewritten into TFlops and VRAM. An empty amount follows the share of the card that the other takes.'
+echo
+kubectl -n team-a get pods -o "custom-columns=POD:.metadata.name,$(annotation GPUS gpu-count),$(annotation TFLOPS tflops-request),$(
+	annotation VRAM vram-request),SCHEDULER:.spec.schedulerName" | sed 's/<none>/      /'
+run kubectl -n team-a get gpuquota
+
+say 'A large pod takes use past 90% of a cap, and the alert comes on.'
+run kubectl apply -f config/samples/large.yaml
+await gpuquota/budget --for=condition=AlertThresholdReached
+run kubectl -n team-a get gpuquota
+tries=0
+until kubectl -n team-a events --for gpuquota/budget 2>&1 | grep -q AlertThresholdReached; do
+	((++tries < 100))
+	sleep 0.2
+done
+run kubectl -n team-a events --for gpuquota/budget
+
+say 'The next pod is denied, and is told why.'
+if run kubectl apply -f config/samples/one-too-many.yaml 2>&1; then
+	echo 'The pod should have been denied.' >&2
+	exit 1
+fi
+
+say 'Deleting the large pod frees its share, and the denied pod fits.'
+run kubectl delete -f config/samples/large.yaml
+await_workers 18
+run kubectl apply -f config/samples/one-too-many.yaml
+await_workers 19
+run kubectl -n team-a get gpuquota
+
+cat <<'END'
+
+
+# That sandbox is being removed. To keep one running and try your own manifests:
+
+    bin/quotient-sandbox --dir .sandbox
+
+# And in another terminal:
+
+    export KUBECONFIG="$PWD/.sandbox/kubeconfig" PATH="$PWD/.sandbox:$PATH"
+    kubectl apply -f config/samples/quota.yaml
+    kubectl -n team-a apply -f YOUR-MANIFEST.yaml
+    kubectl -n team-a get gpuquota
+
+END
