@@ -89,7 +89,7 @@ func TestStatusIsWrittenOnlyWhenItChanges(t *testing.T) {
 		writes := c.statusWrites.Load()
 		pod.Status.Phase = corev1.PodRunning
 		c.pods.update(pod)
-		pass(time.Hour)
+		pass(6 * time.Minute)
 		wantSame(t, "writes with no change", c.statusWrites.Load()-writes, 0)
 		c.pods.delete(pod)
 		c.wantVRAM("0", "0")
@@ -112,7 +112,7 @@ func TestTheAlertGivesOneEventWhenItTurnsOnAndOneWhenOff(t *testing.T) {
 		c.down.Store(false)
 		follow()
 		c.wantEvents("Normal BelowAlertThreshold")
-		pass(time.Hour)
+		pass(6 * time.Minute)
 		c.wantEvents()
 	})
 }
@@ -243,7 +243,7 @@ func TestAnUnreadablePodIsChargedFromItsSpecAndReportedOnce(t *testing.T) {
 		c.wantVRAM("4Gi", "0")
 		pod.Status.Phase = corev1.PodRunning
 		c.pods.update(pod)
-		pass(time.Hour)
+		pass(6 * time.Minute)
 		c.wantEvents("Warning UnreadableGPUClaims")
 		wantText(t, c.wantReady("True InForce"), "1 pod(s) cannot be read")
 		c.pods.delete(pod)

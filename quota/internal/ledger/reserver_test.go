@@ -193,16 +193,19 @@ func TestReservationsUnderOneNameCountAsTheirMaximum(t *testing.T) {
 	fast.Usage.Requests[gpu.TFlops] = 50
 	f.wantAnswer(large, nil)
 	f.wantAnswer(fast, nil)
+	again := ask("again", 12)
+	again.Name = "web-0"
+	f.wantAnswer(again, nil)
 	want := gi(16)
 	want.Requests[gpu.TFlops] = 50
 	wantEqual(t, "balance", BalanceOf(f.ledger()), Balance{Reserved: want})
 	f.wantAnswer(ask("other", 5), errNoRoom)
 
-	// The one that was not stored still can be, once the name is free again.
+	// Those that were not stored still can be, once the name is free again.
 	f.putPod("fast", fast.Usage)
 	f.watch.catchUp()
 	f.settle()
-	f.wantOpen(8, "large")
+	f.wantOpen(8, "large", "again")
 }
 
 func TestOnlyAnOpenLedgerThatCountsTheQuotaTakesReservations(t *testing.T) {

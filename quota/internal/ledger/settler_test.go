@@ -252,6 +252,25 @@ func TestAConflictKeepsTheReservationThatCausedIt(t *testing.T) {
 	f.wantOpen(4, "b")
 }
 
+func TestADeposedSyncerDoesNotOpenTheReplacementOfALostLedger(t *testing.T) {
+	f := openFixture(t)
+	f.run("a", 4)
+	f.watch.catchUp()
+	deposed := NewSettler(onUpdate{f, func(ctx context.Context, ledger *v1alpha1.GPULedger) error {
+		if f.ledger().Spec.State == v1alpha1.LedgerOpen {
+			f.deleteLedger()
+			if err := f.Create(ctx, &v1alpha1.GPULedger{Spec: v1alpha1.GPULedgerSpec{State: v1alpha1.LedgerClosed}}); err != nil {
+				return err
+			}
+		}
+		return f.Update(ctx, ledger)
+	}}, f.watch, f.inForce, f.clock)
+	if _, _, err := deposed.Settle(t.Context(), team, quotas); !errors.Is(err, ErrContended) {
+		t.Errorf("got %v, want %v", err, ErrContended)
+	}
+	f.wantLedger(v1alpha1.LedgerClosed, 0)
+}
+
 func TestALedgerThatWasNotStoredIsNeverReturned(t *testing.T) {
 	for name, c := range map[string]struct {
 		update func(*fixture, *v1alpha1.GPULedger) error
