@@ -30,8 +30,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/recorder"
 
 	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/internal/pricing"
-	"quotient.dev/quotient/test/objects"
 )
 
 const team = "team"

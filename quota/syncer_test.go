@@ -11,7 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/test/objects"
+	"quotient.dev/quotient/internal/objects"
 )
 
 // withBudget runs a test under a syncer and a quota named budget, which caps VRAM requests at 20Gi.

@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/test/objects"
+	"quotient.dev/quotient/internal/objects"
 )
 
 func TestCheckQuota(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 
 	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/test/objects"
+	"quotient.dev/quotient/internal/objects"
 )
 
 func vramPrice(gib int64) claim.Price {

@@ -10,7 +10,7 @@ import (
 
 	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/test/objects"
+	"quotient.dev/quotient/internal/objects"
 )
 
 var sampleSpec = &objects.Pod("p", objects.InitContainer("setup"), objects.Container("helper")).Spec

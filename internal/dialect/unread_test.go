@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"quotient.dev/quotient/internal/dialect"
-	"quotient.dev/quotient/test/objects"
+	"quotient.dev/quotient/internal/objects"
 )
 
 func TestNearMissesAreDenied(t *testing.T) {

@@ -13,7 +13,7 @@ import (
 	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/test/objects"
+	"quotient.dev/quotient/internal/objects"
 )
 
 func oneOf[T any](t *rapid.T, label string, values ...T) T {

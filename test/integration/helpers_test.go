@@ -1,0 +1,123 @@
+package integration
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+)
+
+// giveUpAfter only ends a test that is stuck. It is above the ledger's 90 s, and no test measures speed with it.
+const giveUpAfter = 150 * time.Second
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func eventually(t *testing.T, check func() error) {
+	t.Helper()
+	for began := time.Now(); ; time.Sleep(20*time.Millisecond + time.Since(began)/20) {
+		err := check()
+		if err == nil {
+			return
+		}
+		if time.Since(began) > giveUpAfter {
+			t.Fatalf("gave up waiting: %v", err)
+		}
+	}
+}
+
+// onEveryReplica waits until a request gives the expected answer several times in a row. Replicas take turns.
+func onEveryReplica(t *testing.T, check func() error) {
+	t.Helper()
+	eventually(t, func() error {
+		for range 3 * len(controllers) {
+			if err := check(); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func contains(text string, parts ...string) error {
+	for _, part := range parts {
+		if !strings.Contains(text, part) {
+			return fmt.Errorf("%q is missing from: %s", part, text)
+		}
+	}
+	return nil
+}
+
+func asJSON(value any) string {
+	data, err := json.Marshal(value)
+	if err != nil {
+		return err.Error()
+	}
+	return string(data)
+}
+
+// concurrently has this many clients make n calls between them, and gives each call's error.
+func concurrently(clients, n int, call func(i int) error) []error {
+	errs := make([]error, n)
+	var next atomic.Int64
+	var running sync.WaitGroup
+	for range clients {
+		running.Go(func() {
+			for i := int(next.Add(1)) - 1; i < n; i = int(next.Add(1)) - 1 {
+				errs[i] = call(i)
+			}
+		})
+	}
+	running.Wait()
+	return errs
+}
+
+func pidOf(dir, name string) (int, error) {
+	data, err := os.ReadFile(filepath.Join(dir, "pids", name))
+	if err != nil {
+		return 0, err
+	}
+	return strconv.Atoi(strings.TrimSpace(string(data)))
+}
+
+// crash kills one of the shared sandbox's processes, which the sandbox then starts again.
+func crash(name string) error {
+	pid, err := pidOf(clusterDir, name)
+	if err != nil {
+		return err
+	}
+	return syscall.Kill(pid, syscall.SIGKILL)
+}
+
+// whileDown runs f with these processes stopped, and returns once they serve again.
+func whileDown(t *testing.T, names []string, f func()) {
+	t.Helper()
+	resume := cluster.Suspend(names...)
+	defer func() { must(t, resume(t.Context())) }()
+	f()
+}
+
+// logLines counts the lines of a process's log that have all these parts.
+func logLines(t *testing.T, name string, parts ...string) int {
+	t.Helper()
+	data, err := os.ReadFile(filepath.Join(clusterDir, "logs", name+".log"))
+	must(t, err)
+	n := 0
+	for line := range strings.Lines(string(data)) {
+		if contains(line, parts...) == nil {
+			n++
+		}
+	}
+	return n
+}
