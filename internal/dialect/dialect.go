@@ -82,8 +82,14 @@ type Result struct {
 	Warnings []string
 }
 
+// maxContainers keeps Parse quick, since its time grows with the square of their number.
+const maxContainers = 256
+
 // Parse reads a new pod. Its error is the reason to deny the pod.
 func Parse(pod *corev1.Pod, opts Options) (Result, error) {
+	if n := len(pod.Spec.InitContainers) + len(pod.Spec.Containers); n > maxContainers {
+		return Result{}, fmt.Errorf("the pod has %d containers, and a GPU pod may have at most %d; split it into several pods", n, maxContainers)
+	}
 	r := read(pod, opts)
 	r.checkSpelling()
 	result := Result{Gang: r.inGang()}

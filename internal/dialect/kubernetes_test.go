@@ -77,4 +77,9 @@ func TestAtMost64Claims(t *testing.T) {
 	limits(nvidiaGPU, "1")(p)
 	_, err := dialect.Parse(p, dialect.Options{})
 	wantDenial(t, err, "65 GPU claims", "at most 64")
+	for i := range 192 {
+		objects.InitContainer(fmt.Sprint("i", i))(p)
+	}
+	_, err = dialect.Parse(p, dialect.Options{})
+	wantDenial(t, err, "257 containers", "at most 256")
 }

@@ -22,7 +22,7 @@ func overriddenBy(key string) string { return "is overridden by " + key }
 
 // MisspeltKey matches, besides keys under Quotient's prefix in any case, its amounts under a prefix with a slip in it.
 // It is narrow because it also decides which pods wait for the webhooks.
-const MisspeltKey = `(?i)^(quotient[.]dev/|q[a-z.-]*/(tflops|vram)[-_](request|limit)s?$)`
+const MisspeltKey = `(?i)^(quotient[.]dev/|q[uo]+t+[ie]+nt?([.-][a-z]{2,3})?/(tflops|vram)[-_](request|limit)s?$)`
 
 var misspeltKey = regexp.MustCompile(MisspeltKey)
 
@@ -32,7 +32,7 @@ func (r *reader) checkSpelling() {
 	for _, key := range slices.Sorted(maps.Keys(r.pod.Annotations)) {
 		if slices.Contains(annotations, key) {
 			r.seen[key] = true
-		} else if meant, ok := nearest(key, annotations); ok && misspeltKey.MatchString(key) && nearOwnPrefix(key) {
+		} else if meant, ok := nearest(key, annotations); ok && misspeltKey.MatchString(key) {
 			r.refuse(value{"annotation", key, r.pod.Annotations[key]}, "is not a key of Quotient's; did you mean "+meant+"?"+exampleFor(meant))
 		}
 	}
@@ -54,13 +54,6 @@ func (r *reader) checkSpelling() {
 
 // closeEnough is the most letters by which a slip differs from what was meant.
 const closeEnough = 2
-
-// nearOwnPrefix tells a slip in Quotient's prefix from someone else's prefix that starts with the same letter.
-func nearOwnPrefix(key string) bool {
-	prefix, _, _ := strings.Cut(strings.ToLower(key), "/")
-	name, _, _ := strings.Cut(prefix, ".")
-	return strings.HasPrefix(name, string(Quotient)) || levenshtein.ComputeDistance(name, string(Quotient)) <= closeEnough
-}
 
 // nearest gives the known key that is most like key. It reports whether that is close enough to have been meant: a few
 // letters apart, or about the same things.

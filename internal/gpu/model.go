@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 	"unicode"
+
+	"k8s.io/apimachinery/pkg/api/validate/content"
 )
 
 // Model is a kind of card.
@@ -88,6 +90,9 @@ func ParseModel(text string) (Model, error) {
 	}
 	tflops, vram, _ := strings.Cut(size, "/")
 	m := Model{Name: name}
+	if len(content.IsLabelValue(m.ProductLabel())) > 0 || m.ProductLabel() == "" {
+		return Model{}, fmt.Errorf("GPU model %q cannot be a node's product label: start and end its name with an ASCII letter or digit, as in MyGPU=100/24Gi", text)
+	}
 	for d, amount := range [...]string{tflops, vram} {
 		v, err := Dimension(d).Parse(amount)
 		if err != nil || v < (Amounts{1, MiB})[d] {

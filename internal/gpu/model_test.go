@@ -82,7 +82,7 @@ func TestParseModel(t *testing.T) {
 	}
 	for _, text := range []string{
 		"", "=100/24Gi", "MI300X", "X=", "X=100", "X=0/24Gi", "X=100/24", "X=100/24GB", "X=50%/24Gi", "X=100/24Gi/1", "X=1e999999999/24Gi",
-		strings.Repeat("x", 64) + "=100/24Gi",
+		strings.Repeat("x", 64) + "=100/24Gi", "My GPU_=100/24Gi", "顯卡=100/24Gi",
 	} {
 		if got, err := gpu.ParseModel(text); err == nil || !strings.Contains(err.Error(), "H100") && !strings.Contains(err.Error(), "MyGPU=100/24Gi") {
 			t.Errorf("%q = %v, %v; want an error with an example", text, got, err)

@@ -77,10 +77,13 @@ func (d Dimension) Format(v int64) string {
 	return q.String()
 }
 
-// Describe gives v for a message. Unlike Format it rounds VRAM that is no whole number of MiB or MB to 0.01Mi.
+// Describe gives v for a message. Unlike Format it rounds VRAM that is no whole number of MiB or MB down to 0.01Gi or 0.01Mi.
 func (d Dimension) Describe(v int64) string {
-	if d == TFlops || v < MiB || v%MiB == 0 || v%1e6 == 0 {
+	switch {
+	case d == TFlops || v < MiB || v%MiB == 0 || v%1e6 == 0:
 		return d.Format(v)
+	case v >= GiB:
+		return d.Abbreviate(v)
 	}
 	return decimal(Scale(v, 100, MiB), 2) + "Mi"
 }

@@ -82,7 +82,7 @@ func TestAmountsAsText(t *testing.T) {
 		{gpu.VRAM, 3000 * gpu.MiB, "3000Mi", "3000Mi", "2.92Gi"},
 		{gpu.VRAM, 8 * gpu.GiB, "8Gi", "8Gi", "8Gi"},
 		{gpu.VRAM, 6e9, "6G", "6G", "5.58Gi"},
-		{gpu.VRAM, 81079 * gpu.MiB / 4, "20756224Ki", "20269.75Mi", "19.79Gi"},
+		{gpu.VRAM, 81079 * gpu.MiB / 4, "20756224Ki", "19.79Gi", "19.79Gi"},
 	} {
 		got := [...]string{tc.d.Format(tc.v), tc.d.Describe(tc.v), tc.d.Abbreviate(tc.v)}
 		if want := [...]string{tc.format, tc.describe, tc.abbreviate}; got != want {

@@ -59,6 +59,7 @@ func TestOnlyPodsThatAskForAGPUWaitForTheWebhooks(t *testing.T) {
 		"a GPU switched off":   {objects.Limits("nvidia.com/gpu", "0", "nvidia.com/gpumem", "3000")},
 		"a vGPU switched off":  {objects.Limits("volcano.sh/vgpu-number", "0", "volcano.sh/vgpu-memory", "3000")},
 		"TensorFusion off":     {objects.Labelled("tensor-fusion.ai/enabled", "false"), objects.Annotated("tensor-fusion.ai/vram-request", "4Gi")},
+		"someone else's key":   {objects.Annotated("queue.example.com/vram-limit", "1", "quota.io/vram-limit", "1")},
 		"a placement wish":     {objects.Annotated(v1alpha1.AnnotationPlacement, "spread")},
 		"Quotient's scheduler": {objects.Scheduler("quotient")},
 	}

@@ -137,11 +137,11 @@ func (s *Sandbox) logTail(p *process) string {
 		return "it logged nothing"
 	}
 	all := strings.Split(strings.TrimSpace(string(data)), "\n")
-	tail := s.logFile(p) + " ends with:"
+	tail := []string{s.logFile(p) + " ends with:"}
 	for _, line := range all[max(len(all)-lines, 0):] {
-		tail += fmt.Sprintf("\n  %.400s", line)
+		tail = append(tail, fmt.Sprintf("  %.400s", line))
 	}
-	return tail
+	return strings.Join(tail, "\n")
 }
 
 // stopAll stops processes side by side.

@@ -222,5 +222,5 @@ func (s *simulation) loseLedger() {
 }
 
 func (s *simulation) passTime() {
-	s.clock.SetTime(s.clock.Now().Add(oneOf[time.Duration](s.random, 1, 1, 30, 89) * time.Second))
+	s.clock.SetTime(s.clock.Now().Add(time.Duration(oneOf(s.random, 1, 1, 30, 89)) * time.Second))
 }

@@ -48,7 +48,7 @@ func Parse(text string) ([]Spec, error) {
 		}
 		typed, _, _ := strings.Cut(fields[2], "=")
 		prefix := strings.Join(gpu.Words(typed), "-")
-		if len(validation.IsDNS1123Label(prefix+"-0000"))+len(validation.IsValidLabelValue(model.ProductLabel())) > 0 {
+		if len(validation.IsDNS1123Label(prefix+"-0000")) > 0 {
 			return nil, fmt.Errorf("the model in %.80q cannot name a node: use up to 58 ASCII letters, digits and dashes", group)
 		}
 		for range nodes {
