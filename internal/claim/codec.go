@@ -80,58 +80,6 @@ func (c *Claim) pricePlausible() bool {
 	return p.Limits != gpu.Amounts{} && p.Limits.Covers(p.Requests) && p.Covers(c.On(gpu.Model{}))
 }
 
-// Allocation is what a bound pod was given. Its claims are in the order of the pod's Set.
-type Allocation struct {
-	Claims []AllocatedClaim `json:"claims"`
-}
-
-// AllocatedClaim is the GPUs of one claim.
-type AllocatedClaim struct {
-	Containers []string       `json:"containers"`
-	GPUs       []AllocatedGPU `json:"gpus"`
-}
-
-// AllocatedGPU is what a claim reserves on one card.
-type AllocatedGPU struct {
-	UUID     string
-	Requests gpu.Amounts
-}
-
-// UnmarshalJSON reads {"uuid":"GPU-…","tflops":"40","vram":"8Gi"}.
-func (g *AllocatedGPU) UnmarshalJSON(data []byte) error {
-	var identity struct {
-		UUID string `json:"uuid"`
-	}
-	if err := json.Unmarshal(data, &identity); err != nil {
-		return err
-	}
-	if g.UUID = identity.UUID; g.UUID == "" {
-		return errors.New("a GPU has no uuid")
-	}
-	return json.Unmarshal(data, &g.Requests)
-}
-
-// DecodeAllocation reads the allocation annotation of a pod with these claims.
-func DecodeAllocation(text string, claims []Claim) (Allocation, error) {
-	var a Allocation
-	if err := unmarshal(text, &a); err != nil {
-		return Allocation{}, err
-	}
-	if !slices.EqualFunc(a.Claims, claims, func(got AllocatedClaim, c Claim) bool {
-		return len(got.GPUs) == c.Count && slices.Equal(got.Containers, c.Containers)
-	}) {
-		return Allocation{}, errors.New("its containers and GPU counts are not those of the pod's claims")
-	}
-	for i, c := range a.Claims {
-		for j, g := range c.GPUs {
-			if slices.ContainsFunc(c.GPUs[:j], func(earlier AllocatedGPU) bool { return earlier.UUID == g.UUID }) {
-				return Allocation{}, fmt.Errorf("claim %d has the GPU %.64q twice", i, g.UUID)
-			}
-		}
-	}
-	return a, nil
-}
-
 // unmarshal checks the version first, so that a newer format is reported as that and not as damage.
 func unmarshal(text string, into any) error {
 	var header struct {

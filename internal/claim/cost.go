@@ -18,44 +18,57 @@ type Cost struct {
 	GPUs int64
 }
 
-// PodCost gives what a pod with these priced claims costs. It is the only place that adds claims up.
-//
-// It follows Kubernetes' rule: the larger of what runs to the end (app containers and sidecars) and of each init
-// container beside the sidecars that started before it. A claim that several containers share counts once.
+// PodCost gives what a pod with these priced claims costs: the most that any of its Phases does.
+// It is the only place that adds prices up.
 func PodCost(spec *corev1.PodSpec, claims []Claim) Cost {
 	if len(claims) == 0 {
 		return Cost{}
 	}
 	cost := Cost{Total: gpu.Usage{Workers: 1}}
-	phase := func(running []string) {
+	for _, phase := range Phases(spec, claims) {
 		var sum gpu.Usage
 		var gpus int64
-		for i := range claims {
+		for _, i := range phase {
 			c := &claims[i]
-			if slices.ContainsFunc(c.Containers, func(name string) bool { return slices.Contains(running, name) }) {
-				n := int64(c.Count)
-				sum = sum.Add(gpu.Usage{Requests: c.Price.Requests.Times(n), Limits: c.Price.Limits.Times(n)})
-				gpus += n
-				cost.PerGPU = cost.PerGPU.Max(c.Price)
-			}
+			n := int64(c.Count)
+			sum = sum.Add(gpu.Usage{Requests: c.Price.Requests.Times(n), Limits: c.Price.Limits.Times(n)})
+			gpus += n
+			cost.PerGPU = cost.PerGPU.Max(c.Price)
 		}
 		cost.Total, cost.GPUs = cost.Total.Max(sum), max(cost.GPUs, gpus)
 	}
+	return cost
+}
 
+// Phases gives the indices of the claims that are in use together, for each step of a pod's life.
+//
+// It follows Kubernetes' rule: each init container runs beside the sidecars that started before it, and in the last
+// phase the app containers run beside all sidecars. A claim that several containers share is listed once.
+func Phases(spec *corev1.PodSpec, claims []Claim) [][]int {
+	var phases [][]int
 	var running []string
+	endPhase := func() {
+		var phase []int
+		for i := range claims {
+			if slices.ContainsFunc(claims[i].Containers, func(name string) bool { return slices.Contains(running, name) }) {
+				phase = append(phase, i)
+			}
+		}
+		phases = append(phases, phase)
+	}
 	for i := range spec.InitContainers {
 		c := &spec.InitContainers[i]
 		running = append(running, c.Name)
 		if c.RestartPolicy == nil || *c.RestartPolicy != corev1.ContainerRestartPolicyAlways {
-			phase(running)
+			endPhase()
 			running = running[:len(running)-1]
 		}
 	}
 	for i := range spec.Containers {
 		running = append(running, spec.Containers[i].Name)
 	}
-	phase(running)
-	return cost
+	endPhase()
+	return phases
 }
 
 // Containers lists a pod's init containers and then its app containers.

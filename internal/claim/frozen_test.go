@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	corev1 "k8s.io/api/core/v1"
 
 	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
@@ -80,5 +81,35 @@ func TestVersion1AllocationStaysReadable(t *testing.T) {
 	got, err := claim.DecodeAllocation(sample(t, "allocation.json"), managedSample.Claims)
 	if diff := cmp.Diff(want, got); err != nil || diff != "" {
 		t.Errorf("error %v (-want +got):\n%s", err, diff)
+	}
+}
+
+func TestVersion1AllocationWithNICsAndNUMAIsReadAndWritten(t *testing.T) {
+	want := claim.Allocation{Claims: []claim.AllocatedClaim{
+		{Containers: []string{"setup"}, GPUs: []claim.AllocatedGPU{{UUID: "GPU-a", Requests: gpu.Amounts{0, 3000 << 20}}}},
+		{
+			Containers: []string{"main", "helper"},
+			GPUs:       []claim.AllocatedGPU{{UUID: "GPU-a", Requests: gpu.Amounts{69_797, 6e9}}, {UUID: "GPU-b", Requests: gpu.Amounts{21_793, 6e9}}},
+			NICs:       []claim.AllocatedNIC{{Name: "mlx5_0", PPM: 70_000}},
+			NUMA:       []claim.AllocatedNUMA{{ID: 0, Resources: map[corev1.ResourceName]int64{"cpu": 1500, "memory": 8 << 30}}, {ID: 1}},
+		},
+	}}
+	text := sample(t, "allocation-topology.json")
+	got, err := claim.DecodeAllocation(text, managedSample.Claims)
+	if diff := cmp.Diff(want, got); err != nil || diff != "" {
+		t.Errorf("reading: error %v (-want +got):\n%s", err, diff)
+	}
+	written, err := want.Encode()
+	if diff := cmp.Diff(text, written); err != nil || diff != "" {
+		t.Errorf("writing: error %v (-want +got):\n%s", err, diff)
+	}
+}
+
+func TestAllocationThatWouldGiveRoomBackIsRefused(t *testing.T) {
+	for _, damage := range [][2]string{{`"cpu":1500`, `"cpu":-1`}, {`70000`, `-1`}, {`70000`, `1000001`}, {`mlx5_0`, ``}} {
+		text := strings.Replace(sample(t, "allocation-topology.json"), damage[0], damage[1], 1)
+		if _, err := claim.DecodeAllocation(text, managedSample.Claims); err == nil {
+			t.Errorf("%q in the place of %q was accepted", damage[1], damage[0])
+		}
 	}
 }

@@ -1,0 +1,119 @@
+package claim
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"quotient.dev/quotient/internal/gpu"
+)
+
+// Allocation is what a bound pod was given. Its claims are in the order of the pod's Set.
+type Allocation struct {
+	Claims []AllocatedClaim `json:"claims"`
+}
+
+// AllocatedClaim is the devices of one claim.
+type AllocatedClaim struct {
+	Containers []string       `json:"containers"`
+	GPUs       []AllocatedGPU `json:"gpus"`
+	// NICs is set for a claim that asked for RDMA.
+	NICs []AllocatedNIC `json:"nics,omitempty"`
+	// NUMA is set for a strict claim, and lists the NUMA nodes that its containers are pinned to.
+	NUMA []AllocatedNUMA `json:"numa,omitempty"`
+}
+
+// AllocatedNIC is a claim's part of one RDMA network card.
+type AllocatedNIC struct {
+	Name string `json:"name"`
+	// PPM is that part in parts per million.
+	PPM int64 `json:"ppm"`
+}
+
+// AllocatedNUMA is what a claim reserves on one NUMA node.
+type AllocatedNUMA struct {
+	ID int32 `json:"id"`
+	// Resources holds CPU in thousandths, and memory and hugepages in bytes.
+	Resources map[corev1.ResourceName]int64 `json:"resources,omitempty"`
+}
+
+// AllocatedGPU is what a claim reserves on one card.
+type AllocatedGPU struct {
+	UUID     string
+	Requests gpu.Amounts
+}
+
+// MarshalJSON writes {"uuid":"GPU-…","tflops":"40","vram":"8Gi"}.
+func (g AllocatedGPU) MarshalJSON() ([]byte, error) {
+	return json.Marshal(struct {
+		UUID   string `json:"uuid"`
+		TFlops string `json:"tflops"`
+		VRAM   string `json:"vram"`
+	}{g.UUID, gpu.TFlops.Format(g.Requests[gpu.TFlops]), gpu.VRAM.Format(g.Requests[gpu.VRAM])})
+}
+
+// UnmarshalJSON reads what MarshalJSON writes.
+func (g *AllocatedGPU) UnmarshalJSON(data []byte) error {
+	var identity struct {
+		UUID string `json:"uuid"`
+	}
+	if err := json.Unmarshal(data, &identity); err != nil {
+		return err
+	}
+	if g.UUID = identity.UUID; g.UUID == "" {
+		return errors.New("a GPU has no uuid")
+	}
+	return json.Unmarshal(data, &g.Requests)
+}
+
+// Encode gives the text of the allocation annotation.
+func (a Allocation) Encode() (string, error) {
+	data, err := json.Marshal(struct {
+		Version int `json:"version"`
+		Allocation
+	}{formatVersion, a})
+	return string(data), err
+}
+
+// DecodeAllocation reads the allocation annotation of a pod with these claims.
+func DecodeAllocation(text string, claims []Claim) (Allocation, error) {
+	var a Allocation
+	if err := unmarshal(text, &a); err != nil {
+		return Allocation{}, err
+	}
+	if !slices.EqualFunc(a.Claims, claims, func(got AllocatedClaim, c Claim) bool {
+		return len(got.GPUs) == c.Count && slices.Equal(got.Containers, c.Containers)
+	}) {
+		return Allocation{}, errors.New("its containers and GPU counts are not those of the pod's claims")
+	}
+	for i := range a.Claims {
+		if err := a.Claims[i].validate(); err != nil {
+			return Allocation{}, fmt.Errorf("claim %d %w", i, err)
+		}
+	}
+	return a, nil
+}
+
+func (c *AllocatedClaim) validate() error {
+	for i, g := range c.GPUs {
+		if slices.ContainsFunc(c.GPUs[:i], func(earlier AllocatedGPU) bool { return earlier.UUID == g.UUID }) {
+			return fmt.Errorf("has the GPU %.64q twice", g.UUID)
+		}
+	}
+	for _, nic := range c.NICs {
+		if nic.Name == "" || nic.PPM < 0 || nic.PPM > gpu.WholeShare {
+			return fmt.Errorf("has %d parts per million of the NIC %.64q", nic.PPM, nic.Name)
+		}
+	}
+	for _, numa := range c.NUMA {
+		for name, amount := range numa.Resources {
+			if amount < 0 {
+				return fmt.Errorf("has a negative amount of %.64q on NUMA node %d", name, numa.ID)
+			}
+		}
+	}
+	return nil
+}
