@@ -1,0 +1,286 @@
+package placement
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"quotient.dev/quotient/internal/gpu"
+)
+
+// Reason is why a pod does not fit on a node.
+type Reason int
+
+// The reasons from ReasonModel to ReasonTFlops are about one card, and are checked in this order.
+const (
+	none              Reason = iota
+	ReasonFewGPUs            // the node has fewer cards than a claim needs
+	ReasonNotReady           // its GPUNode is not Ready
+	ReasonNoNIC              // it has no RDMA NIC
+	ReasonModel              // the claim does not allow the model
+	ReasonTooLarge           // an empty card is too small
+	ReasonAboveLimit         // on this model the request is above the limit
+	ReasonPrice              // the card costs more than was paid
+	ReasonUUID               // the claim does not allow the card
+	ReasonNUMAUnknown        // the claim is strict, and the card's NUMA node is unknown
+	ReasonUnusable           // the card is unhealthy or excluded
+	ReasonNotEmpty           // the claim needs the card to itself
+	ReasonVRAM               // too little VRAM is free
+	ReasonTFlops             // too few TFlops are free
+	ReasonResources          // too little CPU, memory, hugepages or pod slots are free
+	ReasonNUMA               // a strict claim has no room on the NUMA nodes that it may have
+	ReasonTogether           // each claim fits, but not all of them at once
+)
+
+// Refusal is some nodes that a pod does not fit on, for one reason.
+type Refusal struct {
+	Nodes  []string
+	Reason Reason
+	// Text is like "needs 10Gi VRAM on one GPU, at most 5Gi free".
+	Text string
+}
+
+// finding is why a pod does not fit on one node.
+type finding struct {
+	reason Reason
+	// need says what is needed. Nodes with the same are grouped, and the one that has the most speaks for them.
+	need string
+	have int64
+	// describe says what the node has. It is only called for the node that speaks.
+	describe func() string
+}
+
+// Explain groups the nodes that p does not fit on by reason, the largest group first.
+func Explain(p *Pod, nodes []*Node) []Refusal {
+	var refusals []Refusal
+	var nearest []finding
+	for _, n := range nodes {
+		f := whyNot(p, n)
+		if f.reason == none {
+			continue
+		}
+		i := slices.IndexFunc(nearest, func(g finding) bool { return g.reason == f.reason && g.need == f.need })
+		if i < 0 {
+			i, refusals, nearest = len(nearest), append(refusals, Refusal{Reason: f.reason}), append(nearest, f)
+		}
+		if refusals[i].Nodes = append(refusals[i].Nodes, n.name); f.have > nearest[i].have {
+			nearest[i] = f
+		}
+	}
+	for i, f := range nearest {
+		if refusals[i].Text = f.need; f.describe != nil {
+			refusals[i].Text += ", " + f.describe()
+		}
+	}
+	slices.SortStableFunc(refusals, func(a, b Refusal) int { return cmp.Compare(len(b.Nodes), len(a.Nodes)) })
+	return refusals
+}
+
+func whyNot(p *Pod, n *Node) finding {
+	d := newDraft(p, n)
+	if f := d.firstFinding(d.whyNoCards); f.reason != none {
+		return f
+	}
+	if r, short := n.free().lacks(p.requests); short {
+		return shortOf(ReasonResources, r, p.requests[r], n.free()[r], "")
+	}
+	if f := d.firstFinding(d.whyNoZones); f.reason != none {
+		return f
+	}
+	switch s := newSearch(p, n); {
+	case s.run():
+		return finding{}
+	case s.gaveUp():
+		return finding{reason: ReasonTogether, need: fmt.Sprintf("its %d claims fit one by one, and %d tries found no way to fit them together", len(p.wants), maxSteps)}
+	}
+	return finding{reason: ReasonTogether, need: fmt.Sprintf("its %d claims fit one by one, but not together", len(p.wants))}
+}
+
+func (d *draft) firstFinding(check func(i int) finding) finding {
+	for i := range d.pod.wants {
+		if f := check(i); f.reason != none {
+			if len(d.pod.wants) > 1 {
+				f.need = "container " + d.pod.wants[i].Containers[0] + " " + f.need
+			}
+			return f
+		}
+	}
+	return finding{}
+}
+
+// whyNoCards drops cards reason by reason, and blames the one that leaves too few for claim i.
+func (d *draft) whyNoCards(i int) finding {
+	w, n := &d.pod.wants[i], d.node
+	switch {
+	case len(n.cards) == 0:
+		return finding{reason: ReasonFewGPUs, need: "needs " + gpus(w.Count) + ", and Quotient manages none there"}
+	case len(n.cards) < w.Count:
+		return tooFew(ReasonFewGPUs, "needs "+gpus(w.Count), len(n.cards), "installed")
+	case n.notReady:
+		return finding{reason: ReasonNotReady, need: "needs " + gpus(w.Count) + ", and the GPUNode is not Ready"}
+	case w.RDMA && len(n.nics) == 0:
+		return finding{reason: ReasonNoNIC, need: "needs an RDMA NIC, 0 installed"}
+	}
+	left := indices(len(n.cards))
+	for reason := ReasonModel; reason <= ReasonTFlops; reason++ {
+		stopped := func(c int) bool { return d.ask(i, c).obstacle == reason }
+		if first := slices.IndexFunc(left, stopped); first >= 0 {
+			before := slices.Clone(left)
+			if left = slices.DeleteFunc(left, stopped); len(left) < w.Count {
+				return d.blame(i, reason, before, before[first], len(left))
+			}
+		}
+	}
+	return finding{}
+}
+
+// blame words a reason that has stopped card c, and has left only some of the cards that had come so far.
+func (d *draft) blame(i int, reason Reason, cards []int, c, left int) finding {
+	w, n := &d.pod.wants[i], d.node
+	model, needs := n.models[n.cards[c].model], "needs "+gpus(w.Count)
+	switch reason {
+	case ReasonModel:
+		return tooFew(reason, needs+lists("model", w.Models, w.ExcludedModels), left, "installed")
+	case ReasonUUID:
+		return tooFew(reason, needs+lists("UUID", w.UUIDs, w.ExcludedUUIDs), left, "installed")
+	case ReasonNUMAUnknown:
+		return tooFew(reason, needs+" with a known NUMA node for numa: strict", left, "known")
+	case ReasonUnusable:
+		return tooFew(reason, needs, left, "healthy and not excluded")
+	case ReasonNotEmpty:
+		return tooFew(reason, needs+" to itself", left, "empty")
+	case ReasonAboveLimit:
+		dim, _ := w.AboveLimitOn(model)
+		return finding{reason: reason, need: fmt.Sprintf("its request of %s on %s is above its limit of %s",
+			amount(dim, d.ask(i, c).request[dim]), model.Name, dim.Describe(w.Limits.On(model, w.Requests)[dim]))}
+	case ReasonPrice:
+		return finding{reason: reason, need: unpaid(w, model)}
+	case ReasonTooLarge:
+		dim := gpu.VRAM
+		if d.ask(i, c).request[dim] <= model.Capacity[dim] {
+			dim = gpu.TFlops
+		}
+		return d.tooLittle(i, reason, dim, cards, n.capacity, " on a card")
+	case ReasonVRAM:
+		return d.tooLittle(i, reason, gpu.VRAM, cards, n.freeOn, " free")
+	default:
+		return d.tooLittle(i, reason, gpu.TFlops, cards, n.freeOn, " free on those with enough VRAM")
+	}
+}
+
+func tooFew(reason Reason, need string, have int, what string) finding {
+	return finding{reason, need, int64(have), func() string { return fmt.Sprintf("%s%d %s", atMost(int64(have)), have, what) }}
+}
+
+// tooLittle compares the request with what the last of the roomiest cards has. A share stays a share, as its author wrote it.
+func (d *draft) tooLittle(i int, reason Reason, dim gpu.Dimension, cards []int, room func(int) gpu.Amounts, what string) finding {
+	w := &d.pod.wants[i]
+	// The cards that have enough go first, since a share is another amount on each model.
+	spare := func(c int) int64 { return room(c)[dim] - d.ask(i, c).need()[dim] }
+	slices.SortStableFunc(cards, func(a, b int) int { return cmp.Compare(spare(b), spare(a)) })
+	c := cards[w.Count-1]
+	need, have, format := d.ask(i, c).request[dim], room(c)[dim], dim.Describe
+	where := " on one GPU"
+	if w.Count > 1 {
+		where = " on each of " + gpus(w.Count)
+	}
+	if need == 0 {
+		return finding{reason: reason, need: fmt.Sprintf("needs some unreserved %s%s, 0 free", dimensionNames[dim], where)}
+	}
+	if w.Requests[dim].Kind == gpu.Share {
+		need, have = w.Requests[dim].Value, gpu.Scale(have, gpu.WholeShare, d.node.capacity(c)[dim])
+		format = func(v int64) string { return dim.FormatSize(gpu.Size{Kind: gpu.Share, Value: v}) }
+	}
+	return finding{reason, "needs " + format(need) + " " + dimensionNames[dim] + where, have, func() string { return atMost(have) + format(have) + what }}
+}
+
+func unpaid(w *want, model gpu.Model) string {
+	kind, cost, paid := "request", w.On(model).Requests, w.Price.Requests
+	if paid.Covers(cost) {
+		kind, cost, paid = "limit", w.On(model).Limits, w.Price.Limits
+	}
+	dim := gpu.VRAM
+	if cost[dim] <= paid[dim] {
+		dim = gpu.TFlops
+	}
+	return fmt.Sprintf("its %s would cost %s on %s, and its quota was charged %s", kind, amount(dim, cost[dim]), model.Name, dim.Describe(paid[dim]))
+}
+
+// whyNoZones says what the best of the NUMA nodes that strict claim i may have are short of.
+func (d *draft) whyNoZones(i int) finding {
+	w, choices := &d.pod.wants[i], d.zoneChoices(i)
+	switch {
+	case !w.strict():
+		return finding{}
+	case len(d.node.zones) > maxZones:
+		return finding{reason: ReasonNUMA, need: fmt.Sprintf("numa: strict works with up to %d NUMA nodes, not %d", maxZones, len(d.node.zones))}
+	case len(choices) == 0:
+		return finding{reason: ReasonNUMA, need: fmt.Sprintf("numa: strict needs the CPU, memory and NICs for %s on known NUMA nodes, and all of them together have too little", gpus(w.Count))}
+	}
+	where := " on one NUMA node for numa: strict"
+	if size := choices[0].size(); size > 1 {
+		where = fmt.Sprintf(" on %d NUMA nodes for numa: strict", size)
+	}
+	mostCards, nearest := 0, finding{have: -1}
+	for _, zones := range choices {
+		cards := len(slices.DeleteFunc(indices(len(d.on)), func(c int) bool { return d.ask(i, c).obstacle != none || !d.within(zones, i, c) }))
+		if mostCards = max(mostCards, cards); cards < w.Count {
+			continue
+		}
+		_, room := d.zoneRoom(i, zones)
+		r, short := room.lacks(w.local)
+		if !short {
+			return finding{}
+		}
+		if room[r] > nearest.have {
+			nearest = shortOf(ReasonNUMA, r, w.local[r], room[r], where)
+		}
+	}
+	if mostCards < w.Count {
+		return tooFew(ReasonNUMA, "needs "+gpus(w.Count)+where, mostCards, "with room")
+	}
+	return nearest
+}
+
+func shortOf(reason Reason, r int, need, have int64, where string) finding {
+	format, name := gpu.VRAM.Describe, string(resourceNames[r])
+	switch r {
+	case cpu:
+		format, name = func(v int64) string { return strconv.FormatFloat(float64(v)/1000, 'f', -1, 64) }, "CPU"
+	case podSlots:
+		name = "pod slot"
+	}
+	return finding{reason, "needs " + format(need) + " " + name + where, have, func() string { return atMost(have) + format(have) + " free" }}
+}
+
+var dimensionNames = [...]string{gpu.TFlops: "TFlops", gpu.VRAM: "VRAM"}
+
+func amount(dim gpu.Dimension, v int64) string { return dim.Describe(v) + " " + dimensionNames[dim] }
+
+func atMost(v int64) string {
+	if v == 0 {
+		return ""
+	}
+	return "at most "
+}
+
+func gpus(n int) string {
+	if n == 1 {
+		return "one GPU"
+	}
+	return strconv.Itoa(n) + " GPUs"
+}
+
+// lists words a claim's lists, cut short enough for an event.
+func lists(of string, wanted, excluded []string) string {
+	var text string
+	if len(wanted) > 0 {
+		text = fmt.Sprintf(" of %s %.120s", of, strings.Join(wanted, " or "))
+	}
+	if len(excluded) > 0 {
+		text += fmt.Sprintf(" not of %s %.120s", of, strings.Join(excluded, " or "))
+	}
+	return text
+}

@@ -1,0 +1,124 @@
+package placement
+
+import (
+	"cmp"
+	"math"
+	"slices"
+)
+
+const (
+	// steps is the number of parts that a card is counted in here. Sizes are rounded up to them, and holes down.
+	steps = 1000
+	// maxSizes and maxPivots bound the work of priceHoles.
+	maxSizes  = 32
+	maxPivots = 300
+	epsilon   = 1e-9
+)
+
+// sizeMix holds how often each size is asked for, in one dimension.
+type sizeMix [steps + 1]float64
+
+// holeValues holds what a hole of each size is worth, in cards.
+type holeValues [steps + 1]float64
+
+// priceHoles solves the cutting-stock problem: how few cards would hold the mix, if it could be packed at will?
+// Its dual gives each size a price, the cards that one more claim of that size would cost. A size that fits into what
+// the others leave over anyway costs nothing. A hole is worth the dearest set of claims that fits into it.
+//
+// The method is the revised simplex with column generation (Gilmore and Gomory). A column is a way to fill one card.
+func priceHoles(mix *sizeMix) *holeValues {
+	sizes := commonSizes(mix)
+	n := len(sizes)
+	// The first basis has one claim on each card. cards is how often each column is used, and costs is 0 for the
+	// columns that stand for holding more of a size than is asked for.
+	inverse, cards, costs := make([][]float64, n), make([]float64, n), slices.Repeat([]float64{1}, n)
+	for row, size := range sizes {
+		inverse[row] = make([]float64, n)
+		inverse[row][row] = 1
+		cards[row] = mix[size] + epsilon*float64(row+1) // Unequal demands keep the method from going in circles.
+	}
+	var values holeValues
+	for range maxPivots {
+		prices := make([]float64, n)
+		for row := range inverse {
+			for i, v := range inverse[row] {
+				prices[i] += costs[row] * v
+			}
+		}
+		column, cost := make([]float64, n), 0.0
+		if i := slices.IndexFunc(prices, func(price float64) bool { return price < -epsilon }); i >= 0 {
+			column[i] = -1
+		} else if cost = 1; fillCard(sizes, prices, &values, column) <= 1+epsilon {
+			break
+		}
+		row := pivot(inverse, cards, column)
+		if row < 0 {
+			break
+		}
+		costs[row] = cost
+	}
+	return &values
+}
+
+// commonSizes gives the sizes that take up the most room.
+func commonSizes(mix *sizeMix) []int {
+	var sizes []int
+	for size := 1; size <= steps; size++ {
+		if mix[size] > 0 {
+			sizes = append(sizes, size)
+		}
+	}
+	slices.SortStableFunc(sizes, func(a, b int) int { return cmp.Compare(mix[b]*float64(b), mix[a]*float64(a)) })
+	return sizes[:min(len(sizes), maxSizes)]
+}
+
+// fillCard solves the knapsack problem for every size of hole. It counts into column the claims of each size that
+// fill a whole card best, and gives their price.
+func fillCard(sizes []int, prices []float64, values *holeValues, column []float64) float64 {
+	*values = holeValues{}
+	var last [steps + 1]int
+	for i, size := range sizes {
+		if prices[i] <= values[size]+epsilon {
+			continue
+		}
+		for hole := size; hole <= steps; hole++ {
+			if v := values[hole-size] + prices[i]; v > values[hole] {
+				values[hole], last[hole] = v, i
+			}
+		}
+	}
+	for hole := steps; values[hole] > 0; hole -= sizes[last[hole]] {
+		column[last[hole]]++
+	}
+	return values[steps]
+}
+
+// pivot brings a column into the basis, and gives the row whose column has left for it, or -1.
+func pivot(inverse [][]float64, cards, column []float64) int {
+	direction := make([]float64, len(column))
+	leaving, least := -1, math.Inf(1)
+	for row := range inverse {
+		for i, v := range inverse[row] {
+			direction[row] += v * column[i]
+		}
+		if direction[row] > epsilon && cards[row]/direction[row] < least {
+			leaving, least = row, cards[row]/direction[row]
+		}
+	}
+	if leaving < 0 {
+		return -1
+	}
+	for i := range inverse[leaving] {
+		inverse[leaving][i] /= direction[leaving]
+	}
+	for row := range inverse {
+		if row != leaving {
+			cards[row] -= least * direction[row]
+			for i, v := range inverse[leaving] {
+				inverse[row][i] -= direction[row] * v
+			}
+		}
+	}
+	cards[leaving] = least
+	return leaving
+}

@@ -1,0 +1,77 @@
+package placement
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/claim"
+	"quotient.dev/quotient/internal/gpu"
+)
+
+type nic struct {
+	name string
+	location
+}
+
+// wire is a card's fixed part of a NIC. A claim has as much of that part as it has of the card, so NICs need no books
+// of their own: they cannot be overcommitted unless a card is.
+type wire struct {
+	nic      int
+	distance distance
+	// units is the size of the part. A NIC has as many units as the node has cards.
+	units int
+}
+
+// readNICs deals the NICs out evenly among the cards, nearest first.
+func (h *hardware) readNICs(nics []v1alpha1.NIC) error {
+	for _, n := range nics {
+		if n.Name == "" || slices.ContainsFunc(h.nics, func(earlier nic) bool { return earlier.name == n.Name }) {
+			return fmt.Errorf("the NIC name %.64q is empty or listed twice", n.Name)
+		}
+		h.nics = append(h.nics, nic{n.Name, h.locate(n.NUMANode)})
+	}
+	due, left := slices.Repeat([]int{len(h.nics)}, len(h.cards)), slices.Repeat([]int{len(h.cards)}, len(h.nics))
+	for within := sameNUMANode; within <= sameMachine; within++ {
+		for c := range h.cards {
+			for n := range h.nics {
+				if units := min(due[c], left[n]); units > 0 && h.cards[c].distanceTo(h.nics[n].location) == within {
+					h.cards[c].wires = append(h.cards[c].wires, wire{n, within, units})
+					due[c] -= units
+					left[n] -= units
+				}
+			}
+		}
+	}
+	return nil
+}
+
+// nicsOf gives claim i the nearest of its cards' NICs, in the node's ratio of NICs to cards.
+func (d *draft) nicsOf(i int) []claim.AllocatedNIC {
+	n, pick := d.node, &d.picks[i]
+	var wires []wire
+	ppm := map[int]int64{}
+	for _, c := range pick.cards {
+		for _, w := range n.cards[c].wires {
+			if pick.zones == 0 || pick.zones.has(n.nics[w.nic].zone) {
+				wires = append(wires, w)
+				for _, dim := range gpu.Dimensions {
+					part := gpu.WholeShare * int64(w.units) / int64(len(n.cards)*len(gpu.Dimensions))
+					ppm[w.nic] += gpu.Scale(part, d.ask(i, c).request[dim], n.capacity(c)[dim])
+				}
+			}
+		}
+	}
+	slices.SortFunc(wires, func(a, b wire) int {
+		return cmp.Or(cmp.Compare(a.distance, b.distance), cmp.Compare(ppm[b.nic], ppm[a.nic]), cmp.Compare(a.nic, b.nic))
+	})
+	count := max(len(pick.cards)*len(n.nics)/len(n.cards), 1)
+	var nics []claim.AllocatedNIC
+	for _, w := range wires {
+		if given := (claim.AllocatedNIC{Name: n.nics[w.nic].name, PPM: ppm[w.nic]}); len(nics) < count && !slices.Contains(nics, given) {
+			nics = append(nics, given)
+		}
+	}
+	return nics
+}

@@ -1,0 +1,148 @@
+package placement
+
+import (
+	"encoding/binary"
+	"slices"
+	"unique"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/claim"
+	"quotient.dev/quotient/internal/gpu"
+)
+
+// Node is a node's hardware and what is taken of it. Only Add changes it.
+type Node struct {
+	// state is equal for nodes on which any pod that names no UUID would be placed alike.
+	state unique.Handle[state]
+	*hardware
+	taken
+}
+
+type state struct {
+	layout unique.Handle[string]
+	taken  string
+}
+
+// taken is what some pods hold of a node.
+type taken struct {
+	used   resources
+	loads  []load      // by card
+	pinned []resources // by zone
+}
+
+// load is what is taken of one card.
+type load struct {
+	used gpu.Amounts
+	pods int64
+}
+
+// Card describes one of a node's GPUs.
+type Card struct {
+	UUID              string
+	Model             gpu.Model
+	Used              gpu.Amounts
+	Healthy, Excluded bool
+}
+
+// NewNode gives an empty node. gpuNode is nil for a node without GPUs. The error says how the GPUNode is broken;
+// cards that are unhealthy or excluded, or whose GPUNode says that it is not Ready, merely take no new pods.
+func NewNode(node *corev1.Node, gpuNode *v1alpha1.GPUNode) (*Node, error) {
+	h, err := newHardware(node, gpuNode)
+	if err != nil {
+		return nil, err
+	}
+	n := &Node{hardware: h, taken: h.nothingTaken()}
+	n.updateState()
+	return n, nil
+}
+
+func (h *hardware) nothingTaken() taken {
+	return taken{loads: make([]load, len(h.cards)), pinned: make([]resources, len(h.zones))}
+}
+
+// Name gives the node's name.
+func (n *Node) Name() string { return n.name }
+
+// Clone gives a copy that can be added to without changing n.
+func (n *Node) Clone() *Node {
+	return &Node{n.state, n.hardware, taken{n.used, slices.Clone(n.loads), slices.Clone(n.pinned)}}
+}
+
+// Add books a pod with its allocation, which is empty for a pod without GPUs. It may go over capacity, and it skips
+// cards and NUMA nodes that the node no longer has.
+func (n *Node) Add(p *Pod, a claim.Allocation) {
+	n.add(n.takenBy(p, a))
+	n.updateState()
+}
+
+func (h *hardware) takenBy(p *Pod, a claim.Allocation) taken {
+	t := h.nothingTaken()
+	t.used = p.requests
+	for uuid, held := range p.Holds(a) {
+		if c := slices.Index(h.uuids, uuid); c >= 0 {
+			t.loads[c] = load{held, 1}
+		}
+	}
+	for id, held := range p.pins(a) {
+		if z := h.zoneIndex(id); z != unknown {
+			t.pinned[z] = held
+		}
+	}
+	return t
+}
+
+func (t *taken) add(more taken) {
+	t.used = t.used.plus(more.used)
+	for c, l := range more.loads {
+		t.loads[c] = load{t.loads[c].used.Add(l.used), t.loads[c].pods + l.pods}
+	}
+	for z, r := range more.pinned {
+		t.pinned[z] = t.pinned[z].plus(r)
+	}
+}
+
+func (n *Node) updateState() {
+	text := make([]byte, 0, 256)
+	write := func(values ...int64) {
+		for _, v := range values {
+			text = binary.AppendVarint(text, v)
+		}
+	}
+	write(n.used[:]...)
+	for _, l := range n.loads {
+		write(l.used[gpu.TFlops], l.used[gpu.VRAM], min(l.pods, 1))
+	}
+	for _, r := range n.pinned {
+		write(r[:]...)
+	}
+	n.state = unique.Make(state{n.layout, string(text)})
+}
+
+// Cards describes the node's GPUs, in the order of its GPUNode.
+func (n *Node) Cards() []Card {
+	cards := make([]Card, len(n.cards))
+	for i, c := range n.cards {
+		cards[i] = Card{n.uuids[i], n.models[c.model], n.loads[i].used, c.healthy, c.excluded}
+	}
+	return cards
+}
+
+// Fits reports whether there is a placement for p on n.
+func (n *Node) Fits(p *Pod) bool { return fit(p, n) != nil }
+
+func (n *Node) free() resources { return n.allocatable.minus(n.used) }
+
+func (n *Node) freeOn(c int) gpu.Amounts { return n.capacity(c).Subtract(n.loads[c].used) }
+
+// freeCards gives the free room of all usable cards, in cards.
+func (n *Node) freeCards() float64 {
+	var sum float64
+	for c := range n.cards {
+		if n.usable(c) {
+			sum += fraction(n.freeOn(c), n.capacity(c))
+		}
+	}
+	return sum
+}

@@ -1,0 +1,140 @@
+package placement
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"iter"
+	"math/bits"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	resourcehelper "k8s.io/component-helpers/resource"
+
+	"quotient.dev/quotient/internal/claim"
+	"quotient.dev/quotient/internal/gpu"
+)
+
+// Pod is what a pod asks of a node. It never changes.
+type Pod struct {
+	requests resources
+	wants    []want
+	// phases holds the sets of claims that are in use together. The last is that of the app containers.
+	phases []claimSet
+	// key is equal for pods that would be placed alike.
+	key digest
+}
+
+// want is a claim, and what else decides where it may go.
+type want struct {
+	claim.Claim
+	paidOnly bool
+	// local is what a strict claim's containers need on its NUMA nodes.
+	local resources
+	// key is equal for claims that differ only in the names of their containers.
+	key digest
+}
+
+// digest keeps keys small, however long the lists in a claim are.
+type digest [sha256.Size]byte
+
+func digestOf(values ...any) digest { return sha256.Sum256(fmt.Appendf(nil, "%#v", values)) }
+
+// claimSet has a bit for each of a pod's claims, of which there are at most claim.MaxClaims.
+type claimSet uint64
+
+func (s claimSet) has(i int) bool { return s&(1<<i) != 0 }
+
+func (s claimSet) all() iter.Seq[int] {
+	return func(yield func(int) bool) {
+		for rest := uint64(s); rest != 0 && yield(bits.TrailingZeros64(rest)); {
+			rest &= rest - 1
+		}
+	}
+}
+
+// NewPod reads what pod asks for; claims may be empty, and must be ones that claim.Decode would give for it.
+// If paidOnly is true, a claim only goes to cards where it costs no more than its price.
+func NewPod(pod *corev1.Pod, claims []claim.Claim, paidOnly bool) *Pod {
+	// Like kube-scheduler, count what a pod still has while it is being resized in place.
+	options := resourcehelper.PodResourcesOptions{UseStatusResources: true}
+	p := &Pod{requests: resourcesOf(resourcehelper.PodRequests(pod, options))}
+	p.requests[podSlots] = 1
+	var keys []digest
+	for _, c := range claims {
+		w := newWant(pod, c, paidOnly)
+		p.wants, keys = append(p.wants, w), append(keys, w.key)
+	}
+	for _, phase := range claim.Phases(&pod.Spec, claims) {
+		var set claimSet
+		for _, i := range phase {
+			set |= 1 << i
+		}
+		// A phase that is part of a later one holds nothing that the later one does not.
+		p.phases = append(slices.DeleteFunc(p.phases, func(earlier claimSet) bool { return earlier&^set == 0 }), set)
+	}
+	p.key = digestOf(p.requests, p.phases, keys)
+	return p
+}
+
+func newWant(pod *corev1.Pod, c claim.Claim, paidOnly bool) want {
+	for _, list := range []*[]string{&c.Containers, &c.Models, &c.ExcludedModels, &c.UUIDs, &c.ExcludedUUIDs} {
+		*list = slices.Clone(*list)
+	}
+	if !paidOnly {
+		c.Price = claim.Price{}
+	}
+	w := want{Claim: c, paidOnly: paidOnly}
+	if w.strict() {
+		others := func(container corev1.Container) bool { return !slices.Contains(c.Containers, container.Name) }
+		own := &corev1.Pod{Spec: corev1.PodSpec{
+			InitContainers: slices.DeleteFunc(slices.Clone(pod.Spec.InitContainers), others),
+			Containers:     slices.DeleteFunc(slices.Clone(pod.Spec.Containers), others),
+		}}
+		w.local = resourcesOf(resourcehelper.PodRequests(own, resourcehelper.PodResourcesOptions{}))
+	}
+	c.Containers = nil
+	w.key = digestOf(c, paidOnly, w.local)
+	return w
+}
+
+func (w *want) strict() bool { return w.NUMA == claim.NUMAStrict }
+
+func (w *want) spread() bool { return w.Placement == claim.PlacementSpread }
+
+func (w *want) namesUUIDs() bool { return len(w.UUIDs)+len(w.ExcludedUUIDs) > 0 }
+
+// Holds gives what a pod with this allocation holds on each card, by UUID: the largest sum over its phases.
+func (p *Pod) Holds(a claim.Allocation) map[string]gpu.Amounts {
+	holds := map[string]gpu.Amounts{}
+	for _, phase := range p.phases {
+		sums := map[string]gpu.Amounts{}
+		for i, c := range a.Claims {
+			if !phase.has(i) {
+				continue
+			}
+			for _, g := range c.GPUs {
+				sums[g.UUID] = sums[g.UUID].Add(g.Requests)
+				holds[g.UUID] = holds[g.UUID].Max(sums[g.UUID])
+			}
+		}
+	}
+	return holds
+}
+
+// pins is Holds for NUMA nodes.
+func (p *Pod) pins(a claim.Allocation) map[int32]resources {
+	pins := map[int32]resources{}
+	for _, phase := range p.phases {
+		sums := map[int32]resources{}
+		for i, c := range a.Claims {
+			if !phase.has(i) {
+				continue
+			}
+			for _, numa := range c.NUMA {
+				sums[numa.ID] = sums[numa.ID].plus(storedResources(numa.Resources))
+				pins[numa.ID] = pins[numa.ID].max(sums[numa.ID])
+			}
+		}
+	}
+	return pins
+}

@@ -1,0 +1,176 @@
+package placement
+
+import (
+	"cmp"
+	"slices"
+	"sort"
+
+	"quotient.dev/quotient/internal/claim"
+	"quotient.dev/quotient/internal/gpu"
+)
+
+const (
+	// maxTargets bounds the placements that Victims tries to clear. Four cards out of eight make 70.
+	maxTargets = 256
+	// maxCoverSteps bounds the sets of victims that it tries for all of them together.
+	maxCoverSteps = 40_000
+)
+
+// Candidate is a pod that may be evicted.
+type Candidate struct {
+	Pod        *Pod
+	Allocation claim.Allocation
+	Priority   int32
+	// Budget names the disruption budget that an eviction draws on, or is empty.
+	Budget string
+}
+
+// Victims picks the candidates to evict so that p fits, and gives their indices and where p then goes. base has all
+// pods booked that stay in any case, and none of the candidates. At most allowed[b] victims have the budget b.
+//
+// It takes the choice whose highest priority is lowest, then the one with the fewest victims, then the one with the
+// lowest sum of priorities. Where the search reaches its bounds it takes the best so far. Every victim is needed.
+func Victims(p *Pod, base *Node, candidates []Candidate, allowed map[string]int) (victims []int, a claim.Allocation, ok bool) {
+	e := eviction{p, base, candidates, allowed, make([]taken, len(candidates))}
+	var evictable []int
+	for i, c := range candidates {
+		e.takes[i] = base.takenBy(c.Pod, c.Allocation)
+		if c.Budget == "" || allowed[c.Budget] > 0 {
+			evictable = append(evictable, i)
+		}
+	}
+	if d := fit(p, e.without(nil)); d != nil {
+		return nil, d.tightest(), true
+	}
+	slices.SortStableFunc(evictable, func(i, j int) int { return cmp.Compare(candidates[i].Priority, candidates[j].Priority) })
+	var ends []int
+	for k, i := range evictable {
+		if k+1 == len(evictable) || candidates[evictable[k+1]].Priority > candidates[i].Priority {
+			ends = append(ends, k+1)
+		}
+	}
+	// Each success of the binary search is at a lower priority than the one before.
+	var d *draft
+	_ = sort.Search(len(ends), func(k int) bool {
+		found, target := e.fewest(evictable[:ends[k]])
+		if target != nil {
+			victims, d = found, target
+		}
+		return target != nil
+	})
+	if d == nil {
+		return nil, claim.Allocation{}, false
+	}
+	slices.SortStableFunc(victims, func(i, j int) int { return cmp.Compare(candidates[j].Priority, candidates[i].Priority) })
+	for _, spared := range slices.Clone(victims) {
+		fewer := slices.DeleteFunc(slices.Clone(victims), func(i int) bool { return i == spared })
+		if other := fit(p, e.without(fewer)); other != nil {
+			victims, d = fewer, other
+		}
+	}
+	slices.Sort(victims)
+	if cleared := fit(p, e.without(victims)); cleared != nil {
+		return victims, cleared.tightest(), true
+	}
+	return victims, d.allocation(), true
+}
+
+// tightest gives the closest and then the fullest cards that a pod which fits can have, for want of a Policy.
+func (d *draft) tightest() claim.Allocation {
+	s := newSearch(d.pod, d.node)
+	s.draft = d
+	return s.prefer(func(d *draft) float64 {
+		var sum float64
+		for c := range d.on {
+			if d.node.usable(c) {
+				left := fraction(d.node.freeOn(c).Subtract(d.hold(c, d.on[c])), d.node.capacity(c))
+				sum += left * left
+			}
+		}
+		return sum
+	}).allocation()
+}
+
+type eviction struct {
+	pod        *Pod
+	base       *Node
+	candidates []Candidate
+	allowed    map[string]int
+	takes      []taken // by candidate
+}
+
+// without gives the node with all other candidates on it. Its state is not kept up, so it is not for a Policy.
+func (e *eviction) without(victims []int) *Node {
+	n := e.base.Clone()
+	for i, t := range e.takes {
+		if !slices.Contains(victims, i) {
+			n.add(t)
+		}
+	}
+	return n
+}
+
+// fewest gives the best victims out of pool, and the placement that they make room for, which is nil if there are none.
+// It lists the placements that the pod would have if all of pool went, and looks for the cheapest way to clear each.
+func (e *eviction) fewest(pool []int) (victims []int, target *draft) {
+	s := newSearch(e.pod, e.without(pool))
+	if s == nil {
+		return nil, nil
+	}
+	full := e.without(nil)
+	slices.SortStableFunc(s.cards, func(a, b int) int { return cmp.Compare(full.loads[a].pods, full.loads[b].pods) })
+	var targets []*draft
+	s.everyCard, s.found = true, func() bool {
+		targets = append(targets, s.clone())
+		return len(targets) == maxTargets
+	}
+	s.run()
+
+	c := cover{candidates: e.candidates, allowed: e.allowed}
+	for _, d := range targets {
+		if c.improve(e.shortfalls(d, full, pool), maxCoverSteps/len(targets)) {
+			target = d
+		}
+	}
+	return c.best, target
+}
+
+// shortfalls lists all that must be freed on the full node for a placement to fit there.
+func (e *eviction) shortfalls(d *draft, full *Node, pool []int) []shortfall {
+	var all []shortfall
+	// mayKeep is the most of something that the other pods can have.
+	add := func(mayKeep int64, of func(*taken) int64) {
+		if missing := of(&full.taken) - mayKeep; missing > 0 {
+			s := shortfall{missing: missing, frees: make([]int64, len(e.takes))}
+			for _, i := range pool {
+				s.frees[i] = of(&e.takes[i])
+			}
+			all = append(all, s)
+		}
+	}
+	for r, need := range e.pod.requests {
+		if need > 0 {
+			add(full.allocatable[r]-need, func(t *taken) int64 { return t.used[r] })
+		}
+	}
+	for z, zone := range full.zones {
+		for r, need := range d.pinnedIn(z, ^claimSet(0)) {
+			if need > 0 {
+				add(zone.allocatable[r]-need, func(t *taken) int64 { return t.pinned[z][r] })
+			}
+		}
+	}
+	for c, claims := range d.on {
+		if claims == 0 {
+			continue
+		}
+		if slices.ContainsFunc(slices.Collect(claims.all()), func(i int) bool { return d.ask(i, c).whole }) {
+			add(0, func(t *taken) int64 { return t.loads[c].pods })
+			continue
+		}
+		for _, dim := range gpu.Dimensions {
+			add(full.capacity(c)[dim]-max(d.hold(c, claims)[dim], 1), func(t *taken) int64 { return t.loads[c].used[dim] })
+		}
+	}
+	return all
+}
