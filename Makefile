@@ -12,7 +12,7 @@ ifdef TRACES
 export QUOTIENT_TRACES := $(abspath $(TRACES))
 endif
 
-.PHONY: help build demo test unit lint generate verify fuzz dist clean controlplane
+.PHONY: help build demo test unit lint generate verify fuzz bench-packing dist clean controlplane
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -37,6 +37,9 @@ fuzz: ## Run each fuzzer for FUZZTIME (default 20s)
 	@grep -rHo --include='*_test.go' '^func Fuzz[A-Za-z]*' . | while IFS=': ' read -r file _ name; do \
 		go test "$$(dirname "$$file")" -run '^$$' -fuzz "^$$name\$$" -fuzztime $(or $(FUZZTIME),20s) || exit; done
 
+bench-packing: ## Measure how tightly GPUs are packed; needs TRACES=DIR
+	go run ./test/bench/packing
+
 lint: $(TOOLS)/golangci-lint ## Run the type checker and the linters
 	go vet ./...
 	$(TOOLS)/golangci-lint run
@@ -45,7 +48,8 @@ generate: $(TOOLS)/controller-gen ## Write the generated code, manifests and API
 	$(TOOLS)/controller-gen object crd paths=./api/... output:crd:dir=config/crd
 	$(TOOLS)/controller-gen rbac:roleName=quotient-controller,fileName=controller.yaml output:rbac:dir=config/rbac \
 		'paths={./quota/...,./webhook/...,./internal/pricing/...}'
-	go run ./hack/admissiongen config/admission
+	$(TOOLS)/controller-gen rbac:roleName=quotient-scheduler,fileName=scheduler.yaml output:rbac:dir=config/rbac paths=./scheduler/...
+	go run ./hack/registrations config
 	$(TOOLS)/crd-ref-docs --source-path api --config hack/api-reference.yaml --renderer markdown --output-path docs/api.md --log-level ERROR
 
 verify: $(TOOLS)/controller-gen ## Fail if generated files or go.mod are out of date

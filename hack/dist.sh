@@ -13,7 +13,7 @@ for platform; do
 	mkdir -p "dist/$name/config"
 	GOOS=${platform%/*} GOARCH=${platform#*/} go build -trimpath -ldflags "-s -w $ldflags" -o "dist/$name/bin/" ./cmd/...
 	cp -R README.md LICENSE docs "dist/$name/"
-	cp -R config/{crd,rbac,admission,samples} "dist/$name/config/"
+	cp -R config/{crd,rbac,admission,scheduler,samples} "dist/$name/config/"
 	tar -C dist -czf "dist/$name.tar.gz" "$name"
 	rm -r "dist/${name:?}"
 done

@@ -40,9 +40,10 @@ func (h *handlers) mutatePod(ctx context.Context, request admission.Request) adm
 
 // rewrite adds a new pod's priced claims and routes it, and gives warnings for its creator. A second pass changes nothing.
 func (h *handlers) rewrite(ctx context.Context, pod *corev1.Pod) ([]string, error) {
-	// Both are output only, and come with a pod that was copied or restored.
+	// These are output only, and come with a pod that was copied or restored.
 	delete(pod.Annotations, v1alpha1.AnnotationClaims)
 	delete(pod.Annotations, v1alpha1.AnnotationAllocation)
+	delete(pod.Annotations, v1alpha1.AnnotationRetry)
 
 	terms, err := h.quotas.Terms(ctx, pod.Namespace)
 	if err != nil {

@@ -17,8 +17,8 @@ webhooks:
   - expression: |
       (has(object.metadata) && has(object.metadata.annotations) && (
         ['gpu-fraction', 'gpu-memory', 'gpu-fraction-num-devices'].exists(k, k in object.metadata.annotations) ||
-        object.metadata.annotations.exists(k, (k.startsWith('q') || k.startsWith('Q')) && k.matches('(?i)^(quotient[.]dev/|q[a-z.-]*/(tflops|vram)[-_](request|limit)s?$)') &&
-          !(k in ['quotient.dev/numa', 'quotient.dev/rdma', 'quotient.dev/placement'])))) ||
+        object.metadata.annotations.exists(k, (k.startsWith('q') || k.startsWith('Q')) && k.matches('(?i)^(quotient[.]dev/|q[uo]+t+[ie]+nt?([.-][a-z]{2,3})?/(tflops|vram)[-_](request|limit)s?$)') &&
+          !(k in ['quotient.dev/numa', 'quotient.dev/rdma', 'quotient.dev/placement', 'quotient.dev/retry'])))) ||
       (has(object.metadata) && has(object.metadata.labels) && (
         ('tensor-fusion.ai/enabled' in object.metadata.labels && object.metadata.labels['tensor-fusion.ai/enabled'].lowerAscii() == 'true') ||
         ['quotient.dev/vram-request', 'quotient.dev/vram-limit', 'quotient.dev/tflops-request', 'quotient.dev/tflops-limit', 'quotient.dev/gpu-count', 'quotient.dev/gpu-model', 'quotient.dev/gpu-model-exclude', 'quotient.dev/containers'].exists(k, k in object.metadata.labels))) ||
@@ -74,8 +74,8 @@ webhooks:
   - expression: |
       (has(object.metadata) && has(object.metadata.annotations) && (
         ['gpu-fraction', 'gpu-memory', 'gpu-fraction-num-devices'].exists(k, k in object.metadata.annotations) ||
-        object.metadata.annotations.exists(k, (k.startsWith('q') || k.startsWith('Q')) && k.matches('(?i)^(quotient[.]dev/|q[a-z.-]*/(tflops|vram)[-_](request|limit)s?$)') &&
-          !(k in ['quotient.dev/numa', 'quotient.dev/rdma', 'quotient.dev/placement'])))) ||
+        object.metadata.annotations.exists(k, (k.startsWith('q') || k.startsWith('Q')) && k.matches('(?i)^(quotient[.]dev/|q[uo]+t+[ie]+nt?([.-][a-z]{2,3})?/(tflops|vram)[-_](request|limit)s?$)') &&
+          !(k in ['quotient.dev/numa', 'quotient.dev/rdma', 'quotient.dev/placement', 'quotient.dev/retry'])))) ||
       (has(object.metadata) && has(object.metadata.labels) && (
         ('tensor-fusion.ai/enabled' in object.metadata.labels && object.metadata.labels['tensor-fusion.ai/enabled'].lowerAscii() == 'true') ||
         ['quotient.dev/vram-request', 'quotient.dev/vram-limit', 'quotient.dev/tflops-request', 'quotient.dev/tflops-limit', 'quotient.dev/gpu-count', 'quotient.dev/gpu-model', 'quotient.dev/gpu-model-exclude', 'quotient.dev/containers'].exists(k, k in object.metadata.labels))) ||

@@ -65,3 +65,13 @@ func (k *Keys) hasResource(name string) bool {
 func hasAny(in map[string]string, keys []string) bool {
 	return slices.ContainsFunc(keys, func(key string) bool { _, ok := in[key]; return ok })
 }
+
+// ManagedResources lists the resources that a pod may name although the node where Quotient places it has none of them.
+func ManagedResources() []string {
+	// These ask for no GPU by themselves.
+	names := []string{hamiPriority, volcanoMemoryPercent, volcanoCores}
+	for _, keys := range AllKeys() {
+		names = slices.Concat(names, keys.Counts, keys.Amounts)
+	}
+	return slices.DeleteFunc(names, func(name string) bool { return name == claim.ResourceSharedGPU })
+}

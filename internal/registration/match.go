@@ -48,7 +48,7 @@ func asksForGPU() string {
     has(object.spec.initContainers) ? object.spec.initContainers : []].exists(containers, containers.exists(c,
   has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k.contains('/') && (
     %s)))))
-`, list(own(asking, false)), dialect.MisspeltKey, list(own(modifying, true)), strings.Join(byLabel, " ||\n  "), strings.Join(byResource, " ||\n    "))
+`, list(own(asking, false)), dialect.MisspeltKey, list(append(own(modifying, true), v1alpha1.AnnotationRetry)), strings.Join(byLabel, " ||\n  "), strings.Join(byResource, " ||\n    "))
 }
 
 // list gives a CEL list of keys, which never hold quotes.

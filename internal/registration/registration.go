@@ -1,5 +1,5 @@
-// Package registration builds the objects that tell the API server about Quotient: the webhook configurations and the
-// admission policies. Their rules come from the dialects' own keys, so the two cannot drift apart.
+// Package registration builds the objects that tell Kubernetes about Quotient: the webhook configurations, the admission
+// policies and kube-scheduler's settings. Their rules come from the dialects' own keys, so the two cannot drift apart.
 package registration
 
 import (

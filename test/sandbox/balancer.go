@@ -21,12 +21,13 @@ type backend struct {
 
 // balance stands in for a Service, and gives its URL. Unlike one it takes turns request by request, so that every
 // ready replica serves even though the API server keeps to one connection.
-func (s *Sandbox) balance(backends []backend) (string, error) {
+func (s *Sandbox) balance(scheme string, backends []backend) (string, error) {
 	// Each path has its own turn. A pod makes two calls, so with one turn each of two replicas could get only one kind.
 	var mu sync.Mutex
 	turns := map[string]int{}
+	quiet := log.New(io.Discard, "", 0) // A caller that gives up is no news.
 	proxy := &httputil.ReverseProxy{
-		Transport: s.transport,
+		Transport: s.transport, ErrorLog: quiet,
 		Rewrite: func(r *httputil.ProxyRequest) {
 			ready := slices.DeleteFunc(slices.Clone(backends), func(b backend) bool { return !b.ready.Load() })
 			if len(ready) == 0 {
@@ -35,7 +36,7 @@ func (s *Sandbox) balance(backends []backend) (string, error) {
 			mu.Lock()
 			defer mu.Unlock()
 			turns[r.In.URL.Path]++
-			r.Out.URL.Scheme, r.Out.URL.Host = "https", ready[turns[r.In.URL.Path]%len(ready)].port.address()
+			r.Out.URL.Scheme, r.Out.URL.Host = scheme, ready[turns[r.In.URL.Path]%len(ready)].port.address()
 		},
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
 			http.Error(w, fmt.Sprintf("the replica did not answer: %v", err), http.StatusBadGateway)
@@ -45,10 +46,13 @@ func (s *Sandbox) balance(backends []backend) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	server := &http.Server{Handler: proxy, ReadHeaderTimeout: time.Minute, ErrorLog: log.New(io.Discard, "", 0)}
+	server := &http.Server{Handler: proxy, ReadHeaderTimeout: time.Minute, ErrorLog: quiet}
 	s.background(func(ctx context.Context) error {
-		context.AfterFunc(ctx, func() { _ = server.Close() }) // ServeTLS reports it.
+		context.AfterFunc(ctx, func() { _ = server.Close() }) // Serve reports it.
+		if scheme == "http" {
+			return server.Serve(listener)
+		}
 		return server.ServeTLS(listener, s.serving.cert(), s.serving.key())
 	})
-	return "https://" + listener.Addr().String(), nil
+	return scheme + "://" + listener.Addr().String(), nil
 }

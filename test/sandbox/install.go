@@ -16,15 +16,15 @@ import (
 	"quotient.dev/quotient/config"
 )
 
-// install applies the manifests that a real install has, with the webhooks reached at this URL instead of through their Service.
-func (s *Sandbox) install(ctx context.Context, webhookURL string) error {
+// install applies the manifests that a real install has, with the webhooks reached through the balancer instead of their Service.
+func (s *Sandbox) install(ctx context.Context) error {
 	for _, folder := range []string{"crd", "rbac", "admission"} {
 		objects, err := readManifests(folder)
 		if err != nil {
 			return err
 		}
 		for _, object := range objects {
-			redirectWebhooks(object, webhookURL, s.authority.certPEM)
+			redirectWebhooks(object, s.webhookURL, s.authority.certPEM)
 			if err := s.client.Apply(ctx, client.ApplyConfigurationFromUnstructured(object), client.FieldOwner("quotient-sandbox"), client.ForceOwnership); err != nil {
 				return fmt.Errorf("installing %s %s: %w", object.GetKind(), object.GetName(), err)
 			}

@@ -2,13 +2,14 @@ package sandbox
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 
 	"quotient.dev/quotient/test/internal/controlplane"
 )
 
-// unlimited lifts a Kubernetes component's client rate limits, which are meant to protect a shared API server.
-var unlimited = []string{"--kube-api-qps=5000", "--kube-api-burst=5000"}
+// rateLimit in effect lifts a Kubernetes component's client rate limits, which are meant to protect a shared API server.
+const rateLimit = 5000
 
 // planStorage sets up etcd and the API server.
 func (s *Sandbox) planStorage() error {
@@ -37,20 +38,21 @@ func (s *Sandbox) planStorage() error {
 
 // planKubernetes sets up the controller manager and the default scheduler.
 func (s *Sandbox) planKubernetes() error {
-	component := func(name string, args ...string) error {
+	unlimited := []string{fmt.Sprint("--kube-api-qps=", rateLimit), fmt.Sprint("--kube-api-burst=", rateLimit)}
+	component := func(name, health string, args ...string) error {
 		kubeconfig, secure := s.dir.path("pki", name+".kubeconfig"), s.ports.any()
-		s.clients = append(s.clients, &process{name: name, path: s.programs[name], health: secure.https() + "/healthz",
+		s.clients = append(s.clients, &process{name: name, path: s.programs[name], health: secure.https() + health,
 			args: slices.Concat(s.serveOn(secure), unlimited, args, []string{"--kubeconfig=" + kubeconfig, "--leader-elect=false"})})
 		return s.authority.writeKubeconfig(kubeconfig, s.apiPort.https(), "system:"+name)
 	}
 	return errors.Join(
-		component(controlplane.ControllerManager, "--use-service-account-credentials", "--root-ca-file="+s.authority.certFile,
+		component(controlplane.ControllerManager, "/healthz", "--use-service-account-credentials", "--root-ca-file="+s.authority.certFile,
 			"--service-account-private-key-file="+s.dir.path("pki", "service-accounts.key"),
 			// It creates this folder, and the default is under /usr.
 			"--flex-volume-plugin-dir="+s.dir.path("pki", "no-plugins"),
 			// Simulated nodes send no heartbeats.
 			"--node-monitor-grace-period=87600h"),
-		component(controlplane.Scheduler),
+		component(controlplane.Scheduler, "/readyz"),
 	)
 }
 

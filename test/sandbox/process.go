@@ -18,7 +18,8 @@ import (
 const (
 	restartDelay = 500 * time.Millisecond
 	// A process is probed often until it is ready, and then as a kubelet would.
-	probeEager, probeSteady, probeTimeout = 50 * time.Millisecond, time.Second, 3 * time.Second
+	probeEager, probeStandby, probeSteady = 50 * time.Millisecond, 200 * time.Millisecond, time.Second
+	probeTimeout                          = 3 * time.Second
 )
 
 // process is a program that is started again whenever it dies.
@@ -28,8 +29,10 @@ type process struct {
 	args []string
 	// health is the URL that answers 200 while it can serve.
 	health string
+	// standsBy is true if only the leader among its kind is ever ready. The others serve by answering that they are not.
+	standsBy bool
 
-	ready atomic.Bool
+	ready, answers atomic.Bool
 	// stop is nil while it is not being kept up.
 	stop func()
 }
@@ -88,12 +91,20 @@ func (s *Sandbox) run(ctx context.Context, p *process) error {
 	return err
 }
 
+func (p *process) serves() bool { return p.ready.Load() || p.standsBy && p.answers.Load() }
+
 func (s *Sandbox) probe(ctx context.Context, p *process) {
 	defer p.ready.Store(false)
+	defer p.answers.Store(false)
 	for {
+		status := s.statusOf(ctx, p.health)
+		p.ready.Store(status == http.StatusOK)
+		p.answers.Store(status != 0)
 		pause := probeEager
-		if p.ready.Store(s.healthy(ctx, p.health)); p.ready.Load() {
+		if p.ready.Load() {
 			pause = probeSteady
+		} else if p.serves() {
+			pause = probeStandby
 		}
 		select {
 		case <-ctx.Done():
@@ -103,20 +114,21 @@ func (s *Sandbox) probe(ctx context.Context, p *process) {
 	}
 }
 
-func (s *Sandbox) healthy(ctx context.Context, url string) bool {
+// statusOf gives 0 if there is no answer.
+func (s *Sandbox) statusOf(ctx context.Context, url string) int {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	if err != nil {
-		return false
+		return 0
 	}
 	response, err := s.transport.RoundTrip(request)
 	if err != nil {
-		return false
+		return 0
 	}
 	defer response.Body.Close()
-	_, err = io.Copy(io.Discard, response.Body)
-	return err == nil && response.StatusCode == http.StatusOK
+	_, _ = io.Copy(io.Discard, response.Body) // Only so that the connection is used again.
+	return response.StatusCode
 }
 
 // died fails a sandbox that is starting, and reports the restart in one that runs.

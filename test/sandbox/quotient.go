@@ -7,7 +7,11 @@ import (
 	"os/exec"
 	"path/filepath"
 
+	"sigs.k8s.io/yaml"
+
+	"quotient.dev/quotient/internal/registration"
 	"quotient.dev/quotient/internal/scope"
+	"quotient.dev/quotient/test/internal/controlplane"
 )
 
 // findQuotient gives the path of the quotient program: the one named, else the one beside this program, else the one on PATH.
@@ -33,8 +37,8 @@ func (s *Sandbox) writeAccountKubeconfig(path, account string) error {
 		"system:serviceaccounts", "system:serviceaccounts:"+scope.DefaultNamespace)
 }
 
-// planControllers sets up the replicas of `quotient controller`, and gives their webhooks.
-func (s *Sandbox) planControllers(quotient string, replicas int) ([]backend, error) {
+// planControllers sets up the replicas of `quotient controller`, and the address of their webhooks.
+func (s *Sandbox) planControllers(quotient string, replicas int) (err error) {
 	kubeconfig, pair := s.dir.path("pki", "controller.kubeconfig"), keyPair(s.dir.path("pki", "webhook"))
 	var backends []backend
 	for i := range replicas {
@@ -45,5 +49,32 @@ func (s *Sandbox) planControllers(quotient string, replicas int) ([]backend, err
 		}}
 		s.clients, backends = append(s.clients, p), append(backends, backend{p, webhooks})
 	}
-	return backends, errors.Join(s.writeAccountKubeconfig(kubeconfig, "quotient-controller"), s.authority.writeKeyPair(pair, "quotient-webhook"))
+	s.webhookURL, err = s.balance("https", backends)
+	return errors.Join(err, s.writeAccountKubeconfig(kubeconfig, "quotient-controller"), s.authority.writeKeyPair(pair, "quotient-webhook"))
+}
+
+// planSchedulers sets up the replicas of `quotient scheduler`, and the kube-scheduler that calls whichever of them leads.
+func (s *Sandbox) planSchedulers(quotient string, replicas int) (err error) {
+	kubeconfig, settingsFile := s.dir.path("pki", "scheduler.kubeconfig"), s.dir.path("pki", "kube-scheduler.yaml")
+	var backends []backend
+	for i := range replicas {
+		extender, health := s.ports.any(), s.ports.any()
+		p := &process{name: fmt.Sprintf("scheduler-%d", i), path: quotient, health: "http://" + health.address() + "/readyz", standsBy: true, args: []string{
+			"scheduler", "--kubeconfig=" + kubeconfig, "--extender-bind-address=" + extender.address(), "--health-probe-bind-address=" + health.address(),
+		}}
+		s.clients, backends = append(s.clients, p), append(backends, backend{p, extender})
+	}
+	if s.extenderURL, err = s.balance("http", backends); err != nil {
+		return err
+	}
+
+	settings := registration.KubeScheduler(s.extenderURL)
+	settings.Object["clientConnection"] = map[string]any{"kubeconfig": kubeconfig, "qps": rateLimit, "burst": rateLimit}
+	text, err := yaml.Marshal(settings)
+	secure := s.ports.any()
+	s.clients = append(s.clients, &process{
+		name: "quotient-kube-scheduler", path: s.programs[controlplane.Scheduler], health: secure.https() + "/readyz", args: append(s.serveOn(secure), "--config="+settingsFile),
+	})
+	return errors.Join(err, replaceFile(settingsFile, text), replaceFile(s.dir.path("extender-url"), []byte(s.extenderURL+"\n")),
+		s.writeAccountKubeconfig(kubeconfig, "quotient-scheduler"))
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"strings"
 	"time"
 
@@ -49,12 +50,19 @@ func await(ctx context.Context, check func(context.Context) error) error {
 func (s *Sandbox) serve(processes ...*process) func(context.Context) error {
 	return func(context.Context) error {
 		for _, p := range processes {
-			if !p.ready.Load() {
+			if !p.serves() {
 				return fmt.Errorf("%s does not serve; see %s", p.name, s.logFile(p))
 			}
 		}
 		return nil
 	}
+}
+
+func (s *Sandbox) extenderLeads(ctx context.Context) error {
+	if s.statusOf(ctx, s.extenderURL+"/nodes/-") != http.StatusNotFound {
+		return fmt.Errorf("no extender leads; see %s", s.dir.path("logs"))
+	}
+	return nil
 }
 
 func (s *Sandbox) typesServed(ctx context.Context) error {

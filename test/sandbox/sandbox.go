@@ -59,8 +59,11 @@ type Sandbox struct {
 	// serving is the key pair of every server but the webhooks.
 	serving   keyPair
 	transport *http.Transport
-	config    *rest.Config
-	client    client.Client
+	// The two URLs lead to whichever replicas are ready.
+	webhookURL, extenderURL string
+
+	config *rest.Config
+	client client.Client
 
 	etcd, apiServer *process
 	// clients are the processes that need the API server.
@@ -126,13 +129,9 @@ func (s *Sandbox) start(ctx context.Context, quotient string, saved state) error
 	if err := s.makeCredentials(); err != nil {
 		return err
 	}
-	webhooks, err := s.planControllers(quotient, saved.Replicas)
-	if err := errors.Join(err, s.planStorage(), s.planKubernetes(), s.ports.err, s.dir.save(saved), s.dir.link("kubectl", s.programs[controlplane.Kubectl])); err != nil {
-		return err
-	}
-	webhookURL, err := s.balance(webhooks)
-	if err != nil {
-		return err
+	if err := errors.Join(s.planStorage(), s.planKubernetes(), s.planControllers(quotient, saved.Replicas), s.planSchedulers(quotient, saved.Replicas),
+		s.dir.save(saved), s.dir.link("kubectl", s.programs[controlplane.Kubectl])); err != nil || s.ports.err != nil {
+		return cmp.Or(err, s.ports.err)
 	}
 
 	for _, p := range []*process{s.etcd, s.apiServer} {
@@ -143,7 +142,7 @@ func (s *Sandbox) start(ctx context.Context, quotient string, saved state) error
 		}
 	}
 	fmt.Fprintln(s.out, "installing Quotient")
-	if err := s.install(ctx, webhookURL); err != nil {
+	if err := s.install(ctx); err != nil {
 		return err
 	}
 	// The garbage collector would take half a minute to notice types that came after it.
@@ -159,7 +158,7 @@ func (s *Sandbox) start(ctx context.Context, quotient string, saved state) error
 		return fmt.Errorf("registering nodes: %w", err)
 	}
 	joined := func(ctx context.Context) error { return simnode.Joined(ctx, s.client) }
-	for _, check := range []func(context.Context) error{s.serve(s.clients...), s.led("quotient-controller"), s.admits, joined} {
+	for _, check := range []func(context.Context) error{s.serve(s.clients...), s.led("quotient-controller"), s.extenderLeads, s.admits, joined} {
 		if err := await(ctx, check); err != nil {
 			return err
 		}

@@ -1,4 +1,4 @@
-// Command admissiongen writes the webhook configurations and admission policies into the folder that it is given.
+// Command registrations writes the webhook configurations, the admission policies and kube-scheduler's settings below the folder that it is given.
 package main
 
 import (
@@ -16,15 +16,16 @@ import (
 
 func main() {
 	if len(os.Args) != 2 {
-		fmt.Fprintln(os.Stderr, "usage: admissiongen DIR")
+		fmt.Fprintln(os.Stderr, "usage: registrations DIR")
 		os.Exit(2)
 	}
 	for name, objects := range map[string][]runtime.Object{
-		"webhooks.yaml": registration.Webhooks(scope.DefaultNamespace),
-		"policies.yaml": registration.Policies(scope.DefaultNamespace),
+		"admission/webhooks.yaml":       registration.Webhooks(scope.DefaultNamespace),
+		"admission/policies.yaml":       registration.Policies(scope.DefaultNamespace),
+		"scheduler/kube-scheduler.yaml": {registration.KubeScheduler("http://" + registration.ExtenderAddress)},
 	} {
 		if err := write(filepath.Join(os.Args[1], name), objects); err != nil {
-			fmt.Fprintln(os.Stderr, "admissiongen:", err)
+			fmt.Fprintln(os.Stderr, "registrations:", err)
 			os.Exit(1)
 		}
 	}

@@ -1,0 +1,50 @@
+// Package setup makes the controller-runtime manager of a component, with what all components have in common.
+package setup
+
+import (
+	"errors"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+
+	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/pricing"
+)
+
+// A successor takes over at most one lease and two jittered retries after a crash, which is under 20 s.
+const (
+	leaseDuration = 15 * time.Second
+	leaseRetry    = time.Second
+	// LeaseRenewal is how long a leader goes on without renewing its lease. No successor can start within that time.
+	LeaseRenewal = 10 * time.Second
+)
+
+// Scheme gives Kubernetes' types and Quotient's.
+func Scheme() (*runtime.Scheme, error) {
+	scheme := runtime.NewScheme()
+	return scheme, errors.Join(clientgoscheme.AddToScheme(scheme), v1alpha1.AddToScheme(scheme))
+}
+
+// NewManager makes a manager that takes part in leader election. The options name its lease and its servers.
+func NewManager(config *rest.Config, options manager.Options) (manager.Manager, error) {
+	scheme, err := Scheme()
+	if err != nil {
+		return nil, err
+	}
+	options.Scheme = scheme
+	options.Cache = cache.Options{
+		DefaultTransform: cache.TransformStripManagedFields(),
+		ByObject:         map[client.Object]cache.ByObject{&corev1.Pod{}: {Transform: pricing.TrimPod}, &corev1.Node{}: {Transform: pricing.TrimNode}},
+	}
+	options.Metrics = metricsserver.Options{BindAddress: "0"}
+	options.LeaderElection, options.LeaderElectionReleaseOnCancel = true, true
+	options.LeaseDuration, options.RenewDeadline, options.RetryPeriod = new(leaseDuration), new(LeaseRenewal), new(leaseRetry)
+	return manager.New(config, options)
+}

@@ -1,0 +1,120 @@
+package scheduler
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/klog/v2"
+	extenderv1 "k8s.io/kube-scheduler/extender/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/placement"
+	"quotient.dev/quotient/scheduler/internal/cache"
+)
+
+// Reasons of the events on a pod that is filtered.
+const (
+	reasonFilteringSucceed = "FilteringSucceed"
+	reasonFilteringFailed  = "FilteringFailed"
+)
+
+func checkPod(pod *corev1.Pod) error {
+	if pod == nil || pod.UID == "" || pod.Name == "" || pod.Namespace == "" {
+		return badRequestError("it needs a Pod with a name, a namespace and a UID")
+	}
+	return nil
+}
+
+func checkArgs(args *extenderv1.ExtenderArgs) error {
+	if err := checkPod(args.Pod); err != nil {
+		return err
+	}
+	if args.NodeNames == nil {
+		return badRequestError("it needs NodeNames; set nodeCacheCapable in kube-scheduler's settings")
+	}
+	return nil
+}
+
+func enforces(quota *v1alpha1.GPUResourceQuota) bool {
+	return quota.Spec.Enforcement != v1alpha1.EnforcementWarn
+}
+
+// underQuota reports whether a namespace's pods must keep to the cards that they have paid for.
+func (e *extender) underQuota(ctx context.Context, namespace string) bool {
+	var quotas v1alpha1.GPUResourceQuotaList
+	err := e.cached.List(ctx, &quotas, client.InNamespace(namespace), client.UnsafeDisableDeepCopy)
+	return err != nil || slices.ContainsFunc(quotas.Items, func(q v1alpha1.GPUResourceQuota) bool { return enforces(&q) })
+}
+
+func (e *extender) filter(ctx context.Context, args *extenderv1.ExtenderArgs) (*extenderv1.ExtenderFilterResult, error) {
+	if err := checkArgs(args); err != nil {
+		return nil, err
+	}
+	pod, names := args.Pod, *args.NodeNames
+	r, err := cache.NewRequest(pod, e.underQuota(ctx, pod.Namespace))
+	if err != nil {
+		return e.refuse(ctx, pod, []placement.Refusal{{Nodes: names, Text: err.Error()}}, ""), nil
+	}
+	verdict, err := e.cache.Filter(r, names)
+	switch {
+	case err != nil:
+		return &extenderv1.ExtenderFilterResult{Error: err.Error()}, nil //nolint:nilerr // The protocol's error is a field.
+	case len(verdict.Nodes) == 1:
+		e.event(pod, corev1.EventTypeNormal, reasonFilteringSucceed, "Chose node %s out of %d", verdict.Nodes[0], len(names))
+	case len(verdict.Nodes) > 1:
+		e.event(pod, corev1.EventTypeNormal, reasonFilteringSucceed, "%d out of %d nodes fit", len(verdict.Nodes), len(names))
+	case verdict.Partial:
+		return e.refuse(ctx, pod, verdict.Refusals, "Other nodes are still to be tried."), nil
+	default:
+		candidates := make(map[string][]types.UID, len(names))
+		for _, name := range names {
+			candidates[name] = nil
+		}
+		return e.refuse(ctx, pod, verdict.Refusals, e.preempt(ctx, r, candidates)), nil
+	}
+	return &extenderv1.ExtenderFilterResult{NodeNames: &verdict.Nodes}, nil
+}
+
+// refuse reports every node as unresolvable, since kube-scheduler's own preemption cannot see what is short.
+func (e *extender) refuse(ctx context.Context, pod *corev1.Pod, refusals []placement.Refusal, outlook string) *extenderv1.ExtenderFilterResult {
+	result := &extenderv1.ExtenderFilterResult{NodeNames: &[]string{}, FailedAndUnresolvableNodes: extenderv1.FailedNodesMap{}}
+	var reasons []string
+	for _, refusal := range refusals {
+		reasons = append(reasons, count(len(refusal.Nodes), "node")+": "+refusal.Text)
+		for _, name := range refusal.Nodes {
+			result.FailedAndUnresolvableNodes[name] = refusal.Text
+		}
+	}
+	if outlook == "" {
+		outlook = "The pod waits, and is tried again when room appears; to run sooner, ask for less or allow more nodes."
+	}
+	e.event(pod, corev1.EventTypeWarning, reasonFilteringFailed, "%s. %s", strings.Join(reasons, "; "), outlook)
+	log.FromContext(ctx).V(1).Info("Refused a pod", "pod", klog.KObj(pod), "reasons", reasons)
+	return result
+}
+
+func count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+// prioritize gives the best node the highest score, and spreads the others over the rest of the scale by rank.
+func (e *extender) prioritize(_ context.Context, args *extenderv1.ExtenderArgs) (extenderv1.HostPriorityList, error) {
+	if err := checkArgs(args); err != nil {
+		return nil, err
+	}
+	ranked := e.cache.Rank(args.Pod.UID, *args.NodeNames)
+	scores := make(extenderv1.HostPriorityList, len(ranked))
+	for i, name := range ranked {
+		scores[i] = extenderv1.HostPriority{Host: name, Score: extenderv1.MaxExtenderPriority * int64(len(ranked)-i) / int64(len(ranked))}
+	}
+	return scores, nil
+}

@@ -1,0 +1,92 @@
+package scheduler
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"quotient.dev/quotient/internal/registration"
+)
+
+// maxRequest is far above the largest pod with the names of 5,000 nodes.
+const maxRequest = 16 << 20
+
+var errNotLeading = errors.New("this replica of Quotient's scheduler does not lead, or its cache is not current yet; try again")
+
+// badRequestError is an error of the caller's.
+type badRequestError string
+
+func (e badRequestError) Error() string { return "malformed extender request: " + string(e) }
+
+// failure is the body of an error reply. It has the field that the protocol's results have.
+type failure struct{ Error string }
+
+func (e *extender) serving() bool { return e.current.Load() && e.leads() }
+
+func (e *extender) routes() http.Handler {
+	mux := http.NewServeMux()
+	mux.Handle("POST /"+registration.VerbFilter, verb(e.filter))
+	mux.Handle("POST /"+registration.VerbPrioritize, verb(e.prioritize))
+	mux.Handle("POST /"+registration.VerbPreempt, verb(e.preemptFor))
+	mux.Handle("POST /"+registration.VerbBind, verb(e.bind))
+	mux.HandleFunc("GET /nodes", func(w http.ResponseWriter, r *http.Request) {
+		reply(w, r, http.StatusOK, map[string]any{"nodes": e.cache.Inspect("")})
+	})
+	mux.HandleFunc("GET /nodes/{name}", func(w http.ResponseWriter, r *http.Request) {
+		if found := e.cache.Inspect(r.PathValue("name")); len(found) > 0 {
+			reply(w, r, http.StatusOK, found[0])
+		} else {
+			reply(w, r, http.StatusNotFound, failure{fmt.Sprintf("there is no node %.253q; /nodes lists them all", r.PathValue("name"))})
+		}
+	})
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if !e.serving() {
+			reply(w, r, http.StatusServiceUnavailable, failure{errNotLeading.Error()})
+			return
+		}
+		mux.ServeHTTP(w, r)
+	})
+}
+
+func (e *extender) probes() http.Handler {
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /healthz", func(http.ResponseWriter, *http.Request) {})
+	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
+		if !e.serving() {
+			http.Error(w, errNotLeading.Error(), http.StatusServiceUnavailable)
+		}
+	})
+	return mux
+}
+
+// verb serves one call of the extender protocol. kube-scheduler shows a result's Error on the pod, and of any other failure only the status.
+func verb[Args, Result any](handle func(context.Context, *Args) (Result, error)) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		var args Args
+		if err := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxRequest)).Decode(&args); err != nil {
+			reply(w, r, http.StatusBadRequest, failure{badRequestError(fmt.Sprintf("the body is not a JSON %T of up to 16 MiB: %.200s", args, err)).Error()})
+			return
+		}
+		result, err := handle(r.Context(), &args)
+		switch _, malformed := errors.AsType[badRequestError](err); {
+		case malformed:
+			reply(w, r, http.StatusBadRequest, failure{err.Error()})
+		case err != nil:
+			reply(w, r, http.StatusServiceUnavailable, failure{err.Error()})
+		default:
+			reply(w, r, http.StatusOK, result)
+		}
+	}
+}
+
+func reply(w http.ResponseWriter, r *http.Request, status int, body any) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	if err := json.NewEncoder(w).Encode(body); err != nil {
+		log.FromContext(r.Context()).V(1).Info("Could not reply", "path", r.URL.Path, "error", err.Error())
+	}
+}

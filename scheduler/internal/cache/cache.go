@@ -1,0 +1,206 @@
+// Package cache holds what is taken of every node, and makes each decision that takes more under one lock.
+//
+// It is rebuilt from pods, Nodes and GPUNodes. Only what is promised to pods that are not bound yet exists nowhere else.
+package cache
+
+import (
+	"math"
+	"reflect"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/resourceversion"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/clock"
+
+	"quotient.dev/quotient/internal/claim"
+	"quotient.dev/quotient/internal/placement"
+)
+
+// state is how far a pod has come.
+type state string
+
+const (
+	// waiting holds nothing.
+	waiting state = "waiting"
+	// nominated holds room that others are still leaving, against pods of no higher priority.
+	nominated state = "nominated"
+	// held holds room from Filter until Bind, or until its time is up.
+	held state = "held"
+	// binding holds room until the outcome of its Binding is known, however long that takes.
+	binding state = "binding"
+	bound   state = "bound"
+)
+
+// entry is one pod that is bound, or that kube-scheduler has asked about.
+type entry struct {
+	pod *Pod
+	// request is nil once the watch has shown the pod as bound.
+	request *Request
+	// version is the newest resource version of the pod that is known.
+	version string
+
+	state      state
+	node       *node
+	allocation claim.Allocation
+	// since is when it entered its state, or when that was last confirmed.
+	since time.Time
+	// evicted is when its eviction was accepted, which the watch may not show yet.
+	evicted time.Time
+
+	// refused is true from a refusal until the pod is woken or placed. It was looked at against all changes up to checked.
+	refused bool
+	checked uint64
+	// due has it woken whether or not it seems to fit.
+	due bool
+	// partial counts its refusals in a row on what may have been only part of the cluster.
+	partial int
+}
+
+// Cache is safe for concurrent use.
+type Cache struct {
+	clock clock.PassiveClock
+
+	mu     sync.Mutex
+	policy *placement.Policy
+	nodes  map[string]*node
+	pods   map[types.UID]*entry
+	// unsettled holds the entries that have a request.
+	unsettled map[types.UID]*entry
+	// changes counts the changes to nodes that could let a waiting pod in.
+	changes uint64
+	// topPriority is at least the priority of every refused pod.
+	topPriority int32
+}
+
+// New makes an empty Cache.
+func New(clock clock.PassiveClock) *Cache {
+	return &Cache{
+		clock: clock, policy: placement.NewPolicy(), topPriority: math.MinInt32,
+		nodes: map[string]*node{}, pods: map[types.UID]*entry{}, unsettled: map[types.UID]*entry{},
+	}
+}
+
+// move is the only place where an entry takes or gives up room. The node is nil for the state waiting.
+func (c *Cache) move(e *entry, to state, n *node, allocation claim.Allocation) {
+	if old := e.node; old != nil {
+		delete(old.entries, e.pod.UID)
+		old.touch()
+		if old != n || !reflect.DeepEqual(e.allocation, allocation) {
+			c.opened(old)
+		}
+	}
+	if n != nil {
+		n.entries[e.pod.UID] = e
+		n.touch()
+		if to == bound && e.state != bound && e.pod.Priority < c.topPriority {
+			c.opened(n) // Only now can it be evicted.
+		}
+	}
+	if e.node != nil {
+		c.dropIfUnused(e.node)
+	}
+	e.state, e.node, e.allocation, e.since = to, n, allocation, c.clock.Now()
+}
+
+func (c *Cache) release(e *entry) { c.move(e, waiting, nil, claim.Allocation{}) }
+
+// opened notes that a waiting pod may fit on n now.
+func (c *Cache) opened(n *node) {
+	c.changes++
+	n.changed = c.changes
+}
+
+// SetPod takes in a pod as the watch shows it. It reports whether the pod has a Problem that it did not have before.
+func (c *Cache) SetPod(pod *Pod) (newProblem bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	e := c.pods[pod.UID]
+	switch {
+	case pod.Phase == corev1.PodSucceeded || pod.Phase == corev1.PodFailed:
+		c.forget(e)
+		return false
+	case pod.Node == "":
+		if e != nil {
+			e.version = newer(e.version, pod.ResourceVersion)
+		}
+		return false
+	case e == nil:
+		e = &entry{pod: pod}
+		c.pods[pod.UID] = e
+		newProblem = pod.Problem != nil
+	}
+	newProblem = newProblem || pod.Problem != nil && e.pod.Problem == nil
+	if e.node != nil && e.pod.Problem != nil && pod.Problem == nil {
+		c.opened(e.node)
+	}
+	e.pod, e.request, e.refused = pod, nil, false
+	delete(c.unsettled, pod.UID)
+	c.move(e, bound, c.node(pod.Node), pod.allocation)
+	return newProblem
+}
+
+// RemovePod frees what a pod held. Removing it twice is the same as doing it once.
+func (c *Cache) RemovePod(uid types.UID) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.forget(c.pods[uid])
+}
+
+func (c *Cache) forget(e *entry) {
+	if e != nil {
+		c.release(e)
+		delete(c.pods, e.pod.UID)
+		delete(c.unsettled, e.pod.UID)
+	}
+}
+
+// Audit frees the GPUs of pods that the watch never reported gone. The set holds Quotient's unfinished pods, from a live list begun at that time.
+func (c *Cache) Audit(alive sets.Set[types.UID], began time.Time) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for uid, e := range c.pods {
+		switch {
+		case !e.pod.ours || !e.since.Before(began):
+		case !alive.Has(uid):
+			c.forget(e)
+		case e.state == bound:
+			e.since = began
+		}
+	}
+}
+
+// Unconfirmed reports whether the watch has still not shown a pod that was bound this long ago.
+func (c *Cache) Unconfirmed(age time.Duration) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, e := range c.unsettled {
+		if e.state == bound && c.clock.Since(e.since) > age {
+			return true
+		}
+	}
+	return false
+}
+
+// Learn shows the policy some of the GPU pods that are bound, so that a new leader does not start out knowing nothing of the mix.
+func (c *Cache) Learn() {
+	const enough = 1000
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	cluster, shown := c.cluster(), 0
+	for _, e := range c.pods {
+		if e.holdsGPU() && shown < enough {
+			c.policy.Observe(e.pod.shape, cluster)
+			shown++
+		}
+	}
+}
+
+func newer(a, b string) string {
+	if order, err := resourceversion.CompareResourceVersion(a, b); err == nil && order > 0 {
+		return a
+	}
+	return b
+}

@@ -1,0 +1,187 @@
+package cache
+
+import (
+	"fmt"
+	"math"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/types"
+
+	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/placement"
+)
+
+// Reasons for which a node takes no GPU pod at all.
+const (
+	reasonUnknown     = "the node is not known to Quotient's scheduler yet"
+	reasonUnmanaged   = "Quotient does not manage the node's GPUs (it lacks the label " + v1alpha1.LabelManaged + "=true)"
+	reasonUnpublished = "the node has not published its GPUs in a GPUNode yet"
+	reasonNotReady    = "the node's GPUNode is not Ready; see its conditions"
+	reasonBroken      = "the node's GPUNode is broken; see the node's events"
+	reasonUnreadable  = "a pod on the node has an unreadable GPU allocation; see the node's events"
+)
+
+// node is one node, and the pods that have room on it. It outlives its Node for as long as any of them do.
+type node struct {
+	name    string
+	object  *corev1.Node
+	gpus    *v1alpha1.GPUNode
+	entries map[types.UID]*entry
+	// changed is the Cache's count of changes when the node was last opened.
+	changed uint64
+
+	// empty is the node with nothing booked, or nil without a Node. It has no cards while closed says why.
+	empty  *placement.Node
+	closed string
+	broken error
+
+	// derived is nil from a change until someone asks.
+	derived *derived
+}
+
+// derived is what follows from a node's entries.
+type derived struct {
+	// view has all booked but the nominees.
+	view       *placement.Node
+	nominees   []*entry
+	unreadable bool
+	// lowest is the lowest priority of a bound pod that holds a GPU.
+	lowest int32
+}
+
+func (c *Cache) node(name string) *node {
+	if c.nodes[name] == nil {
+		c.nodes[name] = &node{name: name, entries: map[types.UID]*entry{}, closed: reasonUnknown}
+	}
+	return c.nodes[name]
+}
+
+func (c *Cache) dropIfUnused(n *node) {
+	if n.object == nil && n.gpus == nil && len(n.entries) == 0 {
+		delete(c.nodes, n.name)
+	}
+}
+
+// SetNode takes in a Node, which is nil if it has gone. It gives what is wrong with the node's GPUNode, if that is news.
+func (c *Cache) SetNode(name string, object *corev1.Node) error {
+	return c.update(name, func(n *node) { n.object = object })
+}
+
+// SetGPUNode is like SetNode, for a GPUNode.
+func (c *Cache) SetGPUNode(name string, gpus *v1alpha1.GPUNode) error {
+	return c.update(name, func(n *node) { n.gpus = gpus })
+}
+
+func (c *Cache) update(name string, change func(*node)) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	n := c.node(name)
+	change(n)
+	before := fmt.Sprint(n.broken)
+	n.readHardware()
+	n.touch()
+	c.opened(n)
+	c.dropIfUnused(n)
+	if fmt.Sprint(n.broken) == before {
+		return nil
+	}
+	return n.broken
+}
+
+func (n *node) readHardware() {
+	n.empty, n.closed, n.broken = nil, "", nil
+	switch {
+	case n.object == nil:
+		n.closed = reasonUnknown
+		return
+	case n.object.Labels[v1alpha1.LabelManaged] != "true":
+		n.closed = reasonUnmanaged
+	case n.gpus == nil || len(n.gpus.Status.GPUs) == 0:
+		n.closed = reasonUnpublished
+	case meta.IsStatusConditionFalse(n.gpus.Status.Conditions, v1alpha1.ConditionReady):
+		n.closed = reasonNotReady
+	default:
+		if n.empty, n.broken = placement.NewNode(n.object, n.gpus); n.broken == nil {
+			return
+		}
+		n.closed = reasonBroken
+	}
+	n.empty, _ = placement.NewNode(n.object, nil) // Only a GPUNode can be broken.
+}
+
+func (n *node) touch() { n.derived = nil }
+
+// current must not be called without a Node.
+func (n *node) current() *derived {
+	if n.derived == nil {
+		d := &derived{view: n.booking(func(e *entry) bool { return e.state != nominated }), lowest: math.MaxInt32}
+		for _, e := range n.entries {
+			d.unreadable = d.unreadable || e.pod.Problem != nil
+			if e.state == nominated {
+				d.nominees = append(d.nominees, e)
+			} else if e.state == bound && e.holdsGPU() {
+				d.lowest = min(d.lowest, e.pod.Priority)
+			}
+		}
+		n.derived = d
+	}
+	return n.derived
+}
+
+func (e *entry) holdsGPU() bool { return len(e.allocation.Claims) > 0 }
+
+// booking gives the node with only some of its entries booked.
+func (n *node) booking(include func(*entry) bool) *placement.Node {
+	view := n.empty.Clone()
+	for _, e := range n.entries {
+		if include(e) {
+			view.Add(e.pod.shape, e.allocation)
+		}
+	}
+	return view
+}
+
+// blocks reports whether the entry's room is closed to r.
+func (e *entry) blocks(r *Request) bool {
+	return e.pod.UID != r.UID && (e.state != nominated || e.pod.Priority >= r.Priority)
+}
+
+// viewFor gives the node as r may use it, or the reason why it may not. The view must not be changed.
+func (n *node) viewFor(r *Request) (*placement.Node, string) {
+	switch {
+	case n == nil || n.empty == nil:
+		return nil, reasonUnknown
+	case r.WantsGPU && n.closed != "":
+		return nil, n.closed
+	case r.WantsGPU && n.current().unreadable:
+		return nil, reasonUnreadable
+	case len(n.current().nominees) > 0 || n.entries[r.UID] != nil:
+		return n.booking(func(e *entry) bool { return e.blocks(r) }), ""
+	}
+	return n.current().view, ""
+}
+
+// cluster gives every node whose GPUs can be handed out.
+func (c *Cache) cluster() []*placement.Node {
+	views := make([]*placement.Node, 0, len(c.nodes))
+	for _, n := range c.nodes {
+		if n.closed == "" {
+			views = append(views, n.current().view)
+		}
+	}
+	return views
+}
+
+// BrokenNodes gives what is wrong with each GPUNode that is broken.
+func (c *Cache) BrokenNodes() map[string]error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	problems := map[string]error{}
+	for name, n := range c.nodes {
+		if n.broken != nil {
+			problems[name] = n.broken
+		}
+	}
+	return problems
+}

@@ -1,0 +1,214 @@
+package cache
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"quotient.dev/quotient/internal/claim"
+	"quotient.dev/quotient/internal/placement"
+)
+
+// minSample is the fewest nodes that kube-scheduler offers when it looks at only part of the cluster.
+const minSample = 100
+
+// Errors for a pod that cannot be placed again.
+var (
+	ErrBound   = errors.New("the pod is bound already")
+	ErrBinding = errors.New("the outcome of the pod's last Binding is not known yet; try again")
+)
+
+// Verdict is the answer to Filter.
+type Verdict struct {
+	// Nodes holds the best node, or every node that fits if the pod has preferences of its own.
+	Nodes []string
+	// Refusals says why, if there are none. The largest group comes first.
+	Refusals []placement.Refusal
+	// Partial is true if nodes may have been left out that kube-scheduler will offer next. Nobody must be evicted then.
+	Partial bool
+}
+
+// track gives the pod's entry, which holds nothing unless it is nominated.
+func (c *Cache) track(r *Request) (*entry, error) {
+	e := c.pods[r.UID]
+	switch {
+	case e == nil:
+		e = &entry{pod: r.Pod, state: waiting, since: c.clock.Now()}
+		c.pods[r.UID], c.unsettled[r.UID] = e, e
+		if r.WantsGPU {
+			c.policy.Observe(r.shape, c.cluster())
+		}
+	case e.state == bound:
+		return nil, ErrBound
+	case e.state == binding:
+		return nil, ErrBinding
+	}
+	e.pod, e.request, e.version = r.Pod, r, newer(e.version, r.ResourceVersion)
+	e.refused, e.due = false, false
+	return e, nil
+}
+
+// views gives the named nodes as r may use them, and those that it may not by reason.
+func (c *Cache) views(r *Request, names []string) ([]*placement.Node, map[string][]string) {
+	views, closed := make([]*placement.Node, 0, len(names)), map[string][]string{}
+	for _, name := range names {
+		if view, reason := c.nodes[name].viewFor(r); view != nil {
+			views = append(views, view)
+		} else {
+			closed[reason] = append(closed[reason], name)
+		}
+	}
+	return views, closed
+}
+
+// Filter picks among the nodes that have passed kube-scheduler's own checks. If it gives one for a pod without
+// preferences, it holds the room there, so that the next pod sees it taken.
+func (c *Cache) Filter(r *Request, names []string) (Verdict, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	e, err := c.track(r)
+	if err != nil {
+		return Verdict{}, err
+	}
+	views, closed := c.views(r, names)
+	var fitting []string
+	if r.prefers {
+		for _, view := range views {
+			if view.Fits(r.shape) {
+				fitting = append(fitting, view.Name())
+			}
+		}
+	} else if best, ok := c.policy.Best(r.shape, views); ok {
+		e.partial = 0
+		c.move(e, held, c.nodes[best.Node.Name()], best.Allocation)
+		return Verdict{Nodes: []string{best.Node.Name()}}, nil
+	}
+	if e.state == held {
+		c.release(e)
+	}
+	if len(fitting) == 0 && !r.WantsGPU {
+		fitting = names // kube-scheduler knows CPUs and memory at least as well.
+	}
+	if len(fitting) > 0 {
+		e.partial = 0
+		return Verdict{Nodes: fitting}, nil
+	}
+	e.checked = c.changes
+	c.refuse(e)
+	return Verdict{Refusals: explain(r, views, closed), Partial: c.isPartial(e, names)}, nil
+}
+
+func (c *Cache) refuse(e *entry) {
+	e.refused = true
+	c.topPriority = max(c.topPriority, e.pod.Priority)
+}
+
+func explain(r *Request, views []*placement.Node, closed map[string][]string) []placement.Refusal {
+	refusals := placement.Explain(r.shape, views)
+	for _, reason := range slices.Sorted(maps.Keys(closed)) {
+		refusals = append(refusals, placement.Refusal{Nodes: closed[reason], Text: reason})
+	}
+	slices.SortStableFunc(refusals, func(a, b placement.Refusal) int { return cmp.Compare(len(b.Nodes), len(a.Nodes)) })
+	return refusals
+}
+
+// isPartial tells whether a refusal may rest on part of the cluster. That cannot be seen from one request, so it is
+// assumed for as many in a row as kube-scheduler needs to have offered everything.
+func (c *Cache) isPartial(e *entry, names []string) bool {
+	rounds := 0
+	switch {
+	case len(names) == 1 && names[0] == e.request.nominatedNode:
+		rounds = 1 // It comes alone first, and all nodes come right after.
+	case len(names) >= minSample && c.fitsElsewhere(e.request, names):
+		rounds = len(c.nodes)/len(names) + 1 // Each sample starts where the last one ended.
+		e.due = e.partial < rounds
+	}
+	if e.partial++; e.partial > rounds {
+		e.partial = 0
+	}
+	return e.partial > 0
+}
+
+func (c *Cache) fitsElsewhere(r *Request, names []string) bool {
+	offered := sets.New(names...)
+	for name, n := range c.nodes {
+		if !offered.Has(name) && n.offers(r) != nil {
+			return true
+		}
+	}
+	return false
+}
+
+// offers gives the node as r may use it if r seems to fit there, as far as that can be told without kube-scheduler.
+func (n *node) offers(r *Request) *placement.Node {
+	if view, _ := n.viewFor(r); view != nil && view.Fits(r.shape) && r.selects(n.object) {
+		return view
+	}
+	return nil
+}
+
+// Rank gives those of the nodes where a pod that has been through Filter fits, best first.
+func (c *Cache) Rank(uid types.UID, names []string) []string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	e := c.unsettled[uid]
+	if e == nil {
+		return nil
+	}
+	views, _ := c.views(e.request, names)
+	var ranked []string
+	for _, choice := range c.policy.Rank(e.request.shape, views) {
+		ranked = append(ranked, choice.Node.Name())
+	}
+	return ranked
+}
+
+// Request gives what Filter was last asked for a pod, or nil.
+func (c *Cache) Request(uid types.UID) *Request {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if e := c.unsettled[uid]; e != nil {
+		return e.request
+	}
+	return nil
+}
+
+// Reserve places the pod on a node as that is now, whatever was held for it. It gives the allocation and the pod's
+// newest known version. The room stays taken until Settle is called or the watch shows what became of the pod.
+func (c *Cache) Reserve(r *Request, name string) (claim.Allocation, string, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	e, err := c.track(r)
+	if err != nil {
+		return claim.Allocation{}, "", err
+	}
+	var choice placement.Choice
+	if r.WantsGPU {
+		views, closed := c.views(r, []string{name})
+		var ok bool
+		if choice, ok = c.policy.Best(r.shape, views); !ok {
+			c.release(e)
+			return claim.Allocation{}, "", fmt.Errorf("node %s no longer has room: %s", name, explain(r, views, closed)[0].Text)
+		}
+	}
+	c.move(e, binding, c.node(name), choice.Allocation)
+	return choice.Allocation, e.version, nil
+}
+
+// Settle records the outcome of the Binding that followed Reserve.
+func (c *Cache) Settle(uid types.UID, landed bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch e := c.pods[uid]; {
+	case e == nil || e.state != binding:
+	case landed:
+		c.move(e, bound, e.node, e.allocation)
+	default:
+		c.release(e)
+	}
+}

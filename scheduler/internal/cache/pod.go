@@ -1,0 +1,154 @@
+package cache
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/go-logr/logr"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	schedulinghelpers "k8s.io/component-helpers/scheduling/corev1"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+
+	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/claim"
+	"quotient.dev/quotient/internal/dialect"
+	"quotient.dev/quotient/internal/placement"
+)
+
+// Pod is what the scheduler keeps of a pod. It never changes.
+type Pod struct {
+	// ObjectMeta holds only the pod's identity, version, labels and time of deletion.
+	metav1.ObjectMeta
+	Node     string
+	Phase    corev1.PodPhase
+	Priority int32
+	// Problem says why the GPUs that a bound pod holds cannot be told.
+	Problem error
+
+	shape      *placement.Pod
+	allocation claim.Allocation
+	// ours is true if it names Quotient's scheduler, and countOnly if a device plugin gives it GPUs.
+	ours, countOnly bool
+}
+
+func newPod(pod *corev1.Pod, claims []claim.Claim, paidOnly bool) *Pod {
+	return &Pod{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, ResourceVersion: pod.ResourceVersion,
+			Labels: pod.Labels, DeletionTimestamp: pod.DeletionTimestamp,
+		},
+		Node: pod.Spec.NodeName, Phase: pod.Status.Phase, Priority: schedulinghelpers.PodPriority(pod),
+		shape: placement.NewPod(pod, claims, paidOnly), ours: pod.Spec.SchedulerName == v1alpha1.SchedulerName,
+	}
+}
+
+// ReadPod reads a pod from the watch. One that was bound without an allocation holds no card, whatever it asked for.
+func ReadPod(pod *corev1.Pod) *Pod {
+	text, allocated := pod.Annotations[v1alpha1.AnnotationAllocation]
+	if !allocated || pod.Spec.NodeName == "" {
+		p := newPod(pod, nil, false)
+		p.countOnly = asksDevicePlugin(pod, claim.IsDeviceResource)
+		return p
+	}
+	key := v1alpha1.AnnotationClaims
+	var allocation claim.Allocation
+	set, err := claim.Decode(pod.Annotations[key], &pod.Spec)
+	if err == nil {
+		key = v1alpha1.AnnotationAllocation
+		allocation, err = claim.DecodeAllocation(text, set.Claims)
+	}
+	if err != nil {
+		p := newPod(pod, nil, false)
+		p.Problem = fmt.Errorf("annotation %s cannot be read: %w", key, err)
+		return p
+	}
+	p := newPod(pod, set.Claims, false)
+	p.allocation = allocation
+	return p
+}
+
+func asksDevicePlugin(pod *corev1.Pod, isResource func(string) bool) bool {
+	for _, c := range claim.Containers(&pod.Spec) {
+		for name, q := range c.Resources.Limits {
+			if isResource(string(name)) && !q.IsZero() {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// Reference gives the pod as events name it.
+func (p *Pod) Reference() *corev1.ObjectReference {
+	return &corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: p.Namespace, Name: p.Name, UID: p.UID, ResourceVersion: p.ResourceVersion}
+}
+
+// Request is a pod that kube-scheduler wants placed.
+type Request struct {
+	*Pod
+	// WantsGPU is true if it has claims that Quotient places.
+	WantsGPU bool
+
+	preempts bool
+	// prefers is true if it has soft preferences, which only kube-scheduler can weigh.
+	prefers       bool
+	nominatedNode string
+	affinity      nodeaffinity.RequiredNodeAffinity
+	tolerations   []corev1.Toleration
+}
+
+// NewRequest reads a pod from kube-scheduler. With paidOnly, it goes only to cards that cost no more than it was charged.
+// The error says why it can go nowhere.
+func NewRequest(pod *corev1.Pod, paidOnly bool) (*Request, error) {
+	claims, err := claimsToPlace(pod)
+	if err != nil {
+		return nil, err
+	}
+	policy := pod.Spec.PreemptionPolicy
+	return &Request{
+		Pod: newPod(pod, claims, paidOnly), WantsGPU: len(claims) > 0,
+		preempts: policy == nil || *policy != corev1.PreemptNever, prefers: hasPreferences(&pod.Spec), nominatedNode: pod.Status.NominatedNodeName,
+		affinity: nodeaffinity.GetRequiredNodeAffinity(pod), tolerations: pod.Spec.Tolerations,
+	}, nil
+}
+
+func claimsToPlace(pod *corev1.Pod) ([]claim.Claim, error) {
+	text, admitted := pod.Annotations[v1alpha1.AnnotationClaims]
+	if !admitted {
+		// Admission leaves a peer's annotations alone where that dialect is switched off, so they prove nothing.
+		asked, _ := dialect.Existing(pod, dialect.Options{Disabled: []dialect.Name{dialect.KAI, dialect.TensorFusion}}, false)
+		if len(asked) > 0 {
+			return nil, errors.New("the pod asks for a GPU but Quotient's webhooks did not admit it; create it again, in a namespace that Quotient does not ignore")
+		}
+		return nil, nil
+	}
+	set, err := claim.Decode(text, &pod.Spec)
+	switch {
+	case err != nil:
+		return nil, fmt.Errorf("annotation %s cannot be read: %w; create the pod again", v1alpha1.AnnotationClaims, err)
+	case !set.CountOnly:
+		return set.Claims, nil
+	case asksDevicePlugin(pod, func(name string) bool { return name == claim.ResourceGPU }):
+		return nil, fmt.Errorf("the scheduler %s cannot get %s from a device plugin; create the pod again without spec.schedulerName", v1alpha1.SchedulerName, claim.ResourceGPU)
+	}
+	return nil, nil
+}
+
+func hasPreferences(spec *corev1.PodSpec) bool {
+	if a := spec.Affinity; a != nil && (a.NodeAffinity != nil && len(a.NodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution) > 0 ||
+		a.PodAffinity != nil && len(a.PodAffinity.PreferredDuringSchedulingIgnoredDuringExecution) > 0 ||
+		a.PodAntiAffinity != nil && len(a.PodAntiAffinity.PreferredDuringSchedulingIgnoredDuringExecution) > 0) {
+		return true
+	}
+	return slices.ContainsFunc(spec.TopologySpreadConstraints, func(c corev1.TopologySpreadConstraint) bool { return c.WhenUnsatisfiable == corev1.ScheduleAnyway })
+}
+
+// selects makes the part of kube-scheduler's own checks that needs only the node. It is for nodes that kube-scheduler has not offered.
+func (r *Request) selects(node *corev1.Node) bool {
+	_, barred := schedulinghelpers.FindMatchingUntoleratedTaint(logr.Discard(), node.Spec.Taints, r.tolerations,
+		func(t *corev1.Taint) bool { return t.Effect != corev1.TaintEffectPreferNoSchedule }, true)
+	matches, _ := r.affinity.Match(node) // The API server refuses an affinity that does not parse.
+	return matches && !barred
+}

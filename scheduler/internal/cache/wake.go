@@ -1,0 +1,117 @@
+package cache
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"time"
+
+	"quotient.dev/quotient/internal/placement"
+)
+
+// holdFor is how long room stays held for a pod that kube-scheduler does not come back with.
+const holdFor = 30 * time.Second
+
+// Reconsider has a namespace's refused pods woken.
+func (c *Cache) Reconsider(namespace string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, e := range c.unsettled {
+		e.due = e.due || e.refused && e.pod.Namespace == namespace
+	}
+}
+
+// ReconsiderPreemptors has the refused pods woken that could evict their way in, after a disruption budget has changed.
+func (c *Cache) ReconsiderPreemptors() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, n := range c.nodes {
+		if n.closed == "" && n.current().lowest < c.topPriority {
+			c.opened(n)
+		}
+	}
+}
+
+// Wake ends the holds whose time is up, and gives the refused pods that kube-scheduler should try again.
+//
+// It gives only as many as the room that has opened can take, by priority and then by how long they have waited. If they
+// do not take it, the next call gives the next ones.
+func (c *Cache) Wake() []*Pod {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	var refused []*entry
+	oldest := c.changes
+	c.topPriority = math.MinInt32
+	for _, e := range c.unsettled {
+		c.expire(e)
+		if e.refused {
+			refused, oldest, c.topPriority = append(refused, e), min(oldest, e.checked), max(c.topPriority, e.pod.Priority)
+		}
+	}
+	var opened []*node
+	for _, n := range c.nodes {
+		if n.changed > oldest {
+			opened = append(opened, n)
+		}
+	}
+	slices.SortFunc(refused, func(a, b *entry) int {
+		return cmp.Or(cmp.Compare(b.pod.Priority, a.pod.Priority), a.since.Compare(b.since))
+	})
+
+	var woken []*Pod
+	promised := map[*node]*placement.Node{}
+	for _, e := range refused {
+		if e.due || c.claimRoom(e, opened, promised) {
+			e.refused, e.due, e.checked = false, false, c.changes
+			woken = append(woken, e.pod)
+		}
+	}
+	return woken
+}
+
+func (c *Cache) expire(e *entry) {
+	if e.state == nominated && c.hasLeavers(e.node) {
+		e.since = c.clock.Now()
+	}
+	if (e.state == held || e.state == nominated) && c.clock.Since(e.since) >= holdFor {
+		c.release(e)
+	}
+}
+
+// claimRoom reports whether one of the opened nodes has room for the pod, or could have by eviction, beside what was promised in this round.
+func (c *Cache) claimRoom(e *entry, opened []*node, promised map[*node]*placement.Node) bool {
+	r, passedOver := e.request, false
+	for _, n := range opened {
+		if n.changed <= e.checked {
+			continue
+		}
+		view := n.offers(r)
+		if view == nil {
+			if e.state != nominated && n.mayPreempt(r) && r.selects(n.object) && n.booking(func(other *entry) bool { return other.blocks(r) && !other.yieldsTo(r) }).Fits(r.shape) {
+				return true
+			}
+			continue
+		}
+		if promised[n] == nil {
+			promised[n] = view.Clone()
+		}
+		if choice, ok := c.policy.Best(r.shape, []*placement.Node{promised[n]}); ok {
+			promised[n].Add(r.shape, choice.Allocation)
+			return true
+		}
+		passedOver = true
+	}
+	if !passedOver {
+		e.checked = c.changes
+	}
+	return false
+}
+
+// Rearm has a pod woken again, after an attempt to do so has failed.
+func (c *Cache) Rearm(pod *Pod) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if e := c.unsettled[pod.UID]; e != nil && (e.state == waiting || e.state == nominated) {
+		e.refused, e.due = true, true
+	}
+}

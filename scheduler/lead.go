@@ -1,0 +1,121 @@
+package scheduler
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/kubernetes"
+	toolscache "k8s.io/client-go/tools/cache"
+	"k8s.io/klog/v2"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+)
+
+const (
+	wakeInterval = 200 * time.Millisecond
+	// A live list checks on the watch every auditInterval, and sooner if that has not shown a Binding within confirmWithin.
+	auditInterval, confirmWithin = 5 * time.Minute, 30 * time.Second
+	// touchers is how many pods are touched at a time.
+	touchers = 16
+)
+
+// lead takes over from the last leader, and then keeps up what no request sets off.
+func (e *extender) lead(ctx context.Context, api kubernetes.Interface, synced []toolscache.InformerSynced) error {
+	for err := e.fence(ctx); err != nil; err = e.fence(ctx) {
+		if ctx.Err() != nil {
+			return nil //nolint:nilerr // The replica is stopping, which is what failed the call.
+		}
+		log.FromContext(ctx).Error(err, "Could not fence off the last leader's Bindings; trying again")
+		e.clock.Sleep(time.Second)
+	}
+	podsSynced, err := e.watchPods(ctx, api)
+	if err != nil {
+		return err
+	}
+	if !toolscache.WaitForCacheSync(ctx.Done(), append(synced, podsSynced)...) {
+		return nil
+	}
+	e.cache.Learn()
+	e.current.Store(true)
+	defer e.current.Store(false)
+	for name, problem := range e.cache.BrokenNodes() {
+		e.reportBroken(name, problem)
+	}
+	log.FromContext(ctx).Info("Serving as the leader")
+
+	audited := e.clock.Now()
+	go wait.UntilWithContext(ctx, func(ctx context.Context) {
+		if e.clock.Since(audited) < auditInterval && !e.cache.Unconfirmed(confirmWithin) {
+			return
+		}
+		if err := e.audit(ctx); err != nil {
+			log.FromContext(ctx).Error(err, "Could not check the cache against a live list of pods")
+			return
+		}
+		audited = e.clock.Now()
+	}, confirmWithin/2)
+	wait.UntilWithContext(ctx, e.wake, wakeInterval)
+	return nil
+}
+
+// fence makes sure that no Binding of an earlier leader can still land, by giving every unbound pod a new version.
+//
+// A leader checks its lease after it has a pod's version and before it sends a Binding for that version. So a Binding
+// that is still on its way, or in a frozen process, is for a version older than this lease. The pods are listed for the
+// cache only after this. It also wakes the pods that the last leader refused, which this one knows nothing of.
+func (e *extender) fence(ctx context.Context) error {
+	var touches errgroup.Group
+	touches.SetLimit(touchers)
+	err := e.pods.list(ctx, true, func(pod *corev1.Pod) {
+		if len(pod.Spec.SchedulingGates) > 0 || pod.DeletionTimestamp != nil {
+			return // The API server binds neither.
+		}
+		touches.Go(func() error {
+			err := e.pods.touch(ctx, &pod.ObjectMeta)
+			if willNotPass(err) {
+				// One pod that something forbids to be changed must not stop all scheduling.
+				if !apierrors.IsNotFound(err) {
+					log.FromContext(ctx).Error(err, "Could not touch an unbound pod", "pod", klog.KObj(pod))
+				}
+				return nil
+			}
+			return err
+		})
+	})
+	return errors.Join(err, touches.Wait())
+}
+
+// wake has kube-scheduler try the refused pods that may fit now. It watches neither GPUNodes nor holds itself.
+func (e *extender) wake(ctx context.Context) {
+	var touches errgroup.Group
+	touches.SetLimit(touchers)
+	for _, pod := range e.cache.Wake() {
+		touches.Go(func() error {
+			err := e.pods.touch(ctx, &pod.ObjectMeta)
+			if err != nil && !willNotPass(err) {
+				e.cache.Rearm(pod)
+				return err
+			}
+			return nil
+		})
+	}
+	if err := touches.Wait(); err != nil && ctx.Err() == nil {
+		log.FromContext(ctx).Error(err, "Could not wake a waiting pod; trying again")
+		e.clock.Sleep(time.Second)
+	}
+}
+
+func (e *extender) audit(ctx context.Context) error {
+	began, alive := e.clock.Now(), sets.New[types.UID]()
+	if err := e.pods.list(ctx, false, func(pod *corev1.Pod) { alive.Insert(pod.UID) }); err != nil {
+		return err
+	}
+	e.cache.Audit(alive, began)
+	return nil
+}

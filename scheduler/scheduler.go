@@ -1,0 +1,108 @@
+// Package scheduler is the kube-scheduler extender that gives pods their GPUs.
+//
+// kube-scheduler checks all that is not about GPUs. The extender picks the node and the cards, holds them, and binds the
+// pod with one write that carries its allocation. One replica leads; the others answer that they do not.
+package scheduler
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/events"
+	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"quotient.dev/quotient/internal/setup"
+	"quotient.dev/quotient/scheduler/internal/cache"
+)
+
+// +kubebuilder:rbac:groups="",resources=pods,verbs=get;list;watch;patch
+// +kubebuilder:rbac:groups="",resources=pods/binding;pods/eviction,verbs=create
+// +kubebuilder:rbac:groups="",resources=nodes,verbs=list;watch
+// +kubebuilder:rbac:groups=policy,resources=poddisruptionbudgets,verbs=list;watch
+// +kubebuilder:rbac:groups=quotient.dev,resources=gpunodes;gpuresourcequotas,verbs=list;watch
+// +kubebuilder:rbac:groups=events.k8s.io,resources=events,verbs=create;patch
+
+// Options configures the scheduler.
+type Options struct {
+	// Namespace is Quotient's own, which holds the lease.
+	Namespace string
+	// Address is where the extender listens, without authentication.
+	Address string
+	// HealthAddress is where /healthz and /readyz are served. A replica is ready only while it leads and its cache is current.
+	HealthAddress string
+}
+
+// callTimeout bounds one call to the API server.
+const callTimeout = 10 * time.Second
+
+type extender struct {
+	cache *cache.Cache
+	pods  podAPI
+	// cached reads quotas and disruption budgets.
+	cached   client.Reader
+	recorder events.EventRecorder
+	clock    clock.Clock
+	// leads reports whether no other replica can have the lease yet.
+	leads func() bool
+	// current is true once the cache holds all that any earlier leader did.
+	current atomic.Bool
+	// stopped is closed when the replica ends.
+	stopped <-chan struct{}
+}
+
+// Run serves until ctx ends or this replica loses its lease.
+func Run(ctx context.Context, config *rest.Config, options Options) error {
+	typed := rest.CopyConfig(config)
+	typed.ContentType = runtime.ContentTypeProtobuf
+	api, err := kubernetes.NewForConfig(typed)
+	if err != nil {
+		return err
+	}
+	lease, err := newLease(typed, options.Namespace)
+	if err != nil {
+		return err
+	}
+	mgr, err := setup.NewManager(config, manager.Options{LeaderElectionResourceLockInterface: lease})
+	if err != nil {
+		return err
+	}
+	e := &extender{
+		cache: cache.New(clock.RealClock{}), pods: clusterPods{api}, cached: mgr.GetCache(), recorder: mgr.GetEventRecorder("quotient-scheduler"),
+		clock: clock.RealClock{}, leads: lease.held, stopped: ctx.Done(),
+	}
+	synced, err := e.watchCluster(ctx, mgr.GetCache())
+	if err != nil {
+		return err
+	}
+	server := func(name, address string, handler http.Handler) *manager.Server {
+		return &manager.Server{Name: name, ShutdownTimeout: new(2 * time.Second), Server: &http.Server{Addr: address, Handler: handler, ReadHeaderTimeout: time.Minute}}
+	}
+	if err := errors.Join(
+		mgr.Add(server("extender", options.Address, e.routes())),
+		mgr.Add(server("health probes", options.HealthAddress, e.probes())),
+		mgr.Add(manager.RunnableFunc(func(ctx context.Context) error { return e.lead(ctx, api, synced) })),
+	); err != nil {
+		return err
+	}
+	return mgr.Start(ctx)
+}
+
+// event records an event, whose note the API server limits to 1,024 bytes.
+func (e *extender) event(about runtime.Object, kind, reason, format string, args ...any) {
+	const longest = 1000
+	note := fmt.Sprintf(format, args...)
+	if len(note) > longest {
+		note = strings.ToValidUTF8(note[:longest], "") + "..."
+	}
+	e.recorder.Eventf(about, nil, kind, reason, "Scheduling", "%s", note)
+}
