@@ -1,23 +1,17 @@
 package integration
 
 import (
-	"context"
-	"encoding/json"
-	"encoding/pem"
 	"fmt"
 	"maps"
-	"net/http/httptest"
 	"slices"
 	"strconv"
 	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
-	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/objects"
@@ -33,6 +27,7 @@ func TestAnInitContainersClaimIsCharged(t *testing.T) {
 	if pod.Spec.SchedulerName != "quotient" || pod.Annotations[v1alpha1.AnnotationContainers] != "prepare" {
 		t.Errorf("the pod is not routed to Quotient with a claim for its init container alone: %s", asJSON(pod))
 	}
+	must(t, contains(tm.awaitRunning(pod).Annotations[v1alpha1.AnnotationAllocation], `"claims":[{"containers":["prepare"],`))
 	tm.awaitUsed("25", "6Gi", 1)
 	tm.deny(tm.pod("second", objects.InitContainer("prepare", vram, "6Gi")),
 		"exceeded quota: q", "total.max.vram.request: asked 6Gi, used 6Gi, reserved 0, allowed 10Gi")
@@ -46,9 +41,9 @@ func TestInitContainersCostTheirPeakAndSidecarsAddUp(t *testing.T) {
 	t.Parallel()
 	tm := newTeam(t)
 	tm.addQuota(objects.VRAMQuota("q", "24Gi"))
-	tm.admit("first", threeInitContainers...)
+	tm.awaitRunning(tm.admit("first", threeInitContainers...))
 	tm.awaitUsed("", "9Gi", 1)
-	tm.admit("second", threeInitContainers...)
+	tm.awaitRunning(tm.admit("second", threeInitContainers...))
 	tm.awaitUsed("", "18Gi", 2)
 	tm.admit("third", objects.Sidecar("proxy", vram, "1Gi"), objects.Limits(vram, "2Gi"))
 	tm.awaitUsed("", "21Gi", 3)
@@ -76,6 +71,9 @@ func TestANodeNameBecomesAnAffinityOnlyForGPUPods(t *testing.T) {
 	if pod.Spec.NodeName != "" {
 		t.Errorf("the GPU pod still bypasses the scheduler with nodeName %q", pod.Spec.NodeName)
 	}
+	if cards := cardsOf(t, tm.awaitRunning(pod)); pod.Spec.NodeName != node || len(cards) != 1 {
+		t.Errorf("want one card on %s, got %v on %s", node, cards, pod.Spec.NodeName)
+	}
 	wantUntouched(t, tm.awaitRunning(tm.admit("plain", objects.OnNode(node))))
 	tm.awaitUsed("", "4Gi", 1)
 }
@@ -90,14 +88,15 @@ func wantUntouched(t *testing.T, pod *corev1.Pod) {
 func TestAWholeGPUCostsTheWholeCard(t *testing.T) {
 	t.Parallel()
 	tm := newTeam(t)
-	tm.addQuota(objects.VRAMQuota("q", "48Gi"))
-	pod := tm.admit("limits", objects.Limits("nvidia.com/gpu", "1"))
+	tm.addQuota(objects.VRAMQuota("q", "49Gi"))
+	pod := tm.awaitRunning(tm.admit("limits", objects.Limits("nvidia.com/gpu", "1")))
 	must(t, contains(asJSON(pod), `"quotient.dev/vram-request":"100%"`, `"quotient.dev/tflops-limit":"100%"`, `"limits":{"nvidia.com/gpu":"1"}`))
 	tm.awaitUsed("100", "24Gi", 1)
 	tm.admit("both", objects.Limits("nvidia.com/gpu", "1"), func(pod *corev1.Pod) {
 		pod.Spec.Containers[0].Resources.Requests = objects.ResourceList("nvidia.com/gpu", "1")
 	})
 	tm.awaitUsed("200", "48Gi", 2)
+	tm.awaitWaiting(tm.admit("small", objects.VRAM("1Gi")), "needs")
 }
 
 func TestZeroGPUsAreAdmittedIntoAFullQuota(t *testing.T) {
@@ -145,36 +144,6 @@ func TestACopiedPodLosesItsAllocationAndIsOtherwiseUnchanged(t *testing.T) {
 		t.Errorf("the copy differs (-first +copy):\n%s", diff)
 	}
 	tm.awaitUsed("", "8Gi", 2)
-}
-
-// addWebhook registers a mutating webhook for the team's pods, which runs after Quotient's.
-func (tm *team) addWebhook(mutate func(*corev1.Pod)) {
-	tm.t.Helper()
-	server := httptest.NewTLSServer(&admission.Webhook{Handler: admission.HandlerFunc(func(_ context.Context, request admission.Request) admission.Response {
-		var pod corev1.Pod
-		if err := json.Unmarshal(request.Object.Raw, &pod); err != nil {
-			return admission.Denied(err.Error())
-		}
-		if pod.Name == "probe" {
-			return admission.Denied("registered")
-		}
-		mutate(&pod)
-		return admission.PatchResponseFromRaw(request.Object.Raw, []byte(asJSON(pod)))
-	})})
-	tm.t.Cleanup(server.Close)
-	registration := &admissionv1.MutatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: tm.name}, Webhooks: []admissionv1.MutatingWebhook{{
-		Name: "other.test.quotient.dev", SideEffects: new(admissionv1.SideEffectClassNone), AdmissionReviewVersions: []string{"v1"},
-		ClientConfig:       admissionv1.WebhookClientConfig{URL: &server.URL, CABundle: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})},
-		NamespaceSelector:  &metav1.LabelSelector{MatchLabels: map[string]string{corev1.LabelMetadataName: tm.name}},
-		ReinvocationPolicy: new(admissionv1.IfNeededReinvocationPolicy),
-		Rules: []admissionv1.RuleWithOperations{{
-			Operations: []admissionv1.OperationType{admissionv1.Create},
-			Rule:       admissionv1.Rule{APIGroups: []string{""}, APIVersions: []string{"v1"}, Resources: []string{"pods"}},
-		}},
-	}}}
-	must(tm.t, admin.Create(tm.ctx, registration))
-	tm.t.Cleanup(func() { must(tm.t, admin.Delete(context.Background(), registration)) })
-	eventually(tm.t, func() error { return forbidden(tm.Create(tm.ctx, tm.pod("probe"), client.DryRunAll), "registered") })
 }
 
 func TestAContainerThatAnotherWebhookAddsDuplicatesNothing(t *testing.T) {

@@ -16,11 +16,10 @@ import (
 
 	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/runtime"
-	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/setup"
 	"quotient.dev/quotient/test/sandbox"
 )
 
@@ -28,11 +27,14 @@ var (
 	cluster    *sandbox.Sandbox
 	clusterDir string
 	binDir     string
-	scheme     = runtime.NewScheme()
+	scheme     *runtime.Scheme
 	admin      client.WithWatch
 )
 
-var controllers = []string{"controller-0", "controller-1"}
+var (
+	controllers = []string{"controller-0", "controller-1"}
+	extenders   = []string{"scheduler-0", "scheduler-1"}
+)
 
 func TestMain(m *testing.M) {
 	// Most tests wait for the cluster rather than use a core, and a few wait out the ledger's 90 s.
@@ -59,8 +61,7 @@ func runTests(m *testing.M) error {
 	if err != nil {
 		return err
 	}
-	err = errors.Join(clientgoscheme.AddToScheme(scheme), v1alpha1.AddToScheme(scheme))
-	if err == nil {
+	if scheme, err = setup.Scheme(); err == nil {
 		admin, err = client.NewWithWatch(cluster.Config(), client.Options{Scheme: scheme})
 	}
 	if err == nil && m.Run() != 0 {

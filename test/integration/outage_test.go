@@ -46,6 +46,7 @@ func TestAnOutageStopsOnlyGPUPodsAndEndsWithoutHelp(t *testing.T) {
 		}
 	})
 	tm.awaitUsed("", "4Gi", 1)
+	tm.awaitBound(2)
 }
 
 // With the webhooks down, a create fails exactly if the API server's CEL rule sends it to them.
@@ -104,9 +105,9 @@ func TestOnlyPodsThatAskForAGPUWaitForTheWebhooks(t *testing.T) {
 func TestClaimsAreFixedEvenWhileTheWebhooksAreDown(t *testing.T) {
 	tm := newTeam(t)
 	tm.addQuota(objects.VRAMQuota("q", "10Gi"))
-	pod, plain := tm.admit("gpu", objects.VRAM("4Gi")), tm.admit("plain")
+	pod, plain := tm.awaitRunning(tm.admit("gpu", objects.VRAM("4Gi"))), tm.admit("plain")
 	whileDown(t, controllers, func() {
-		for _, key := range []string{v1alpha1.AnnotationVRAMLimit, v1alpha1.AnnotationClaims, "required-plugins.noderesource.dev"} {
+		for _, key := range []string{v1alpha1.AnnotationVRAMLimit, v1alpha1.AnnotationClaims, v1alpha1.AnnotationAllocation, "required-plugins.noderesource.dev"} {
 			for _, value := range []string{`"1Gi"`, "null"} {
 				patch := merge(`{"metadata":{"annotations":{%q:%s}}}`, key, value)
 				must(t, forbidden(tm.Patch(tm.ctx, pod, patch), key, "create a new pod"))

@@ -77,13 +77,14 @@ func TestFinishedPodsAreFreeAndCrashingOnesAreNot(t *testing.T) {
 		"crashing":  `{"phase":"Running","containerStatuses":[{"name":"main","restartCount":9,"state":{"waiting":{"reason":"CrashLoopBackOff"}}}]}`,
 	}
 	for name := range statuses {
-		tm.admit(name, objects.VRAM("4Gi"))
+		tm.awaitRunning(tm.admit(name, objects.VRAM("4Gi")))
 	}
 	tm.awaitUsed("", "12Gi", 3)
 	for name, status := range statuses {
 		must(t, tm.Status().Patch(tm.ctx, tm.pod(name), merge(`{"status":%s}`, status)))
 	}
 	tm.awaitUsed("", "4Gi", 1)
+	tm.awaitCardUse("n1", "4Gi")
 	tm.admit("large", objects.VRAM("7Gi"))
 	must(t, tm.Delete(tm.ctx, tm.pod("succeeded")))
 	must(t, tm.Delete(tm.ctx, tm.pod("failed")))

@@ -47,19 +47,22 @@ func TestANamespacesUsersCanReadTheirQuotaButNotChangeIt(t *testing.T) {
 	}
 }
 
-// mayDo asks the API server about one of Quotient's service accounts.
-func mayDo(t *testing.T, account string, action authorizationv1.ResourceAttributes) bool {
+// wantRights asks the API server about one of Quotient's service accounts.
+func wantRights(t *testing.T, account string, allowed map[*authorizationv1.ResourceAttributes]bool) {
 	t.Helper()
-	review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
-		User: "system:serviceaccount:quotient-system:" + account, ResourceAttributes: &action,
-	}}
-	must(t, admin.Create(t.Context(), review))
-	return review.Status.Allowed
+	for action, want := range allowed {
+		review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
+			User: "system:serviceaccount:quotient-system:" + account, ResourceAttributes: action,
+		}}
+		if must(t, admin.Create(t.Context(), review)); review.Status.Allowed != want {
+			t.Errorf("%s: allowed is %t, want %t", action, review.Status.Allowed, want)
+		}
+	}
 }
 
 func TestTheControllerCanChangeOnlyWhatIsItsOwn(t *testing.T) {
 	t.Parallel()
-	for action, want := range map[*authorizationv1.ResourceAttributes]bool{
+	wantRights(t, "quotient-controller", map[*authorizationv1.ResourceAttributes]bool{
 		{Verb: "update", Group: "quotient.dev", Resource: "gpuledgers"}:                               true,
 		{Verb: "update", Group: "quotient.dev", Resource: "gpuresourcequotas", Subresource: "status"}: true,
 		{Verb: "update", Group: "quotient.dev", Resource: "gpuresourcequotas"}:                        false,
@@ -67,9 +70,17 @@ func TestTheControllerCanChangeOnlyWhatIsItsOwn(t *testing.T) {
 		{Verb: "delete", Resource: "pods"}:                                                            false,
 		{Verb: "get", Resource: "secrets", Namespace: "quotient-system"}:                              false,
 		{Verb: "update", Group: "coordination.k8s.io", Resource: "leases", Namespace: "kube-system"}:  false,
-	} {
-		if got := mayDo(t, "quotient-controller", *action); got != want {
-			t.Errorf("%s: allowed is %t, want %t", action, got, want)
-		}
-	}
+	})
+}
+
+func TestTheSchedulerCannotTouchQuotasOrNodes(t *testing.T) {
+	t.Parallel()
+	wantRights(t, "quotient-scheduler", map[*authorizationv1.ResourceAttributes]bool{
+		{Verb: "create", Resource: "pods", Subresource: "eviction"}:                          true,
+		{Verb: "create", Resource: "pods"}:                                                   false,
+		{Verb: "update", Group: "quotient.dev", Resource: "gpuledgers"}:                      false,
+		{Verb: "update", Group: "quotient.dev", Resource: "gpunodes", Subresource: "status"}: false,
+		{Verb: "patch", Resource: "nodes"}:                                                   false,
+		{Verb: "get", Resource: "secrets", Namespace: "quotient-system"}:                     false,
+	})
 }

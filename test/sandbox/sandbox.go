@@ -17,12 +17,11 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
-	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/setup"
 	"quotient.dev/quotient/test/internal/controlplane"
 	"quotient.dev/quotient/test/internal/simnode"
 )
@@ -188,8 +187,8 @@ func (s *Sandbox) makeCredentials() (err error) {
 		return err
 	}
 	s.config.QPS = -1
-	scheme := runtime.NewScheme()
-	if err := errors.Join(clientgoscheme.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)); err != nil {
+	scheme, err := setup.Scheme()
+	if err != nil {
 		return err
 	}
 	s.client, err = client.New(s.config, client.Options{Scheme: scheme})
