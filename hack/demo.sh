@@ -38,6 +38,16 @@ say 'Each was rewritten into TFlops and VRAM. An empty amount follows the share 
 echo
 kubectl -n team-a get pods -o "custom-columns=POD:.metadata.name,$(annotation GPUS gpu-count),$(annotation TFLOPS tflops-request),$(
 	annotation VRAM vram-request),SCHEDULER:.spec.schedulerName" | sed 's/<none>/      /'
+
+await pods --all --for=condition=Ready
+say 'They run side by side. This is the first card of each, from its annotation quotient.dev/allocation.'
+echo
+kubectl -n team-a get pods --no-headers -o "custom-columns=NODE:.spec.nodeName,POD:.metadata.name,$(annotation GPUS allocation)" |
+	awk '{
+		split(substr($3, index($3, "\"uuid\"")), word, "\"")
+		vram = word[12] ~ /^[0-9]+$/ ? sprintf("%dMi", word[12] / 1048576) : word[12]
+		print $1, substr(word[4], 1, 12), $2, word[8], vram
+	}' | sort | awk '$2 != card { card = $2; print $1, card } { printf "    %-42s %8s TFlops %10s\n", $3, $4, $5 }'
 run kubectl -n team-a get gpuquota
 
 say 'A large pod takes use past 90% of a cap, and the alert comes on.'

@@ -10,7 +10,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/objects"
@@ -53,10 +52,14 @@ func TestABurstThatFitsIsAdmittedWhole(t *testing.T) {
 	const clients, pods = 64, 640
 	tm := newTeam(t)
 	tm.addQuota(objects.VRAMQuota("q", "640Gi"))
-	must(t, errors.Join(concurrently(clients, pods, func(i int) error { return tm.createNumbered(i, "1Gi") })...))
+	must(t, errors.Join(concurrently(clients, pods, func(i int) error {
+		pod := tm.pod(fmt.Sprint("p-", i), objects.VRAM("1Gi"))
+		pod.Spec.SchedulingGates = []corev1.PodSchedulingGate{{Name: "test.quotient.dev/not-about-scheduling"}}
+		return tm.Create(tm.ctx, pod)
+	})...))
 	tm.awaitUsed("", "640Gi", pods)
 	tm.deny(tm.pod("over", objects.VRAM("1Gi")), "used 640Gi")
-	must(t, tm.DeleteAllOf(tm.ctx, &corev1.Pod{}, client.GracePeriodSeconds(0)))
+	eventually(t, func() error { return tm.DeleteAllOf(tm.ctx, &corev1.Pod{}) })
 	tm.awaitUsed("0", "0", 0)
 }
 

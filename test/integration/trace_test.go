@@ -70,7 +70,9 @@ func TestATraceLeavesUsedEqualToTheSumOfItsPods(t *testing.T) {
 	}
 	for i := range teams {
 		teams[i] = newBareTeam(t)
-		teams[i].addManagedNode("n1", 8, objects.Model(traceCard))
+		for n := range 4 {
+			teams[i].addManagedNode(fmt.Sprint("n", n), 48, objects.Model(traceCard))
+		}
 		teams[i].addQuota(objects.Quota("q", fmt.Sprintf("total: {requests: {tflops: %dm, vram: %d}}", demand[i]/2*milliTFlopsPerMilli, demand[i]/2*bytesPerMilli)))
 	}
 	for _, err := range concurrently(32, len(pods), func(i int) error {
