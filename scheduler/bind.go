@@ -26,8 +26,12 @@ const (
 	reasonBindingFailed  = "BindingFailed"
 )
 
-// bindAttempts bounds the Bindings for a pod that others keep changing.
-const bindAttempts = 4
+const (
+	// bindAttempts bounds the Bindings for a pod that others keep changing.
+	bindAttempts = 4
+	// commitWithin is how soon etcd is assumed to commit a write, if it ever does.
+	commitWithin = 90 * time.Second
+)
 
 func (e *extender) bind(ctx context.Context, args *extenderv1.ExtenderBindingArgs) (*extenderv1.ExtenderBindingResult, error) {
 	if args.PodName == "" || args.PodNamespace == "" || args.PodUID == "" || args.Node == "" {
@@ -85,9 +89,9 @@ func (e *extender) place(ctx context.Context, binding *corev1.Binding) (claim.Al
 	return allocation, err
 }
 
-// requestFor reads the pod afresh if this replica did not filter it.
+// requestFor reads the pod afresh if this replica did not filter it. A Binding without a version could not be fenced.
 func (e *extender) requestFor(ctx context.Context, id *metav1.ObjectMeta) (*cache.Request, error) {
-	if r := e.cache.Request(id.UID); r != nil && r.Namespace == id.Namespace && r.Name == id.Name {
+	if r := e.cache.Request(id.UID); r != nil && r.Namespace == id.Namespace && r.Name == id.Name && r.ResourceVersion != "" {
 		return r, nil
 	}
 	switch pod, err := e.pods.get(ctx, id); {
@@ -115,7 +119,6 @@ func (e *extender) send(ctx context.Context, binding *corev1.Binding) error {
 		if sendErr == nil {
 			return nil
 		}
-		// Even a conflict may come from the client's own retry of a Binding that landed.
 		pod, err := e.outcome(ctx, binding, sendErr)
 		switch {
 		case err != nil:
@@ -134,14 +137,18 @@ func (e *extender) send(ctx context.Context, binding *corev1.Binding) error {
 // outcome gives the pod, or nil if it has gone, once a Binding that failed can no longer land. If need be it changes
 // the pod, since a Binding only applies to the version that it names.
 func (e *extender) outcome(ctx context.Context, binding *corev1.Binding, sendErr error) (*corev1.Pod, error) {
+	failed, touched := e.clock.Now(), false
 	for pause := 100 * time.Millisecond; ; pause = min(2*pause, 2*time.Second) {
+		overdue := e.clock.Since(failed) >= commitWithin // Something may forbid or undo the touch.
 		pod, err := e.pods.get(ctx, &binding.ObjectMeta)
 		if err == nil {
-			if pod == nil || pod.ResourceVersion != binding.ResourceVersion || refusedOutright(sendErr) {
+			if pod == nil || pod.ResourceVersion != binding.ResourceVersion || refusedOutright(sendErr) || overdue {
 				return pod, nil
 			}
-			if e.pods.touch(ctx, &binding.ObjectMeta) == nil {
-				continue
+			if !touched {
+				if touched = e.pods.touch(ctx, &binding.ObjectMeta) == nil; touched {
+					continue
+				}
 			}
 		}
 		select {

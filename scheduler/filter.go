@@ -57,9 +57,10 @@ func (e *extender) filter(ctx context.Context, args *extenderv1.ExtenderArgs) (*
 		return nil, err
 	}
 	pod, names := args.Pod, *args.NodeNames
-	r, err := cache.NewRequest(pod, e.underQuota(ctx, pod.Namespace))
+	paidOnly := e.underQuota(ctx, pod.Namespace)
+	r, err := cache.NewRequest(pod, paidOnly)
 	if err != nil {
-		return e.refuse(ctx, pod, []placement.Refusal{{Nodes: names, Text: err.Error()}}, ""), nil
+		return e.refuse(ctx, pod, []placement.Refusal{{Nodes: names, Text: err.Error()}}, ""), nil //nolint:nilerr // It is the reason of a refusal.
 	}
 	verdict, err := e.cache.Filter(r, names)
 	switch {
@@ -72,8 +73,12 @@ func (e *extender) filter(ctx context.Context, args *extenderv1.ExtenderArgs) (*
 	case verdict.Partial:
 		return e.refuse(ctx, pod, verdict.Refusals, "Other nodes are still to be tried."), nil
 	default:
-		candidates := make(map[string][]types.UID, len(names))
-		for _, name := range names {
+		if paidOnly && !e.underQuota(ctx, pod.Namespace) { // The quota went too early for its watch to find this pod refused.
+			e.cache.Reconsider(pod.Namespace)
+			return e.refuse(ctx, pod, verdict.Refusals, ""), nil
+		}
+		candidates := make(map[string][]types.UID, len(verdict.Offered))
+		for _, name := range verdict.Offered {
 			candidates[name] = nil
 		}
 		return e.refuse(ctx, pod, verdict.Refusals, e.preempt(ctx, r, candidates)), nil

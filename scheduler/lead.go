@@ -29,7 +29,7 @@ const (
 func (e *extender) lead(ctx context.Context, api kubernetes.Interface, synced []toolscache.InformerSynced) error {
 	for err := e.fence(ctx); err != nil; err = e.fence(ctx) {
 		if ctx.Err() != nil {
-			return nil //nolint:nilerr // The replica is stopping, which is what failed the call.
+			return nil // The replica is stopping, which is what failed the call.
 		}
 		log.FromContext(ctx).Error(err, "Could not fence off the last leader's Bindings; trying again")
 		e.clock.Sleep(time.Second)

@@ -2,6 +2,7 @@ package scheduler
 
 import (
 	"context"
+	"errors"
 	"os"
 	"sync/atomic"
 	"time"
@@ -18,7 +19,13 @@ import (
 type lease struct {
 	resourcelock.Interface
 	renewed atomic.Pointer[time.Time]
+	// term is the lease's count of transitions when this replica got it.
+	term atomic.Pointer[int]
 }
+
+// errDeposed keeps a replica from leading twice. If a successor has come and gone while it was frozen, the elector would
+// take the free lease as if it renewed it, with no fence and a cache that is behind.
+var errDeposed = errors.New("the lease has not been this replica's throughout")
 
 func newLease(config *rest.Config, namespace string) (*lease, error) {
 	host, err := os.Hostname()
@@ -31,6 +38,10 @@ func newLease(config *rest.Config, namespace string) (*lease, error) {
 }
 
 func (l *lease) Create(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
+	if l.term.Load() != nil {
+		l.renewed.Store(nil)
+		return errDeposed
+	}
 	return l.write(ctx, record, l.Interface.Create)
 }
 
@@ -43,9 +54,14 @@ func (l *lease) write(ctx context.Context, record resourcelock.LeaderElectionRec
 		l.renewed.Store(nil)
 		return write(ctx, record)
 	}
+	if term := l.term.Load(); term != nil && *term != record.LeaderTransitions {
+		l.renewed.Store(nil)
+		return errDeposed
+	}
 	began := time.Now()
 	err := write(ctx, record)
 	if err == nil {
+		l.term.Store(&record.LeaderTransitions)
 		l.renewed.Store(&began)
 	}
 	return err

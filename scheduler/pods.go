@@ -54,11 +54,13 @@ func (c clusterPods) touch(ctx context.Context, pod *metav1.ObjectMeta) error {
 	return err
 }
 
-// bind uses the pod's subresource, since the older resource "bindings" ignores a wrong UID.
+// bind uses the pod's subresource, since the older resource "bindings" ignores a wrong UID. It sends one request: were the
+// client to retry, the last answer would say nothing about a first request that may still land.
 func (c clusterPods) bind(ctx context.Context, binding *corev1.Binding) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	return c.api.CoreV1().Pods(binding.Namespace).Bind(ctx, binding, metav1.CreateOptions{})
+	return c.api.CoreV1().RESTClient().Post().Namespace(binding.Namespace).Resource("pods").Name(binding.Name).SubResource("binding").
+		Body(binding).MaxRetries(0).Do(ctx).Error()
 }
 
 func (c clusterPods) evict(ctx context.Context, pod *metav1.ObjectMeta, dryRun bool) error {
@@ -97,4 +99,6 @@ func refusedOutright(err error) bool {
 }
 
 // willNotPass reports whether a request was refused, and would be again.
-func willNotPass(err error) bool { return refusedOutright(err) && !apierrors.IsTooManyRequests(err) }
+func willNotPass(err error) bool {
+	return refusedOutright(err) && !apierrors.IsTooManyRequests(err) && !apierrors.IsUnauthorized(err)
+}

@@ -2,8 +2,10 @@ package scheduler
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
@@ -23,8 +25,12 @@ import (
 const (
 	reasonPreempted  = "Preempted"
 	reasonPreempting = "Preempting"
+	// noEviction stands for the budget of a pod that cannot be evicted. A real one has a slash in its name.
+	noEviction = "none"
 	// planAttempts bounds the plans for one refusal, where the API server turns victims down.
 	planAttempts = 4
+	// evictAgainAfter is the pause after an eviction has failed for a reason that may pass.
+	evictAgainAfter = 15 * time.Second
 )
 
 // preemptFor is called when kube-scheduler would evict pods for a shortage that it sees, such as CPUs. It cannot tell
@@ -53,48 +59,101 @@ func (e *extender) preemptFor(ctx context.Context, args *extenderv1.ExtenderPree
 }
 
 // preempt evicts pods of lower priority if that makes room for r, and says what it waits for. It gives "" if it found no way.
-func (e *extender) preempt(ctx context.Context, r *cache.Request, candidates map[string][]types.UID) string {
+func (e *extender) preempt(ctx context.Context, r *cache.Request, candidates map[string][]types.UID) (outlook string) {
 	ctx = context.WithoutCancel(ctx) // Half a plan would evict for nothing.
 	spared := sets.New[types.UID]()
 	for range planAttempts {
-		plan := e.cache.Preempt(r, candidates, e.budgets(ctx, spared))
+		plan := e.cache.Preempt(r, candidates, budgets(ctx, e.cached, spared))
 		if plan == nil {
-			return ""
+			break
 		}
 		victim, err := e.carryOut(ctx, r, plan)
 		if err == nil {
 			return fmt.Sprintf("Room on node %s is held for the pod, which waits for others to leave.", plan.Node)
 		}
-		log.FromContext(ctx).Info("Could not evict a pod", "victim", klog.KObj(victim), "pod", klog.KObj(r), "error", err.Error())
+		log.FromContext(ctx).Info("Could not evict for a pod", "victim", klog.KObj(victim), "pod", klog.KObj(r), "error", err.Error())
+		outlook = fmt.Sprintf("Pods of lower priority could not be evicted from node %s; the log of Quotient's scheduler says why.", plan.Node)
 		e.cache.Abandon(r.UID)
+		if !willNotPass(err) {
+			e.cache.RetryAfter(r.UID, evictAgainAfter)
+		}
+		if victim == nil {
+			break
+		}
 		spared.Insert(victim.UID)
 	}
-	return ""
+	return outlook
 }
 
-// carryOut evicts a plan's victims, once a dry run has shown that each can be. With an error it gives the one who could not.
+// carryOut evicts a plan's victims, once a dry run has shown that each can be. With an error it gives the one who could
+// not, or nil if no other plan would fare better.
 func (e *extender) carryOut(ctx context.Context, r *cache.Request, plan *cache.Plan) (*cache.Pod, error) {
+	if len(plan.Victims) == 0 {
+		return nil, nil
+	}
+	switch pod, err := e.pods.get(ctx, &r.ObjectMeta); {
+	case err != nil:
+		return nil, err
+	case pod == nil || pod.DeletionTimestamp != nil || pod.Spec.NodeName != "":
+		return nil, errors.New("the pod no longer waits")
+	}
+	if victim := e.overBudget(ctx, plan.Victims); victim != nil {
+		return victim, errors.New("its disruption budget does not allow for all victims")
+	}
 	for _, dryRun := range []bool{true, false} {
 		for _, victim := range plan.Victims {
 			if !e.leads() {
-				return victim, errNotLeading
+				return nil, errNotLeading
 			}
 			err := e.pods.evict(ctx, &victim.ObjectMeta, dryRun)
-			if err != nil && !apierrors.IsNotFound(err) {
+			switch {
+			case e.hasGone(ctx, victim, err):
+				e.cache.RemovePod(victim.UID)
+				e.cache.Evicted(victim.UID, r.UID)
+				return nil, nil // The pod is woken, and a new plan may need fewer.
+			case err != nil && (dryRun || refusedOutright(err)):
 				return victim, err
-			}
-			if !dryRun {
-				e.cache.Evicted(victim.UID)
+			case err != nil:
+				// It may have been evicted, so nobody goes in its place. If it stays, it is found stuck and tried again.
+				log.FromContext(ctx).Info("Could not tell whether a pod was evicted", "victim", klog.KObj(victim), "error", err.Error())
+				e.cache.Evicted(victim.UID, r.UID)
+				return nil, nil
+			case !dryRun:
+				e.cache.Evicted(victim.UID, r.UID)
 				// The other pod's name is its own namespace's business.
 				e.event(victim.Reference(), corev1.EventTypeNormal, reasonPreempted,
 					"Evicted from node %s for a GPU pod of priority %d (UID %s); this pod has priority %d", plan.Node, r.Priority, r.UID, victim.Priority)
 			}
 		}
 	}
-	if n := len(plan.Victims); n > 0 {
-		e.event(r.Reference(), corev1.EventTypeNormal, reasonPreempting, "Evicted %s of lower priority from node %s", count(n, "pod"), plan.Node)
-	}
+	e.event(r.Reference(), corev1.EventTypeNormal, reasonPreempting, "Evicted %s of lower priority from node %s", count(len(plan.Victims), "pod"), plan.Node)
 	return nil, nil
+}
+
+// overBudget gives a victim that the live state of its budget has no room for beside the others. A dry run checks each
+// by itself, and the watch may not show yet what was evicted for the last pod.
+func (e *extender) overBudget(ctx context.Context, victims []*cache.Pod) *cache.Pod {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	cached, live, drawn := budgets(ctx, e.cached, nil), budgets(ctx, e.live, nil), map[string]int{}
+	for _, victim := range victims {
+		name, _ := cached(victim)
+		if drawn[name]++; name != "" && drawn[name] > 1 {
+			if name, allowed := live(victim); name != "" && drawn[name] > allowed || name == noEviction {
+				return victim
+			}
+		}
+	}
+	return nil
+}
+
+// hasGone reports whether an eviction failed because its victim is no more. One that was replaced under its name gives a conflict.
+func (e *extender) hasGone(ctx context.Context, victim *cache.Pod, evictErr error) bool {
+	if !apierrors.IsNotFound(evictErr) && !apierrors.IsConflict(evictErr) {
+		return false
+	}
+	pod, err := e.pods.get(ctx, &victim.ObjectMeta)
+	return err == nil && pod == nil
 }
 
 // allowedBy gives the evictions that a budget allows, as the Eviction API counts them.
@@ -106,12 +165,11 @@ func allowedBy(budget *policyv1.PodDisruptionBudget) int {
 }
 
 // budgets reads the disruption budgets for one plan. The spared pods cannot be evicted at all.
-func (e *extender) budgets(ctx context.Context, spared sets.Set[types.UID]) cache.Budgets {
-	const none = "none"
+func budgets(ctx context.Context, reader client.Reader, spared sets.Set[types.UID]) cache.Budgets {
 	return func(pod *cache.Pod) (string, int) {
 		var all policyv1.PodDisruptionBudgetList
-		if spared.Has(pod.UID) || e.cached.List(ctx, &all, client.InNamespace(pod.Namespace), client.UnsafeDisableDeepCopy) != nil {
-			return none, 0
+		if spared.Has(pod.UID) || reader.List(ctx, &all, client.InNamespace(pod.Namespace), client.UnsafeDisableDeepCopy) != nil {
+			return noEviction, 0
 		}
 		name, allowed := "", 0
 		for i := range all.Items {
@@ -121,7 +179,7 @@ func (e *extender) budgets(ctx context.Context, spared sets.Set[types.UID]) cach
 				continue
 			}
 			if name != "" { // The Eviction API refuses a pod that has several.
-				return none, 0
+				return noEviction, 0
 			}
 			name, allowed = budget.Namespace+"/"+budget.Name, allowedBy(budget)
 		}

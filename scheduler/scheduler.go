@@ -48,10 +48,10 @@ const callTimeout = 10 * time.Second
 type extender struct {
 	cache *cache.Cache
 	pods  podAPI
-	// cached reads quotas and disruption budgets.
-	cached   client.Reader
-	recorder events.EventRecorder
-	clock    clock.Clock
+	// cached reads quotas and disruption budgets, and live reads them from the API server.
+	cached, live client.Reader
+	recorder     events.EventRecorder
+	clock        clock.Clock
 	// leads reports whether no other replica can have the lease yet.
 	leads func() bool
 	// current is true once the cache holds all that any earlier leader did.
@@ -77,8 +77,8 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 		return err
 	}
 	e := &extender{
-		cache: cache.New(clock.RealClock{}), pods: clusterPods{api}, cached: mgr.GetCache(), recorder: mgr.GetEventRecorder("quotient-scheduler"),
-		clock: clock.RealClock{}, leads: lease.held, stopped: ctx.Done(),
+		cache: cache.New(clock.RealClock{}), pods: clusterPods{api}, cached: mgr.GetCache(), live: mgr.GetAPIReader(),
+		recorder: mgr.GetEventRecorder("quotient-scheduler"), clock: clock.RealClock{}, leads: lease.held, stopped: ctx.Done(),
 	}
 	synced, err := e.watchCluster(ctx, mgr.GetCache())
 	if err != nil {

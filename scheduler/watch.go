@@ -49,25 +49,10 @@ func onChange[T any](changed func(before, after *T)) toolscache.ResourceEventHan
 func (e *extender) watchCluster(ctx context.Context, informers ctrlcache.Cache) ([]toolscache.InformerSynced, error) {
 	var synced []toolscache.InformerSynced
 	for kind, handler := range map[client.Object]toolscache.ResourceEventHandler{
-		&corev1.Node{}: onChange(func(before, after *corev1.Node) {
-			name := cmp.Or(after, before).Name
-			e.reportBroken(name, e.cache.SetNode(name, after))
-		}),
-		&v1alpha1.GPUNode{}: onChange(func(before, after *v1alpha1.GPUNode) {
-			name := cmp.Or(after, before).Name
-			e.reportBroken(name, e.cache.SetGPUNode(name, after))
-		}),
-		// Without an enforcing quota a pod may use cards that it has not paid for.
-		&v1alpha1.GPUResourceQuota{}: onChange(func(before, after *v1alpha1.GPUResourceQuota) {
-			if before != nil && enforces(before) && (after == nil || !enforces(after)) {
-				e.cache.Reconsider(before.Namespace)
-			}
-		}),
-		&policyv1.PodDisruptionBudget{}: onChange(func(before, after *policyv1.PodDisruptionBudget) {
-			if before != nil && (after == nil || allowedBy(after) > allowedBy(before) || after.Generation != before.Generation) {
-				e.cache.ReconsiderPreemptors()
-			}
-		}),
+		&corev1.Node{}:                  onChange(e.nodeChanged),
+		&v1alpha1.GPUNode{}:             onChange(e.gpuNodeChanged),
+		&v1alpha1.GPUResourceQuota{}:    onChange(e.quotaChanged),
+		&policyv1.PodDisruptionBudget{}: onChange(e.budgetChanged),
 	} {
 		informer, err := informers.GetInformer(ctx, kind)
 		if err != nil {
@@ -80,6 +65,29 @@ func (e *extender) watchCluster(ctx context.Context, informers ctrlcache.Cache) 
 		synced = append(synced, registration.HasSynced)
 	}
 	return synced, nil
+}
+
+func (e *extender) nodeChanged(before, after *corev1.Node) {
+	name := cmp.Or(after, before).Name
+	e.reportBroken(name, e.cache.SetNode(name, after))
+}
+
+func (e *extender) gpuNodeChanged(before, after *v1alpha1.GPUNode) {
+	name := cmp.Or(after, before).Name
+	e.reportBroken(name, e.cache.SetGPUNode(name, after))
+}
+
+func (e *extender) quotaChanged(before, after *v1alpha1.GPUResourceQuota) {
+	// Without an enforcing quota a pod may use cards that it has not paid for.
+	if before != nil && enforces(before) && (after == nil || !enforces(after)) {
+		e.cache.Reconsider(before.Namespace)
+	}
+}
+
+func (e *extender) budgetChanged(before, after *policyv1.PodDisruptionBudget) {
+	if before != nil && (after == nil || allowedBy(after) > allowedBy(before) || after.Generation != before.Generation) {
+		e.cache.ReconsiderPreemptors()
+	}
 }
 
 func nodeReference(name string) *corev1.ObjectReference {

@@ -4,6 +4,7 @@
 package cache
 
 import (
+	"maps"
 	"math"
 	"reflect"
 	"sync"
@@ -49,14 +50,16 @@ type entry struct {
 	since time.Time
 	// evicted is when its eviction was accepted, which the watch may not show yet.
 	evicted time.Time
+	// nomination is set from Preempt until the pod is bound or gives the room up.
+	nomination *nomination
 
 	// refused is true from a refusal until the pod is woken or placed. It was looked at against all changes up to checked.
 	refused bool
 	checked uint64
-	// due has it woken whether or not it seems to fit.
-	due bool
-	// partial counts its refusals in a row on what may have been only part of the cluster.
-	partial int
+	// due has it woken whether or not it seems to fit, and retry makes it due at that time.
+	due   bool
+	retry time.Time
+	tour  tour
 }
 
 // Cache is safe for concurrent use.
@@ -105,7 +108,10 @@ func (c *Cache) move(e *entry, to state, n *node, allocation claim.Allocation) {
 	e.state, e.node, e.allocation, e.since = to, n, allocation, c.clock.Now()
 }
 
-func (c *Cache) release(e *entry) { c.move(e, waiting, nil, claim.Allocation{}) }
+func (c *Cache) release(e *entry) {
+	e.nomination = nil
+	c.move(e, waiting, nil, claim.Allocation{})
+}
 
 // opened notes that a waiting pod may fit on n now.
 func (c *Cache) opened(n *node) {
@@ -136,7 +142,10 @@ func (c *Cache) SetPod(pod *Pod) (newProblem bool) {
 	if e.node != nil && e.pod.Problem != nil && pod.Problem == nil {
 		c.opened(e.node)
 	}
-	e.pod, e.request, e.refused = pod, nil, false
+	if e.state == bound && pod.Priority < c.topPriority && !maps.Equal(e.pod.Labels, pod.Labels) {
+		c.opened(e.node) // It may have left its disruption budget.
+	}
+	e.pod, e.request, e.nomination, e.tour, e.refused = pod, nil, nil, tour{}, false
 	delete(c.unsettled, pod.UID)
 	c.move(e, bound, c.node(pod.Node), pod.allocation)
 	return newProblem
@@ -163,7 +172,7 @@ func (c *Cache) Audit(alive sets.Set[types.UID], began time.Time) {
 	defer c.mu.Unlock()
 	for uid, e := range c.pods {
 		switch {
-		case !e.pod.ours || !e.since.Before(began):
+		case !e.pod.ours && e.state != waiting || !e.since.Before(began):
 		case !alive.Has(uid):
 			c.forget(e)
 		case e.state == bound:

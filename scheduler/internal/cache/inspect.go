@@ -58,8 +58,7 @@ func (c *Cache) Inspect(only string) []NodeUse {
 }
 
 func (n *node) use() NodeUse {
-	use := NodeUse{Name: n.name, GPUs: []GPUUse{}}
-	_, use.Closed = n.viewFor(&Request{Pod: &Pod{}, WantsGPU: true})
+	use := NodeUse{Name: n.name, Closed: n.closedBecause(), GPUs: []GPUUse{}}
 	byCard := map[string][]PodUse{}
 	for _, e := range slices.SortedFunc(maps.Values(n.entries), func(a, b *entry) int {
 		return cmp.Or(cmp.Compare(a.pod.Namespace, b.pod.Namespace), cmp.Compare(a.pod.Name, b.pod.Name))

@@ -2,7 +2,9 @@ package cache
 
 import (
 	"fmt"
+	"maps"
 	"math"
+	"reflect"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -77,16 +79,28 @@ func (c *Cache) update(name string, change func(*node)) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	n := c.node(name)
+	before := *n
 	change(n)
-	before := fmt.Sprint(n.broken)
 	n.readHardware()
-	n.touch()
-	c.opened(n)
+	// Agents publish measured use all the time, which must wake nobody.
+	if !n.sameAs(&before) {
+		n.touch()
+		c.opened(n)
+	}
 	c.dropIfUnused(n)
-	if fmt.Sprint(n.broken) == before {
+	if fmt.Sprint(n.broken) == fmt.Sprint(before.broken) {
 		return nil
 	}
 	return n.broken
+}
+
+// sameAs reports whether two versions of a node would take the same pods.
+func (n *node) sameAs(other *node) bool {
+	if n.object == nil || other.object == nil {
+		return n.object == other.object
+	}
+	return n.closed == other.closed && reflect.DeepEqual(n.empty, other.empty) &&
+		maps.Equal(n.object.Labels, other.object.Labels) && reflect.DeepEqual(n.object.Spec.Taints, other.object.Spec.Taints)
 }
 
 func (n *node) readHardware() {
@@ -147,19 +161,28 @@ func (e *entry) blocks(r *Request) bool {
 	return e.pod.UID != r.UID && (e.state != nominated || e.pod.Priority >= r.Priority)
 }
 
+// closedBecause gives the reason why the node takes no GPU pod, if there is one.
+func (n *node) closedBecause() string {
+	if n.closed == "" && n.current().unreadable {
+		return reasonUnreadable
+	}
+	return n.closed
+}
+
 // viewFor gives the node as r may use it, or the reason why it may not. The view must not be changed.
 func (n *node) viewFor(r *Request) (*placement.Node, string) {
 	switch {
 	case n == nil || n.empty == nil:
 		return nil, reasonUnknown
-	case r.WantsGPU && n.closed != "":
-		return nil, n.closed
-	case r.WantsGPU && n.current().unreadable:
-		return nil, reasonUnreadable
-	case len(n.current().nominees) > 0 || n.entries[r.UID] != nil:
-		return n.booking(func(e *entry) bool { return e.blocks(r) }), ""
+	case r.WantsGPU && n.closedBecause() != "":
+		return nil, n.closedBecause()
+	case len(n.current().nominees) == 0 && n.entries[r.UID] == nil:
+		return n.current().view, ""
 	}
-	return n.current().view, ""
+	for _, e := range n.current().nominees {
+		e.nomination.noticed = e.nomination.noticed || e.blocks(r)
+	}
+	return n.booking(func(e *entry) bool { return e.blocks(r) }), ""
 }
 
 // cluster gives every node whose GPUs can be handed out.

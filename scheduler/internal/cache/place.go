@@ -6,16 +6,13 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/placement"
 )
-
-// minSample is the fewest nodes that kube-scheduler offers when it looks at only part of the cluster.
-const minSample = 100
 
 // Errors for a pod that cannot be placed again.
 var (
@@ -31,6 +28,8 @@ type Verdict struct {
 	Refusals []placement.Refusal
 	// Partial is true if nodes may have been left out that kube-scheduler will offer next. Nobody must be evicted then.
 	Partial bool
+	// Offered holds the nodes that a refusal which is not Partial is about, with those of the samples before it.
+	Offered []string
 }
 
 // track gives the pod's entry, which holds nothing unless it is nominated.
@@ -49,7 +48,7 @@ func (c *Cache) track(r *Request) (*entry, error) {
 		return nil, ErrBinding
 	}
 	e.pod, e.request, e.version = r.Pod, r, newer(e.version, r.ResourceVersion)
-	e.refused, e.due = false, false
+	e.refused = false
 	return e, nil
 }
 
@@ -75,6 +74,7 @@ func (c *Cache) Filter(r *Request, names []string) (Verdict, error) {
 	if err != nil {
 		return Verdict{}, err
 	}
+	e.due, e.retry = false, time.Time{}
 	views, closed := c.views(r, names)
 	var fitting []string
 	if r.prefers {
@@ -84,7 +84,7 @@ func (c *Cache) Filter(r *Request, names []string) (Verdict, error) {
 			}
 		}
 	} else if best, ok := c.policy.Best(r.shape, views); ok {
-		e.partial = 0
+		e.tour = tour{}
 		c.move(e, held, c.nodes[best.Node.Name()], best.Allocation)
 		return Verdict{Nodes: []string{best.Node.Name()}}, nil
 	}
@@ -92,15 +92,17 @@ func (c *Cache) Filter(r *Request, names []string) (Verdict, error) {
 		c.release(e)
 	}
 	if len(fitting) == 0 && !r.WantsGPU {
-		fitting = names // kube-scheduler knows CPUs and memory at least as well.
+		// kube-scheduler knows CPUs and memory at least as well, but not which of them were freed for another pod.
+		fitting = slices.DeleteFunc(slices.Clone(names), func(name string) bool { return c.nodes[name].keptFrom(r) })
 	}
 	if len(fitting) > 0 {
-		e.partial = 0
+		e.tour = tour{}
 		return Verdict{Nodes: fitting}, nil
 	}
 	e.checked = c.changes
 	c.refuse(e)
-	return Verdict{Refusals: explain(r, views, closed), Partial: c.isPartial(e, names)}, nil
+	offered, partial := c.visit(e, names)
+	return Verdict{Refusals: explain(r, views, closed), Partial: partial, Offered: offered}, nil
 }
 
 func (c *Cache) refuse(e *entry) {
@@ -115,33 +117,6 @@ func explain(r *Request, views []*placement.Node, closed map[string][]string) []
 	}
 	slices.SortStableFunc(refusals, func(a, b placement.Refusal) int { return cmp.Compare(len(b.Nodes), len(a.Nodes)) })
 	return refusals
-}
-
-// isPartial tells whether a refusal may rest on part of the cluster. That cannot be seen from one request, so it is
-// assumed for as many in a row as kube-scheduler needs to have offered everything.
-func (c *Cache) isPartial(e *entry, names []string) bool {
-	rounds := 0
-	switch {
-	case len(names) == 1 && names[0] == e.request.nominatedNode:
-		rounds = 1 // It comes alone first, and all nodes come right after.
-	case len(names) >= minSample && c.fitsElsewhere(e.request, names):
-		rounds = len(c.nodes)/len(names) + 1 // Each sample starts where the last one ended.
-		e.due = e.partial < rounds
-	}
-	if e.partial++; e.partial > rounds {
-		e.partial = 0
-	}
-	return e.partial > 0
-}
-
-func (c *Cache) fitsElsewhere(r *Request, names []string) bool {
-	offered := sets.New(names...)
-	for name, n := range c.nodes {
-		if !offered.Has(name) && n.offers(r) != nil {
-			return true
-		}
-	}
-	return false
 }
 
 // offers gives the node as r may use it if r seems to fit there, as far as that can be told without kube-scheduler.
@@ -208,6 +183,9 @@ func (c *Cache) Settle(uid types.UID, landed bool) {
 	case e == nil || e.state != binding:
 	case landed:
 		c.move(e, bound, e.node, e.allocation)
+	case e.nomination != nil: // Whoever took the room before the next try would be evicted in turn.
+		c.move(e, nominated, e.node, e.allocation)
+		c.opened(e.node)
 	default:
 		c.release(e)
 	}

@@ -91,6 +91,7 @@ type Request struct {
 	// WantsGPU is true if it has claims that Quotient places.
 	WantsGPU bool
 
+	// preempts is true if Quotient may evict for it. For a pod without GPUs only kube-scheduler does.
 	preempts bool
 	// prefers is true if it has soft preferences, which only kube-scheduler can weigh.
 	prefers       bool
@@ -109,7 +110,8 @@ func NewRequest(pod *corev1.Pod, paidOnly bool) (*Request, error) {
 	policy := pod.Spec.PreemptionPolicy
 	return &Request{
 		Pod: newPod(pod, claims, paidOnly), WantsGPU: len(claims) > 0,
-		preempts: policy == nil || *policy != corev1.PreemptNever, prefers: hasPreferences(&pod.Spec), nominatedNode: pod.Status.NominatedNodeName,
+		preempts: len(claims) > 0 && (policy == nil || *policy != corev1.PreemptNever),
+		prefers:  hasPreferences(&pod.Spec), nominatedNode: pod.Status.NominatedNodeName,
 		affinity: nodeaffinity.GetRequiredNodeAffinity(pod), tolerations: pod.Spec.Tolerations,
 	}, nil
 }

@@ -28,6 +28,14 @@ type Plan struct {
 	allocation claim.Allocation
 }
 
+// nomination is what is known of the room that Preempt holds for a pod.
+type nomination struct {
+	// awaited holds the pods that were leaving the node when the plan was made, or were evicted for it.
+	awaited []types.UID
+	// noticed is true once the room may have kept another pod out.
+	noticed bool
+}
+
 // harm orders plans: by the highest priority among their victims, then their number, then the sum of their priorities.
 func (p *Plan) harm() []int64 {
 	highest, sum := int64(math.MinInt64), int64(0)
@@ -50,31 +58,67 @@ func (c *Cache) Preempt(r *Request, candidates map[string][]types.UID, budgets B
 		c.release(e)
 	}
 	defer c.refuse(e)
-	// kube-scheduler does not offer a node whose CPUs its victims still hold, but the plan for that node stands.
-	if n := e.node; n != nil && c.hasLeavers(n) {
+	if e.tour.unfinished {
+		e.tour.unfinished = false
+		return nil
+	}
+	// kube-scheduler does not offer a node whose CPUs it thinks the victims still hold, but the plan for that node stands.
+	if n := e.node; n != nil && (c.awaits(e) || n.offers(r) != nil) {
 		if _, offered := candidates[n.name]; !offered || len(candidates[n.name]) > 0 {
 			return &Plan{Node: n.name}
 		}
 	}
 
-	var best *Plan
-	for name, forced := range candidates {
-		plan := c.planOn(c.nodes[name], r, forced, budgets)
-		if plan != nil && (best == nil || cmp.Or(slices.Compare(plan.harm(), best.harm()), cmp.Compare(name, best.Node)) < 0) {
-			best = plan
-		}
+	best := c.bestPlan(r, candidates, budgets, func(n *node) bool { return len(candidates[n.name]) > 0 || n.mayPreempt(r) })
+	if best != nil && len(best.Victims) > 0 {
+		// A node with nobody to evict may have room as soon, if pods are leaving it.
+		best = cmp.Or(c.bestPlan(r, candidates, budgets, func(n *node) bool { return len(candidates[n.name]) == 0 && !n.mayPreempt(r) }), best)
 	}
 	if best != nil {
-		c.move(e, nominated, c.nodes[best.Node], best.allocation)
+		c.nominate(e, best)
 	} else if e.state == nominated {
 		c.release(e)
 	}
 	return best
 }
 
+func (c *Cache) bestPlan(r *Request, candidates map[string][]types.UID, budgets Budgets, consider func(*node) bool) *Plan {
+	var best *Plan
+	for name, forced := range candidates {
+		if n := c.nodes[name]; n != nil && r.preempts && consider(n) {
+			plan := c.planOn(n, r, forced, budgets)
+			if plan != nil && (best == nil || cmp.Or(slices.Compare(plan.harm(), best.harm()), cmp.Compare(name, best.Node)) < 0) {
+				best = plan
+			}
+		}
+	}
+	return best
+}
+
+func (c *Cache) nominate(e *entry, plan *Plan) {
+	n := c.nodes[plan.Node]
+	e.nomination = &nomination{noticed: e.node == n && e.nomination.noticed}
+	for uid, other := range n.entries {
+		if c.leaving(other) {
+			e.nomination.awaited = append(e.nomination.awaited, uid)
+		}
+	}
+	c.move(e, nominated, n, plan.allocation)
+}
+
+// keptFrom reports whether the node has room that was freed for a pod which r must not get ahead of.
+func (n *node) keptFrom(r *Request) bool {
+	return n != nil && n.empty != nil && slices.ContainsFunc(n.current().nominees, func(e *entry) bool { return e.blocks(r) })
+}
+
 // mayPreempt is a quick test that is false where no GPU could be freed for r.
 func (n *node) mayPreempt(r *Request) bool {
-	return r.preempts && n != nil && n.closed == "" && !n.current().unreadable && n.current().lowest < r.Priority
+	return r.preempts && n.closedBecause() == "" && n.current().lowest < r.Priority
+}
+
+// couldClear reports whether r would seem to fit without the pods of lower priority, whatever their budgets allow.
+func (n *node) couldClear(r *Request) bool {
+	return n.mayPreempt(r) && r.selects(n.object) && n.booking(func(e *entry) bool { return e.blocks(r) && !e.yieldsTo(r) }).Fits(r.shape)
 }
 
 func (e *entry) yieldsTo(r *Request) bool {
@@ -82,9 +126,6 @@ func (e *entry) yieldsTo(r *Request) bool {
 }
 
 func (c *Cache) planOn(n *node, r *Request, forced []types.UID, budgets Budgets) *Plan {
-	if !r.preempts || len(forced) == 0 && !n.mayPreempt(r) {
-		return nil
-	}
 	if view, _ := n.viewFor(r); view == nil {
 		return nil
 	}
@@ -101,7 +142,7 @@ func (c *Cache) planOn(n *node, r *Request, forced []types.UID, budgets Budgets)
 	for _, e := range slices.SortedFunc(maps.Values(n.entries), func(a, b *entry) int { return cmp.Compare(a.pod.UID, b.pod.UID) }) {
 		switch isForced := slices.Contains(forced, e.pod.UID); {
 		case c.leaving(e):
-		case isForced && (e.state != bound || e.pod.DeletionTimestamp != nil):
+		case isForced && (e.state != bound || e.pod.DeletionTimestamp != nil || e.pod.Priority >= r.Priority):
 			return nil
 		case isForced:
 			plan.Victims = append(plan.Victims, e.pod)
@@ -141,21 +182,20 @@ func (c *Cache) leaving(e *entry) bool {
 	return e.state == bound && !due.IsZero() && c.clock.Since(due) < leavingFor
 }
 
-func (c *Cache) hasLeavers(n *node) bool {
-	for _, e := range n.entries {
-		if c.leaving(e) {
-			return true
-		}
-	}
-	return false
+// awaits reports whether any of the pods that a nominated pod waits for is still leaving.
+func (c *Cache) awaits(e *entry) bool {
+	return slices.ContainsFunc(e.nomination.awaited, func(uid types.UID) bool { return c.pods[uid] != nil && c.leaving(c.pods[uid]) })
 }
 
-// Evicted records that the API server has accepted a pod's eviction, so that no plan counts it again.
-func (c *Cache) Evicted(uid types.UID) {
+// Evicted records that the API server has or may have accepted a victim's eviction, so that no plan counts it again.
+func (c *Cache) Evicted(victim, preemptor types.UID) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if e := c.pods[uid]; e != nil {
+	if e := c.pods[victim]; e != nil {
 		e.evicted = c.clock.Now()
+	}
+	if e := c.pods[preemptor]; e != nil && e.nomination != nil {
+		e.nomination.awaited = append(e.nomination.awaited, victim)
 	}
 }
 
@@ -164,9 +204,10 @@ func (c *Cache) Abandon(uid types.UID) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if e := c.pods[uid]; e != nil && e.state == nominated {
-		// Nothing has opened, and two pods that cannot evict would otherwise wake each other for ever.
-		n, changed := e.node, e.node.changed
+		n, changed, noticed := e.node, e.node.changed, e.nomination.noticed
 		c.release(e)
-		n.changed = changed
+		if !noticed { // Two pods that cannot evict would otherwise wake each other for ever.
+			n.changed = changed
+		}
 	}
 }

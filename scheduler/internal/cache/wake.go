@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"quotient.dev/quotient/internal/placement"
 )
 
@@ -70,12 +72,28 @@ func (c *Cache) Wake() []*Pod {
 }
 
 func (c *Cache) expire(e *entry) {
-	if e.state == nominated && c.hasLeavers(e.node) {
-		e.since = c.clock.Now()
+	if e.state == nominated && len(e.nomination.awaited) > 0 {
+		c.await(e)
 	}
 	if (e.state == held || e.state == nominated) && c.clock.Since(e.since) >= holdFor {
 		c.release(e)
+		e.due = e.refused // It may evict on any node again.
 	}
+	if !e.retry.IsZero() && !c.clock.Now().Before(e.retry) {
+		e.retry, e.due = time.Time{}, e.refused
+	}
+}
+
+// await keeps a nomination up while pods leave. Once all have gone or one is stuck, the pod has its room or needs another plan.
+func (c *Cache) await(e *entry) {
+	stuck := false
+	e.nomination.awaited = slices.DeleteFunc(e.nomination.awaited, func(uid types.UID) bool {
+		other := c.pods[uid]
+		stuck = stuck || other != nil && !c.leaving(other)
+		return other == nil || !c.leaving(other)
+	})
+	e.since = c.clock.Now()
+	e.due = e.due || e.refused && (stuck || len(e.nomination.awaited) == 0)
 }
 
 // claimRoom reports whether one of the opened nodes has room for the pod, or could have by eviction, beside what was promised in this round.
@@ -87,7 +105,7 @@ func (c *Cache) claimRoom(e *entry, opened []*node, promised map[*node]*placemen
 		}
 		view := n.offers(r)
 		if view == nil {
-			if e.state != nominated && n.mayPreempt(r) && r.selects(n.object) && n.booking(func(other *entry) bool { return other.blocks(r) && !other.yieldsTo(r) }).Fits(r.shape) {
+			if e.state != nominated && n.couldClear(r) {
 				return true
 			}
 			continue
@@ -105,6 +123,15 @@ func (c *Cache) claimRoom(e *entry, opened []*node, promised map[*node]*placemen
 		e.checked = c.changes
 	}
 	return false
+}
+
+// RetryAfter has a refused pod woken after some time, unless it is tried before.
+func (c *Cache) RetryAfter(uid types.UID, pause time.Duration) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if e := c.unsettled[uid]; e != nil {
+		e.retry = c.clock.Now().Add(pause)
+	}
 }
 
 // Rearm has a pod woken again, after an attempt to do so has failed.
