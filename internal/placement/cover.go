@@ -27,14 +27,13 @@ type cover struct {
 	lowest     int64 // the lowest priority of any helper
 	chosen     []int
 	// settled marks the candidates that are chosen, or that an earlier branch has tried.
-	settled  []bool
-	drawn    map[string]int // by budget
-	steps    int
-	improved bool
+	settled []bool
+	drawn   map[string]int // by budget
+	steps   int
 }
 
-// improve reports whether it has found better victims for these shortfalls than for any before.
-func (c *cover) improve(shortfalls []shortfall, steps int) bool {
+// improve looks for better victims for these shortfalls than it has found for any before.
+func (c *cover) improve(shortfalls []shortfall, steps int) {
 	c.lowest = math.MaxInt32
 	for k := range shortfalls {
 		s := &shortfalls[k]
@@ -48,10 +47,9 @@ func (c *cover) improve(shortfalls []shortfall, steps int) bool {
 		})
 	}
 	// The first descent takes a step for each victim, and is always paid for.
-	c.shortfalls, c.steps, c.improved = shortfalls, steps+len(c.candidates), false
+	c.shortfalls, c.steps = shortfalls, steps+len(c.candidates)
 	c.settled, c.drawn = make([]bool, len(c.candidates)), map[string]int{}
 	c.branch(0)
-	return c.improved
 }
 
 func (c *cover) priority(i int) int64 { return int64(c.candidates[i].Priority) }
@@ -73,7 +71,7 @@ func (c *cover) branch(sum int64) {
 		return
 	}
 	if worst == nil {
-		c.best, c.bestSum, c.found, c.improved = slices.Clone(c.chosen), sum, true, true
+		c.best, c.bestSum, c.found = slices.Clone(c.chosen), sum, true
 		return
 	}
 	var tried []int

@@ -12,10 +12,12 @@ const (
 	// maxSizes and maxPivots bound the work of priceHoles.
 	maxSizes  = 32
 	maxPivots = 300
-	epsilon   = 1e-9
+	// rareSize is the part of all claims below which a size gets no price. However rare, it would get a full one.
+	rareSize = 0.005
+	epsilon  = 1e-9
 )
 
-// sizeMix holds how often each size is asked for, in one dimension.
+// sizeMix holds how often each size is asked for.
 type sizeMix [steps + 1]float64
 
 // holeValues holds what a hole of each size is worth, in cards.
@@ -62,9 +64,13 @@ func priceHoles(mix *sizeMix) *holeValues {
 
 // commonSizes gives the sizes that take up the most room.
 func commonSizes(mix *sizeMix) []int {
+	var total float64
+	for _, demand := range mix {
+		total += demand
+	}
 	var sizes []int
 	for size := 1; size <= steps; size++ {
-		if mix[size] > 0 {
+		if mix[size] > rareSize*total {
 			sizes = append(sizes, size)
 		}
 	}

@@ -15,7 +15,8 @@ import (
 // Node is a node's hardware and what is taken of it. Only Add changes it.
 type Node struct {
 	// state is equal for nodes on which any pod that names no UUID would be placed alike.
-	state unique.Handle[state]
+	state   unique.Handle[state]
+	outline outline
 	*hardware
 	taken
 }
@@ -67,7 +68,7 @@ func (n *Node) Name() string { return n.name }
 
 // Clone gives a copy that can be added to without changing n.
 func (n *Node) Clone() *Node {
-	return &Node{n.state, n.hardware, taken{n.used, slices.Clone(n.loads), slices.Clone(n.pinned)}}
+	return &Node{n.state, n.outline, n.hardware, taken{n.used, slices.Clone(n.loads), slices.Clone(n.pinned)}}
 }
 
 // Add books a pod with its allocation, which is empty for a pod without GPUs. It may go over capacity, and it skips
@@ -117,7 +118,7 @@ func (n *Node) updateState() {
 	for _, r := range n.pinned {
 		write(r[:]...)
 	}
-	n.state = unique.Make(state{n.layout, string(text)})
+	n.state, n.outline = unique.Make(state{n.layout, string(text)}), n.drawOutline()
 }
 
 // Cards describes the node's GPUs, in the order of its GPUNode.

@@ -17,6 +17,7 @@ import (
 // Pod is what a pod asks of a node. It never changes.
 type Pod struct {
 	requests resources
+	outline  outline
 	wants    []want
 	// phases holds the sets of claims that are in use together. The last is that of the app containers.
 	phases []claimSet
@@ -59,10 +60,10 @@ func NewPod(pod *corev1.Pod, claims []claim.Claim, paidOnly bool) *Pod {
 	options := resourcehelper.PodResourcesOptions{UseStatusResources: true}
 	p := &Pod{requests: resourcesOf(resourcehelper.PodRequests(pod, options))}
 	p.requests[podSlots] = 1
-	var keys []digest
+	var keys []string
 	for _, c := range claims {
 		w := newWant(pod, c, paidOnly)
-		p.wants, keys = append(p.wants, w), append(keys, w.key)
+		p.wants, keys = append(p.wants, w), append(keys, string(w.key[:]))
 	}
 	for _, phase := range claim.Phases(&pod.Spec, claims) {
 		var set claimSet
@@ -72,7 +73,7 @@ func NewPod(pod *corev1.Pod, claims []claim.Claim, paidOnly bool) *Pod {
 		// A phase that is part of a later one holds nothing that the later one does not.
 		p.phases = append(slices.DeleteFunc(p.phases, func(earlier claimSet) bool { return earlier&^set == 0 }), set)
 	}
-	p.key = digestOf(p.requests, p.phases, keys)
+	p.key, p.outline = digestOf(p.requests, p.phases, keys), p.drawOutline()
 	return p
 }
 

@@ -72,6 +72,9 @@ func (y *Policy) Best(p *Pod, nodes []*Node) (Choice, bool) {
 	var best *Node
 	bestScore := noFit
 	for _, n := range nodes {
+		if !n.outline.covers(&p.outline) {
+			continue
+		}
 		s, ok := known[n.state]
 		if !ok {
 			if _, s = y.place(p, n); known != nil {

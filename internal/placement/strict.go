@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"math/bits"
 	"slices"
+
+	"quotient.dev/quotient/internal/gpu"
 )
 
 // maxZones bounds the NUMA nodes of a machine that takes strict claims, since every subset of them is tried.
@@ -16,6 +18,15 @@ type zoneSet uint
 func (s zoneSet) has(z int) bool { return z != unknown && s&(1<<z) != 0 }
 
 func (s zoneSet) size() int { return bits.OnesCount(uint(s)) }
+
+func (s zoneSet) sum(of func(z int) int64) (sum int64) {
+	for z := range maxZones {
+		if s.has(z) {
+			sum = gpu.Sum(sum, of(z))
+		}
+	}
+	return sum
+}
 
 // within reports whether card c, and its nearest NIC if claim i wants one, are on these zones.
 func (d *draft) within(zones zoneSet, i, c int) bool {
@@ -61,16 +72,16 @@ func (d *draft) couldHold(zones zoneSet, i int) bool {
 	return cards >= d.pod.wants[i].Count && all.covers(d.pod.wants[i].local)
 }
 
-// pinnedIn gives what the pod holds on zone z in the phases that have any of these claims.
-func (d *draft) pinnedIn(z int, claims claimSet) resources {
+// pinnedBeside gives the most that the pod holds on zone z while claim i is in use.
+func (d *draft) pinnedBeside(i, z int) resources {
 	var most resources
 	for _, phase := range d.pod.phases {
-		if phase&claims == 0 {
+		if !phase.has(i) {
 			continue
 		}
 		var sum resources
-		for i := range phase.all() {
-			if pins := d.picks[i].pins; pins != nil {
+		for other := range phase.all() {
+			if pins := d.picks[other].pins; pins != nil {
 				sum = sum.plus(pins[z])
 			}
 		}
@@ -84,7 +95,7 @@ func (d *draft) zoneRoom(i int, zones zoneSet) (room []resources, all resources)
 	room = make([]resources, len(d.node.zones))
 	for z := range room {
 		if zones.has(z) {
-			room[z] = d.node.zones[z].allocatable.minus(d.node.pinned[z]).minus(d.pinnedIn(z, 1<<i))
+			room[z] = d.node.zones[z].allocatable.minus(d.node.pinned[z]).minus(d.pinnedBeside(i, z))
 			all = all.plus(room[z])
 		}
 	}

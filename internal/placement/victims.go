@@ -52,27 +52,29 @@ func Victims(p *Pod, base *Node, candidates []Candidate, allowed map[string]int)
 	// Each success of the binary search is at a lower priority than the one before.
 	var d *draft
 	_ = sort.Search(len(ends), func(k int) bool {
-		found, target := e.fewest(evictable[:ends[k]])
-		if target != nil {
-			victims, d = found, target
+		found, ok := e.fewest(evictable[:ends[k]])
+		if !ok {
+			return false
 		}
-		return target != nil
+		cleared := fit(p, e.without(found))
+		if cleared != nil {
+			victims, d = found, cleared
+		}
+		return cleared != nil
 	})
 	if d == nil {
 		return nil, claim.Allocation{}, false
 	}
+	// A search that was cut short may have taken more than it needs. The highest are spared first.
 	slices.SortStableFunc(victims, func(i, j int) int { return cmp.Compare(candidates[j].Priority, candidates[i].Priority) })
 	for _, spared := range slices.Clone(victims) {
 		fewer := slices.DeleteFunc(slices.Clone(victims), func(i int) bool { return i == spared })
-		if other := fit(p, e.without(fewer)); other != nil {
-			victims, d = fewer, other
+		if cleared := fit(p, e.without(fewer)); cleared != nil {
+			victims, d = fewer, cleared
 		}
 	}
 	slices.Sort(victims)
-	if cleared := fit(p, e.without(victims)); cleared != nil {
-		return victims, cleared.tightest(), true
-	}
-	return victims, d.allocation(), true
+	return victims, d.tightest(), true
 }
 
 // tightest gives the closest and then the fullest cards that a pod which fits can have, for want of a Policy.
@@ -99,7 +101,7 @@ type eviction struct {
 	takes      []taken // by candidate
 }
 
-// without gives the node with all other candidates on it. Its state is not kept up, so it is not for a Policy.
+// without gives the node with all other candidates on it. Its state and outline are not kept up, so it is not for a Policy.
 func (e *eviction) without(victims []int) *Node {
 	n := e.base.Clone()
 	for i, t := range e.takes {
@@ -110,12 +112,12 @@ func (e *eviction) without(victims []int) *Node {
 	return n
 }
 
-// fewest gives the best victims out of pool, and the placement that they make room for, which is nil if there are none.
-// It lists the placements that the pod would have if all of pool went, and looks for the cheapest way to clear each.
-func (e *eviction) fewest(pool []int) (victims []int, target *draft) {
+// fewest gives the best victims out of pool. It lists the placements that the pod would have if all of pool went,
+// and looks for the cheapest way to clear each.
+func (e *eviction) fewest(pool []int) (victims []int, ok bool) {
 	s := newSearch(e.pod, e.without(pool))
 	if s == nil {
-		return nil, nil
+		return nil, false
 	}
 	full := e.without(nil)
 	slices.SortStableFunc(s.cards, func(a, b int) int { return cmp.Compare(full.loads[a].pods, full.loads[b].pods) })
@@ -128,11 +130,9 @@ func (e *eviction) fewest(pool []int) (victims []int, target *draft) {
 
 	c := cover{candidates: e.candidates, allowed: e.allowed}
 	for _, d := range targets {
-		if c.improve(e.shortfalls(d, full, pool), maxCoverSteps/len(targets)) {
-			target = d
-		}
+		c.improve(e.shortfalls(d, full, pool), maxCoverSteps/len(targets))
 	}
-	return c.best, target
+	return c.best, c.found
 }
 
 // shortfalls lists all that must be freed on the full node for a placement to fit there.
@@ -153,10 +153,12 @@ func (e *eviction) shortfalls(d *draft, full *Node, pool []int) []shortfall {
 			add(full.allocatable[r]-need, func(t *taken) int64 { return t.used[r] })
 		}
 	}
-	for z, zone := range full.zones {
-		for r, need := range d.pinnedIn(z, ^claimSet(0)) {
+	// How a claim's memory is divided among its zones is still open, so what counts is the sum over a set of them.
+	for _, zones := range d.zoneUnions() {
+		for r, need := range d.confinedTo(zones) {
 			if need > 0 {
-				add(zone.allocatable[r]-need, func(t *taken) int64 { return t.pinned[z][r] })
+				add(zones.sum(func(z int) int64 { return full.zones[z].allocatable[r] })-need,
+					func(t *taken) int64 { return zones.sum(func(z int) int64 { return t.pinned[z][r] }) })
 			}
 		}
 	}
@@ -173,4 +175,32 @@ func (e *eviction) shortfalls(d *draft, full *Node, pool []int) []shortfall {
 		}
 	}
 	return all
+}
+
+// zoneUnions gives the zones of each strict claim, and those of any several together.
+func (d *draft) zoneUnions() []zoneSet {
+	unions := []zoneSet{0}
+	for _, pick := range d.picks {
+		for _, earlier := range unions {
+			if !slices.Contains(unions, earlier|pick.zones) {
+				unions = append(unions, earlier|pick.zones)
+			}
+		}
+	}
+	return unions[1:]
+}
+
+// confinedTo gives what the claims that have no other zones than these need of them.
+func (d *draft) confinedTo(zones zoneSet) resources {
+	var most resources
+	for _, phase := range d.pod.phases {
+		var sum resources
+		for i := range phase.all() {
+			if d.picks[i].zones&^zones == 0 {
+				sum = sum.plus(d.pod.wants[i].local)
+			}
+		}
+		most = most.max(sum)
+	}
+	return most
 }

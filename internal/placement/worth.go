@@ -6,75 +6,12 @@ import (
 	"quotient.dev/quotient/internal/gpu"
 )
 
-var (
-	// holeWeight makes what the holes on the cards are worth count for more than the rest.
-	holeWeight = 30.0
-	// cpuSlack is how many times more GPU room than a node's CPU and memory could serve still counts as usable.
+const (
+	// holeWeight makes the prices of holes count for more than anything else, where they apply.
+	holeWeight = 30
+	// cpuSlack is how many times the GPU room that a node's CPU and memory could serve still counts as served.
 	cpuSlack = 1.4
 )
-
-// market is the demand as the cards of one model see it.
-type market struct {
-	classes []*class
-	holes   [len(gpu.Dimensions)]*holeValues
-}
-
-// class is the shapes that ask the same of cards, and differ in CPU and memory.
-type class struct {
-	need  gpu.Amounts
-	whole bool
-	count int64
-	// capacity is that of a card, and size is the part of it that one claim takes.
-	capacity gpu.Amounts
-	size     float64
-	shapes   []*shape
-}
-
-func (c *class) fits(free gpu.Amounts) bool {
-	return free[gpu.TFlops] >= c.need[gpu.TFlops] && free[gpu.VRAM] >= c.need[gpu.VRAM] && (!c.whole || free == c.capacity)
-}
-
-// copies gives how many claims this much of a card would hold, not rounded.
-func (c *class) copies(free gpu.Amounts) float64 {
-	return min(float64(free[gpu.TFlops])/float64(c.need[gpu.TFlops]), float64(free[gpu.VRAM])/float64(c.need[gpu.VRAM]))
-}
-
-func (m *demand) market(model gpu.Model) *market {
-	if k := m.markets[model]; k != nil {
-		return k
-	}
-	k := &market{}
-	type classKey struct {
-		ask
-		count int
-	}
-	classes := map[classKey]*class{}
-	var mixes [len(gpu.Dimensions)]sizeMix
-	for _, s := range m.shapes {
-		a := s.want.on(model)
-		// Shapes that came after the last weighing have no share yet.
-		if a.obstacle != none || s.share == 0 {
-			continue
-		}
-		key := classKey{a, s.want.Count}
-		if classes[key] == nil {
-			classes[key] = &class{need: a.need(), whole: a.whole, count: int64(key.count), capacity: model.Capacity, size: fraction(a.request, model.Capacity)}
-			k.classes = append(k.classes, classes[key])
-		}
-		classes[key].shapes = append(classes[key].shapes, s)
-		for _, d := range gpu.Dimensions {
-			mixes[d][steps-gpu.Scale(model.Capacity[d]-a.request[d], steps, model.Capacity[d])] += s.share * float64(key.count)
-		}
-	}
-	for d := range mixes {
-		if m.holes[mixes[d]] == nil {
-			m.holes[mixes[d]] = priceHoles(&mixes[d])
-		}
-		k.holes[d] = m.holes[mixes[d]]
-	}
-	m.markets[model] = k
-	return k
-}
 
 // room is some cards that have the same amounts free.
 type room struct {
@@ -112,7 +49,7 @@ func (m *demand) worth(n *Node, d *draft) float64 {
 	if d != nil {
 		free = free.minus(d.pod.requests)
 	}
-	freeCPU, freeMemory := float64(free[cpu]), float64(free[memory])
+	freeCPU, freeMemory := float64(max(free[cpu], 1)), float64(max(free[memory], 1))
 	var sum float64
 	var buffer [8]room
 	for i, model := range n.models {
@@ -122,7 +59,7 @@ func (m *demand) worth(n *Node, d *draft) float64 {
 		}
 		k := m.market(model)
 		for _, r := range rooms {
-			sum += holeWeight * float64(r.cards) * k.holeValue(r.free, model.Capacity)
+			sum += float64(r.cards) * k.holeWorth(r.free, model.Capacity)
 		}
 		for _, class := range k.classes {
 			var cards int64
@@ -136,10 +73,10 @@ func (m *demand) worth(n *Node, d *draft) float64 {
 			if cards < class.count {
 				continue
 			}
+			slack := cpuSlack * class.size * float64(class.count)
 			for _, s := range class.shapes {
-				if s.cpu <= max(freeCPU, 1) && s.memory <= max(freeMemory, 1) {
-					served := min(freeCPU/s.cpu, freeMemory/s.memory) * class.size * float64(class.count)
-					sum += s.weight * (usable + min(usable, cpuSlack*served))
+				if s.cpu <= freeCPU && s.memory <= freeMemory {
+					sum += s.weight * (usable + min(usable, slack*min(freeCPU/s.cpu, freeMemory/s.memory)))
 				}
 			}
 		}
@@ -147,8 +84,9 @@ func (m *demand) worth(n *Node, d *draft) float64 {
 	return sum
 }
 
-func (k *market) holeValue(free, capacity gpu.Amounts) float64 {
-	tflops := k.holes[gpu.TFlops][gpu.Scale(free[gpu.TFlops], steps, capacity[gpu.TFlops])]
-	vram := k.holes[gpu.VRAM][gpu.Scale(free[gpu.VRAM], steps, capacity[gpu.VRAM])]
-	return min(tflops, vram)
+// holeWorth gives what the free part of one card is worth. The prices are those of packing in one dimension. As far as
+// claims have two, the square of the part stands in for them, which makes the tightest card the cheapest.
+func (k *market) holeWorth(free, capacity gpu.Amounts) float64 {
+	hole, part := inSteps(free, capacity), fraction(free, capacity)
+	return (1-k.uneven)*holeWeight*k.holes[min(hole[gpu.TFlops], hole[gpu.VRAM])] + k.uneven*part*part
 }

@@ -1,0 +1,357 @@
+package placement_test
+
+import (
+	"fmt"
+	"maps"
+	"math/bits"
+	"slices"
+	"strconv"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"pgregory.net/rapid"
+
+	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/claim"
+	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/objects"
+	"quotient.dev/quotient/internal/placement"
+)
+
+// The oracle knows the rules and nothing of the search. Its machines are tiny, so that it can try everything:
+// up to four cards, and two NUMA nodes of a few thousandths of a CPU.
+
+var smallModels = []gpu.Model{{Name: "Small", Capacity: gpu.Amounts{8, 8}}, {Name: "Large", Capacity: gpu.Amounts{12, 16}}}
+
+type machine struct {
+	node    *corev1.Node
+	gpuNode *v1alpha1.GPUNode
+	guests  []guest
+}
+
+// job is a pod with one container for each claim.
+type job struct {
+	pod      *corev1.Pod
+	claims   []claim.Claim
+	cpus     []int64
+	phases   [][]int
+	paidOnly bool
+}
+
+type guest struct {
+	job
+	allocation claim.Allocation
+}
+
+func oneIn(t *rapid.T, n int, label string) bool {
+	return rapid.Uint().Draw(t, label)%uint(n) == uint(n-1)
+}
+
+func milli(v int64) corev1.ResourceList {
+	return corev1.ResourceList{corev1.ResourceCPU: *resource.NewMilliQuantity(v, resource.DecimalSI)}
+}
+
+func drawMachine(t *rapid.T, name string) *machine {
+	n, g := hardware(name, rapid.IntRange(1, 4).Draw(t, "cards"))
+	maps.Copy(n.Status.Allocatable, milli(rapid.Int64Range(6, 20).Draw(t, "cpu")))
+	for i := range g.Status.Sockets {
+		g.Status.Sockets[i].NUMANodes[0].Allocatable = milli(rapid.Int64Range(1, 5).Draw(t, "zone"))
+	}
+	for i := range g.Status.GPUs {
+		card, m := &g.Status.GPUs[i], rapid.SampledFrom(smallModels).Draw(t, "model")
+		card.Model, card.Amounts, card.Healthy = m.Name, m.Capacity.API(), !oneIn(t, 12, "unhealthy")
+		if oneIn(t, 12, "excluded") {
+			g.Spec.ExcludedGPUs = append(g.Spec.ExcludedGPUs, card.UUID)
+		}
+		if oneIn(t, 10, "unknown") {
+			card.NUMANode = nil
+		}
+		if oneIn(t, 3, "linked") {
+			card.NVLinkPeers = []string{strconv.Itoa(rapid.IntRange(0, 3).Draw(t, "peer"))}
+		}
+	}
+	nics(rapid.SliceOfN(rapid.Int32Range(0, 1), 0, 5).Draw(t, "nics")...)(n, g)
+	return &machine{node: n, gpuNode: g}
+}
+
+func drawSize(t *rapid.T, least int64) gpu.Size {
+	if oneIn(t, 4, "share") {
+		return gpu.Size{Kind: gpu.Share, Value: 125_000 * rapid.Int64Range(1, 8).Draw(t, "eighths")}
+	}
+	return gpu.Size{Value: rapid.Int64Range(least, 8).Draw(t, "amount")}
+}
+
+func drawJob(t *rapid.T, maxClaims int) job {
+	j := job{pod: objects.Pod("p"), paidOnly: oneIn(t, 6, "paidOnly")}
+	var sidecars, apps []int
+	for i := range rapid.IntRange(0, maxClaims).Draw(t, "claims") {
+		c := claim.Claim{
+			Count: 1, Requests: gpu.Sizes{drawSize(t, 0), drawSize(t, 1)}, Limits: gpu.Sizes{gpu.Whole, gpu.Whole},
+			NUMA: claim.NUMAPrefer, Placement: claim.PlacementPack,
+		}
+		c.Price = c.On(rapid.SampledFrom(smallModels).Draw(t, "pricedOn"))
+		if oneIn(t, 3, "several") {
+			c.Count = rapid.IntRange(2, 3).Draw(t, "count")
+		}
+		switch rapid.Uint().Draw(t, "extra") % 12 {
+		case 1, 2, 3:
+			c.NUMA = claim.NUMAStrict
+		case 4, 5:
+			c.RDMA = true
+		case 6:
+			c.Placement = claim.PlacementSpread
+		case 7:
+			c.Models = []string{"Large"}
+		case 8:
+			c.ExcludedUUIDs = []string{"0"}
+		case 9:
+			c.Limits[gpu.VRAM] = gpu.Size{Value: 6}
+		}
+		if i > 0 && oneIn(t, 4, "twin") {
+			c = j.claims[i-1]
+		}
+		cpu := rapid.Int64Range(0, 4).Draw(t, "cpu")
+		container := corev1.Container{Name: fmt.Sprint("c", i), Resources: corev1.ResourceRequirements{Requests: milli(cpu)}}
+		c.Containers = []string{container.Name}
+		switch spec := &j.pod.Spec; rapid.SampledFrom([]string{"app", "init", "sidecar"}).Draw(t, "kind") {
+		case "app":
+			spec.Containers, apps = append(spec.Containers, container), append(apps, i)
+		case "init":
+			spec.InitContainers, j.phases = append(spec.InitContainers, container), append(j.phases, append(slices.Clone(sidecars), i))
+		default:
+			container.RestartPolicy = new(corev1.ContainerRestartPolicyAlways)
+			spec.InitContainers, sidecars = append(spec.InitContainers, container), append(sidecars, i)
+		}
+		j.claims, j.cpus = append(j.claims, c), append(j.cpus, cpu)
+	}
+	j.phases = append(j.phases, slices.Concat(sidecars, apps))
+	if len(j.claims) == 0 {
+		j.pod.Spec.Overhead = milli(2)
+	}
+	return j
+}
+
+func (j job) forPlacement() *placement.Pod { return placement.NewPod(j.pod, j.claims, j.paidOnly) }
+
+// peak gives the largest sum of something over the job's phases.
+func (j job) peak(of func(i int) int64) int64 {
+	var most int64
+	for _, phase := range j.phases {
+		var sum int64
+		for _, i := range phase {
+			sum += of(i)
+		}
+		most = max(most, sum)
+	}
+	return most
+}
+
+func (j job) cpu() int64 {
+	return j.peak(func(i int) int64 { return j.cpus[i] }) + j.pod.Spec.Overhead.Cpu().MilliValue()
+}
+
+func (g guest) on(i int, uuid string) (gpu.Amounts, bool) {
+	for _, card := range g.allocation.Claims[i].GPUs {
+		if card.UUID == uuid {
+			return card.Requests, true
+		}
+	}
+	return gpu.Amounts{}, false
+}
+
+func (g guest) holds(uuid string) (held gpu.Amounts) {
+	for d := range held {
+		held[d] = g.peak(func(i int) int64 { amounts, _ := g.on(i, uuid); return amounts[d] })
+	}
+	return held
+}
+
+func (g guest) pinned(id int32) int64 {
+	return g.peak(func(i int) (cpu int64) {
+		for _, numa := range g.allocation.Claims[i].NUMA {
+			if numa.ID == id {
+				cpu += numa.Resources[corev1.ResourceCPU]
+			}
+		}
+		return cpu
+	})
+}
+
+func (g guest) ppm(nic string) int64 {
+	return g.peak(func(i int) (ppm int64) {
+		for _, given := range g.allocation.Claims[i].NICs {
+			if given.Name == nic {
+				ppm += given.PPM
+			}
+		}
+		return ppm
+	})
+}
+
+func (m *machine) sum(of func(guest) int64) (sum int64) {
+	for _, g := range m.guests {
+		sum += of(g)
+	}
+	return sum
+}
+
+func (m *machine) used(uuid string) (used gpu.Amounts) {
+	for _, g := range m.guests {
+		used = used.Add(g.holds(uuid))
+	}
+	return used
+}
+
+func (m *machine) zoneCPU(id int32) int64 {
+	return m.gpuNode.Status.Sockets[id].NUMANodes[0].Allocatable.Cpu().MilliValue()
+}
+
+func modelOf(card v1alpha1.GPU) gpu.Model {
+	return gpu.Model{Name: card.Model, Capacity: gpu.AmountsFromAPI(card.Amounts)}
+}
+
+// suits reports whether claim i could have the card if it were empty and healthy.
+func (j job) suits(i int, card v1alpha1.GPU) bool {
+	c, m := &j.claims[i], modelOf(card)
+	_, above := c.AboveLimitOn(m)
+	return c.AllowsModel(m.Name) && c.AllowsUUID(card.UUID) && c.FitsOn(m) && !above && (!j.paidOnly || c.Price.Covers(c.On(m)))
+}
+
+// width gives the fewest NUMA nodes that could hold claim i on an empty machine.
+func (m *machine) width(j job, i int) int {
+	for id := range int32(2) {
+		cards := slices.DeleteFunc(slices.Clone(m.gpuNode.Status.GPUs), func(card v1alpha1.GPU) bool {
+			return card.NUMANode == nil || *card.NUMANode != id || !j.suits(i, card)
+		})
+		if len(cards) >= j.claims[i].Count && m.zoneCPU(id) >= j.cpus[i] {
+			return 1
+		}
+	}
+	return 2
+}
+
+// claimFault names a rule that claim i breaks on its own.
+func (m *machine) claimFault(g guest, i int) string {
+	c, given := &g.claims[i], g.allocation.Claims[i]
+	cards := 0
+	for _, card := range m.gpuNode.Status.GPUs {
+		amounts, has := g.on(i, card.UUID)
+		if !has {
+			continue
+		}
+		cards++
+		near := func(numa claim.AllocatedNUMA) bool { return card.NUMANode != nil && *card.NUMANode == numa.ID }
+		switch {
+		case !g.suits(i, card) || !card.Healthy || slices.Contains(m.gpuNode.Spec.ExcludedGPUs, card.UUID):
+			return "a card that it may not have"
+		case amounts != c.On(modelOf(card)).Requests:
+			return "other amounts than it asked for"
+		case c.NUMA == claim.NUMAStrict && !slices.ContainsFunc(given.NUMA, near):
+			return "a card outside its NUMA nodes"
+		}
+	}
+	var pinned int64
+	for _, numa := range given.NUMA {
+		pinned += numa.Resources[corev1.ResourceCPU]
+	}
+	switch {
+	case cards != c.Count || len(given.GPUs) != c.Count:
+		return "another number of distinct cards"
+	case c.RDMA && len(m.gpuNode.Status.NICs) == 0:
+		return "no NIC"
+	case c.NUMA == claim.NUMAStrict && (len(given.NUMA) != m.width(g.job, i) || pinned != g.cpus[i]):
+		return "other NUMA nodes or CPUs than it needs"
+	}
+	return ""
+}
+
+// fault names a rule that the guest breaks by joining the machine.
+func (m *machine) fault(g guest) string {
+	if g.cpu() > 0 && g.cpu()+m.sum(guest.cpu) > m.node.Status.Allocatable.Cpu().MilliValue() {
+		return "too much CPU"
+	}
+	for id := range int32(2) {
+		if g.pinned(id)+m.sum(func(o guest) int64 { return o.pinned(id) }) > m.zoneCPU(id) {
+			return "too much of a NUMA node"
+		}
+	}
+	for _, card := range m.gpuNode.Status.GPUs {
+		size, used := modelOf(card).Capacity, m.used(card.UUID)
+		if !size.Covers(used.Add(g.holds(card.UUID))) {
+			return "too much of a card"
+		}
+		for _, phase := range g.phases {
+			sharers := slices.DeleteFunc(slices.Clone(phase), func(i int) bool { _, has := g.on(i, card.UUID); return !has })
+			for _, i := range sharers {
+				amounts, _ := g.on(i, card.UUID)
+				for d := range size {
+					if used[d] == size[d] || amounts[d] == size[d] && (len(sharers) > 1 || used != gpu.Amounts{}) {
+						return "a card shared with one who has all of a dimension"
+					}
+				}
+			}
+		}
+	}
+	for i := range g.claims {
+		if fault := m.claimFault(g, i); fault != "" {
+			return fmt.Sprintf("claim %d has %s", i, fault)
+		}
+	}
+	return ""
+}
+
+// hasRoom tries every allocation that starts like the guest's.
+func (m *machine) hasRoom(g guest) bool {
+	i := len(g.allocation.Claims)
+	if i == len(g.claims) {
+		return m.fault(g) == ""
+	}
+	pins := [][]claim.AllocatedNUMA{nil}
+	if g.claims[i].NUMA == claim.NUMAStrict {
+		on := func(id int32, cpu int64) claim.AllocatedNUMA {
+			return claim.AllocatedNUMA{ID: id, Resources: map[corev1.ResourceName]int64{corev1.ResourceCPU: cpu}}
+		}
+		pins = [][]claim.AllocatedNUMA{{on(0, g.cpus[i])}, {on(1, g.cpus[i])}}
+		for cpu := range g.cpus[i] + 1 {
+			pins = append(pins, []claim.AllocatedNUMA{on(0, cpu), on(1, g.cpus[i]-cpu)})
+		}
+	}
+	for set := range uint(1) << len(m.gpuNode.Status.GPUs) {
+		if bits.OnesCount(set) != g.claims[i].Count {
+			continue
+		}
+		var cards []claim.AllocatedGPU
+		for k, card := range m.gpuNode.Status.GPUs {
+			if set&(1<<k) != 0 {
+				cards = append(cards, claim.AllocatedGPU{UUID: card.UUID, Requests: g.claims[i].On(modelOf(card)).Requests})
+			}
+		}
+		for _, numa := range pins {
+			g.allocation.Claims = append(g.allocation.Claims[:i:i], claim.AllocatedClaim{GPUs: cards, NUMA: numa})
+			if m.claimFault(g, i) == "" && m.hasRoom(g) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// rebuilt gives the machine as the scheduler would after a restart, from the stored form of each allocation.
+func (m *machine) rebuilt(t *rapid.T) *placement.Node {
+	n, err := placement.NewNode(m.node, m.gpuNode)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, g := range m.guests {
+		text, err := g.allocation.Encode()
+		if err != nil {
+			t.Fatal(err)
+		}
+		stored, err := claim.DecodeAllocation(text, g.claims)
+		if err != nil {
+			t.Fatal(err)
+		}
+		n.Add(g.forPlacement(), stored)
+	}
+	return n
+}

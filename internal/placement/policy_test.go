@@ -1,0 +1,80 @@
+package placement_test
+
+import (
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"quotient.dev/quotient/internal/objects"
+	"quotient.dev/quotient/internal/placement"
+)
+
+func observe(y *placement.Policy, cluster nodes, times int, arrivals ...*placement.Pod) {
+	for range times {
+		for _, p := range arrivals {
+			y.Observe(p, cluster)
+		}
+	}
+}
+
+func expectBest(t *testing.T, y *placement.Policy, p *placement.Pod, cluster nodes, want string) {
+	t.Helper()
+	if choice, _ := y.Best(p, cluster); where(choice) != want {
+		t.Errorf("the pod goes to %q, want %q", where(choice), want)
+	}
+}
+
+func TestPackFillsAndSpreadTakesTheEmptiest(t *testing.T) {
+	pack, spread := pod(t, objects.VRAM("25%")), pod(t, asks("vram-request=25% placement=spread"))
+	cluster := func() nodes { return nodes{node(t, "a", 2), node(t, "b", 2)} }
+	expectPlaces(t, cluster(), pods{pack, pack, pack, pack, pack}, "a 0", "a 0", "a 0", "a 0", "a 1")
+	expectPlaces(t, cluster(), pods{spread, spread, spread, spread}, "a 0", "b 0", "a 1", "b 1")
+}
+
+func TestAPolicyThatHasSeenNothingPlacesPods(t *testing.T) {
+	expectBest(t, placement.NewPolicy(), pod(t, objects.VRAM("25%")), nodes{node(t, "empty", 1), filled(t, node(t, "used", 1), 50)}, "used 0")
+}
+
+func TestHolesAreKeptForTheSizesThatArriveLately(t *testing.T) {
+	y, small := placement.NewPolicy(), pod(t, objects.VRAM("10%"))
+	cluster := nodes{filled(t, node(t, "n", 2), 70, 55)}
+	observe(y, cluster, 150, pod(t, objects.VRAM("30%")))
+	expectBest(t, y, small, cluster, "n 1")
+	observe(y, cluster, 12_000, pod(t, objects.VRAM("45%")))
+	expectBest(t, y, small, cluster, "n 0")
+}
+
+func TestAScarceModelIsKeptForThoseWhoNeedIt(t *testing.T) {
+	y, anyModel := placement.NewPolicy(), pod(t, asks("gpu-count=1"))
+	cluster := nodes{node(t, "t4", 1, model("T4")), node(t, "a10", 2, model("A10"))}
+	observe(y, cluster, 10, anyModel, pod(t, asks("gpu-count=1 gpu-model=T4")))
+	expectBest(t, y, anyModel, cluster, "a10 0")
+}
+
+func TestAPodWithoutGPUsLeavesTheCPUsBesideFreeCards(t *testing.T) {
+	y := placement.NewPolicy()
+	cluster := nodes{node(t, "tight", 1, allocatable("cpu", "16")), node(t, "roomy", 1)}
+	observe(y, cluster, 10, pod(t, asks("gpu-count=1"), requests("cpu", "12")))
+	expectBest(t, y, pod(t, requests("cpu", "8")), cluster, "roomy")
+}
+
+func TestAPodThatNeedsComputeJoinsOneThatNeedsMemory(t *testing.T) {
+	y, n := placement.NewPolicy(), node(t, "n", 2)
+	compute, memory := "tflops-request=40% vram-request=10%", "tflops-request=10% vram-request=40%"
+	place(y, pod(t, asks(compute+" placement=spread")), n)
+	place(y, pod(t, asks(memory+" placement=spread")), n)
+	observe(y, nodes{n}, 10, pod(t, asks(compute)), pod(t, asks(memory)))
+	expectBest(t, y, pod(t, asks(compute)), nodes{n}, "n 1")
+	expectBest(t, y, pod(t, asks(memory)), nodes{n}, "n 0")
+}
+
+func TestRankKeepsTheOrderOfEqualNodes(t *testing.T) {
+	var got []string
+	cluster := nodes{node(t, "b", 1), filled(t, node(t, "full", 1), 100), node(t, "a", 1), filled(t, node(t, "used", 1), 50)}
+	for _, choice := range placement.NewPolicy().Rank(pod(t, objects.VRAM("50%")), cluster) {
+		got = append(got, where(choice))
+	}
+	if diff := cmp.Diff([]string{"used 0", "b 0", "a 0"}, got); diff != "" {
+		t.Error(diff)
+	}
+}
