@@ -20,7 +20,7 @@ func main() {
 		SilenceErrors: true,
 	}
 	root.SetFlagErrorFunc(func(c *cobra.Command, err error) error { return fmt.Errorf("%w; see %s --help", err, c.CommandPath()) })
-	root.AddCommand(newControllerCommand(), newSchedulerCommand())
+	root.AddCommand(newControllerCommand(), newSimulateCommand(), newSchedulerCommand())
 	if err := root.ExecuteContext(signals.SetupSignalHandler()); err != nil {
 		fmt.Fprintln(os.Stderr, "quotient:", err)
 		os.Exit(1)

@@ -1,0 +1,137 @@
+package simulate
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/claim"
+	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/placement"
+)
+
+// cardSize is that of every card. Traces only know thousandths of a card, and with this size they stay exact.
+var cardSize = gpu.Amounts{WholeGPU * gpu.TFlop, WholeGPU * gpu.GiB}
+
+// Spot is where a pod went: the index of its node, and those of its GPUs there.
+type Spot struct {
+	Node int
+	GPUs []int
+}
+
+// Nowhere is the Node of a pod that did not fit.
+const Nowhere = -1
+
+// Cluster is some nodes and the pods on them.
+type Cluster struct {
+	// DefaultScores leaves the pods that want no GPU to kube-scheduler's default scores.
+	DefaultScores bool
+
+	rows   []Node
+	index  map[string]int
+	empty  []*placement.Node
+	nodes  []*placement.Node
+	guests [][]guest
+	usage  []usage
+	policy *placement.Policy
+}
+
+type guest struct {
+	row        *Pod
+	pod        *placement.Pod
+	allocation claim.Allocation
+}
+
+// NewCluster gives an empty cluster of nodes with distinct names. Ties go to the earlier one.
+func NewCluster(nodes []Node) (*Cluster, error) {
+	c := &Cluster{
+		rows: nodes, index: map[string]int{}, policy: placement.NewPolicy(),
+		guests: make([][]guest, len(nodes)), usage: make([]usage, len(nodes)),
+	}
+	for i, row := range nodes {
+		node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: row.Name}}
+		node.Status.Allocatable = resourceList(row.CPUMilli, row.MemoryMiB)
+		node.Status.Allocatable[corev1.ResourcePods] = *resource.NewQuantity(math.MaxInt32, resource.DecimalSI)
+		gpuNode := &v1alpha1.GPUNode{}
+		for card := range row.GPUs {
+			gpuNode.Status.GPUs = append(gpuNode.Status.GPUs, v1alpha1.GPU{UUID: strconv.Itoa(card), Model: row.Model, Amounts: cardSize.API(), Healthy: true})
+		}
+		n, err := placement.NewNode(node, gpuNode)
+		if err != nil {
+			return nil, fmt.Errorf("node %s: %w", row.Name, err)
+		}
+		c.empty, c.nodes, c.index[row.Name] = append(c.empty, n), append(c.nodes, n.Clone()), i
+	}
+	return c, nil
+}
+
+func resourceList(cpuMilli, memoryMiB int64) corev1.ResourceList {
+	return corev1.ResourceList{
+		corev1.ResourceCPU:    *resource.NewMilliQuantity(cpuMilli, resource.DecimalSI),
+		corev1.ResourceMemory: *resource.NewQuantity(memoryMiB*gpu.MiB, resource.BinarySI),
+	}
+}
+
+func (p *Pod) forPlacement() *placement.Pod {
+	const container = "main"
+	pod := &corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{{
+		Name: container, Resources: corev1.ResourceRequirements{Requests: resourceList(p.CPUMilli, p.MemoryMiB)},
+	}}}}
+	if p.GPUs == 0 {
+		return placement.NewPod(pod, nil, false)
+	}
+	var share gpu.Sizes
+	for _, d := range gpu.Dimensions {
+		share[d] = gpu.Size{Kind: gpu.Share, Value: p.Share[d] * (gpu.WholeShare / WholeGPU)}
+	}
+	return placement.NewPod(pod, []claim.Claim{{
+		Containers: []string{container}, Count: p.GPUs, Requests: share, Limits: share, Models: p.Models,
+		NUMA: claim.NUMAPrefer, Placement: claim.PlacementPack,
+	}}, false)
+}
+
+// Place puts a pod where the scheduler would.
+func (c *Cluster) Place(p *Pod) Spot {
+	g := guest{row: p, pod: p.forPlacement()}
+	spot := Spot{Node: Nowhere}
+	if p.GPUs == 0 && c.DefaultScores {
+		spot.Node = c.bestByDefaultScores(p)
+	} else {
+		c.policy.Observe(g.pod, c.nodes)
+		if choice, ok := c.policy.Best(g.pod, c.nodes); ok {
+			spot.Node, g.allocation = c.index[choice.Node.Name()], choice.Allocation
+		}
+	}
+	if spot.Node == Nowhere {
+		return spot
+	}
+	for _, given := range g.allocation.Claims {
+		for _, card := range given.GPUs {
+			index, _ := strconv.Atoi(card.UUID) // NewCluster wrote it.
+			spot.GPUs = append(spot.GPUs, index)
+		}
+	}
+	c.book(spot.Node, g)
+	return spot
+}
+
+// Remove takes away a pod that Place has put on this node.
+func (c *Cluster) Remove(p *Pod, node int) {
+	guests := slices.DeleteFunc(c.guests[node], func(g guest) bool { return g.row == p })
+	c.nodes[node], c.guests[node], c.usage[node] = c.empty[node].Clone(), nil, usage{}
+	for _, g := range guests {
+		c.book(node, g)
+	}
+}
+
+func (c *Cluster) book(node int, g guest) {
+	c.nodes[node].Add(g.pod, g.allocation)
+	c.guests[node] = append(c.guests[node], g)
+	c.usage[node] = c.usage[node].with(g.row)
+}

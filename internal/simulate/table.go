@@ -1,0 +1,189 @@
+package simulate
+
+import (
+	"encoding/csv"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	textunicode "golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+const (
+	maxFileSize = 256 << 20
+	// maxTitleRows bounds the lines that may stand above the header.
+	maxTitleRows = 100
+	maxText      = 253
+)
+
+func readFile[T any](path string, parse func(string) ([]T, error)) ([]T, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	data, err := io.ReadAll(io.LimitReader(transform.NewReader(file, textunicode.BOMOverride(transform.Nop)), maxFileSize+1))
+	if err != nil {
+		return nil, err
+	}
+	if len(data) > maxFileSize {
+		return nil, fmt.Errorf("%s: it is larger than %d MiB", path, maxFileSize>>20)
+	}
+	rows, err := parse(string(data))
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return rows, nil
+}
+
+// header is the row that names the columns.
+type header struct {
+	line      int
+	separator rune
+	names     []string
+}
+
+// eachRow calls read for each row below the header that is not blank, until one fails.
+func eachRow(text string, required, optional []string, read func(*row)) error {
+	h, rest, err := findHeader(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text), required)
+	if err != nil {
+		return err
+	}
+	columns := map[string]int{}
+	for _, name := range slices.Concat(required, optional) {
+		switch i := slices.Index(h.names, name); {
+		case i < 0 && slices.Contains(required, name):
+			return fmt.Errorf("line %d: the header has no column %s; it needs %s", h.line, name, strings.Join(required, ","))
+		case i >= 0 && slices.Contains(h.names[i+1:], name):
+			return fmt.Errorf("line %d: the header has the column %s twice", h.line, name)
+		case i >= 0:
+			columns[name] = i
+		}
+	}
+	reader := newReader(rest, h.separator)
+	for {
+		cells, err := reader.Read()
+		if parseErr, ok := errors.AsType[*csv.ParseError](err); ok {
+			return fmt.Errorf("line %d: %w", h.line+parseErr.StartLine, parseErr.Err)
+		} else if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		line, _ := reader.FieldPos(0)
+		r := row{line: h.line + line, cells: cells, columns: columns}
+		switch filled := len(trimBlank(cells)); {
+		case filled == 0:
+			continue
+		case filled > len(h.names), slices.ContainsFunc(required, func(name string) bool { return columns[name] >= len(cells) }):
+			r.fail("it has %d cells and the header has %d, with %q between them", len(cells), len(h.names), h.separator)
+		default:
+			read(&r)
+		}
+		if r.err != nil {
+			return r.err
+		}
+	}
+}
+
+func newReader(text string, separator rune) *csv.Reader {
+	reader := csv.NewReader(strings.NewReader(text))
+	reader.Comma, reader.FieldsPerRecord, reader.TrimLeadingSpace = separator, -1, separator != '\t'
+	return reader
+}
+
+func trimBlank(cells []string) []string {
+	for len(cells) > 0 && strings.TrimSpace(cells[len(cells)-1]) == "" {
+		cells = cells[:len(cells)-1]
+	}
+	return cells
+}
+
+// findHeader gives the first line that names two of the required columns, and the text below it.
+func findHeader(text string, required []string) (header, string, error) {
+	for number, titles := 1, 0; text != "" && titles <= maxTitleRows; number++ {
+		var line string
+		if line, text, _ = strings.Cut(text, "\n"); line == "" {
+			continue
+		}
+		titles++
+		for _, separator := range ",;\t" {
+			// A line that is no CSV gives no names, and so counts as a title.
+			names, _ := newReader(line, separator).Read()
+			known := 0
+			for i, name := range names {
+				// "CPU milli" and "cpu-milli" are cpu_milli.
+				names[i] = strings.Join(strings.Fields(strings.ReplaceAll(strings.ToLower(name), "-", " ")), "_")
+				if slices.Contains(required, names[i]) {
+					known++
+				}
+			}
+			if known >= 2 {
+				return header{number, separator, trimBlank(names)}, text, nil
+			}
+		}
+	}
+	return header{}, "", fmt.Errorf("line 1: no header found; it must be a CSV file in UTF-8 with the columns %s", strings.Join(required, ","))
+}
+
+// row is one row of a table. It keeps the first error of those who read it.
+type row struct {
+	line    int
+	cells   []string
+	columns map[string]int
+	err     error
+}
+
+func (r *row) fail(format string, args ...any) {
+	if r.err == nil {
+		r.err = fmt.Errorf("line %d: %s", r.line, fmt.Sprintf(format, args...))
+	}
+}
+
+// text gives a cell that is safe to print.
+func (r *row) text(column string) string {
+	i, ok := r.columns[column]
+	if !ok || i >= len(r.cells) {
+		return ""
+	}
+	cell := strings.TrimSpace(r.cells[i])
+	switch {
+	case !utf8.ValidString(cell):
+		r.fail("%s %.64q is not UTF-8; save the file as CSV in UTF-8", column, cell)
+	case strings.ContainsFunc(cell, func(c rune) bool { return !unicode.IsGraphic(c) }):
+		r.fail("%s %.64q has a character that cannot be printed; remove it", column, cell)
+	case len(cell) > maxText:
+		r.fail("%s %.64q… is longer than %d bytes", column, cell, maxText)
+	}
+	return cell
+}
+
+func (r *row) name(column string) string {
+	name := r.text(column)
+	if name == "" {
+		r.fail("%s is empty", column)
+	}
+	return name
+}
+
+// wholeNumber allows the decimals of "8.0" and "8,00". Three of them could as well be thousands, and are refused.
+var wholeNumber = regexp.MustCompile(`^\+?([0-9]+)(?:[.,]00?)?$`)
+
+func (r *row) number(column string, most int64) int64 {
+	cell := r.text(column)
+	if match := wholeNumber.FindStringSubmatch(cell); match != nil {
+		if v, err := strconv.ParseInt(match[1], 10, 64); err == nil && v <= most {
+			return v
+		}
+	}
+	r.fail("%s is %.64q; write a whole number from 0 to %d, with no unit or separators", column, cell, most)
+	return 0
+}
