@@ -212,7 +212,7 @@ func TestSeveralGPUsComeFromOneNUMANode(t *testing.T) {
 func TestAPlainPodThatNamesTheSchedulerIsBoundWithoutAnAllocation(t *testing.T) {
 	t.Parallel()
 	tm := newTeam(t)
-	if pod := tm.awaitRunning(tm.admit("plain", objects.Scheduler("quotient"), objects.Limits("cpu", "2"))); len(cardsOf(t, pod)) > 0 {
+	if pod := tm.awaitRunning(tm.admit("plain", objects.Scheduler("quotient"), objects.Limits("cpu", "2"))); pod.Annotations[v1alpha1.AnnotationAllocation] != "" {
 		t.Errorf("it has the annotations %v", pod.Annotations)
 	}
 }
