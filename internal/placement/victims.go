@@ -13,7 +13,7 @@ const (
 	// maxTargets bounds the placements that Victims tries to clear. Four cards out of eight make 70.
 	maxTargets = 256
 	// maxCoverSteps bounds the sets of victims that it tries for all of them together.
-	maxCoverSteps = 40_000
+	maxCoverSteps = 10_000
 )
 
 // Candidate is a pod that may be evicted.

@@ -78,7 +78,7 @@ func TestEveryVictimIsNeededWhereTheSearchStopsEarly(t *testing.T) {
 	for i := range 110 {
 		all = append(all, candidate(t, i%8, int64(4+i*7%6), int32(i*13%50), fmt.Sprint(i%7), requests("cpu", fmt.Sprint(500+i*37%700, "m"))))
 	}
-	allowed := map[string]int{"0": 4, "1": 4, "2": 4, "3": 4, "4": 4, "5": 4, "6": 4}
+	allowed := map[string]int{"0": 1, "1": 2, "2": 4, "3": 4, "4": 4, "5": 4, "6": 4}
 	p := pod(t, asks("gpu-count=4 vram-request=45%"), requests("cpu", "20"))
 	victims, _, ok := placement.Victims(p, node(t, "n", 8), all, allowed)
 	fitsWithout := func(gone []int) bool {

@@ -76,7 +76,7 @@ func (m *demand) worth(n *Node, d *draft) float64 {
 			slack := cpuSlack * class.size * float64(class.count)
 			for _, s := range class.shapes {
 				if s.cpu <= freeCPU && s.memory <= freeMemory {
-					sum += s.weight * (usable + min(usable, slack*min(freeCPU/s.cpu, freeMemory/s.memory)))
+					sum += s.weight * (usable + lesser(usable, slack*lesser(freeCPU/s.cpu, freeMemory/s.memory)))
 				}
 			}
 		}
@@ -89,4 +89,12 @@ func (m *demand) worth(n *Node, d *draft) float64 {
 func (k *market) holeWorth(free, capacity gpu.Amounts) float64 {
 	hole, part := inSteps(free, capacity), fraction(free, capacity)
 	return (1-k.uneven)*holeWeight*k.holes[min(hole[gpu.TFlops], hole[gpu.VRAM])] + k.uneven*part*part
+}
+
+// lesser is min without its care for NaN, which is slow in the innermost loop.
+func lesser(a, b float64) float64 {
+	if a < b {
+		return a
+	}
+	return b
 }

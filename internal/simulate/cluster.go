@@ -5,6 +5,7 @@ import (
 	"math"
 	"slices"
 	"strconv"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -40,6 +41,15 @@ type Cluster struct {
 	guests [][]guest
 	usage  []usage
 	policy *placement.Policy
+	// converted saves reading each of a trace's many equal pods.
+	converted map[podKey]*placement.Pod
+}
+
+type podKey struct {
+	cpuMilli, memoryMiB int64
+	gpus                int
+	share               gpu.Amounts
+	models              string
 }
 
 type guest struct {
@@ -51,7 +61,7 @@ type guest struct {
 // NewCluster gives an empty cluster of nodes with distinct names. Ties go to the earlier one.
 func NewCluster(nodes []Node) (*Cluster, error) {
 	c := &Cluster{
-		rows: nodes, index: map[string]int{}, policy: placement.NewPolicy(),
+		rows: nodes, index: map[string]int{}, policy: placement.NewPolicy(), converted: map[podKey]*placement.Pod{},
 		guests: make([][]guest, len(nodes)), usage: make([]usage, len(nodes)),
 	}
 	for i, row := range nodes {
@@ -98,7 +108,11 @@ func (p *Pod) forPlacement() *placement.Pod {
 
 // Place puts a pod where the scheduler would.
 func (c *Cluster) Place(p *Pod) Spot {
-	g := guest{row: p, pod: p.forPlacement()}
+	key := podKey{p.CPUMilli, p.MemoryMiB, p.GPUs, p.Share, strings.Join(p.Models, "|")}
+	if c.converted[key] == nil {
+		c.converted[key] = p.forPlacement()
+	}
+	g := guest{row: p, pod: c.converted[key]}
 	spot := Spot{Node: Nowhere}
 	if p.GPUs == 0 && c.DefaultScores {
 		spot.Node = c.bestByDefaultScores(p)

@@ -55,8 +55,8 @@ func (w workload) times(copies int) workload {
 	return large
 }
 
-// drawn shuffles the pods, brings them to peakDemand and shuffles the nodes. It uses the random numbers just as FGD's
-// simulator does, so that a seed gives the arrivals that the published figures were measured on.
+// drawn shuffles the pods, brings them to peakDemand and shuffles the nodes. The odd steps, such as the number
+// that is thrown away, are those of the protocol behind FGD's published figures.
 func (w workload) drawn(seed int64) workload {
 	random := rand.New(rand.NewSource(seed))
 	random.Int()
