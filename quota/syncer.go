@@ -34,6 +34,8 @@ const (
 	syncWorkers = 4
 	// syncTimeout keeps a request that hangs from holding up a namespace.
 	syncTimeout = 30 * time.Second
+	// maxYield bounds how long the syncer leaves a busy ledger to the webhooks.
+	maxYield = time.Second
 )
 
 // SyncerOptions configures the syncer.
@@ -114,6 +116,7 @@ func (s *syncer) sync(ctx context.Context, name string) (time.Duration, error) {
 		return 0, s.publish(ctx, quotas, ignoredStatus)
 	}
 
+	began := time.Now()
 	settled, wait, err := s.settler.Settle(ctx, &namespace, quotas.uids())
 	if err != nil {
 		return 0, err
@@ -125,6 +128,10 @@ func (s *syncer) sync(ctx context.Context, name string) (time.Duration, error) {
 	count := count{ledger.BalanceOf(settled), measured, settled.Spec.State == v1alpha1.LedgerClosed, s.pods.unreadable(name)}
 	if err := s.publish(ctx, quotas, count.status); err != nil {
 		return 0, err
+	}
+	if len(settled.Spec.Reservations) > 0 {
+		// Pods are being admitted, and each write of the syncer's costs a webhook an attempt. On a slow API server it must not win most of them.
+		time.Sleep(min(2*time.Since(began), maxYield))
 	}
 	if settled.Spec.State == v1alpha1.LedgerOpening {
 		wait = time.Millisecond // The quotas are marked now, so it can open.

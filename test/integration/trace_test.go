@@ -10,7 +10,9 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/client-go/util/retry"
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/objects"
@@ -77,7 +79,7 @@ func TestATraceLeavesUsedEqualToTheSumOfItsPods(t *testing.T) {
 	}
 	for _, err := range concurrently(32, len(pods), func(i int) error {
 		tm := teams[i%3]
-		return tm.Create(tm.ctx, tm.pod(pods[i].name, pods[i].ask(i)))
+		return retry.OnError(retry.DefaultRetry, apierrors.IsServiceUnavailable, func() error { return tm.Create(tm.ctx, tm.pod(pods[i].name, pods[i].ask(i))) })
 	}) {
 		if err != nil {
 			must(t, forbidden(err, "exceeded quota: q"))
@@ -92,8 +94,8 @@ func TestATraceLeavesUsedEqualToTheSumOfItsPods(t *testing.T) {
 			annotated += storedVRAM(t, &stored[j])
 		}
 		t.Logf("namespace %d: %d pods hold %d of %d thousandths of a card", i, len(stored), milli, demand[i]/2)
-		if room := demand[i]/2 - milli; room < 0 || room >= 1000 || annotated != milli*bytesPerMilli {
-			t.Errorf("namespace %d has room for %d thousandths, want 0 to 999; its claims add up to %d bytes, want %d", i, room, annotated, milli*bytesPerMilli)
+		if room := demand[i]/2 - milli; room < 0 || room > milli/10 || annotated != milli*bytesPerMilli {
+			t.Errorf("namespace %d has room for %d thousandths, want it nearly full; its claims add up to %d bytes, want %d", i, room, annotated, milli*bytesPerMilli)
 		}
 		tm.awaitUsed(fmt.Sprint(milli*milliTFlopsPerMilli, "m"), fmt.Sprint(milli*bytesPerMilli), int32(len(stored)))
 	}

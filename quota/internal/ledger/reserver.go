@@ -29,8 +29,8 @@ var (
 const (
 	// writeTimeout bounds one attempt. Its requests try again until their own time is up.
 	writeTimeout = 4 * time.Second
-	// maxPause bounds the wait between two writes of one replica.
-	maxPause = 50 * time.Millisecond
+	// maxPause bounds the wait between two writes of one replica, and retryPause the wait after one that failed.
+	maxPause, retryPause = time.Second, 50 * time.Millisecond
 	// idleTime is how long a namespace's last write is remembered, which covers the time that a watch takes to deliver it.
 	idleTime = 2 * time.Second
 )
@@ -145,7 +145,7 @@ func (r *Reserver) serve(ctx context.Context, namespace string, q *queue) {
 		attemptCtx, cancel := context.WithTimeout(ctx, writeTimeout)
 		outcomes, ledger, err := commit(attemptCtx, r.api, namespace, guess, requests)
 		cancel()
-		took := min(r.clock.Since(began), maxPause)
+		took := r.clock.Since(began)
 
 		reread = err != nil
 		r.mu.Lock()
@@ -160,13 +160,14 @@ func (r *Reserver) serve(ctx context.Context, namespace string, q *queue) {
 		}
 
 		// A replica that wrote back to back would always hold the newest version, and starve the others and the syncer.
+		// They need a read and a write in between, so the pause has to grow with the time that a call takes.
 		switch {
 		case apierrors.IsConflict(err):
-			r.clock.Sleep(rand.N(took/2 + 1))
+			r.clock.Sleep(rand.N(min(took/2, retryPause) + 1))
 		case err != nil:
-			r.clock.Sleep(maxPause)
-		case busy:
-			r.clock.Sleep(took)
+			r.clock.Sleep(retryPause)
+		case busy || took > retryPause: // After a slow write the next request is sure to come before they are done.
+			r.clock.Sleep(min(2*took, maxPause))
 		}
 	}
 }
