@@ -48,6 +48,8 @@ type demand struct {
 	markets         map[gpu.Model]*market
 	// holes saves solving one problem twice, as for two models that are asked for the same shares.
 	holes map[sizeMix]*holeValues
+	// emptyBonus is what a card is worth for being whole.
+	emptyBonus float64
 }
 
 func newDemand() demand {
@@ -101,9 +103,12 @@ func (m *demand) weigh(cluster []*Node) {
 	m.forgetMarkets()
 
 	alike := map[unique.Handle[state]]float64{}
+	cards := 0
 	for _, n := range cluster {
 		alike[n.state]++
+		cards += len(n.cards)
 	}
+	m.emptyBonus = holeWeight * max(1-float64(cards)/largeCluster, 0)
 	var free float64
 	for _, n := range cluster {
 		if times := alike[n.state]; times > 0 {

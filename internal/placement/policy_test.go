@@ -31,6 +31,14 @@ func TestPackFillsAndSpreadTakesTheEmptiest(t *testing.T) {
 	expectPlaces(t, cluster(), pods{spread, spread, spread, spread}, "a 0", "b 0", "a 1", "b 1")
 }
 
+func TestOnASmallClusterSharesLeaveCardsWhole(t *testing.T) {
+	var arrivals pods
+	for _, percent := range []string{"13%", "13%", "30%", "13%", "7%", "22%"} {
+		arrivals = append(arrivals, pod(t, objects.VRAM(percent)))
+	}
+	expectPlaces(t, nodes{node(t, "a", 8)}, arrivals, "a 0", "a 0", "a 0", "a 0", "a 0", "a 0")
+}
+
 func TestAPolicyThatHasSeenNothingPlacesPods(t *testing.T) {
 	expectBest(t, placement.NewPolicy(), pod(t, objects.VRAM("25%")), nodes{node(t, "empty", 1), filled(t, node(t, "used", 1), 50)}, "used 0")
 }

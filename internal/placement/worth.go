@@ -11,6 +11,9 @@ const (
 	holeWeight = 30
 	// cpuSlack is how many times the GPU room that a node's CPU and memory could serve still counts as served.
 	cpuSlack = 1.4
+	// Hole prices keep a dozen or so cards part full for pods that are still to come. That is nothing to a large cluster and
+	// all of a small one, so below this many cards an empty one has a bonus, the more the fewer there are.
+	largeCluster = 256
 )
 
 // room is some cards that have the same amounts free.
@@ -60,6 +63,9 @@ func (m *demand) worth(n *Node, d *draft) float64 {
 		k := m.market(model)
 		for _, r := range rooms {
 			sum += float64(r.cards) * k.holeWorth(r.free, model.Capacity)
+			if r.free == model.Capacity {
+				sum += float64(r.cards) * m.emptyBonus
+			}
 		}
 		for _, class := range k.classes {
 			var cards int64

@@ -84,15 +84,30 @@ func (c *Cache) Preempt(r *Request, candidates map[string][]types.UID, budgets B
 
 func (c *Cache) bestPlan(r *Request, candidates map[string][]types.UID, budgets Budgets, consider func(*node) bool) *Plan {
 	var best *Plan
-	for name, forced := range candidates {
-		if n := c.nodes[name]; n != nil && r.preempts && consider(n) {
-			plan := c.planOn(n, r, forced, budgets)
-			if plan != nil && (best == nil || cmp.Or(slices.Compare(plan.harm(), best.harm()), cmp.Compare(name, best.Node)) < 0) {
-				best = plan
-			}
+	for _, name := range slices.Sorted(maps.Keys(candidates)) {
+		n, forced := c.nodes[name], candidates[name]
+		if n == nil || !r.preempts || !consider(n) || best != nil && len(forced) == 0 && !c.couldBeat(n, r, best) {
+			continue
+		}
+		if plan := c.planOn(n, r, forced, budgets); plan != nil && (best == nil || slices.Compare(plan.harm(), best.harm()) < 0) {
+			best = plan
 		}
 	}
 	return best
+}
+
+// couldBeat saves the search for victims, which takes milliseconds under the lock, where a node cannot have a better plan.
+func (c *Cache) couldBeat(n *node, r *Request, best *Plan) bool {
+	for _, e := range n.entries {
+		if c.leaving(e) {
+			return true
+		}
+	}
+	if !n.mayPreempt(r) {
+		return false
+	}
+	lowest := int64(n.current().lowest)
+	return slices.Compare([]int64{lowest, 1, lowest}, best.harm()) < 0
 }
 
 func (c *Cache) nominate(e *entry, plan *Plan) {
