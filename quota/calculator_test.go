@@ -106,7 +106,9 @@ func TestADenialGivesEveryBrokenCapInNumbers(t *testing.T) {
 			"exceeded quota: budget, total.max.tflops.request: asked 30, used 62.5, reserved 0, allowed 90; " +
 				"total.max.vram.request: asked 12Gi, used 6Gi, reserved 1Gi, allowed 16Gi; " +
 				"total.max.workers.limit: asked 1, used 2, reserved 1, allowed 3. " +
-				"Waiting can help: the pod fits once enough of the namespace's GPU pods finish. Or ask for less, or have an admin raise the quota",
+				"Waiting can help: the pod fits once enough of the namespace's GPU pods finish. Or ask for less, or have an admin raise the quota. " +
+				"What is reserved is for pods that were admitted but are not counted yet; if something else then refused them, " +
+				"such as a ResourceQuota or a name that is taken, it is freed within 90 s",
 		},
 		"one of two caps is too small for the pod alone": {
 			"{single: {maxGPUCount: 2}, total: {maxWorkers: 3}}",

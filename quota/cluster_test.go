@@ -46,6 +46,7 @@ type fakeCluster struct {
 	cache    *fakeCache
 	recorder *events.FakeRecorder
 	store    *Store
+	added    manager.Runnable
 	running  sync.WaitGroup
 
 	uids, calls, statusWrites atomic.Int64
@@ -126,15 +127,18 @@ func (c *fakeCluster) startSyncer() {
 	inventory, err := pricing.NewWatcher(c.t.Context(), c.cache, pricing.Config{Reference: objects.Card})
 	must(c.t, err)
 	must(c.t, AddSyncer(c.t.Context(), c, SyncerOptions{Namespace: "quotient-system", Inventory: inventory}))
-	follow()
-}
-
-func (c *fakeCluster) Add(r manager.Runnable) error {
+	syncer := c.added
 	c.running.Go(func() {
-		if err := r.Start(c.t.Context()); err != nil {
+		if err := syncer.Start(c.t.Context()); err != nil {
 			c.t.Error(err)
 		}
 	})
+	follow()
+}
+
+// Add starts nothing, like a manager that is still being set up.
+func (c *fakeCluster) Add(r manager.Runnable) error {
+	c.added = r
 	return nil
 }
 

@@ -27,8 +27,12 @@ type Breach struct {
 // Error gives each breach in numbers, and what to do.
 func (e *ExceededError) Error() string {
 	remedy := "Waiting can help: the pod fits once enough of the namespace's GPU pods finish. Or ask for less, or have an admin raise the quota"
-	if e.Unresolvable {
+	switch {
+	case e.Unresolvable:
 		remedy = "Unresolvable: waiting cannot help, since the pod alone is over a cap. Ask for less, or have an admin raise the quota"
+	case slices.ContainsFunc(e.Breaches, func(b Breach) bool { return b.Reserved > 0 }):
+		remedy += ". What is reserved is for pods that were admitted but are not counted yet; if something else then refused them, " +
+			"such as a ResourceQuota or a name that is taken, it is freed within 90 s"
 	}
 	return e.summary() + ". " + remedy
 }

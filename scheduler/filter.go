@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -60,7 +61,7 @@ func (e *extender) filter(ctx context.Context, args *extenderv1.ExtenderArgs) (*
 	paidOnly := e.underQuota(ctx, pod.Namespace)
 	r, err := cache.NewRequest(pod, paidOnly)
 	if err != nil {
-		return e.refuse(ctx, pod, []placement.Refusal{{Nodes: names, Text: err.Error()}}, ""), nil //nolint:nilerr // It is the reason of a refusal.
+		return e.refuse(ctx, pod, []placement.Refusal{{Nodes: names, Text: err.Error()}}, "Waiting cannot help."), nil //nolint:nilerr // It is the reason of a refusal.
 	}
 	verdict, err := e.cache.Filter(r, names)
 	switch {
@@ -96,12 +97,23 @@ func (e *extender) refuse(ctx context.Context, pod *corev1.Pod, refusals []place
 			result.FailedAndUnresolvableNodes[name] = refusal.Text
 		}
 	}
-	if outlook == "" {
-		outlook = "The pod waits, and is tried again when room appears; to run sooner, ask for less or allow more nodes."
-	}
-	e.event(pod, corev1.EventTypeWarning, reasonFilteringFailed, "%s. %s", strings.Join(reasons, "; "), outlook)
+	e.event(pod, corev1.EventTypeWarning, reasonFilteringFailed, "%s. %s", strings.Join(reasons, "; "), cmp.Or(outlook, advice(refusals)))
 	log.FromContext(ctx).V(1).Info("Refused a pod", "pod", klog.KObj(pod), "reasons", reasons)
 	return result
+}
+
+func advice(refusals []placement.Refusal) string {
+	has := func(reasons ...placement.Reason) bool {
+		return slices.ContainsFunc(refusals, func(r placement.Refusal) bool { return slices.Contains(reasons, r.Reason) })
+	}
+	text := "The pod waits for a node that suits it."
+	if has(placement.ReasonNotEmpty, placement.ReasonVRAM, placement.ReasonTFlops, placement.ReasonResources, placement.ReasonNUMA, placement.ReasonTogether) {
+		text = "The pod waits, and is tried again when room appears; to run sooner, ask for less or allow more nodes."
+	}
+	if has(placement.ReasonPrice) {
+		text += " Its charge is fixed, so to use dearer cards create it again once its quota has room for them."
+	}
+	return text
 }
 
 func count(n int, noun string) string {

@@ -1,10 +1,12 @@
 package scheduler
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -65,7 +67,7 @@ func (e *extender) preempt(ctx context.Context, r *cache.Request, candidates map
 	for range planAttempts {
 		plan := e.cache.Preempt(r, candidates, budgets(ctx, e.cached, spared))
 		if plan == nil {
-			break
+			return cmp.Or(outlook, e.blockedByBudget(ctx, r, candidates))
 		}
 		victim, err := e.carryOut(ctx, r, plan)
 		if err == nil {
@@ -83,6 +85,28 @@ func (e *extender) preempt(ctx context.Context, r *cache.Request, candidates map
 		spared.Insert(victim.UID)
 	}
 	return outlook
+}
+
+// blockedByBudget says which disruption budget keeps r from evicting its way in, if one does.
+func (e *extender) blockedByBudget(ctx context.Context, r *cache.Request, candidates map[string][]types.UID) string {
+	plan := e.cache.Unbudgeted(r, candidates)
+	if plan == nil {
+		return ""
+	}
+	budgetOf, drawn := budgets(ctx, e.cached, nil), map[string]int{}
+	for _, victim := range plan.Victims {
+		name, allowed := budgetOf(victim)
+		if drawn[name]++; name == "" || drawn[name] <= allowed {
+			continue
+		}
+		which := "a disruption budget" // Its name is its own namespace's business.
+		if own, ok := strings.CutPrefix(name, r.Namespace+"/"); ok {
+			which = "the disruption budget " + own
+		}
+		return fmt.Sprintf("Evicting %s of lower priority from node %s would make room, but %s allows %s. The pod is tried again when that changes.",
+			count(len(plan.Victims), "pod"), plan.Node, which, count(allowed, "eviction"))
+	}
+	return ""
 }
 
 // carryOut evicts a plan's victims, once a dry run has shown that each can be. With an error it gives the one who could

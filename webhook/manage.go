@@ -23,13 +23,15 @@ const (
 	nriPlugin = "quotient"
 )
 
+var gpuNodeToleration = corev1.Toleration{Key: claim.ResourceGPU, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoSchedule}
+
 // manage hands a pod to Quotient's scheduler and node agent. Doing it twice is the same as doing it once.
 func manage(pod *corev1.Pod) ([]string, error) {
 	var warnings []string
 	spec := &pod.Spec
 	spec.SchedulerName = v1alpha1.SchedulerName
 	if !slices.ContainsFunc(spec.Tolerations, toleratesGPUNodes) {
-		spec.Tolerations = append(spec.Tolerations, corev1.Toleration{Key: claim.ResourceGPU, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoSchedule})
+		spec.Tolerations = append(spec.Tolerations, gpuNodeToleration)
 	}
 	if spec.NodeName != "" {
 		warnings = append(warnings, fmt.Sprintf("spec.nodeName %.64q became a required node affinity, since the scheduler has to pick the pod's GPUs", spec.NodeName))

@@ -18,6 +18,11 @@ import (
 )
 
 func (h *handlers) mutatePod(ctx context.Context, request admission.Request) admission.Response {
+	return patchPod(request, func(pod *corev1.Pod) ([]string, error) { return h.rewrite(ctx, pod) })
+}
+
+// patchPod answers with what change does to the request's pod, and with its warnings.
+func patchPod(request admission.Request, change func(*corev1.Pod) ([]string, error)) admission.Response {
 	pod, err := decodePod(request)
 	if err != nil {
 		return deny(err)
@@ -27,7 +32,7 @@ func (h *handlers) mutatePod(ctx context.Context, request admission.Request) adm
 	if err != nil {
 		return deny(err)
 	}
-	warnings, err := h.rewrite(ctx, pod)
+	warnings, err := change(pod)
 	if err != nil {
 		return deny(err)
 	}

@@ -126,6 +126,7 @@ func TestRouting(t *testing.T) {
 		"counted, with a wish for NUMA":      {pod: podWith(oneGPU, own("numa", "strict")), countOnly: true, warning: "only counts"},
 		"a share under count":                {pod: podWith(share), label: "count"},
 		"a share in a gang":                  {pod: podWith(share, gang), warning: "group-name"},
+		"a model that no node has":           {pod: podWith(objects.Annotated(v1alpha1.AnnotationGPUModel, "H1000")), warning: "may use (model H1000) can hold"},
 		"a share that no node holds":         {pod: podWith(objects.VRAM("500Gi")), warning: "will wait"},
 		"a share on another scheduler":       {pod: podWith(share, objects.Scheduler("other")), denial: "--replace-schedulers"},
 		"a share of a static pod":            {pod: podWith(share, mirror), denial: "static pod"},

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/json"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
@@ -62,9 +63,12 @@ func checkQuota(spec *v1alpha1.GPUResourceQuotaSpec) ([]string, error) {
 			}
 			f := quotaField{"spec." + path + "." + d.String(), q.String(), d.Value(*q), true}
 			if f.value > most {
-				problems = append(problems, fmt.Sprintf("%s is above the largest allowed, %s; leave it out for no cap", f, d.Format(most)))
+				problems = append(problems, fmt.Sprintf("%s is above the largest allowed, %s; lower it or leave it out", f, d.Format(most)))
 			} else if d == gpu.VRAM && f.value > 0 && f.value < gpu.MiB {
 				problems = append(problems, fmt.Sprintf(`%s is under 1Mi (a number without a unit is bytes); a valid example is "80Gi"`, f))
+			}
+			if d == gpu.TFlops && q.Format == resource.BinarySI {
+				warnings = append(warnings, fmt.Sprintf(`%s has a unit of memory, and means %s TFlops; a usual value is "500"`, f, d.Format(f.value)))
 			}
 			return f
 		}

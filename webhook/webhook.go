@@ -1,5 +1,5 @@
-// Package webhook serves Quotient's admission webhooks: one that rewrites GPU pods, one that charges them to their
-// quotas, and one that checks quotas.
+// Package webhook serves Quotient's admission webhooks: they rewrite GPU pods, keep those rewrites when a manifest is
+// applied again, charge pods to their quotas, and check quotas.
 package webhook
 
 import (
@@ -74,6 +74,7 @@ func Add(ctx context.Context, mgr manager.Manager, options Options) error {
 
 	for path, handle := range map[string]admission.HandlerFunc{
 		registration.PathMutatePod:     h.mutatePod,
+		registration.PathReapplyPod:    h.reapplyPod,
 		registration.PathValidatePod:   h.validatePod,
 		registration.PathValidateQuota: h.validateQuota,
 	} {

@@ -41,6 +41,7 @@ const (
 // +kubebuilder:printcolumn:name="TFlops-Limits",type=string,JSONPath=`.status.summary.limitsTFlops`
 // +kubebuilder:printcolumn:name="VRAM-Limits",type=string,JSONPath=`.status.summary.limitsVRAM`
 // +kubebuilder:printcolumn:name="Workers",type=string,JSONPath=`.status.summary.workers`
+// +kubebuilder:printcolumn:name="Reserved",type=integer,JSONPath=`.status.reserved.workers`,description="Pods that were admitted but are not counted yet"
 // +kubebuilder:printcolumn:name="Alert",type=string,JSONPath=`.status.conditions[?(@.type=="AlertThresholdReached")].status`
 // +kubebuilder:printcolumn:name="Ready",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`

@@ -56,6 +56,45 @@ webhooks:
     - pods
   sideEffects: None
   timeoutSeconds: 10
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: quotient-webhook
+      namespace: quotient-system
+      path: /reapply-pod
+  failurePolicy: Ignore
+  matchConditions:
+  - expression: |
+      oldObject.spec.schedulerName == 'quotient' && 'quotient.dev/claims' in oldObject.metadata.?annotations.orValue({}) && (
+        object.spec.schedulerName != oldObject.spec.schedulerName ||
+        oldObject.spec.?tolerations.orValue([]).exists(t, t.?key.orValue('') == 'nvidia.com/gpu' && !(t in object.spec.?tolerations.orValue([]))) ||
+        (object.spec.containers + object.spec.?initContainers.orValue([])).exists(c,
+          c.?env.orValue([]).exists(e, e.name == 'NVIDIA_VISIBLE_DEVICES' && e.?value.orValue('') != 'void')))
+    name: undoes-a-rewrite
+  name: reapply-pod.quotient.dev
+  namespaceSelector:
+    matchExpressions:
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values:
+      - kube-system
+      - quotient-system
+    - key: quotient.dev/ignore
+      operator: NotIn
+      values:
+      - "true"
+  rules:
+  - apiGroups:
+    - ""
+    apiVersions:
+    - v1
+    operations:
+    - UPDATE
+    resources:
+    - pods
+  sideEffects: None
+  timeoutSeconds: 10
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration

@@ -38,6 +38,10 @@ spec:
     - jsonPath: .status.summary.workers
       name: Workers
       type: string
+    - description: Pods that were admitted but are not counted yet
+      jsonPath: .status.reserved.workers
+      name: Reserved
+      type: integer
     - jsonPath: .status.conditions[?(@.type=="AlertThresholdReached")].status
       name: Alert
       type: string

@@ -163,7 +163,11 @@ var examples = [...]string{gpu.TFlops: `"40"`, gpu.VRAM: `"8Gi"`}
 
 // checkVRAM catches a forgotten unit, which would otherwise ask for a few bytes.
 func (r *reader) checkVRAM(v value, d gpu.Dimension, s gpu.Size) {
-	if d == gpu.VRAM && (s.IsZero() || s.Kind == gpu.Absolute && s.Value < gpu.MiB) {
+	switch {
+	case d != gpu.VRAM:
+	case s.IsZero():
+		r.fail(v, "is under 1Mi, and a GPU is of no use without memory", examples[d])
+	case s.Kind == gpu.Absolute && s.Value < gpu.MiB:
 		r.fail(v, "is under 1Mi (a number without a unit is bytes)", examples[d])
 	}
 }

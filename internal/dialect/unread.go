@@ -9,6 +9,7 @@ import (
 	"github.com/agnivade/levenshtein"
 
 	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/gpu"
 )
 
 // Remarks that several dialects make.
@@ -63,6 +64,9 @@ func nearest(key string, known []string) (string, bool) {
 		return "", false
 	}
 	_, name, _ := strings.Cut(strings.ToLower(key), "/")
+	if name == gpu.TFlops.String() || name == gpu.VRAM.String() {
+		name += "-request"
+	}
 	best, least := "", longest
 	for _, candidate := range known {
 		other := strings.TrimPrefix(candidate, v1alpha1.KeyPrefix)

@@ -12,7 +12,7 @@ import (
 func TestNearMissesAreDenied(t *testing.T) {
 	for key, meant := range map[string]string{
 		"quotient.dev/vram-requests": "vram-request", "quotient.dev/vram_limit": "vram-limit", "quotient.dev/VRAM-Request": "vram-request",
-		"quotient.dev/vram": "vram-", "quotient.dev/tflop-limit": "tflops-limit", "quotient.dev/gpucount": "gpu-count",
+		"quotient.dev/vram": "vram-request", "quotient.dev/tflop-limit": "tflops-limit", "quotient.dev/gpucount": "gpu-count",
 		"quotient.dev/gpu-models": "gpu-model", "quotient.dev/container": "containers", "quotient.dev/placment": "placement",
 		"Quotient.dev/numa": "numa", "quotient.io/vram-request": "vram-request", "qoutient.dev/tflops-limit": "tflops-limit",
 		"quotient/vram-limit": "vram-limit", "quotient-dev/vram-limit": "vram-limit",

@@ -64,7 +64,7 @@ func (inv *Inventory) Price(pod *corev1.Pod, set claim.Set, headroom Headroom) (
 		if err := s.checkLimits(kept.models); err != nil {
 			return Quote{}, err
 		}
-		quote.Warnings = append(quote.Warnings, inv.describeShortage(set.Claims, quote.Set.PricedOn))
+		quote.Warnings = append(quote.Warnings, inv.describeShortage(&pod.Spec, set.Claims, quote.Set.PricedOn))
 	}
 	return quote, nil
 }
@@ -159,7 +159,7 @@ func (inv *Inventory) stocked() []gpu.Model {
 }
 
 // describeShortage tells why a pod will wait.
-func (inv *Inventory) describeShortage(claims []claim.Claim, pricedOn []string) string {
+func (inv *Inventory) describeShortage(spec *corev1.PodSpec, claims []claim.Claim, pricedOn []string) string {
 	const mostNamed = 3
 	c := &claims[0]
 	var amounts []string
@@ -180,8 +180,31 @@ func (inv *Inventory) describeShortage(claims []claim.Claim, pricedOn []string) 
 		}
 		have = "the largest cards are " + strings.Join(names, ", ")
 	}
-	return fmt.Sprintf("no node that the pod may use can hold its %s, so it will wait for one; %s; it is priced on %s",
-		need, have, strings.Join(pricedOn[:min(len(pricedOn), mostNamed)], ", "))
+	return fmt.Sprintf("no node that the pod may use%s can hold its %s, so it will wait for one; %s; it is priced on %s",
+		restrictions(spec, c), need, have, strings.Join(pricedOn[:min(len(pricedOn), mostNamed)], ", "))
+}
+
+// restrictions lists what narrows a pod's choice of nodes, which is more often the cause of a shortage than its size.
+func restrictions(spec *corev1.PodSpec, c *claim.Claim) string {
+	var all []string
+	for _, list := range []struct {
+		name  string
+		items []string
+	}{{"model", c.Models}, {"not model", c.ExcludedModels}, {"UUID", c.UUIDs}, {"not UUID", c.ExcludedUUIDs}} {
+		if len(list.items) > 0 {
+			all = append(all, fmt.Sprintf("%s %.48s", list.name, strings.Join(list.items, " or ")))
+		}
+	}
+	if len(spec.NodeSelector) > 0 {
+		all = append(all, "its node selector")
+	}
+	if a := spec.Affinity; a != nil && a.NodeAffinity != nil && a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution != nil {
+		all = append(all, "its node name or affinity")
+	}
+	if len(all) == 0 {
+		return ""
+	}
+	return " (" + strings.Join(all, "; ") + ")"
 }
 
 // ErrUnderpaid says that a pod could land where it has not paid for.

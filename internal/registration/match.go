@@ -51,5 +51,13 @@ func asksForGPU() string {
 `, list(own(asking, false)), dialect.MisspeltKey, list(append(own(modifying, true), v1alpha1.AnnotationRetry)), strings.Join(byLabel, " ||\n  "), strings.Join(byResource, " ||\n    "))
 }
 
+// undoesARewrite matches the update that comes from applying a managed pod's original manifest again.
+const undoesARewrite = `oldObject.spec.schedulerName == '` + v1alpha1.SchedulerName + `' && '` + v1alpha1.AnnotationClaims + `' in oldObject.metadata.?annotations.orValue({}) && (
+  object.spec.schedulerName != oldObject.spec.schedulerName ||
+  oldObject.spec.?tolerations.orValue([]).exists(t, t.?key.orValue('') == 'nvidia.com/gpu' && !(t in object.spec.?tolerations.orValue([]))) ||
+  (object.spec.containers + object.spec.?initContainers.orValue([])).exists(c,
+    c.?env.orValue([]).exists(e, e.name == 'NVIDIA_VISIBLE_DEVICES' && e.?value.orValue('') != 'void')))
+`
+
 // list gives a CEL list of keys, which never hold quotes.
 func list(keys []string) string { return "['" + strings.Join(keys, "', '") + "']" }

@@ -16,6 +16,7 @@ import (
 // The webhooks' routes.
 const (
 	PathMutatePod     = "/mutate-pod"
+	PathReapplyPod    = "/reapply-pod"
 	PathValidatePod   = "/validate-pod"
 	PathValidateQuota = "/validate-gpuresourcequota"
 )
@@ -48,6 +49,13 @@ func Webhooks(namespace string) []runtime.Object {
 				NamespaceSelector: scope.Selector(namespace), MatchConditions: gpuPods,
 				SideEffects: new(admissionv1.SideEffectClassNone), ReinvocationPolicy: new(admissionv1.IfNeededReinvocationPolicy),
 				FailurePolicy: fail, TimeoutSeconds: timeout, AdmissionReviewVersions: versions,
+			}, {
+				// It only gets updates that the API server would refuse without it, so it need not fail closed.
+				Name: "reapply-pod.quotient.dev", ClientConfig: clientConfig(PathReapplyPod),
+				Rules:             []admissionv1.RuleWithOperations{rule("", "v1", []string{"pods"}, admissionv1.Update)},
+				NamespaceSelector: scope.Selector(namespace), MatchConditions: []admissionv1.MatchCondition{{Name: "undoes-a-rewrite", Expression: undoesARewrite}},
+				SideEffects:   new(admissionv1.SideEffectClassNone),
+				FailurePolicy: new(admissionv1.Ignore), TimeoutSeconds: timeout, AdmissionReviewVersions: versions,
 			}},
 		},
 		&admissionv1.ValidatingWebhookConfiguration{

@@ -146,6 +146,31 @@ func TestACopiedPodLosesItsAllocationAndIsOtherwiseUnchanged(t *testing.T) {
 	tm.awaitUsed("", "8Gi", 2)
 }
 
+func TestAPodsManifestCanBeAppliedAgain(t *testing.T) {
+	t.Parallel()
+	tm := newTeam(t)
+	for name, option := range map[string]objects.PodOption{
+		"scheduler": objects.Scheduler("kai-scheduler"),
+		"toleration": func(pod *corev1.Pod) {
+			pod.Spec.Tolerations = []corev1.Toleration{{Key: "nvidia.com/gpu", Value: "present"}}
+		},
+		"variable": func(pod *corev1.Pod) {
+			pod.Spec.Containers[0].Env = []corev1.EnvVar{{Name: "NVIDIA_VISIBLE_DEVICES", Value: "all"}, {Name: "MODE", Value: "fast"}}
+		},
+	} {
+		for _, serverSide := range []string{"false", "true"} {
+			pod := tm.pod(name+"-"+serverSide, objects.VRAM("1Gi"), option)
+			pod.APIVersion, pod.Kind = "v1", "Pod"
+			for range 2 {
+				if out, err := tm.kubectl(asJSON(pod), "apply", "--server-side="+serverSide, "-f", "-"); err != nil {
+					t.Errorf("%s: %.400s", pod.Name, out)
+				}
+			}
+			must(t, contains(asJSON(tm.awaitRunning(pod).Spec), `"schedulerName":"quotient"`, `"value":"void"`))
+		}
+	}
+}
+
 func TestAContainerThatAnotherWebhookAddsDuplicatesNothing(t *testing.T) {
 	t.Parallel()
 	tm := newTeam(t)

@@ -139,7 +139,7 @@ func TestTheChargeOfAPodThatIsRefusedLaterIsGivenBack(t *testing.T) {
 	if err := tm.Create(tm.ctx, tm.pod("first", objects.VRAM("4Gi"))); !apierrors.IsAlreadyExists(err) {
 		t.Fatalf("want AlreadyExists, got: %v", err)
 	}
-	tm.deny(tm.pod("second", objects.VRAM("4Gi")), "used 4Gi, reserved 4Gi")
+	tm.deny(tm.pod("second", objects.VRAM("4Gi")), "used 4Gi, reserved 4Gi", "a name that is taken, it is freed within 90 s")
 	eventually(t, func() error { return tm.Create(tm.ctx, tm.pod("second", objects.VRAM("4Gi"))) })
 	tm.awaitUsed("", "8Gi", 2)
 }

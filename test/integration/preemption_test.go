@@ -97,7 +97,7 @@ func TestPreemptionHonoursADisruptionBudget(t *testing.T) {
 	})
 	// The budget would let one of the two go, which does not help.
 	urgent := tm.admit("urgent", tm.priority(9, corev1.PreemptLowerPriority), objects.VRAM("20Gi"))
-	tm.awaitWaiting(urgent, "needs")
+	tm.awaitEvent("FilteringFailed", "Evicting 2 pods of lower priority", "the disruption budget guard allows 1 eviction.")
 	tm.wantStaying("a", "b", "urgent")
 
 	must(t, tm.Patch(tm.ctx, budget, merge(`{"spec":{"minAvailable":0}}`)))

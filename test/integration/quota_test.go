@@ -149,7 +149,7 @@ func TestStatusShowsUseAndTheAlertHasAnEventEachWay(t *testing.T) {
 	}
 	table, err := tm.kubectl("", "get", "gpuquota")
 	must(t, err)
-	must(t, contains(strings.Join(strings.Fields(table), " "), "WORKERS ALERT READY", "q Enforce 25/300 6Gi/8Gi 25/- 6Gi/- 1/4 True True"))
+	must(t, contains(strings.Join(strings.Fields(table), " "), "WORKERS RESERVED ALERT READY", "q Enforce 25/300 6Gi/8Gi 25/- 6Gi/- 1/4 0 True True"))
 	tm.awaitEvent(v1alpha1.ReasonAlertThresholdReached, "total.max.vram.request is at 6Gi of 8Gi")
 
 	must(t, tm.Delete(tm.ctx, pod))
@@ -198,6 +198,7 @@ func TestAnInvalidQuotaIsRefusedWhenApplied(t *testing.T) {
 	for spec, want := range map[string]string{
 		``: "created",
 		`total: {requests: {tflops: "62.5", vram: " 1.5Ti "}}`: "created",
+		`total: {requests: {tflops: 10Gi}}`:                    "has a unit of memory",
 		`single: {maxRequests: {vram: 0}}`:                     "TensorFusion reads 0 as no cap",
 	} {
 		if out, err := apply(spec); err != nil || !strings.Contains(out, want) {

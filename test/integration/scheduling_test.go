@@ -170,6 +170,7 @@ func TestAPodUnderAQuotaGoesOnlyWhereItHasPaid(t *testing.T) {
 	}
 	second = tm.admit("second", whole)
 	tm.awaitWaiting(second, "charged")
+	tm.awaitEvent("FilteringFailed", "create it again once its quota has room")
 	tm.awaitUsed("130", "30Gi", 2)
 
 	must(t, tm.Delete(tm.ctx, tm.quota("q")))

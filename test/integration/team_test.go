@@ -92,6 +92,7 @@ func (tm *team) addManagedNode(short string, gpus int, m gpu.Model) *v1alpha1.GP
 func (tm *team) addDevicePluginNode(short string, gpus int, m gpu.Model) {
 	tm.t.Helper()
 	node := objects.DevicePluginNode(tm.nodeName(short), gpus, m)
+	node.Status.Conditions = nil // As a user would write it; the simulated kubelet reports it Ready.
 	tm.addNode(node, nil)
 	tm.awaitPricedOn(node.Name, m, objects.Limits("nvidia.com/gpu", "1"))
 }

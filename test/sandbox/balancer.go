@@ -19,6 +19,16 @@ type backend struct {
 	port port
 }
 
+// candidates gives the replicas that are ready, else those that at least answer, else all, since a probe may only have been slow.
+func candidates(backends []backend) []backend {
+	for _, unfit := range []func(backend) bool{func(b backend) bool { return !b.ready.Load() }, func(b backend) bool { return !b.answers.Load() }} {
+		if fit := slices.DeleteFunc(slices.Clone(backends), unfit); len(fit) > 0 {
+			return fit
+		}
+	}
+	return backends
+}
+
 // balance stands in for a Service, and gives its URL. Unlike one it takes turns request by request, so that every
 // ready replica serves even though the API server keeps to one connection.
 func (s *Sandbox) balance(scheme string, backends []backend) (string, error) {
@@ -29,10 +39,7 @@ func (s *Sandbox) balance(scheme string, backends []backend) (string, error) {
 	proxy := &httputil.ReverseProxy{
 		Transport: s.transport, ErrorLog: quiet,
 		Rewrite: func(r *httputil.ProxyRequest) {
-			ready := slices.DeleteFunc(slices.Clone(backends), func(b backend) bool { return !b.ready.Load() })
-			if len(ready) == 0 {
-				ready = backends // A probe may only have been slow.
-			}
+			ready := candidates(backends)
 			mu.Lock()
 			defer mu.Unlock()
 			turns[r.In.URL.Path]++

@@ -82,6 +82,13 @@ func (c *Cache) Preempt(r *Request, candidates map[string][]types.UID, budgets B
 	return best
 }
 
+// Unbudgeted gives the plan that Preempt would make if no disruption budget stood in the way, or nil. It holds nothing.
+func (c *Cache) Unbudgeted(r *Request, candidates map[string][]types.UID) *Plan {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.bestPlan(r, candidates, func(*Pod) (string, int) { return "", 0 }, func(n *node) bool { return n.mayPreempt(r) })
+}
+
 func (c *Cache) bestPlan(r *Request, candidates map[string][]types.UID, budgets Budgets, consider func(*node) bool) *Plan {
 	var best *Plan
 	for _, name := range slices.Sorted(maps.Keys(candidates)) {

@@ -3,6 +3,7 @@ package simnode
 import (
 	"context"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -13,6 +14,8 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"quotient.dev/quotient/internal/objects"
 )
 
 const byNode = "node"
@@ -35,7 +38,7 @@ func RunKubelets(ctx context.Context, api kubernetes.Interface) error {
 	if _, err := k.pods.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: k.enqueue, UpdateFunc: func(_, pod any) { k.enqueue(pod) }}); err != nil {
 		return err
 	}
-	if _, err := k.nodes.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: k.enqueuePodsOn}); err != nil {
+	if _, err := k.nodes.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: k.enqueueNode}); err != nil {
 		return err
 	}
 	var running sync.WaitGroup
@@ -63,8 +66,9 @@ func (k *kubelets) enqueue(object any) {
 	}
 }
 
-func (k *kubelets) enqueuePodsOn(object any) {
+func (k *kubelets) enqueueNode(object any) {
 	if node, ok := object.(*corev1.Node); ok {
+		k.queue.Add(node.Name)
 		pods, _ := k.pods.GetIndexer().ByIndex(byNode, node.Name) // It fails only for an unknown index.
 		for _, pod := range pods {
 			k.enqueue(pod)
@@ -87,7 +91,24 @@ func (k *kubelets) work(ctx context.Context) {
 	}
 }
 
+// sync takes a node's name, or a pod's namespace and name.
 func (k *kubelets) sync(ctx context.Context, key string) error {
+	if strings.Contains(key, "/") {
+		return k.syncPod(ctx, key)
+	}
+	object, _, err := k.nodes.GetStore().GetByKey(key)
+	node, ok := object.(*corev1.Node)
+	// A Ready condition that is there is the user's to set, so that a failure can be staged.
+	if !ok || slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool { return c.Type == corev1.NodeReady }) {
+		return err
+	}
+	node = node.DeepCopy()
+	node.Status.Conditions = append(node.Status.Conditions, objects.Node(key).Status.Conditions...)
+	_, err = k.api.CoreV1().Nodes().UpdateStatus(ctx, node, metav1.UpdateOptions{})
+	return err
+}
+
+func (k *kubelets) syncPod(ctx context.Context, key string) error {
 	object, _, err := k.pods.GetStore().GetByKey(key)
 	pod, ok := object.(*corev1.Pod)
 	if !ok {
