@@ -3,11 +3,8 @@ package webhook
 import (
 	"context"
 	"encoding/json"
-	"flag"
 	"fmt"
-	"os"
 	"strings"
-	"testing"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
 	admissionv1 "k8s.io/api/admission/v1"
@@ -23,16 +20,6 @@ import (
 	"quotient.dev/quotient/internal/pricing"
 	"quotient.dev/quotient/quota"
 )
-
-func TestMain(m *testing.M) {
-	// The command line is parsed later, and so wins.
-	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "500", "rapid.nofailfile": "true"} {
-		if err := flag.Set(name, value); err != nil {
-			panic(err)
-		}
-	}
-	os.Exit(m.Run())
-}
 
 var (
 	t4   = objects.Model("T4")

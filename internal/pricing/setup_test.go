@@ -1,11 +1,8 @@
 package pricing
 
 import (
-	"flag"
 	"maps"
-	"os"
 	"strconv"
-	"testing"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -17,16 +14,6 @@ import (
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/objects"
 )
-
-func TestMain(m *testing.M) {
-	// The command line is parsed later, and so wins.
-	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "1000", "rapid.nofailfile": "true"} {
-		if err := flag.Set(name, value); err != nil {
-			panic(err)
-		}
-	}
-	os.Exit(m.Run())
-}
 
 var (
 	t4   = objects.Model("T4")
