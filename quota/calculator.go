@@ -34,9 +34,6 @@ type Calculator struct {
 // NewCalculator makes a Calculator. The quota must not change while it is in use.
 func NewCalculator(quota *v1alpha1.GPUResourceQuota) Calculator { return Calculator{quota} }
 
-// enforces reports whether the quota denies pods. A mode that this release does not know does.
-func (c Calculator) enforces() bool { return c.quota.Spec.Enforcement != v1alpha1.EnforcementWarn }
-
 // Check gives nil if a pod fits on top of what is used and reserved, and else an *ExceededError with every cap that it breaks.
 // A cap that the pod adds nothing to does not stop it, even if the namespace is over that cap.
 func (c Calculator) Check(pod Cost, used, reserved Usage) error {

@@ -17,6 +17,7 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/pricing"
+	"quotient.dev/quotient/internal/scope"
 	"quotient.dev/quotient/quota/internal/ledger"
 )
 
@@ -73,7 +74,7 @@ func (set quotaSet) uids() []types.UID {
 // firstEnforcing gives the first quota that denies pods, or nil.
 func (set quotaSet) firstEnforcing() *v1alpha1.GPUResourceQuota {
 	for i := range set {
-		if NewCalculator(&set[i]).enforces() {
+		if scope.Enforces(&set[i]) {
 			return &set[i]
 		}
 	}
@@ -84,8 +85,8 @@ func (set quotaSet) firstEnforcing() *v1alpha1.GPUResourceQuota {
 func (set quotaSet) exceeded(enforcing bool, pod Cost, balance ledger.Balance) exceededErrors {
 	var all exceededErrors
 	for i := range set {
-		if c := NewCalculator(&set[i]); c.enforces() == enforcing {
-			if e, ok := errors.AsType[*ExceededError](c.Check(pod, balance.Used, balance.Reserved)); ok {
+		if scope.Enforces(&set[i]) == enforcing {
+			if e, ok := errors.AsType[*ExceededError](NewCalculator(&set[i]).Check(pod, balance.Used, balance.Reserved)); ok {
 				all = append(all, e)
 			}
 		}

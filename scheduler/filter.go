@@ -16,6 +16,7 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/placement"
+	"quotient.dev/quotient/internal/scope"
 	"quotient.dev/quotient/scheduler/internal/cache"
 )
 
@@ -42,15 +43,11 @@ func checkArgs(args *extenderv1.ExtenderArgs) error {
 	return nil
 }
 
-func enforces(quota *v1alpha1.GPUResourceQuota) bool {
-	return quota.Spec.Enforcement != v1alpha1.EnforcementWarn
-}
-
 // underQuota reports whether a namespace's pods must keep to the cards that they have paid for.
 func (e *extender) underQuota(ctx context.Context, namespace string) bool {
 	var quotas v1alpha1.GPUResourceQuotaList
 	err := e.cached.List(ctx, &quotas, client.InNamespace(namespace), client.UnsafeDisableDeepCopy)
-	return err != nil || slices.ContainsFunc(quotas.Items, func(q v1alpha1.GPUResourceQuota) bool { return enforces(&q) })
+	return err != nil || slices.ContainsFunc(quotas.Items, func(q v1alpha1.GPUResourceQuota) bool { return scope.Enforces(&q) })
 }
 
 func (e *extender) filter(ctx context.Context, args *extenderv1.ExtenderArgs) (*extenderv1.ExtenderFilterResult, error) {
@@ -82,7 +79,11 @@ func (e *extender) filter(ctx context.Context, args *extenderv1.ExtenderArgs) (*
 		for _, name := range verdict.Offered {
 			candidates[name] = nil
 		}
-		return e.refuse(ctx, pod, verdict.Refusals, e.preempt(ctx, r, candidates)), nil
+		outlook := e.preempt(ctx, r, candidates)
+		if outlook == "" {
+			outlook = e.blockedByBudget(ctx, r, candidates)
+		}
+		return e.refuse(ctx, pod, verdict.Refusals, outlook), nil
 	}
 	return &extenderv1.ExtenderFilterResult{NodeNames: &verdict.Nodes}, nil
 }

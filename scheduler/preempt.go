@@ -1,7 +1,6 @@
 package scheduler
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -67,7 +66,7 @@ func (e *extender) preempt(ctx context.Context, r *cache.Request, candidates map
 	for range planAttempts {
 		plan := e.cache.Preempt(r, candidates, budgets(ctx, e.cached, spared))
 		if plan == nil {
-			return cmp.Or(outlook, e.blockedByBudget(ctx, r, candidates))
+			break
 		}
 		victim, err := e.carryOut(ctx, r, plan)
 		if err == nil {

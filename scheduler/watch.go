@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/scope"
 	"quotient.dev/quotient/scheduler/internal/cache"
 )
 
@@ -79,7 +80,7 @@ func (e *extender) gpuNodeChanged(before, after *v1alpha1.GPUNode) {
 
 func (e *extender) quotaChanged(before, after *v1alpha1.GPUResourceQuota) {
 	// Without an enforcing quota a pod may use cards that it has not paid for.
-	if before != nil && enforces(before) && (after == nil || !enforces(after)) {
+	if before != nil && scope.Enforces(before) && (after == nil || !scope.Enforces(after)) {
 		e.cache.Reconsider(before.Namespace)
 	}
 }

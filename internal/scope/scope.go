@@ -1,4 +1,4 @@
-// Package scope says which namespaces Quotient leaves alone.
+// Package scope says where Quotient acts: which namespaces it leaves alone, and which quotas bind.
 package scope
 
 import (
@@ -26,4 +26,9 @@ func Selector(own string) *metav1.LabelSelector {
 		{Key: corev1.LabelMetadataName, Operator: metav1.LabelSelectorOpNotIn, Values: []string{metav1.NamespaceSystem, own}},
 		{Key: v1alpha1.LabelIgnore, Operator: metav1.LabelSelectorOpNotIn, Values: []string{"true"}},
 	}}
+}
+
+// Enforces reports whether a quota binds its pods, both at admission and in where they may go. A mode that this release does not know does.
+func Enforces(quota *v1alpha1.GPUResourceQuota) bool {
+	return quota.Spec.Enforcement != v1alpha1.EnforcementWarn
 }
