@@ -198,7 +198,7 @@ func restrictions(spec *corev1.PodSpec, c *claim.Claim) string {
 	if len(spec.NodeSelector) > 0 {
 		all = append(all, "its node selector")
 	}
-	if a := spec.Affinity; a != nil && a.NodeAffinity != nil && a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution != nil {
+	if requiredNodes(spec) != nil {
 		all = append(all, "its node name or affinity")
 	}
 	if len(all) == 0 {

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/gofrs/flock"
+	"github.com/google/renameio/v2"
 )
 
 const (
@@ -122,9 +123,8 @@ func writePID(path string, pid int) error {
 
 // replaceFile writes a file, and its folder, so that a reader sees all of the old content or all of the new.
 func replaceFile(path string, data []byte) error {
-	temporary := filepath.Join(filepath.Dir(path), "."+filepath.Base(path)+".new")
-	if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(temporary, data, 0o600)); err != nil {
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
 	}
-	return os.Rename(temporary, path)
+	return renameio.WriteFile(path, data, 0o600)
 }
