@@ -4,7 +4,6 @@ package webhook
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"net/http"
@@ -19,7 +18,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
-	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/metrics"
 	"quotient.dev/quotient/internal/pricing"
 	"quotient.dev/quotient/internal/registration"
@@ -30,26 +28,6 @@ import (
 
 // answerWithin leaves time to give a reason before the API server gives up.
 const answerWithin = registration.Timeout - 2*time.Second
-
-// Options configures the webhooks.
-type Options struct {
-	// Namespace is Quotient's own, which it leaves alone.
-	Namespace string
-	// ManageWholeGPUs has Quotient place pods that ask for whole GPUs, in namespaces whose label does not say.
-	ManageWholeGPUs bool
-	// ReplaceSchedulers lists the schedulers that Quotient stands in for.
-	ReplaceSchedulers []string
-	// Dialects reads pods.
-	Dialects dialect.Options
-	// Inventory prices them.
-	Inventory *pricing.Watcher
-	// Quotas admits them.
-	Quotas *quota.Store
-	// Metrics, if set, gets the webhooks' metrics.
-	Metrics prometheus.Registerer
-	// Certificate, if set, gives what the webhooks' server presents, for the metric of its expiry.
-	Certificate func(*tls.ClientHelloInfo) (*tls.Certificate, error)
-}
 
 // quotas is the part of quota.Store that the webhooks use.
 type quotas interface {

@@ -1,0 +1,31 @@
+package webhook
+
+import (
+	"crypto/tls"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"quotient.dev/quotient/internal/dialect"
+	"quotient.dev/quotient/internal/pricing"
+	"quotient.dev/quotient/quota"
+)
+
+// Options configures the webhooks.
+type Options struct {
+	// Namespace is Quotient's own, which it leaves alone.
+	Namespace string
+	// ManageWholeGPUs has Quotient place pods that ask for whole GPUs, in namespaces whose label does not say.
+	ManageWholeGPUs bool
+	// ReplaceSchedulers lists the schedulers that Quotient stands in for.
+	ReplaceSchedulers []string
+	// Dialects reads pods.
+	Dialects dialect.Options
+	// Inventory prices them.
+	Inventory *pricing.Watcher
+	// Quotas admits them.
+	Quotas *quota.Store
+	// Metrics, if set, gets the webhooks' metrics.
+	Metrics prometheus.Registerer
+	// Certificate, if set, gives what the webhooks' server presents, for the metric of its expiry.
+	Certificate func(*tls.ClientHelloInfo) (*tls.Certificate, error)
+}
