@@ -25,6 +25,8 @@ var catalogue = []Model{
 	model("NVIDIA GH200 144G HBM3e", 989_000, 146831),
 	model("NVIDIA B200", 2_250_000, 183359),
 	model("NVIDIA GB200", 2_500_000, 189471),
+	model("NVIDIA B300 SXM6 AC", 2_250_000, 275040),
+	model("NVIDIA GB300", 2_500_000, 284208),
 	model("NVIDIA A100-SXM4-80GB", 312_000, 81920),
 	model("NVIDIA A100-SXM4-40GB", 312_000, 40960),
 	model("NVIDIA A100 80GB PCIe", 312_000, 81920),
@@ -57,6 +59,11 @@ var catalogue = []Model{
 	model("Tesla V100S-PCIE-32GB", 130_000, 32768),
 	model("Tesla P100-PCIE-16GB", 18_700, 16384),
 	model("Tesla P100-SXM2-16GB", 21_200, 16384),
+	model("NVIDIA T4G", 65_000, 15360),
+	model("Tesla P40", 12_000, 24576),
+	model("Tesla P4", 5_500, 7680),
+	model("Tesla M60", 4_800, 8192),
+	model("Tesla K80", 4_370, 11441),
 }
 
 func model(name string, milliTFlops, mib int64) Model {

@@ -44,7 +44,7 @@ func (m Model) slices() int64 {
 // MayHaveMIG is false for the catalogue's models that cannot be split into MIG instances.
 func (m Model) MayHaveMIG() bool {
 	_, known := Find(catalogue, m.Name)
-	families := []string{"A30", "A100", "A800", "H100", "H800", "H20", "H200", "GH200", "B200", "GB200", "RTX PRO"}
+	families := []string{"A30", "A100", "A800", "H100", "H800", "H20", "H200", "GH200", "B200", "GB200", "B300", "GB300", "RTX PRO"}
 	return !known || slices.ContainsFunc(families, func(family string) bool { return Matches(family, m.Name) })
 }
 
