@@ -82,6 +82,8 @@ type Claim struct {
 	NUMA           NUMA      `json:"numa"`
 	RDMA           bool      `json:"rdma,omitempty"`
 	Placement      Placement `json:"placement"`
+	// CardPlacement, if set, decides among the cards of a node. Placement then decides only among nodes.
+	CardPlacement Placement `json:"cardPlacement,omitempty"`
 
 	// Price is what the claim is charged on each GPU until it is bound. Under a quota it may only go to cards where it costs no more.
 	Price Price `json:"price"`

@@ -73,6 +73,8 @@ func (c *Claim) validate() error {
 		return fmt.Errorf("numa %.64q is not known", c.NUMA)
 	case c.Placement != PlacementPack && c.Placement != PlacementSpread:
 		return fmt.Errorf("placement %.64q is not known", c.Placement)
+	case c.CardPlacement != "" && c.CardPlacement != PlacementPack && c.CardPlacement != PlacementSpread:
+		return fmt.Errorf("card placement %.64q is not known", c.CardPlacement)
 	case c.Requests[gpu.TFlops].Value == 0 && c.Requests[gpu.VRAM].Value == 0:
 		return errors.New("it requests nothing")
 	case c.Limits[gpu.TFlops].IsZero() || c.Limits[gpu.VRAM].IsZero():

@@ -47,7 +47,17 @@ var resizedSample = claim.Set{Revision: 2, Claims: []claim.Claim{{
 	Price:    claim.Price{Requests: gpu.Amounts{40_000, 8 << 30}, Limits: gpu.Amounts{40_000, 8 << 30}},
 }}}
 
-var claimSamples = map[string]claim.Set{"claims-managed.json": managedSample, "claims-count-only.json": countOnlySample, "claims-resized.json": resizedSample}
+var cardPlacementSample = claim.Set{Claims: []claim.Claim{{
+	Containers: []string{"main"}, Dialect: "hami", Count: 1, NUMA: claim.NUMAPrefer, Placement: claim.PlacementPack, CardPlacement: claim.PlacementSpread,
+	Requests: gpu.Sizes{{Value: 40_000}, {Value: 8 << 30}},
+	Limits:   gpu.Sizes{{Value: 40_000}, {Value: 8 << 30}},
+	Price:    claim.Price{Requests: gpu.Amounts{40_000, 8 << 30}, Limits: gpu.Amounts{40_000, 8 << 30}},
+}}}
+
+var claimSamples = map[string]claim.Set{
+	"claims-managed.json": managedSample, "claims-count-only.json": countOnlySample, "claims-resized.json": resizedSample,
+	"claims-card-placement.json": cardPlacementSample,
+}
 
 func sample(t testing.TB, name string) string {
 	t.Helper()

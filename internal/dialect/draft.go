@@ -64,6 +64,8 @@ type draft struct {
 	numa      field[claim.NUMA]
 	rdma      field[bool]
 	placement field[claim.Placement]
+
+	cardPlacement claim.Placement
 }
 
 // askedBy notes that a peer's keys ask for the claim.

@@ -1,7 +1,9 @@
 package dialect
 
 import (
+	"cmp"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -22,6 +24,7 @@ const (
 	hamiNUMA           = "nvidia.com/numa-bind"
 	hamiMode           = "nvidia.com/vgpu-mode"
 	hamiNodePolicy     = "hami.io/node-scheduler-policy"
+	hamiCardPolicy     = "hami.io/gpu-scheduler-policy"
 )
 
 // hami reads HAMi's keys. Its amounts are per container and per GPU, and each is both reservation and cap.
@@ -30,7 +33,7 @@ var hami = dialect{
 	keys: Keys{
 		Amounts:     []string{hamiMemory, hamiMemoryPercent, hamiCores},
 		CancelledBy: claim.ResourceGPU,
-		Modifying:   []string{hamiModels, hamiExcludedModels, hamiUUIDs, hamiExcludedUUIDs, hamiNUMA, hamiMode, hamiNodePolicy},
+		Modifying:   []string{hamiModels, hamiExcludedModels, hamiUUIDs, hamiExcludedUUIDs, hamiNUMA, hamiMode, hamiNodePolicy, hamiCardPolicy},
 	},
 	container:  readHAMiResources,
 	everywhere: readHAMiAnnotations,
@@ -114,6 +117,26 @@ func readHAMiAnnotations(r *reader, d *draft) {
 		}
 		d.placement.set(r, placement, v)
 	}
+	if v, ok := r.annotation(hamiCardPolicy); ok {
+		d.cardPlacement = readHAMiCardPolicy(r, v)
+	}
+}
+
+// readHAMiCardPolicy reads a comma list of policies. As in HAMi, the first of binpack and spread decides.
+func readHAMiCardPolicy(r *reader, v value) claim.Placement {
+	var placement claim.Placement
+	for word := range strings.SplitSeq(strings.ToLower(v.text), ",") {
+		switch strings.TrimSpace(word) {
+		case "binpack":
+			placement = cmp.Or(placement, claim.PlacementPack)
+		case "spread":
+			placement = cmp.Or(placement, claim.PlacementSpread)
+		case "", "numa", "topology-aware": // Quotient always prefers cards that are close together.
+		default:
+			r.warn(v, "names a policy that "+notActedOn+", which knows binpack, spread, numa and topology-aware")
+		}
+	}
+	return placement
 }
 
 // readVGPUAnnotations reads the lists and the mode that HAMi and Volcano have in common. A blank list is no constraint.

@@ -56,6 +56,10 @@ func TestHAMiResources(t *testing.T) {
 	}.run(t)
 }
 
+func onCards(placement claim.Placement) claimOption {
+	return func(c *claim.Claim) { c.CardPlacement = placement }
+}
+
 func TestHAMiAnnotations(t *testing.T) {
 	with := func(pairs ...string) pod { return pod{hamiLimits("gpumem", "3000"), annotated(pairs...)} }
 	want := func(options ...claimOption) claims { return claims{hamiMemory(mi(3000), options...)} }
@@ -76,7 +80,13 @@ func TestHAMiAnnotations(t *testing.T) {
 		"binpack":               {pod: with("hami.io/node-scheduler-policy", "binpack"), want: want()},
 		"spread":                {pod: with("hami.io/node-scheduler-policy", "Spread"), want: want(spread)},
 		"an unknown policy":     {pod: with("hami.io/node-scheduler-policy", "random"), denied: words{"node-scheduler-policy", "example"}},
-		"card policies": {
+		"spread over cards":     {pod: with("hami.io/gpu-scheduler-policy", "Spread"), want: want(onCards("spread"))},
+		"spread over nodes and packed on cards": {
+			pod: with("hami.io/node-scheduler-policy", "spread", "hami.io/gpu-scheduler-policy", "binpack"), want: want(spread, onCards("pack")),
+		},
+		"the first of several card policies": {pod: with("hami.io/gpu-scheduler-policy", "numa, spread,binpack,topology-aware"), want: want(onCards("spread"))},
+		"a known card policy beside another": {pod: with("hami.io/gpu-scheduler-policy", "mutex,spread"), want: want(onCards("spread")), warns: words{"gpu-scheduler-policy"}},
+		"card policies that are not acted on": {
 			pod: with("hami.io/gpu-scheduler-policy", "mutex", "hami.io/device-scoring-weights", "slot=1,core=1,memory=1"), want: want(),
 			warns: words{"gpu-scheduler-policy", "device-scoring-weights"},
 		},

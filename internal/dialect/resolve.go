@@ -27,6 +27,7 @@ func (r *reader) resolve(d *draft) claim.Claim {
 		NUMA:           d.numa.or(claim.NUMAPrefer),
 		RDMA:           d.rdma.value,
 		Placement:      d.placement.or(claim.PlacementPack),
+		CardPlacement:  d.cardPlacement,
 	}
 	if d.resource == claim.ResourceGPU && !d.vgpu && d.asksOnlyWhole() {
 		c.Requests, c.Limits = wholeCard, wholeCard

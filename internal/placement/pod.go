@@ -1,6 +1,7 @@
 package placement
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"iter"
@@ -101,6 +102,10 @@ func newWant(pod *corev1.Pod, c claim.Claim, paidOnly bool) want {
 func (w *want) strict() bool { return w.NUMA == claim.NUMAStrict }
 
 func (w *want) spread() bool { return w.Placement == claim.PlacementSpread }
+
+func (w *want) spreadOnCards() bool {
+	return cmp.Or(w.CardPlacement, w.Placement) == claim.PlacementSpread
+}
 
 func (w *want) namesUUIDs() bool { return len(w.UUIDs)+len(w.ExcludedUUIDs) > 0 }
 

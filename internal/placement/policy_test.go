@@ -31,6 +31,23 @@ func TestPackFillsAndSpreadTakesTheEmptiest(t *testing.T) {
 	expectPlaces(t, cluster(), pods{spread, spread, spread, spread}, "a 0", "b 0", "a 1", "b 1")
 }
 
+func TestHAMisCardPolicyIsSeparateFromItsNodePolicy(t *testing.T) {
+	for name, tc := range map[string]struct {
+		nodes, cards string
+		want         []string
+	}{
+		"one node and all its cards": {"binpack", "spread", []string{"a 0", "a 1", "a 2", "a 3"}},
+		"one card of each node":      {"spread", "binpack", []string{"a 0", "b 0", "a 0", "b 0"}},
+		"two cards of each node":     {"spread", "spread", []string{"a 0", "b 0", "a 1", "b 1"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			p := pod(t, objects.Limits("nvidia.com/gpu", "1", "nvidia.com/gpumem-percentage", "20"),
+				objects.Annotated("hami.io/node-scheduler-policy", tc.nodes, "hami.io/gpu-scheduler-policy", tc.cards))
+			expectPlaces(t, nodes{node(t, "a", 4), node(t, "b", 4)}, pods{p, p, p, p}, tc.want...)
+		})
+	}
+}
+
 func TestOnASmallClusterSharesLeaveCardsWhole(t *testing.T) {
 	var arrivals pods
 	for _, percent := range []string{"13%", "13%", "30%", "13%", "7%", "22%"} {

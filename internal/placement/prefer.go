@@ -94,7 +94,7 @@ func (d *draft) singleOffers(i int, worth func(*draft) float64) []offer {
 		case !differ:
 		case earlier >= 0:
 			o.cost = offers[earlier].cost
-		case d.pod.wants[i].spread():
+		case d.pod.wants[i].spreadOnCards():
 			o.cost = -fraction(n.freeOn(c).Subtract(before), n.capacity(c))
 		default:
 			d.take(i, c)
