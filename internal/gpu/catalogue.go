@@ -1,11 +1,15 @@
 package gpu
 
-import "slices"
+import (
+	"slices"
+	"strings"
+)
 
 // DefaultReference names the model that prices a pod when none is known, unless the admin names another.
 const DefaultReference = "H100"
 
 // catalogue holds dense FP16 tensor throughput with FP32 accumulation, in milli-TFlops, and memory in MiB.
+// A card without fast FP16 has its FP32 throughput. The M60 and the K80 hold two GPUs each, and their figures are those of one.
 //
 // Memory is about what the driver reports, which is less than the size on the box; the H100 SXM's is the measured usable size.
 // It only stands in where no node says better. Each family's usual card comes first, since a short name takes the first match.
@@ -48,6 +52,7 @@ var catalogue = []Model{
 	model("NVIDIA RTX PRO 6000 Blackwell Server Edition", 500_000, 97887),
 	model("NVIDIA RTX PRO 6000 Blackwell Workstation Edition", 503_800, 97887),
 	model("NVIDIA RTX PRO 6000 Blackwell Max-Q Workstation Edition", 440_000, 97887),
+	model("NVIDIA RTX PRO 4500 Blackwell Server Edition", 203_000, 32623),
 	model("NVIDIA GeForce RTX 3090", 71_000, 24576),
 	model("NVIDIA GeForce RTX 4090", 165_200, 24564),
 	model("NVIDIA GeForce RTX 5090", 209_500, 32607),
@@ -74,14 +79,28 @@ func model(name string, milliTFlops, mib int64) Model {
 func Catalogue() []Model { return slices.Clone(catalogue) }
 
 // Lookup finds the catalogue model with this name or product label, else the first that it Matches.
+// The name must have the word that names the model, so "Tesla" and "16GB" find nothing.
 func Lookup(name string) (Model, bool) {
 	if m, ok := Find(catalogue, name); ok {
 		return m, true
 	}
-	if i := slices.IndexFunc(catalogue, func(m Model) bool { return Matches(name, m.Name) }); i >= 0 && len(plainWords(name)) > 0 {
-		return catalogue[i], true
+	words := Words(name)
+	for _, m := range catalogue {
+		if slices.Contains(words, modelWord(m.Name)) && Matches(name, m.Name) {
+			return m, true
+		}
 	}
 	return Model{}, false
+}
+
+// modelWord returns the word that names a catalogue model, such as t4, a100 or 4090. It is the first word with a digit.
+func modelWord(name string) string {
+	for _, word := range Words(name) {
+		if strings.ContainsAny(word, "0123456789") {
+			return word
+		}
+	}
+	return ""
 }
 
 // Find gives the model with exactly this name or product label. Case, punctuation and the word NVIDIA do not count.

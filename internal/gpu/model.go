@@ -35,18 +35,28 @@ var notInLabel = regexp.MustCompile(`[^A-Za-z0-9_. -]`)
 const maxSlices = 7
 
 func (m Model) slices() int64 {
-	if Matches("A30", m.Name) {
+	switch {
+	case Matches("A30", m.Name), Matches("RTX PRO 6000", m.Name):
 		return 4
+	case Matches("RTX PRO", m.Name):
+		return 2
+	default:
+		return maxSlices
 	}
-	return maxSlices
 }
 
-// MayHaveMIG is false for the catalogue's models that cannot be split into MIG instances.
+// MayHaveMIG is false for the catalogue's models that cannot be split into MIG instances, and for graphics vGPUs.
 func (m Model) MayHaveMIG() bool {
+	if graphicsVGPU.MatchString(m.Name) {
+		return false
+	}
 	_, known := Find(catalogue, m.Name)
 	families := []string{"A30", "A100", "A800", "H100", "H800", "H20", "H200", "GH200", "B200", "GB200", "B300", "GB300", "RTX PRO"}
 	return !known || slices.ContainsFunc(families, func(family string) bool { return Matches(family, m.Name) })
 }
+
+// graphicsVGPU matches the names of the vGPUs that clouds sell as fractions of a card, such as "NVIDIA A10-4Q".
+var graphicsVGPU = regexp.MustCompile(`-[0-9]+Q$`)
 
 // migProfile finds "3g.20gb" in a resource name or a product label, also behind a compute instance's "1c.".
 var migProfile = regexp.MustCompile(`(?i)mig-(?:[1-7]c\.)?([1-7])g\.([1-9][0-9]{0,3})gb`)

@@ -38,7 +38,8 @@ func TestLookupGivesDenseFP16Throughput(t *testing.T) {
 		"L4": "121", "L20": "119.5", "L40": "181", "L40S": "362", "RTX 6000 Ada": "364.2",
 		"H100": "989", "NVIDIA-H100-PCIe": "756", "H100 NVL": "835", "H800": "989", "H800 PCIe": "756", "H800 NVL": "835",
 		"H20": "148", "H20-3e": "148", "H200": "989", "H200 NVL": "835", "GH200": "989", "B200": "2250", "GB200": "2500",
-		"RTX PRO 6000 Workstation": "503.8", "RTX PRO 6000 Max-Q": "440", "RTX PRO 6000 Server": "500",
+		"RTX PRO 6000 Workstation": "503.8", "RTX PRO 6000 Max-Q": "440", "RTX PRO 6000 Server": "500", "RTX PRO 4500": "203",
+		"B300": "2250", "GB300": "2500", "T4G": "65", "P40": "12", "P4": "5.5", "M60": "4.8", "K80": "4.37",
 	} {
 		if m, ok := gpu.Lookup(name); !ok || gpu.TFlops.Format(m.Capacity[gpu.TFlops]) != want {
 			t.Errorf("%q = %v, %v; want %s TFlops", name, m, ok, want)
@@ -116,9 +117,44 @@ func TestMIGProfile(t *testing.T) {
 func TestMayHaveMIG(t *testing.T) {
 	for name, want := range map[string]bool{
 		"NVIDIA A30": true, "NVIDIA H100 PCIe": true, "NVIDIA A10": false, "Tesla T4": false, "NVIDIA L40S": false, "A card of next year": true,
+		"NVIDIA B300 SXM6 AC": true, "NVIDIA GB300": true, "NVIDIA RTX PRO 4500 Blackwell Server Edition": true,
+		"NVIDIA T4G": false, "Tesla P4": false, "NVIDIA A10-4Q": false, "NVIDIA L4-12Q": false,
 	} {
 		if got := (gpu.Model{Name: name}).MayHaveMIG(); got != want {
 			t.Errorf("%q: got %v, want %v", name, got, want)
+		}
+	}
+}
+
+func TestLookupNeedsTheWordThatNamesTheModel(t *testing.T) {
+	for _, name := range []string{"Tesla", "RTX", "16GB", "GeForce RTX", "PCIe", "SXM2 32GB", "80GB HBM3", "RTX PRO", "Blackwell Server", "3e"} {
+		if m, ok := gpu.Lookup(name); ok {
+			t.Errorf("%q = %v, want no model", name, m)
+		}
+	}
+	for name, want := range map[string]string{
+		"4090": "NVIDIA GeForce RTX 4090", "16GB V100": "Tesla V100-SXM2-16GB", "T4": "Tesla T4", "T4G": "NVIDIA T4G", "P4": "Tesla P4",
+		"RTX PRO 6000": "NVIDIA RTX PRO 6000 Blackwell Server Edition", "RTX 6000": "NVIDIA RTX 6000 Ada Generation",
+	} {
+		if got, _ := gpu.Lookup(name); got.Name != want {
+			t.Errorf("%q = %v, want %s", name, got, want)
+		}
+	}
+}
+
+func TestMIGInstanceHasItsShareOfTheCardsOwnSlices(t *testing.T) {
+	for _, tc := range []struct{ card, profile, want string }{
+		{"A100", "mig-7g.80gb", "312"},
+		{"H200", "mig-1g.18gb", "141.285"},
+		{"A30", "mig-1g.6gb", "41.25"},
+		{"RTX PRO 6000", "mig-1g.24gb", "125"},
+		{"RTX PRO 6000", "mig-4g.96gb", "500"},
+		{"RTX PRO 4500", "mig-1g.16gb", "101.5"},
+	} {
+		card, _ := gpu.Lookup(tc.card)
+		profile, _ := gpu.MIGProfile(tc.profile)
+		if got := gpu.TFlops.Format(profile.On(card, profile)[gpu.TFlops]); got != tc.want {
+			t.Errorf("%s of %s has %s TFlops, want %s", tc.profile, tc.card, got, tc.want)
 		}
 	}
 }
