@@ -26,17 +26,20 @@ func Labels() []Label { return allLabels() }
 
 var allLabels = sync.OnceValue(func() []Label {
 	types := map[string]gpu.Model{}
-	for name, machine := range instanceTypes() {
-		types[name] = machine.card
+	for name, m := range instanceTypes() {
+		types[name] = m.card
 	}
 	return []Label{
-		{Key: gkeAccelerator, Cards: gkeAccelerators(), Primary: true},
+		{Key: "cloud.google.com/gke-accelerator", Cards: gkeAccelerators(), Primary: true},
 		{Key: "node.kubernetes.io/instance-type", Cards: types, Primary: true},
 		{Key: "beta.kubernetes.io/instance-type", Cards: types},
+		{Key: "cloud.google.com/machine-family", Cards: googleFamilies()},
 		{Key: "karpenter.k8s.aws/instance-family", Cards: awsFamilies()},
 		{Key: "karpenter.k8s.aws/instance-gpu-name", Cards: awsGPUNames()},
 		{Key: "eks.amazonaws.com/instance-family", Cards: awsFamilies()},
 		{Key: "eks.amazonaws.com/instance-gpu-name", Cards: awsGPUNames()},
+		{Key: "karpenter.azure.com/sku-name", Cards: azureSKUNames()},
+		{Key: "karpenter.azure.com/sku-gpu-name", Cards: azureGPUNames()},
 	}
 })
 
@@ -58,6 +61,8 @@ type series struct {
 	sizes   sizes
 }
 
+func (s series) name(size string) string { return strings.Replace(s.pattern, "*", size, 1) }
+
 // sizes maps the varying part of an instance type's name to its number of cards.
 type sizes map[string]int
 
@@ -65,10 +70,9 @@ var instanceTypes = sync.OnceValue(func() map[string]machine {
 	all := map[string]machine{}
 	for _, s := range slices.Concat(googleSeries(), awsSeries(), azureSeries()) {
 		for size, count := range s.sizes {
-			name := strings.Replace(s.pattern, "*", size, 1)
-			all[name] = machine{s.card, count}
-			// Azure's names have capitals, and are in lower case on some nodes.
-			all[strings.ToLower(name)] = machine{s.card, count}
+			all[s.name(size)] = machine{s.card, count}
+			// Azure's names have capitals, but its own tools ignore their case, so lower case is known too.
+			all[strings.ToLower(s.name(size))] = machine{s.card, count}
 		}
 	}
 	return all
@@ -81,4 +85,26 @@ func card(name string) gpu.Model {
 		panic("not in the GPU catalogue: " + name)
 	}
 	return m
+}
+
+// vGPU returns one of so many equal parts of a card. Its name is what NVML calls it in the virtual machine.
+func vGPU(name string, whole gpu.Model, parts int64) gpu.Model {
+	part := gpu.Model{Name: name}
+	for _, d := range gpu.Dimensions {
+		part.Capacity[d] = whole.Capacity[d] / parts
+	}
+	// Memory is in whole MiB, as in the catalogue.
+	part.Capacity[gpu.VRAM] -= part.Capacity[gpu.VRAM] % gpu.MiB
+	return part
+}
+
+// rtxPro6000 returns the card that all three clouds offer. Google Cloud and Azure also offer parts of it.
+func rtxPro6000() gpu.Model { return card("RTX PRO 6000 Blackwell Server Edition") }
+
+func rtxPro6000Half() gpu.Model {
+	return vGPU("NVIDIA RTX Pro 6000 Blackwell DC-2-48Q", rtxPro6000(), 2)
+}
+
+func rtxPro6000Quarter() gpu.Model {
+	return vGPU("NVIDIA RTX Pro 6000 Blackwell DC-1-24Q", rtxPro6000(), 4)
 }
