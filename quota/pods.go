@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -50,6 +51,8 @@ type pricedPod struct {
 	usage, asked Usage
 	// problem is what has been reported about the pod.
 	problem string
+	// abandoned is true if it is still Terminating after its charge has ended.
+	abandoned bool
 }
 
 func (c *podCounter) Version() string { return c.store.Version() }
@@ -88,9 +91,12 @@ func (c *podCounter) count(ctx context.Context, namespace string, pods []*podsto
 	before := c.view(namespace).pods
 	priced := make(map[types.UID]*pricedPod, len(pods))
 	usage := make(map[types.UID]ledger.Seen, len(pods))
+	now := time.Now()
 	for _, packed := range pods {
 		p := before[packed.UID]
-		if p == nil || p.Version != packed.Version || p.inventory != inventory {
+		if until := packed.ChargedUntil(); !until.IsZero() && !now.Before(until) {
+			p = &pricedPod{Pod: packed, abandoned: true}
+		} else if p == nil || p.Version != packed.Version || p.inventory != inventory {
 			p = c.price(packed, inventory, p, stale)
 		}
 		priced[p.UID], usage[p.UID] = p, ledger.Seen{Usage: p.usage, Version: p.Version}
@@ -118,6 +124,16 @@ func (c *podCounter) price(packed *podstore.Pod, inventory *pricing.Inventory, b
 		}
 	}
 	return p
+}
+
+// nextEnd returns the time until the next charge in the newest view ends by itself, or 0 if none will. No event announces that.
+func (c *podCounter) nextEnd(namespace string) (wait time.Duration) {
+	for _, p := range c.view(namespace).pods {
+		if until := p.ChargedUntil(); !until.IsZero() && !p.abandoned {
+			wait = sooner(wait, max(time.Until(until), time.Second)) // While the watch is behind, the view may be overdue for long.
+		}
+	}
+	return wait
 }
 
 // unreadable gives the number of pods in the newest view that were charged from their spec or for whole GPUs.

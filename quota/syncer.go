@@ -80,7 +80,7 @@ func (s *syncer) sync(ctx context.Context, name string) (time.Duration, error) {
 	if err != nil {
 		return 0, err
 	}
-	settling := time.Since(began)
+	settling, wait := time.Since(began), sooner(wait, s.pods.nextEnd(name))
 	queued, due, err := s.release(ctx, name, quotas, settled, s.pods.view(name).pods)
 	if err != nil {
 		return 0, err

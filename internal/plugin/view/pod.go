@@ -35,7 +35,7 @@ type Pod struct {
 	Created     time.Time `json:"created,omitzero"`
 	Node        string    `json:"node,omitempty"`
 	State       string    `json:"state"`
-	// Reason says why it has no node, or why its containers cannot start.
+	// Reason says why it has no node, why its containers cannot start, or why it is no longer charged.
 	Reason string `json:"reason,omitempty"`
 	// Place is its number in its namespace's queue, from 1, if it waits there.
 	Place int `json:"place,omitempty"`
@@ -52,12 +52,14 @@ type Pod struct {
 
 	cost      gpu.Usage
 	resizable bool
+	// abandoned is true if it no longer counts against its quota, though it keeps its place on its node.
+	abandoned bool
 	// cards holds the most that it has of each card at a time, and devices what it asks of a device plugin.
 	cards   map[string]gpu.Amounts
 	devices corev1.ResourceList
 }
 
-func buildPods(in *Objects, silent map[string]bool) []Pod {
+func buildPods(in *Objects, silent map[string]bool, now time.Time) []Pod {
 	inventory := kit.Inventory(in.Nodes, in.GPUNodes)
 	reported := map[types.UID]*v1alpha1.PodUse{}
 	for i := range in.GPUNodes {
@@ -82,7 +84,12 @@ func buildPods(in *Objects, silent map[string]bool) []Pod {
 		}
 		p.State, p.Reason = podState(object)
 		p.readClaims(object)
-		p.request(cost.Total.Requests)
+		if p.abandoned = claim.Abandoned(object, now); p.abandoned {
+			p.Reason = "It is long past its grace period, and is no longer charged. Its node may be down."
+			p.request(gpu.Amounts{})
+		} else {
+			p.request(cost.Total.Requests)
+		}
 		if queue.Waits(object) {
 			p.wait(object, queues[object.Namespace])
 		}

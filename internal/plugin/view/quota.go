@@ -80,7 +80,9 @@ func buildQuotas(in *Objects, pods []Pod) []Quota {
 	for i := range pods {
 		p := &pods[i]
 		t := tallies[p.Namespace]
-		t.cost = t.cost.Add(p.cost)
+		if !p.abandoned {
+			t.cost = t.cost.Add(p.cost)
+		}
 		for _, d := range gpu.Dimensions {
 			if use, sum := p.of(d), t.running.of(d); p.State == PodRunning && use.Measured != nil {
 				sum.Requested, sum.Measured = sum.Requested.plus(use.Requested), sum.Measured.plus(use.Measured)

@@ -143,5 +143,8 @@ func trimPod(object *corev1.Pod) *corev1.Pod {
 	} else if claim.ResizePending(object) != "" {
 		pod.Status.Conditions = status.Conditions
 	}
+	if pod.DeletionTimestamp != nil { // claim.ChargedUntil reads these.
+		pod.DeletionGracePeriodSeconds, pod.Spec, pod.Status.Conditions = object.DeletionGracePeriodSeconds, object.Spec, object.Status.Conditions
+	}
 	return pod
 }

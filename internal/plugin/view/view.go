@@ -40,7 +40,7 @@ type Model struct {
 	Notes []string `json:"notes"`
 }
 
-// Build makes the model as of now, which decides whose agent is silent. It changes none of the objects.
+// Build makes the model as of now, which decides whose agent is silent and whose charge has ended. It changes none of the objects.
 func Build(in *Objects, now time.Time) Model {
 	silent := map[string]bool{}
 	for i := range in.Leases {
@@ -48,7 +48,7 @@ func Build(in *Objects, now time.Time) Model {
 			silent[node] = heartbeat.Remaining(&in.Leases[i], now) <= 0
 		}
 	}
-	pods := buildPods(in, silent)
+	pods := buildPods(in, silent, now)
 	return Model{Namespace: in.Namespace, Quotas: buildQuotas(in, pods), Nodes: buildNodes(in, pods, silent), Pods: pods, Notes: notes(in, pods)}
 }
 

@@ -3,6 +3,7 @@ package podstore
 import (
 	"maps"
 	"sync"
+	"time"
 	"unique"
 
 	corev1 "k8s.io/api/core/v1"
@@ -13,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/pricing"
 	"quotient.dev/quotient/internal/queue"
@@ -31,7 +33,13 @@ type Pod struct {
 	shared, labels unique.Handle[string]
 	allocation     *string
 	created        int64
-	deleted        *metav1.Time
+	// deletion is nil unless the pod is being deleted.
+	deletion *deletion
+}
+
+type deletion struct {
+	timestamp    *metav1.Time
+	chargedUntil time.Time
 }
 
 var pricedKeys = sync.OnceValue(func() sets.Set[string] { return sets.New(dialect.AnnotationKeys()...) })
@@ -43,7 +51,10 @@ func pack(pod *corev1.Pod) *Pod {
 	}
 	p := &Pod{
 		Name: pod.Name, UID: pod.UID, Version: pod.ResourceVersion, Gated: queue.Gated(pod),
-		namespace: unique.Make(pod.Namespace), node: unique.Make(pod.Spec.NodeName), created: pod.CreationTimestamp.Unix(), deleted: pod.DeletionTimestamp,
+		namespace: unique.Make(pod.Namespace), node: unique.Make(pod.Spec.NodeName), created: pod.CreationTimestamp.Unix(),
+	}
+	if pod.DeletionTimestamp != nil {
+		p.deletion = &deletion{pod.DeletionTimestamp, claim.ChargedUntil(pod)}
 	}
 	trimmed := pricing.TrimPod(pod)
 	if text, ok := trimmed.Annotations[v1alpha1.AnnotationAllocation]; ok {
@@ -77,11 +88,22 @@ func (p *Pod) Unpack() *corev1.Pod {
 		}
 	}
 	pod.Namespace, pod.Name, pod.UID, pod.ResourceVersion, pod.Spec.NodeName = p.namespace.Value(), p.Name, p.UID, p.Version, p.node.Value()
-	pod.CreationTimestamp, pod.DeletionTimestamp = metav1.Unix(p.created, 0), p.deleted
+	pod.CreationTimestamp = metav1.Unix(p.created, 0)
+	if p.deletion != nil {
+		pod.DeletionTimestamp = p.deletion.timestamp
+	}
 	if p.allocation != nil {
 		metav1.SetMetaDataAnnotation(&pod.ObjectMeta, v1alpha1.AnnotationAllocation, *p.allocation)
 	}
 	return pod
+}
+
+// ChargedUntil returns what claim.ChargedUntil did for the whole pod. Unpack leaves out fields that it reads.
+func (p *Pod) ChargedUntil() time.Time {
+	if p.deletion == nil {
+		return time.Time{}
+	}
+	return p.deletion.chargedUntil
 }
 
 // GetObjectKind lets a list hold the Pod.

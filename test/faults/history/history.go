@@ -162,6 +162,12 @@ func (p pod) ended() bool {
 	return p.Status.Phase == corev1.PodSucceeded || p.Status.Phase == corev1.PodFailed
 }
 
+// overdue reports whether a deleted pod has outstayed its grace period by as long again. It then costs nothing, but keeps its cards.
+func (p pod) overdue(now time.Time) bool {
+	grace := p.DeletionGracePeriodSeconds
+	return p.DeletionTimestamp != nil && grace != nil && *grace > 0 && now.Sub(p.DeletionTimestamp.Time).Seconds() >= float64(*grace)
+}
+
 // String gives the entry as a line of a report.
 func (e Entry) String() string {
 	what := "deleted"

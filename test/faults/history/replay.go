@@ -35,6 +35,8 @@ type State struct {
 	// cards holds every card that was ever published, and caps every cap that a namespace has had.
 	cards map[string]card
 	caps  map[string][]reign
+	// now is the time of the latest entry.
+	now time.Time
 }
 
 type card struct {
@@ -63,6 +65,9 @@ func Replay(entries []Entry) *State {
 }
 
 func (s *State) apply(e Entry) (violations []string) {
+	if e.At.After(s.now) {
+		s.now = e.At
+	}
 	switch {
 	case e.Restart:
 		clear(s.pods)
@@ -126,7 +131,7 @@ func (s *State) count(before, p pod) {
 
 // cost gives what a pod costs on its cards, or on cards of this size while it has none.
 func (s *State) cost(p pod, unbound Size) total {
-	if p.want == nil || p.ended() || p.gated() {
+	if p.want == nil || p.ended() || p.gated() || p.overdue(s.now) {
 		return total{}
 	}
 	each := p.want.on(unbound)
