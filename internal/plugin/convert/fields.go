@@ -12,6 +12,9 @@ import (
 	"quotient.dev/quotient/internal/gpu"
 )
 
+// maxKeys bounds the labels, annotations and resources of one quota. Real ones have a few dozen.
+const maxKeys = 1000
+
 // field is a place in a document. Reading one gives the zero value if it is absent or wrong; the first that is wrong is kept in err.
 // A typed decoder would not name the field, and can take minutes over a quantity such as 1e-999999999.
 type field struct {
@@ -37,6 +40,10 @@ func (f field) keys() []string {
 	fields, ok := f.value.(map[string]any)
 	if !ok && f.present() {
 		f.fail("is not a set of keys with values; check its indentation")
+	}
+	if len(fields) > maxKeys {
+		f.fail("has %d keys, which is over the limit of %d; remove those that the quota does not need", len(fields), maxKeys)
+		return nil
 	}
 	return slices.Sorted(maps.Keys(fields))
 }

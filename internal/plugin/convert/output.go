@@ -22,8 +22,9 @@ const (
 // comment writes text as YAML comments. Nothing in it can end a line but the wrapping.
 func comment(out *bytes.Buffer, bullet, text string) {
 	line := "#" + bullet
-	for i, word := range strings.Fields(kit.Text(text)) {
-		if i > 0 && len(line)+len(word) >= commentWidth {
+	empty := len(line)
+	for word := range strings.FieldsSeq(kit.Text(text)) {
+		if len(line) > empty && len(line)+len(word) >= commentWidth {
 			out.WriteString(line + "\n")
 			line = "#" + strings.Repeat(" ", len(bullet))
 		}

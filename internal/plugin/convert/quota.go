@@ -85,7 +85,8 @@ func (r *result) noteOnce(text string) {
 }
 
 func convert(documents []manifest.Document, o options) (*result, error) {
-	r, taken, fusions := &result{options: o}, map[string]bool{}, map[string]int{}
+	r, fusions := &result{options: o}, map[string]int{}
+	taken := names{used: map[string]bool{}, renamed: map[string]int{}}
 	for _, d := range documents {
 		var err error
 		root, object := field{value: d.Object.Object, err: &err}, d.Object
@@ -180,14 +181,24 @@ func (q *quota) copyMetadata(from field, namespace string) {
 	}
 }
 
+// names holds the quotas' names so far, each as NAMESPACE/NAME.
+type names struct {
+	used map[string]bool
+	// renamed counts the numbered names that were tried for each stem, so that none is tried twice.
+	renamed map[string]int
+}
+
 // makeUnique renames a quota that would replace an earlier one when both are applied.
-func (q *quota) makeUnique(taken map[string]bool) {
+func (q *quota) makeUnique(taken names) {
 	m := &q.Metadata
 	original := m.Name
-	for n := 2; taken[m.Namespace+"/"+m.Name]; n++ {
-		m.Name = fmt.Sprintf("%s-%d", strings.TrimRight(original[:min(len(original), 240)], "."), n)
+	stem := strings.TrimRight(original[:min(len(original), 240)], ".")
+	for key := m.Namespace + "/" + stem; taken.used[m.Namespace+"/"+m.Name]; {
+		taken.renamed[key]++
+		m.Name = fmt.Sprintf("%s-%d", stem, taken.renamed[key]+1)
 	}
-	if taken[m.Namespace+"/"+m.Name] = true; m.Name != original {
+	taken.used[m.Namespace+"/"+m.Name] = true
+	if m.Name != original {
 		q.note("It is named %s, since an earlier quota here is named %s. Both apply.", m.Name, original)
 	}
 }

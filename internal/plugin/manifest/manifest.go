@@ -15,9 +15,6 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 )
 
-// maxBytes is the most that one Read takes, over all its files.
-const maxBytes = 32 << 20
-
 // extensions mark the files of a folder that are read.
 var extensions = []string{"json", "yaml", "yml"}
 
@@ -70,6 +67,7 @@ func (s *Source) Read(stdin io.Reader) ([]Document, error) {
 		return nil, errors.New("there is nothing to read; pass -f FILE, or -f - for standard input")
 	}
 	var documents []Document
+	var used usage
 	left := int64(maxBytes)
 	for _, path := range s.Paths {
 		files, err := s.files(path)
@@ -84,7 +82,7 @@ func (s *Source) Read(stdin io.Reader) ([]Document, error) {
 			if left -= int64(len(data)); left < 0 {
 				return nil, fmt.Errorf("%s takes the input over the limit of %d MiB; pass it in parts", label(file), maxBytes>>20)
 			}
-			found, err := parse(label(file), data)
+			found, err := parse(label(file), data, &used)
 			if err != nil {
 				return nil, err
 			}

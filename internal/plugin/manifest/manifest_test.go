@@ -44,23 +44,25 @@ var goodFiles = map[string]struct {
 	text string
 	want []string
 }{
-	"several documents":       {two, twoPlaces},
-	"CRLF":                    {strings.ReplaceAll(two, "\n", "\r\n"), twoPlaces},
-	"CR":                      {strings.ReplaceAll(two, "\n", "\r"), twoPlaces},
-	"a byte-order mark":       {"\uFEFF" + two, twoPlaces},
-	"marks of joined files":   {"\uFEFF" + podYAML("a") + "\uFEFF---\n\uFEFF" + podYAML("b"), twoPlaces},
-	"UTF-16, little-endian":   {utf16(unicode.LittleEndian, strings.ReplaceAll(two, "\n", "\r\n")), twoPlaces},
-	"UTF-16, big-endian":      {utf16(unicode.BigEndian, two), twoPlaces},
-	"a separator's comment":   {podYAML("a") + "--- # next\n" + podYAML("b") + "...\n", twoPlaces},
-	"dashes within a value":   {podYAML("a") + "data: |\n  ---\n  kind: x\n", onePlace},
-	"flow style":              {"{apiVersion: v1, kind: Pod, metadata: {name: a}}", onePlace},
-	"JSON with a loose comma": {strings.Replace(podJSON("a"), "}}", "},}", 1), onePlace},
-	"JSON and a comment":      {podJSON("a") + "\n# done\n", onePlace},
-	"empty documents":         {"%YAML 1.1\n---\n# Source: x\n---\n\n---\n# a\n" + podYAML("a") + "---", []string{"Pod/a in f, document 1 (line 8)"}},
-	"a stream of JSON":        {podJSON("a") + "\n\n" + podJSON("b"), []string{onePlace[0], "Pod/b in f, document 2 (line 4)"}},
-	"JSON, then YAML":         {podJSON("a") + "\n---\n" + podYAML("b"), []string{onePlace[0], "Pod/b in f, document 2 (line 4)"}},
-	"an empty List":           {"apiVersion: v1\nkind: List\nitems:\n", nil},
-	"a kind that ends so":     {"apiVersion: x/v1\nkind: AllowList\nmetadata: {name: a}", []string{"AllowList/a in f, document 1 (line 1)"}},
+	"several documents":             {two, twoPlaces},
+	"CRLF":                          {strings.ReplaceAll(two, "\n", "\r\n"), twoPlaces},
+	"CR":                            {strings.ReplaceAll(two, "\n", "\r"), twoPlaces},
+	"a byte-order mark":             {"\uFEFF" + two, twoPlaces},
+	"marks of joined files":         {"\uFEFF" + podYAML("a") + "\uFEFF---\n\uFEFF" + podYAML("b"), twoPlaces},
+	"UTF-16, little-endian":         {utf16(unicode.LittleEndian, strings.ReplaceAll(two, "\n", "\r\n")), twoPlaces},
+	"UTF-16, big-endian":            {utf16(unicode.BigEndian, two), twoPlaces},
+	"a separator's comment":         {podYAML("a") + "--- # next\n" + podYAML("b") + "...\n", twoPlaces},
+	"content on a separator's line": {podYAML("a") + "--- {apiVersion: v1, kind: Pod, metadata: {name: b}}", []string{onePlace[0], "Pod/b in f, document 2 (line 5)"}},
+	"a key that starts with dashes": {podYAML("a") + "---x: 1\n", onePlace},
+	"dashes within a value":         {podYAML("a") + "data: |\n  ---\n  kind: x\n", onePlace},
+	"flow style":                    {"{apiVersion: v1, kind: Pod, metadata: {name: a}}", onePlace},
+	"JSON with a loose comma":       {strings.Replace(podJSON("a"), "}}", "},}", 1), onePlace},
+	"JSON and a comment":            {podJSON("a") + "\n# done\n", onePlace},
+	"empty documents":               {"%YAML 1.1\n---\n# Source: x\n---\n\n---\n# a\n" + podYAML("a") + "---", []string{"Pod/a in f, document 1 (line 8)"}},
+	"a stream of JSON":              {podJSON("a") + "\n\n" + podJSON("b"), []string{onePlace[0], "Pod/b in f, document 2 (line 4)"}},
+	"JSON, then YAML":               {podJSON("a") + "\n---\n" + podYAML("b"), []string{onePlace[0], "Pod/b in f, document 2 (line 4)"}},
+	"an empty List":                 {"apiVersion: v1\nkind: List\nitems:\n", nil},
+	"a kind that ends so":           {"apiVersion: x/v1\nkind: AllowList\nmetadata: {name: a}", []string{"AllowList/a in f, document 1 (line 1)"}},
 	"a List": {
 		`{"apiVersion": "v1", "kind": "List", "items": [` + podJSON("a") + "," + podJSON("b") + "]}",
 		[]string{"Pod/a in f, document 1 (line 1), item 1", "Pod/b in f, document 1 (line 1), item 2"},
@@ -73,7 +75,7 @@ var goodFiles = map[string]struct {
 func TestFilesAreReadAsPeopleSaveThem(t *testing.T) {
 	for name, tc := range goodFiles {
 		t.Run(name, func(t *testing.T) {
-			got, err := parse("f", []byte(tc.text))
+			got, err := parse("f", []byte(tc.text), &usage{})
 			if diff := cmp.Diff(tc.want, summary(got)); err != nil || diff != "" {
 				t.Errorf("error %v, and (-want +got):\n%s", err, diff)
 			}
@@ -82,24 +84,25 @@ func TestFilesAreReadAsPeopleSaveThem(t *testing.T) {
 }
 
 var badFiles = map[string]struct{ text, want string }{
-	"a tab":               {two + "\tx: 1\n", "f, document 2 (line 6): it is not valid YAML: line 10: "},
-	"no kind":             {two + "---\napiVersion: v1\n", "f, document 3 (line 11): it has no kind"},
-	"no apiVersion":       {"kind: Pod", "f, document 1 (line 1): it has no valid apiVersion"},
-	"prose":               {"hello", "f, document 1 (line 1): it is not a Kubernetes object"},
-	"an array":            {"[" + podJSON("a") + "]", "f, document 1 (line 1): it is not a Kubernetes object"},
-	"a forgotten ---":     {podYAML("a") + podYAML("b"), "f, document 1 (line 1): line 6 gives a second kind"},
-	"a bad item":          {`{"apiVersion": "v1", "kind": "List", "items": [` + podJSON("a") + ", {}]}", "f, document 1 (line 1), item 2: it has no kind"},
-	"items without dash":  {"apiVersion: v1\nkind: List\nitems: {a: b}", "f, document 1 (line 1): its items are not a list"},
-	"bad JSON":            {podJSON("a") + "\n{\"a\":\n 1 2}", "f, document 2 (line 3): line 4 is not valid JSON"},
-	"JSON cut short":      {podJSON("a")[:30], "f, document 1 (line 1): the JSON breaks off"},
-	"UTF-16 with no mark": {utf16(unicode.LittleEndian, two)[2:], "f is not text in UTF-8"},
-	"an anchor in itself": {"a: &a [*a]", "f, document 1 (line 1): it is not valid YAML"},
+	"a tab":                {two + "\tx: 1\n", "f, document 2 (line 6): it is not valid YAML: line 10: "},
+	"no kind":              {two + "---\napiVersion: v1\n", "f, document 3 (line 11): it has no kind"},
+	"no apiVersion":        {"kind: Pod", "f, document 1 (line 1): it has no valid apiVersion"},
+	"prose":                {"hello", "f, document 1 (line 1): it is not a Kubernetes object"},
+	"an array":             {"[" + podJSON("a") + "]", "f, document 1 (line 1): it is not a Kubernetes object"},
+	"a forgotten ---":      {podYAML("a") + podYAML("b"), "f, document 1 (line 1): line 6 gives a second kind"},
+	"a bad item":           {`{"apiVersion": "v1", "kind": "List", "items": [` + podJSON("a") + ", {}]}", "f, document 1 (line 1), item 2: it has no kind"},
+	"items without dash":   {"apiVersion: v1\nkind: List\nitems: {a: b}", "f, document 1 (line 1): its items are not a list"},
+	"bad JSON":             {podJSON("a") + "\n{\"a\":\n 1 2}", "f, document 2 (line 3): line 4 is not valid JSON"},
+	"JSON cut short":       {podJSON("a")[:30], "f, document 1 (line 1): the JSON breaks off"},
+	"UTF-16 with no mark":  {utf16(unicode.LittleEndian, two)[2:], "f is not text in UTF-8"},
+	"a tab after an alias": {two + "x: [&a 1, *a]\n\ty: 1\n", "f, document 2 (line 6): it is not valid YAML: line 11: "},
+	"an anchor in itself":  {"a: &a [*a]", "f, document 1 (line 1): it is not valid YAML"},
 }
 
 func TestABadDocumentIsNamedByFileAndPosition(t *testing.T) {
 	for name, tc := range badFiles {
 		t.Run(name, func(t *testing.T) {
-			if _, err := parse("f", []byte(tc.text)); err == nil || !strings.HasPrefix(err.Error(), tc.want) {
+			if _, err := parse("f", []byte(tc.text), &usage{}); err == nil || !strings.HasPrefix(err.Error(), tc.want) {
 				t.Errorf("got %v, want %s...", err, tc.want)
 			}
 		})
@@ -168,7 +171,7 @@ func FuzzParse(f *testing.F) {
 		f.Add([]byte(tc.text))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		documents, err := parse("the-file", data)
+		documents, err := parse("the-file", data, &usage{})
 		if err != nil && !strings.HasPrefix(err.Error(), "the-file") {
 			t.Fatalf("the error names no file: %v", err)
 		}
@@ -180,7 +183,7 @@ func FuzzParse(f *testing.F) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			again, err := parse("again", written)
+			again, err := parse("again", written, &usage{})
 			if err != nil || len(again) != 1 || again[0].Object.GetKind() != d.Object.GetKind() || again[0].Object.GetName() != d.Object.GetName() {
 				t.Fatalf("%s reads back as %v, %v", written, summary(again), err)
 			}

@@ -6,7 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
+	"iter"
 	"strings"
 
 	"golang.org/x/text/encoding/unicode"
@@ -17,36 +17,100 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-var (
-	// Files that were joined with cat keep their byte-order marks.
-	separator = regexp.MustCompile(`(?m)^\x{FEFF}?(---|\.\.\.)([ \t]|$)`)
-	content   = regexp.MustCompile(`(?m)^[ \t\x{FEFF}]*[^\s#%\x{FEFF}]`)
-	kindKey   = regexp.MustCompile(`(?m)^kind:`)
-	lineEnds  = strings.NewReplacer("\r\n", "\n", "\r", "\n")
-)
+// maxTypeLength is more than any valid kind or apiVersion has. A List's are copied to each of its items.
+const maxTypeLength = 320
 
-// parser reads one file. where is that of the document in hand.
+const byteOrderMark = "\uFEFF"
+
+var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
+
+// parser reads one file. where is that of the current document.
 type parser struct {
 	where     Where
 	documents []Document
+	used      usage
 }
 
-func parse(file string, data []byte) ([]Document, error) {
+// parse returns the objects of one file, and adds them to used.
+func parse(file string, data []byte, used *usage) ([]Document, error) {
 	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
 	if err != nil || bytes.IndexByte(data, 0) >= 0 {
 		return nil, fmt.Errorf("%s is not text in UTF-8, or in UTF-16 with a byte-order mark; save it as UTF-8", file)
 	}
-	p := parser{where: Where{File: file}}
-	line := 1
-	for _, part := range separator.Split(lineEnds.Replace(string(data)), -1) {
-		if start := content.FindStringIndex(part); start != nil {
-			if err := p.part(strings.TrimPrefix(part[start[0]:], "\uFEFF"), line+strings.Count(part[:start[0]], "\n")); err != nil {
-				return nil, fmt.Errorf("%s: %w", p.where, err)
+	p := parser{where: Where{File: file}, used: *used}
+	for line, part := range parts(lineEnds.Replace(string(data))) {
+		if err := p.part(strings.TrimPrefix(part, byteOrderMark), line); err != nil {
+			return nil, fmt.Errorf("%s: %w", p.where, err)
+		}
+	}
+	*used = p.used
+	return p.documents, nil
+}
+
+// parts yields what stands between the separators, from its first line of content on, with the number of that line.
+func parts(text string) iter.Seq2[int, string] {
+	return func(yield func(int, string) bool) {
+		// firstLine is 0 until the current part has content, which then begins at start.
+		var number, offset, firstLine, start int
+		for line := range strings.Lines(text) {
+			number++
+			rest, isSeparator := cutSeparator(line)
+			if isSeparator && firstLine > 0 {
+				if !yield(firstLine, text[start:offset]) {
+					return
+				}
+				firstLine = 0
+			}
+			offset += len(line)
+			if firstLine == 0 && hasContent(rest) {
+				firstLine, start = number, offset-len(rest)
 			}
 		}
-		line += strings.Count(part, "\n")
+		if firstLine > 0 {
+			yield(firstLine, text[start:])
+		}
 	}
-	return p.documents, nil
+}
+
+// cutSeparator returns what follows a separator on its line, or else the whole line.
+func cutSeparator(line string) (rest string, found bool) {
+	// Files that were joined with cat keep their byte-order marks.
+	rest = strings.TrimPrefix(line, byteOrderMark)
+	if !strings.HasPrefix(rest, "---") && !strings.HasPrefix(rest, "...") {
+		return line, false
+	}
+	switch rest = rest[len("---"):]; {
+	case rest == "":
+		return rest, true
+	case rest[0] == ' ', rest[0] == '\t', rest[0] == '\n':
+		return rest[1:], true
+	}
+	return line, false
+}
+
+// hasContent reports whether some line is not blank, a comment or a directive.
+func hasContent(text string) bool {
+	for line := range strings.Lines(text) {
+		if rest := strings.TrimLeft(line, " \t"+byteOrderMark); rest != "" && !strings.Contains("\n\f#%", rest[:1]) {
+			return true
+		}
+	}
+	return false
+}
+
+// secondKind returns how many lines into a YAML document its second kind is, or 0 if it has none.
+func secondKind(text string) int {
+	index, seen := 0, false
+	for line := range strings.Lines(text) {
+		if strings.HasPrefix(line, "kind:") {
+			if seen {
+				return index
+			}
+			seen = true
+		}
+		index++
+	}
+	return 0
 }
 
 // part reads what stands between two separators, from its first line of content on: YAML, or a stream of JSON.
@@ -63,18 +127,21 @@ func (p *parser) part(text string, line int) error {
 	return p.yaml(text, line)
 }
 
-func (p *parser) start(line int) {
+func (p *parser) start(line int) error {
 	p.where = Where{File: p.where.File, Document: p.where.Document + 1, Line: line}
+	return p.used.addObject()
 }
 
 func (p *parser) stream(text string, line int) error {
 	for {
 		rest := strings.TrimLeft(text, " \t\n\uFEFF")
 		line += strings.Count(text[:len(text)-len(rest)], "\n")
-		if text = rest; text == "" || text[0] == '#' && !content.MatchString(text) {
+		if text = rest; text == "" || text[0] == '#' && !hasContent(text) {
 			return nil
 		}
-		p.start(line)
+		if err := p.start(line); err != nil {
+			return err
+		}
 		var value json.RawMessage
 		err := json.NewDecoder(strings.NewReader(text)).Decode(&value)
 		if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
@@ -82,6 +149,9 @@ func (p *parser) stream(text string, line int) error {
 		}
 		if err != nil {
 			return fmt.Errorf("the JSON breaks off (%w); check that the file is whole", io.ErrUnexpectedEOF)
+		}
+		if err := p.used.addEntries(countEntries(text[:len(value)])); err != nil {
+			return err
 		}
 		if err := p.decode(value); err != nil {
 			return err
@@ -91,20 +161,37 @@ func (p *parser) stream(text string, line int) error {
 }
 
 func (p *parser) yaml(text string, line int) error {
-	p.start(line)
-	// The second object would silently replace the first.
-	if kinds := kindKey.FindAllStringIndex(text, 2); len(kinds) == 2 {
-		return fmt.Errorf("line %d gives a second kind; put a line of --- between two objects", line+strings.Count(text[:kinds[1][0]], "\n"))
+	if err := p.start(line); err != nil {
+		return err
 	}
-	data, err := yaml.YAMLToJSON([]byte(text))
+	// The second object would silently replace the first.
+	if offset := secondKind(text); offset > 0 {
+		return fmt.Errorf("line %d gives a second kind; put a line of --- between two objects", line+offset)
+	}
+	if err := p.used.addYAML(text); err != nil {
+		return err
+	}
+	before := p.used
+	data, err := yamlToJSON(text, &p.used)
+	if errors.Is(err, errAliasLimit) {
+		return err
+	}
 	if err != nil {
 		// Read from where it stands in the file, it fails with the file's line numbers.
-		if _, placed := yaml.YAMLToJSON([]byte(strings.Repeat("\n", line-1) + text)); placed != nil {
+		if _, placed := yamlToJSON(strings.Repeat("\n", line-1)+text, &before); placed != nil {
 			err = placed
 		}
 		return fmt.Errorf("it is not valid YAML: %.200s", strings.TrimPrefix(err.Error(), "yaml: "))
 	}
 	return p.decode(data)
+}
+
+// yamlToJSON converts a document as kubectl does, once its aliases are known to be within the limit.
+func yamlToJSON(text string, used *usage) ([]byte, error) {
+	if err := used.addAliases(text); err != nil {
+		return nil, err
+	}
+	return yaml.YAMLToJSON([]byte(text))
 }
 
 func (p *parser) decode(data []byte) error {
@@ -125,6 +212,9 @@ func (p *parser) add(value any) error {
 	if object.GetKind() == "" {
 		return errors.New("it has no kind; add one, such as kind: Pod")
 	}
+	if max(len(object.GetKind()), len(object.GetAPIVersion())) > maxTypeLength {
+		return fmt.Errorf("its kind or apiVersion is over the limit of %d characters; correct it", maxTypeLength)
+	}
 	if version, err := schema.ParseGroupVersion(object.GetAPIVersion()); err != nil || version.Version == "" {
 		return errors.New("it has no valid apiVersion; add one, such as apiVersion: v1")
 	}
@@ -140,6 +230,9 @@ func (p *parser) add(value any) error {
 	}
 	for _, item := range items {
 		p.where.Item++
+		if err := p.used.addObject(); err != nil {
+			return err
+		}
 		// The API server leaves these out of the items of, say, a PodList.
 		if fields, ok := item.(map[string]any); ok && fields["kind"] == nil && fields["apiVersion"] == nil {
 			fields["kind"], fields["apiVersion"] = itemKind, object.GetAPIVersion()
