@@ -6,4 +6,4 @@ set -euo pipefail
 kubernetes=$(go list -m -f '{{.Version}}' k8s.io/api | sed 's/^v0/v1/')
 echo '# Generated from charts/quotient by `make generate`. Do not edit.'
 "$1" template quotient charts/quotient --namespace quotient-system --kube-version "$kubernetes" \
-	--show-only=templates/{priority,self-signed,controller,scheduler,agent,mps}.yaml | grep -v -e '^# Source: ' -e '^$'
+	--show-only=templates/{priority,openshift,self-signed,controller,scheduler,agent,mps}.yaml | grep -v -e '^# Source: ' -e '^$'

@@ -5,6 +5,10 @@ image:
   registry: "quotient.local"
   # Their tag. Empty means the chart's `appVersion`. Quote one such as `1.0` or `0123456`, which YAML reads as another number.
   tag: ""
+  # Pins the image `quotient`, as `sha256:…`. The tag then only names the version.
+  digest: ""
+  # The same for `quotient-agent`.
+  agentDigest: ""
   # For every image.
   pullPolicy: "IfNotPresent"
   # Names of Secrets in the release's namespace.
@@ -80,6 +84,8 @@ scheduler:
     image: "registry.k8s.io/kube-scheduler"
     # Empty means the cluster's version at the last install or upgrade.
     tag: ""
+    # Pins that image. It needs `tag`, and you move both when you upgrade Kubernetes.
+    digest: ""
     # Its requests to the API server in a second.
     qps: 200
     # Of its container.
@@ -159,8 +165,10 @@ limits:
   # How long a container may use too much before it is stopped.
   grace: "30s"
   mps:
-    # Of its image. Empty keeps the tag that ready MPS pods run, and is otherwise `image.tag`.
+    # Of its image. Empty keeps the tag and digest that ready MPS pods run, and is otherwise `image.tag` with `image.agentDigest`.
     tag: ""
+    # Pins that image. It needs `tag`.
+    digest: ""
     # Of the `/dev/shm` that a node's shares have in common, as `16Gi` or a part of its memory.
     shmSize: "50%"
     # Of the supervisor and NVIDIA's server together. Set no memory limit: every share loses its work at a kill.

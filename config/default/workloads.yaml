@@ -8,6 +8,50 @@ description: Quotient's own pods, without which GPU pods do not start.
 # The highest below Kubernetes' own classes, which some clusters keep to kube-system.
 value: 1000000000
 ---
+# For OpenShift, which checks every update of a pod against the security context constraints (SCCs) that the updater or the
+# pod's account may use. Without this, Quotient could not lift the gate of a pod that was admitted by its creator's rights.
+# Neither account may create pods, and their own pods each require one SCC.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: quotient-scc
+rules:
+- {apiGroups: [security.openshift.io], resources: [securitycontextconstraints], verbs: [use]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: quotient-scc
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: quotient-scc}
+subjects:
+- {kind: ServiceAccount, name: quotient-controller, namespace: "quotient-system"}
+- {kind: ServiceAccount, name: quotient-scheduler, namespace: "quotient-system"}
+---
+# For OpenShift: the pods on managed nodes are root, and have the host's processes and folders.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: quotient-privileged-scc
+  namespace: "quotient-system"
+  labels:
+    app.kubernetes.io/name: quotient
+    app.kubernetes.io/component: agent
+rules:
+- {apiGroups: [security.openshift.io], resources: [securitycontextconstraints], resourceNames: [privileged], verbs: [use]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: quotient-privileged-scc
+  namespace: "quotient-system"
+  labels:
+    app.kubernetes.io/name: quotient
+    app.kubernetes.io/component: agent
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: quotient-privileged-scc}
+subjects:
+- {kind: ServiceAccount, name: quotient-agent, namespace: "quotient-system"}
+- {kind: ServiceAccount, name: quotient-mps, namespace: "quotient-system"}
+---
 # The controller fills it.
 apiVersion: v1
 kind: Secret
@@ -119,6 +163,8 @@ spec:
       labels:
         app.kubernetes.io/component: controller
         app.kubernetes.io/name: quotient
+      annotations:
+        openshift.io/required-scc: restricted-v2
     spec:
       serviceAccountName: quotient-controller
       priorityClassName: "quotient"
@@ -178,8 +224,6 @@ spec:
             memory: 128Mi
         securityContext:
           runAsNonRoot: true
-          runAsUser: 65532
-          runAsGroup: 65532
           readOnlyRootFilesystem: true
           allowPrivilegeEscalation: false
           capabilities: {drop: [ALL]}
@@ -288,6 +332,7 @@ spec:
         app.kubernetes.io/name: quotient
       annotations:
         checksum/settings: fa0afdd3565d82073032d91252286758417a0404a958aef7cfea62f1eb6e0fc9
+        openshift.io/required-scc: nonroot-v2
     spec:
       serviceAccountName: quotient-scheduler
       priorityClassName: "quotient"
@@ -342,8 +387,6 @@ spec:
             memory: 128Mi
         securityContext:
           runAsNonRoot: true
-          runAsUser: 65532
-          runAsGroup: 65532
           readOnlyRootFilesystem: true
           allowPrivilegeEscalation: false
           capabilities: {drop: [ALL]}
@@ -370,12 +413,13 @@ spec:
             memory: 128Mi
         securityContext:
           runAsNonRoot: true
-          runAsUser: 65532
-          runAsGroup: 65532
           readOnlyRootFilesystem: true
           allowPrivilegeEscalation: false
           capabilities: {drop: [ALL]}
           seccompProfile: {type: RuntimeDefault}
+          # Its image names no user but root.
+          runAsUser: 65532
+          runAsGroup: 65532
         terminationMessagePolicy: FallbackToLogsOnError
         volumeMounts:
         - {name: settings, mountPath: /etc/quotient, readOnly: true}
@@ -485,6 +529,16 @@ spec:
       - name: state
         hostPath: {path: "/var/lib/quotient", type: DirectoryOrCreate}
 ---
+# It has no token. On OpenShift it lets the pods be privileged.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: quotient-mps
+  namespace: "quotient-system"
+  labels:
+    app.kubernetes.io/name: quotient
+    app.kubernetes.io/component: mps
+---
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -507,6 +561,7 @@ spec:
         app.kubernetes.io/name: quotient
         app.kubernetes.io/component: mps
     spec:
+      serviceAccountName: quotient-mps
       automountServiceAccountToken: false
       priorityClassName: "quotient"
       # NVML names processes by the host's pids.
@@ -518,7 +573,7 @@ spec:
         - operator: Exists
       containers:
       - name: mps
-        image: quotient.local/quotient-agent:dev
+        image: "quotient.local/quotient-agent:dev"
         imagePullPolicy: IfNotPresent
         args:
         - mps

@@ -46,7 +46,9 @@ var (
 	maybePath  = matching(`^(/|$)`)
 	repository = matching(`^[a-zA-Z0-9.-]+(:[0-9]+)?(/[a-z0-9._-]+)*/?$`)
 	flags      = listOf(matching(`^-`))
-	model      = text // The templates check it, and can say more than a pattern.
+
+	// The templates check these, and can say more than a pattern.
+	model, digest = text, text
 
 	quantities = mapOf(schema{"type": []string{"string", "number"}, "pattern": "^" + amountPattern + "$"})
 	resources  = object(map[string]schema{"requests": quantities, "limits": quantities})

@@ -19,14 +19,16 @@ const localRegistry = "quotient.local"
 // program is a command under cmd that has an image of the same name.
 type program struct {
 	name, description string
+	// digestValue is the chart's value that pins the image.
+	digestValue string
 	// user is numeric, or the kubelet could not check runAsNonRoot.
 	user string
 	cgo  bool
 }
 
 var (
-	staticProgram = program{name: "quotient", description: "Quotient's controller and scheduler extender", user: "65532:65532"}
-	agentProgram  = program{name: "quotient-agent", description: "Quotient's node agent", user: "0:0", cgo: true}
+	staticProgram = program{name: "quotient", description: "Quotient's controller and scheduler extender", digestValue: "image.digest", user: "65532:65532"}
+	agentProgram  = program{name: "quotient-agent", description: "Quotient's node agent", digestValue: "image.agentDigest", user: "0:0", cgo: true}
 	programs      = []program{staticProgram, agentProgram}
 )
 

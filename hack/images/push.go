@@ -48,6 +48,7 @@ func push(ctx context.Context, from string, d destination, log io.Writer) error 
 	if err != nil {
 		return err
 	}
+	var digests []string
 	for _, p := range programs {
 		index := indexes[p]
 		if index == nil {
@@ -81,8 +82,9 @@ func push(ctx context.Context, from string, d destination, log io.Writer) error 
 			platforms = append(platforms, fmt.Sprint(image.Platform))
 		}
 		fmt.Fprintf(log, "pushed %s/%s:%s@%s for %s\n", d, p.name, version, digest, strings.Join(platforms, " and "))
+		digests = append(digests, fmt.Sprintf("--set %s=%s", p.digestValue, digest))
 	}
-	fmt.Fprintf(log, "\nInstall it with:\n  %s\n", installCommand(from, d, version))
+	fmt.Fprintf(log, "\nInstall it with:\n  %s \\\n    %s\n", installCommand(from, d, version), strings.Join(digests, " \\\n    "))
 	return nil
 }
 

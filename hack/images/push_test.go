@@ -100,7 +100,12 @@ func TestPushEndsWithTheInstallCommand(t *testing.T) {
 			check(t, os.WriteFile(filepath.Join(c.from, c.chart), nil, 0o644))
 			host := serve(t, newRegistry())
 			said := mustRun(t, "push", "--from", c.from, "--registry", "http://"+host+"/")
-			if want := "  helm install quotient " + fmt.Sprintf(c.want, host) + "\n"; !strings.HasSuffix(said, want) {
+			static, err := indexOf(t, staticProgram.archive(c.from)).Digest()
+			check(t, err)
+			agent, err := indexOf(t, agentProgram.archive(c.from)).Digest()
+			check(t, err)
+			pins := fmt.Sprintf(" \\\n    --set image.digest=%s \\\n    --set image.agentDigest=%s\n", static, agent)
+			if want := "  helm install quotient " + fmt.Sprintf(c.want, host) + pins; !strings.HasSuffix(said, want) {
 				t.Errorf("it said:\n%swant it to end with:\n%s", said, want)
 			}
 		})

@@ -104,6 +104,8 @@ func TestAnotherNamespaceIsUsedThroughout(t *testing.T) {
 func TestImagesAreNamedAsPeopleTypeThem(t *testing.T) {
 	for want, args := range map[[2]string][]string{
 		{"quotient.local/quotient:dev", "registry.k8s.io/kube-scheduler:v1.33.1"}:        {"--kube-version=v1.33.1-eks-4096722"},
+		{"quotient.local/quotient:dev", "registry.k8s.io/kube-scheduler:v1.32.0"}:        {"--kube-version=v1.32.0-gke.1448000"},
+		{"quotient.local/quotient:dev", "registry.k8s.io/kube-scheduler:v1.33.4"}:        {"--kube-version=v1.33.4+0a1b2c3"},
 		{"example.com:5000/a/quotient:v1", "registry.k8s.io/kube-scheduler:v1.34.2"}:     {"--kube-version=v1.34.2+k3s1", "image.registry=example.com:5000/a/", "image.tag=v1"},
 		{"quotient.local/quotient:12345678", "registry.k8s.io/kube-scheduler:v1.35.0"}:   {"--kube-version=1.35", "image.tag=12345678"},
 		{"quotient.local/quotient:20261226", "example.com/kube-scheduler:v1.32.9-patch"}: {"--values=" + file(t, "\ufeffimage:\r\n  tag: 20261226\r\n"), "scheduler.kubeScheduler.image=example.com/kube-scheduler", "scheduler.kubeScheduler.tag=v1.32.9-patch"},
@@ -150,12 +152,7 @@ func TestBadValuesAreRefusedWithTheirRemedy(t *testing.T) {
 		"a model that is not known":  {[]string{"controller.poolModels={A100,H1000}"}, []string{`"H1000"`, "MyGPU=100/24Gi"}},
 		"a model that is half given": {[]string{"controller.referenceModel=MyGPU=100"}, []string{"referenceModel", "MyGPU=100/24Gi"}},
 	} {
-		_, err := template(t, c.args...)
-		for _, text := range c.want {
-			if err == nil || !strings.Contains(err.Error(), text) {
-				t.Errorf("%s: want an error with %q, got %v", name, text, err)
-			}
-		}
+		expectRefusal(t, name, c.args, c.want)
 	}
 }
 

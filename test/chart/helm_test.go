@@ -1,4 +1,4 @@
-// Package chart renders the chart with real Helm and no cluster. test/install installs it.
+// Package chart renders the chart with real Helm, and upgrades it on an API server with no node. test/install runs it.
 package chart
 
 import (
@@ -37,12 +37,29 @@ var helmProgram = sync.OnceValues(func() (string, error) {
 	return strings.TrimSpace(path), err
 })
 
-// template runs `helm template`. An argument that is no flag is a value, as KEY=VALUE.
+// template runs `helm template`.
 func template(t *testing.T, args ...string) (string, error) {
+	t.Helper()
+	return helm(t, "template", append([]string{"--kube-version=1.32.0"}, args...))
+}
+
+// expectRefusal checks that the chart fails with an error that has each of the wanted texts.
+func expectRefusal(t *testing.T, name string, args, want []string) {
+	t.Helper()
+	_, err := template(t, args...)
+	for _, text := range want {
+		if err == nil || !strings.Contains(err.Error(), text) {
+			t.Errorf("%s: want an error with %q, got %v", name, text, err)
+		}
+	}
+}
+
+// helm runs a command on the chart. An argument that is no flag is a value, as KEY=VALUE.
+func helm(t *testing.T, command string, args []string) (string, error) {
 	t.Helper()
 	program, err := helmProgram()
 	must(t, err)
-	cmd := exec.CommandContext(t.Context(), program, "template", "quotient", "charts/quotient", "--namespace=quotient-system", "--kube-version=1.32.0")
+	cmd := exec.CommandContext(t.Context(), program, command, "quotient", "charts/quotient", "--namespace=quotient-system")
 	for _, arg := range args {
 		if !strings.HasPrefix(arg, "-") {
 			arg = "--set=" + arg

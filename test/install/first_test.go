@@ -102,7 +102,7 @@ func TestOnlyTheNodesPodsHavePrivileges(t *testing.T) {
 		"quotient-scheduler/extender":       restricted,
 		"quotient-scheduler/kube-scheduler": restricted,
 		"quotient-agent/agent":              {Root: true, ReadOnly: true, Capabilities: "many"},
-		"default/mps":                       {Root: true, ReadOnly: true, Capabilities: "many"},
+		"quotient-mps/mps":                  {Root: true, ReadOnly: true, Capabilities: "many"},
 	}, confinements(t)))
 }
 

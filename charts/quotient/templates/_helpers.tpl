@@ -20,14 +20,6 @@ annotations: {{- toYaml . | nindent 2 }}
 {{- end }}
 {{- end }}
 
-{{/* One of Quotient's images. Takes (list $ NAME), or (list $ NAME TAG). */}}
-{{- define "quotient.image" -}}
-{{- $ := first . -}}
-{{- $tag := coalesce (slice . 2 | first) $.Values.image.tag $.Chart.AppVersion -}}
-image: {{ printf "%s/%s:%v" (trimSuffix "/" $.Values.image.registry) (index . 1) (kindIs "string" $tag | ternary $tag (int64 $tag)) | quote }}
-imagePullPolicy: {{ $.Values.image.pullPolicy }}
-{{- end }}
-
 {{/* Where a component's pods may run. Takes (list $ VALUES NODE-LABELS). */}}
 {{- define "quotient.placement" -}}
 {{- $own := index . 1 -}}
@@ -71,12 +63,11 @@ spec:
     matchLabels: {{- include "quotient.selector" (last .) | nindent 6 }}
 {{- end }}
 
-{{/* A container's security context that meets the Pod Security Standard "restricted". */}}
+{{/* A container's security context that meets the Pod Security Standard "restricted". It names no user, so the container
+runs as its image's, or as the one that OpenShift assigns. */}}
 {{- define "quotient.restricted" -}}
 securityContext:
   runAsNonRoot: true
-  runAsUser: 65532
-  runAsGroup: 65532
   readOnlyRootFilesystem: true
   allowPrivilegeEscalation: false
   capabilities: {drop: [ALL]}

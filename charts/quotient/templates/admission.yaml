@@ -2,7 +2,7 @@
 {{- range include "quotient.objects" (list . "admission") | fromJsonArray }}
 {{- if and .webhooks (ne $source "built-in") }}
 {{- /* This tells a replica that still has the built-in certificate to stop writing its CA here. */}}
-{{- $_ := set .metadata "annotations" (dict "quotient.dev/certificate-source" $source) }}
+{{- $_ := merge .metadata (dict "annotations" (dict "quotient.dev/certificate-source" $source)) }}
 {{- if eq $source "cert-manager" }}
 {{- $_ := set .metadata.annotations "cert-manager.io/inject-ca-from" (print $.Release.Namespace "/quotient-webhook") }}
 {{- end }}

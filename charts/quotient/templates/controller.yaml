@@ -18,7 +18,7 @@ spec:
   selector:
     matchLabels: {{- include "quotient.selector" "controller" | nindent 6 }}
   template:
-    metadata: {{- include "quotient.podMetadata" (list . "controller" dict) | nindent 6 }}
+    metadata: {{- include "quotient.podMetadata" (list . "controller" (dict "openshift.io/required-scc" ($own.hostNetwork | ternary "hostnetwork-v2" "restricted-v2"))) | nindent 6 }}
     spec:
       serviceAccountName: quotient-controller
       priorityClassName: {{ $own.priorityClassName | quote }}

@@ -1,12 +1,22 @@
 {{- if ne (include "quotient.limitsMode" .) "off" }}
 {{- $dir := .Values.agent.hostPaths.mps -}}
-{{- $image := include "quotient.image" (list . "quotient-agent" .Values.limits.mps.tag) | fromYaml -}}
+{{- $own := .Values.limits.mps -}}
+{{- $version := "" -}}
+{{- $account := "quotient-mps" -}}
 {{- /* Helm 4's --wait would wait for pods that only the admin replaces, so a new release alone must not change their template. */ -}}
 {{- $running := lookup "apps/v1" "DaemonSet" .Release.Namespace "quotient-mps" -}}
-{{- if and (not .Values.limits.mps.tag) (dig "status" "numberReady" 0 $running) -}}
-{{- $tag := (first $running.spec.template.spec.containers).image | splitList ":" | last -}}
-{{- $image = include "quotient.image" (list . "quotient-agent" $tag) | fromYaml -}}
+{{- if dig "status" "numberReady" 0 $running -}}
+{{- $version = include "quotient.runningVersion" $running -}}
+{{- $account = $running.spec.template.spec.serviceAccountName -}}
+{{- end -}}
+{{- if $own.tag -}}
+{{- $version = include "quotient.imageVersion" (list $own.tag $own.digest) -}}
 {{- end }}
+# It has no token. On OpenShift it lets the pods be privileged.
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{- include "quotient.metadata" (list . "quotient-mps" "mps") | nindent 2 }}
+---
 apiVersion: apps/v1
 kind: DaemonSet
 metadata: {{- include "quotient.metadata" (list . "quotient-mps" "mps") | nindent 2 }}
@@ -20,16 +30,19 @@ spec:
     metadata:
       labels: {{- include "quotient.selector" "mps" | nindent 8 }}
     spec:
+      {{- with $account }}
+      serviceAccountName: {{ . }}
+      {{- end }}
       automountServiceAccountToken: false
       {{- include "quotient.nodePod" . | nindent 6 }}
       containers:
       - name: mps
-        {{- toYaml $image | nindent 8 }}
+        {{- include "quotient.image" (list . "quotient-agent" $version) | nindent 8 }}
         args:
         - mps
         - --driver-root=/driver-root
         - {{ print "--mps-dir=" $dir | quote }}
-        - {{ print "--shm-size=" .Values.limits.mps.shmSize | quote }}
+        - {{ print "--shm-size=" $own.shmSize | quote }}
         env:
         - {name: NVIDIA_VISIBLE_DEVICES, value: void}
         ports:
@@ -43,7 +56,7 @@ spec:
           httpGet: {port: health, path: /healthz}
           timeoutSeconds: 10
           failureThreshold: 18
-        resources: {{- .Values.limits.mps.resources | default dict | toYaml | nindent 10 }}
+        resources: {{- $own.resources | default dict | toYaml | nindent 10 }}
         securityContext: {runAsUser: 0, readOnlyRootFilesystem: true, privileged: true}
         terminationMessagePolicy: FallbackToLogsOnError
         volumeMounts:

@@ -22,7 +22,7 @@ spec:
   selector:
     matchLabels: {{- include "quotient.selector" "scheduler" | nindent 6 }}
   template:
-    metadata: {{- include "quotient.podMetadata" (list . "scheduler" (dict "checksum/settings" (toYaml $settings | sha256sum))) | nindent 6 }}
+    metadata: {{- include "quotient.podMetadata" (list . "scheduler" (dict "openshift.io/required-scc" "nonroot-v2" "checksum/settings" (toYaml $settings | sha256sum))) | nindent 6 }}
     spec:
       serviceAccountName: quotient-scheduler
       priorityClassName: {{ $own.priorityClassName | quote }}
@@ -53,7 +53,7 @@ spec:
         terminationMessagePolicy: FallbackToLogsOnError
       containers:
       - name: kube-scheduler
-        image: {{ printf "%s:%s" $own.kubeScheduler.image $tag | quote }}
+        image: {{ print $own.kubeScheduler.image (include "quotient.imageVersion" (list $tag $own.kubeScheduler.digest)) | quote }}
         imagePullPolicy: {{ .Values.image.pullPolicy }}
         command: [kube-scheduler, --config=/etc/quotient/kube-scheduler.yaml, --authentication-skip-lookup]
         readinessProbe:
@@ -68,6 +68,9 @@ spec:
           failureThreshold: 4
         resources: {{- $own.kubeScheduler.resources | default dict | toYaml | nindent 10 }}
         {{- include "quotient.restricted" . | nindent 8 }}
+          # Its image names no user but root.
+          runAsUser: 65532
+          runAsGroup: 65532
         terminationMessagePolicy: FallbackToLogsOnError
         volumeMounts:
         - {name: settings, mountPath: /etc/quotient, readOnly: true}

@@ -1,0 +1,77 @@
+package chart
+
+import (
+	"io"
+	"net/netip"
+	"strings"
+	"testing"
+
+	"github.com/go-logr/logr"
+	appsv1 "k8s.io/api/apps/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"quotient.dev/quotient/test/internal/controlplane"
+	"quotient.dev/quotient/test/sandbox"
+)
+
+// cluster is a real API server with no node, and with its controllers stopped, so that a test can write a workload's status.
+type cluster struct {
+	client.Client
+	kubeconfig string
+}
+
+func startCluster(t *testing.T) cluster {
+	t.Helper()
+	log.SetLogger(logr.Discard())
+	s, err := sandbox.StartBare(t.Context(), t.TempDir(), netip.MustParseAddr("127.0.0.1"), io.Discard)
+	must(t, err)
+	t.Cleanup(s.Stop)
+	s.Suspend(controlplane.ControllerManager)
+	api, err := client.New(s.Config(), client.Options{})
+	must(t, err)
+	return cluster{api, s.Kubeconfig()}
+}
+
+// upgrade installs or upgrades the release, with the values that it has and these.
+func (c cluster) upgrade(t *testing.T, args ...string) error {
+	t.Helper()
+	_, err := helm(t, "upgrade", append([]string{"--install", "--create-namespace", "--no-hooks", "--reset-then-reuse-values", "--kubeconfig=" + c.kubeconfig}, args...))
+	return err
+}
+
+func (c cluster) mps(t *testing.T) *appsv1.DaemonSet {
+	t.Helper()
+	var mps appsv1.DaemonSet
+	must(t, c.Get(t.Context(), client.ObjectKey{Namespace: "quotient-system", Name: "quotient-mps"}, &mps))
+	return &mps
+}
+
+func TestUpgrades(t *testing.T) {
+	c := startCluster(t)
+	release := func(n string) []string {
+		return []string{"image.tag=v" + n, "image.digest=" + digest(n), "image.agentDigest=" + digest(n)[:70] + "f"}
+	}
+	must(t, c.upgrade(t, append(release("1"), "image.registry=example.com:5000")...))
+
+	t.Run("refuse a new tag with the digest of the last one", func(t *testing.T) {
+		for value, args := range map[string][]string{"image.digest": release("2")[:1], "image.agentDigest": release("2")[:2]} {
+			if err := c.upgrade(t, args...); err == nil || !strings.Contains(err.Error(), value+" is still that of the tag v1") {
+				t.Errorf("with an old %s, got the error %v", value, err)
+			}
+		}
+	})
+
+	t.Run("leave the template of ready MPS pods as it is", func(t *testing.T) {
+		// An earlier release's pods have no account of their own.
+		must(t, c.Patch(t.Context(), c.mps(t), client.RawPatch(types.MergePatchType, []byte(`{"spec": {"template": {"spec": {"serviceAccountName": null, "serviceAccount": null}}}}`))))
+		must(t, c.Status().Patch(t.Context(), c.mps(t), client.RawPatch(types.MergePatchType, []byte(`{"status": {"numberReady": 1}}`))))
+		before := c.mps(t).Spec.Template
+		must(t, c.upgrade(t, release("3")...))
+		equal(t, "the template", before, c.mps(t).Spec.Template)
+
+		must(t, c.upgrade(t, "limits.mps.tag=v4", "limits.mps.digest="+digest("4")))
+		equal(t, "the image that the admin moved it to", "example.com:5000/quotient-agent:v4@"+digest("4"), c.mps(t).Spec.Template.Spec.Containers[0].Image)
+	})
+}
