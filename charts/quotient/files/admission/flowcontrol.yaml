@@ -27,3 +27,40 @@ spec:
       serviceAccount: {name: quotient-controller, namespace: quotient-system}
     resourceRules:
     - {apiGroups: ["*"], resources: ["*"], verbs: ["*"], clusterScope: true, namespaces: ["*"]}
+---
+# A leader that cannot renew its lease stops working, so renewals wait behind nothing else that Quotient sends. They
+# share the level of Kubernetes' own leaders.
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  name: quotient-leases
+spec:
+  priorityLevelConfiguration: {name: leader-election}
+  matchingPrecedence: 980
+  distinguisherMethod: {type: ByUser}
+  rules:
+  - subjects:
+    - kind: ServiceAccount
+      serviceAccount: {name: quotient-controller, namespace: quotient-system}
+    - kind: ServiceAccount
+      serviceAccount: {name: quotient-scheduler, namespace: quotient-system}
+    resourceRules:
+    - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update], namespaces: [quotient-system]}
+---
+# Events come in bursts. In a flow of their own they hold up no Binding and no write of a ledger.
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  name: quotient-events
+spec:
+  priorityLevelConfiguration: {name: workload-low}
+  matchingPrecedence: 990
+  distinguisherMethod: {type: ByUser}
+  rules:
+  - subjects:
+    - kind: ServiceAccount
+      serviceAccount: {name: quotient-controller, namespace: quotient-system}
+    - kind: ServiceAccount
+      serviceAccount: {name: quotient-scheduler, namespace: quotient-system}
+    resourceRules:
+    - {apiGroups: ["", events.k8s.io], resources: [events], verbs: [create, patch], namespaces: ["*"]}
