@@ -144,8 +144,18 @@ func (s *apiServer) get(_ context.Context, id *metav1.ObjectMeta) (*corev1.Pod, 
 	return found, err
 }
 
-func (s *apiServer) touch(_ context.Context, id *metav1.ObjectMeta) error {
-	return s.call("touch", id, func(*corev1.Pod) (bool, error) { return true, nil })
+func (s *apiServer) touch(_ context.Context, id *metav1.ObjectMeta, value string) error {
+	return s.call("touch", id, func(pod *corev1.Pod) (bool, error) {
+		metav1.SetMetaDataAnnotation(&pod.ObjectMeta, v1alpha1.AnnotationRetry, value)
+		return true, nil
+	})
+}
+
+func (s *apiServer) unpark(_ context.Context, id *metav1.ObjectMeta) error {
+	return s.call("unpark", id, func(pod *corev1.Pod) (bool, error) {
+		pod.Status.Conditions = nil
+		return true, nil
+	})
 }
 
 func (s *apiServer) bind(_ context.Context, binding *corev1.Binding) error {

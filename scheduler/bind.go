@@ -17,6 +17,7 @@ import (
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/parking"
 	"quotient.dev/quotient/internal/setup"
 	"quotient.dev/quotient/scheduler/internal/cache"
 )
@@ -127,7 +128,7 @@ func (e *extender) send(ctx context.Context, binding *corev1.Binding, placed *ca
 		case pod.Spec.NodeName != "" || !apierrors.IsConflict(sendErr) || pod.ResourceVersion == binding.ResourceVersion || attempt == bindAttempts:
 			return sendErr
 		case cache.ReadPod(pod).Asked != placed.Asked:
-			return errors.New("the pod was resized meanwhile")
+			return errors.New("the pod was resized meanwhile, or given a ResourceClaim for its GPUs")
 		}
 		binding.ResourceVersion = pod.ResourceVersion
 	}
@@ -145,7 +146,7 @@ func (e *extender) outcome(ctx context.Context, binding *corev1.Binding, sendErr
 				return pod, nil
 			}
 			if !touched {
-				if touched = e.pods.touch(ctx, &binding.ObjectMeta) == nil; touched {
+				if touched = e.pods.touch(ctx, &binding.ObjectMeta, parking.Wake()) == nil; touched {
 					continue
 				}
 			}

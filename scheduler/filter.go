@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/parking"
 	"quotient.dev/quotient/internal/placement"
 	"quotient.dev/quotient/internal/plural"
 	"quotient.dev/quotient/internal/scope"
@@ -60,7 +61,7 @@ func (e *extender) filter(ctx context.Context, args *extenderv1.ExtenderArgs) (*
 	if err != nil {
 		refusals := []placement.Refusal{{Nodes: names, Text: err.Error()}}
 		e.waitlist.refused(pod.UID, refusals, waitInvalid, e.clock.Now())
-		return e.refuse(ctx, pod, refusals, "Waiting cannot help."), nil //nolint:nilerr // It is the reason of a refusal.
+		return parked(e.refuse(ctx, pod, refusals, "Waiting cannot help."), pod, refusals, waitInvalid), nil //nolint:nilerr // It is the reason of a refusal.
 	}
 	verdict, err := e.cache.Filter(r, names)
 	e.waitlist.refused(pod.UID, verdict.Refusals, waitNodeClosed, e.clock.Now())
@@ -86,7 +87,11 @@ func (e *extender) filter(ctx context.Context, args *extenderv1.ExtenderArgs) (*
 		if outlook == "" {
 			outlook = e.blockedByBudget(ctx, r, candidates)
 		}
-		return e.refuse(ctx, pod, verdict.Refusals, outlook), nil
+		result := e.refuse(ctx, pod, verdict.Refusals, outlook)
+		if verdict.Park {
+			result = parked(result, pod, verdict.Refusals, waitNodeClosed)
+		}
+		return result, nil
 	}
 	return &extenderv1.ExtenderFilterResult{NodeNames: &verdict.Nodes}, nil
 }
@@ -103,6 +108,19 @@ func (e *extender) refuse(ctx context.Context, pod *corev1.Pod, refusals []place
 	}
 	e.event(pod, corev1.EventTypeWarning, reasonFilteringFailed, "%s. %s", strings.Join(reasons, "; "), cmp.Or(outlook, advice(refusals)))
 	log.FromContext(ctx).V(1).Info("Refused a pod", "pod", klog.KObj(pod), "reasons", reasons)
+	return result
+}
+
+// parked adds the mark that parks a pod to one of the reasons of its refusal.
+func parked(result *extenderv1.ExtenderFilterResult, pod *corev1.Pod, refusals []placement.Refusal, otherwise string) *extenderv1.ExtenderFilterResult {
+	if len(refusals) == 0 {
+		return result
+	}
+	nearest, reason := nearestRefusal(refusals, otherwise)
+	text := nearest.Text + parking.Mark(pod, reason)
+	for _, name := range nearest.Nodes {
+		result.FailedAndUnresolvableNodes[name] = text
+	}
 	return result
 }
 

@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"quotient.dev/quotient/internal/heartbeat"
+	"quotient.dev/quotient/internal/parking"
 	"quotient.dev/quotient/scheduler/internal/cache"
 )
 
@@ -78,7 +79,8 @@ func (e *extender) lead(ctx context.Context, api kubernetes.Interface, synced []
 //
 // A leader checks its lease after it has a pod's version and before it sends a Binding for that version. So a Binding
 // that is still on its way, or in a frozen process, is for a version older than this lease. The pods are listed for the
-// cache only after this. It also wakes the pods that the last leader refused, which this one knows nothing of.
+// cache only after this. It also wakes the pods that the last leader refused, which this one knows nothing of. Parked
+// pods stay parked, since the cache takes those in from the watch.
 func (e *extender) fence(ctx context.Context) error {
 	var touches errgroup.Group
 	touches.SetLimit(touchers)
@@ -90,7 +92,7 @@ func (e *extender) fence(ctx context.Context) error {
 			return
 		}
 		touches.Go(func() error {
-			err := e.pods.touch(ctx, &pod.ObjectMeta)
+			err := e.pods.touch(ctx, &pod.ObjectMeta, parking.Keep(pod))
 			if willNotPass(err) {
 				// One pod that something forbids to be changed must not stop all scheduling.
 				if !apierrors.IsNotFound(err) {
@@ -110,7 +112,10 @@ func (e *extender) wake(ctx context.Context) {
 	touches.SetLimit(touchers)
 	for _, pod := range e.cache.Wake() {
 		touches.Go(func() error {
-			err := e.pods.touch(ctx, &pod.ObjectMeta)
+			err := e.pods.touch(ctx, &pod.ObjectMeta, parking.Wake())
+			if willNotPass(err) && !apierrors.IsNotFound(err) {
+				err = e.pods.unpark(ctx, &pod.ObjectMeta)
+			}
 			if err != nil && !willNotPass(err) {
 				e.cache.Rearm(pod)
 				return err

@@ -12,7 +12,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/pager"
 
@@ -25,8 +24,11 @@ import (
 type podAPI interface {
 	// get gives nil if the pod has gone.
 	get(ctx context.Context, pod *metav1.ObjectMeta) (*corev1.Pod, error)
-	// touch gives the pod a new version. That has kube-scheduler try it again, and fails any Binding made for an older one.
-	touch(ctx context.Context, pod *metav1.ObjectMeta) error
+	// touch sets the pod's retry annotation. That has kube-scheduler try it again unless it stays parked, and fails any
+	// Binding made for an older version.
+	touch(ctx context.Context, pod *metav1.ObjectMeta, value string) error
+	// unpark wakes a pod that cannot be touched, by replacing the message that holds its mark.
+	unpark(ctx context.Context, pod *metav1.ObjectMeta) error
 	bind(ctx context.Context, binding *corev1.Binding) error
 	// resize applies only to the version that the pod has in it.
 	resize(ctx context.Context, r *cache.Resized) error
@@ -50,11 +52,19 @@ func (c clusterPods) get(ctx context.Context, pod *metav1.ObjectMeta) (*corev1.P
 	return live, err
 }
 
-func (c clusterPods) touch(ctx context.Context, pod *metav1.ObjectMeta) error {
+func (c clusterPods) touch(ctx context.Context, pod *metav1.ObjectMeta, value string) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q,"annotations":{%q:%q}}}`, pod.UID, v1alpha1.AnnotationRetry, rand.String(10))
+	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q,"annotations":{%q:%q}}}`, pod.UID, v1alpha1.AnnotationRetry, value)
 	_, err := c.api.CoreV1().Pods(pod.Namespace).Patch(ctx, pod.Name, types.MergePatchType, patch, metav1.PatchOptions{})
+	return err
+}
+
+func (c clusterPods) unpark(ctx context.Context, pod *metav1.ObjectMeta) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q},"status":{"conditions":[{"type":%q,"message":"The pod is being tried again."}]}}`, pod.UID, corev1.PodScheduled)
+	_, err := c.api.CoreV1().Pods(pod.Namespace).Patch(ctx, pod.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{}, "status")
 	return err
 }
 

@@ -99,7 +99,7 @@ func (h *history) step() {
 // mute is the API server to a replica that has died, and so cannot fence its own Bindings.
 type mute struct{ podAPI }
 
-func (mute) touch(context.Context, *metav1.ObjectMeta) error { return errNoAnswer }
+func (mute) touch(context.Context, *metav1.ObjectMeta, string) error { return errNoAnswer }
 
 func (h *history) failOver() {
 	h.pods = mute{h.pods}

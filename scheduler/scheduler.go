@@ -7,6 +7,8 @@ package scheduler
 import (
 	"context"
 	"errors"
+	"fmt"
+	"net"
 	"net/http"
 	"slices"
 	"sync/atomic"
@@ -22,6 +24,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
+	"quotient.dev/quotient/internal/apiproxy"
 	"quotient.dev/quotient/internal/metrics"
 	"quotient.dev/quotient/internal/setup"
 	"quotient.dev/quotient/scheduler/internal/cache"
@@ -41,6 +44,8 @@ type Options struct {
 	Namespace string
 	// Address is where the extender listens, without authentication.
 	Address string
+	// APIProxyAddress, if set, is where kube-scheduler reaches the API server through this replica.
+	APIProxyAddress string
 	// HealthAddress is where /healthz and /readyz are served. A replica is ready only while it leads and its cache is current.
 	// /readyz/standby also passes on one that could take over.
 	HealthAddress string
@@ -74,6 +79,18 @@ type extender struct {
 	waitlist  waitlist
 	successes successes
 	durations *prometheus.HistogramVec
+}
+
+// apiProxy runs on every replica, since a kube-scheduler needs the API server to stand for election.
+type apiProxy struct {
+	listener  net.Listener
+	apiServer *rest.Config
+}
+
+func (apiProxy) NeedLeaderElection() bool { return false }
+
+func (p apiProxy) Start(ctx context.Context) error {
+	return apiproxy.Serve(ctx, p.listener, p.apiServer)
 }
 
 // Run serves until ctx ends or this replica loses its lease.
@@ -120,6 +137,15 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 		mgr.Add(manager.RunnableFunc(func(ctx context.Context) error { return e.lead(ctx, api, synced) })),
 	); err != nil {
 		return err
+	}
+	if options.APIProxyAddress != "" {
+		listener, err := net.Listen("tcp", options.APIProxyAddress)
+		if err != nil {
+			return fmt.Errorf("serving the API proxy: %w", err)
+		}
+		if err := mgr.Add(apiProxy{listener, config}); err != nil {
+			return err
+		}
 	}
 	err = setup.Start(ctx, mgr, options.Metrics, registry)
 	if cause := context.Cause(ctx); errors.Is(cause, errPartnerReplaced) {

@@ -70,7 +70,10 @@ func (l *waitlist) see(pod *cache.Pod, now time.Time) {
 	defer l.mu.Unlock()
 	w := l.waiter(pod.UID, now)
 	if pod.Unschedulable != "" && (w.pod == nil || w.pod.Unschedulable != pod.Unschedulable) {
-		w.overruled = w.reason == "" || !strings.Contains(pod.Unschedulable, w.text)
+		w.overruled = w.text == "" || !strings.Contains(pod.Unschedulable, w.text)
+	}
+	if pod.ParkedFor != "" && w.text == "" && knownReason(pod.ParkedFor) { // An earlier leader refused it.
+		w.reason, w.overruled = pod.ParkedFor, false
 	}
 	w.pod = pod
 }
@@ -81,17 +84,28 @@ func (l *waitlist) remove(uid types.UID) {
 	delete(l.pods, uid)
 }
 
-// refused takes in the refusals of one pod. The nodes on which it came nearest to fitting give the reason, and
-// otherwise stands in if none was looked at.
+// knownReason keeps what someone has written into a pod's status out of the metrics' labels.
+func knownReason(reason string) bool {
+	return reason == waitNodeClosed || reason == waitInvalid || slices.Contains(slices.Collect(maps.Values(waitReasons)), reason)
+}
+
+// nearestRefusal returns the refusal of the nodes on which a pod came nearest to fitting, and its reason for waiting.
+// That is otherwise if no node was looked at.
+func nearestRefusal(refusals []placement.Refusal, otherwise string) (placement.Refusal, string) {
+	nearest := slices.MaxFunc(refusals, func(a, b placement.Refusal) int { return cmp.Compare(a.Reason, b.Reason) })
+	return nearest, cmp.Or(waitReasons[nearest.Reason], otherwise)
+}
+
+// refused takes in the refusals of one pod.
 func (l *waitlist) refused(uid types.UID, refusals []placement.Refusal, otherwise string, now time.Time) {
 	if len(refusals) == 0 {
 		return
 	}
-	nearest := slices.MaxFunc(refusals, func(a, b placement.Refusal) int { return cmp.Compare(a.Reason, b.Reason) })
+	nearest, reason := nearestRefusal(refusals, otherwise)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	w := l.waiter(uid, now)
-	w.reason, w.text, w.overruled = cmp.Or(waitReasons[nearest.Reason], otherwise), nearest.Text, false
+	w.reason, w.text, w.overruled = reason, nearest.Text, false
 }
 
 // audit drops the pods that are not in a live list begun at that time, such as one that was refused just as it went.

@@ -13,7 +13,7 @@ import (
 
 func newSchedulerCommand() *cobra.Command {
 	var flags cli.ClusterFlags
-	var address, partner string
+	var address, proxyAddress, partner string
 	command := &cobra.Command{
 		Use:   "scheduler",
 		Short: "Serve the kube-scheduler extender that picks GPUs, while this replica leads",
@@ -22,10 +22,16 @@ func newSchedulerCommand() *cobra.Command {
 			if _, _, err := cli.SplitAddress("--extender-bind-address", address); err != nil {
 				return err
 			}
+			if proxyAddress != "" {
+				if _, _, err := cli.SplitAddress("--api-proxy-bind-address", proxyAddress); err != nil {
+					return err
+				}
+			}
 			paceCollector()
 			return flags.Run(c.Context(), func(ctx context.Context, config *rest.Config) error {
 				return scheduler.Run(ctx, config, scheduler.Options{
-					Namespace: flags.Namespace, Address: address, HealthAddress: flags.HealthAddress, Metrics: flags.Metrics(), KubeSchedulerLease: partner,
+					Namespace: flags.Namespace, Address: address, APIProxyAddress: proxyAddress, HealthAddress: flags.HealthAddress,
+					Metrics: flags.Metrics(), KubeSchedulerLease: partner,
 				})
 			})
 		},
@@ -33,6 +39,8 @@ func newSchedulerCommand() *cobra.Command {
 	flags.Bind(command.Flags())
 	command.Flags().StringVar(&address, "extender-bind-address", registration.ExtenderAddress,
 		"address of the extender and of /nodes; it has no authentication, so keep it on loopback")
+	command.Flags().StringVar(&proxyAddress, "api-proxy-bind-address", "",
+		"address at which kube-scheduler reaches the API server, such as 127.0.0.1:9445; its certificate is self-signed, so keep it on loopback (default: none)")
 	command.Flags().StringVar(&partner, "kube-scheduler-lease", "", "lead only while the kube-scheduler in the same pod holds this Lease, in --namespace")
 	return command
 }

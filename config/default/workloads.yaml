@@ -264,6 +264,7 @@ data:
     apiVersion: kubescheduler.config.k8s.io/v1
     clientConnection:
       burst: 400
+      kubeconfig: /etc/quotient/kubeconfig
       qps: 200
     extenders:
     - bindVerb: bind
@@ -308,6 +309,17 @@ data:
           - name: NodeResourcesFit
           - name: NodeResourcesBalancedAllocation
       schedulerName: quotient
+  # kube-scheduler reaches the API server through the extender, on the pod's own loopback and with its own token.
+  kubeconfig: |
+    apiVersion: v1
+    kind: Config
+    current-context: extender
+    contexts:
+    - {name: extender, context: {cluster: extender, user: pod}}
+    clusters:
+    - {name: extender, cluster: {server: "https://127.0.0.1:9445", insecure-skip-tls-verify: true}}
+    users:
+    - {name: pod, user: {tokenFile: /var/run/secrets/kubernetes.io/serviceaccount/token}}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -331,7 +343,7 @@ spec:
         app.kubernetes.io/component: scheduler
         app.kubernetes.io/name: quotient
       annotations:
-        checksum/settings: fa0afdd3565d82073032d91252286758417a0404a958aef7cfea62f1eb6e0fc9
+        checksum/settings: 7532d8e85e195b7ada92307e84004fb5011bc60ba6763a4aac42a1d7477490ae
         openshift.io/required-scc: nonroot-v2
     spec:
       serviceAccountName: quotient-scheduler
@@ -363,6 +375,7 @@ spec:
         imagePullPolicy: IfNotPresent
         args:
         - scheduler
+        - --api-proxy-bind-address=127.0.0.1:9445
         - --kube-scheduler-lease=quotient-kube-scheduler
         - --metrics-bind-address=:8443
         - --namespace=quotient-system

@@ -159,7 +159,7 @@ func (n *Node) Cards() []Card {
 }
 
 // Fits reports whether there is a placement for p on n.
-func (n *Node) Fits(p *Pod) bool { return fit(p, n) != nil }
+func (n *Node) Fits(p *Pod) bool { return n.outline.covers(&p.outline) && fit(p, n) != nil }
 
 func (n *Node) free() resources { return n.allocatable.minus(n.used) }
 

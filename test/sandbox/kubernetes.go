@@ -30,6 +30,10 @@ func (s *Sandbox) planStorage() error {
 	if _, err := loadOrMakeKey(accountKey); err != nil {
 		return err
 	}
+	tokens := s.dir.path("pki", "tokens.csv")
+	if err := s.writeSchedulerToken(tokens); err != nil {
+		return err
+	}
 	clients, peers := s.ports.any(), s.ports.any()
 	s.etcd = &process{name: "etcd", path: s.programs[controlplane.Etcd], health: clients.https() + "/health", args: []string{
 		"--data-dir=" + s.dir.path("etcd"), "--unsafe-no-fsync", "--log-level=warn",
@@ -40,7 +44,7 @@ func (s *Sandbox) planStorage() error {
 	}}
 	s.apiServer = &process{name: "kube-apiserver", path: s.programs[controlplane.APIServer], health: s.apiURL() + "/readyz", args: append(s.serveAt(s.apiAddress.String(), s.apiPort),
 		"--etcd-servers="+clients.https(), "--etcd-cafile="+ca, "--etcd-certfile="+s.serving.cert(), "--etcd-keyfile="+s.serving.key(),
-		"--client-ca-file="+ca, "--authorization-mode=Node,RBAC", "--allow-privileged",
+		"--client-ca-file="+ca, "--token-auth-file="+tokens, "--authorization-mode=Node,RBAC", "--allow-privileged",
 		"--service-account-issuer=https://kubernetes.default.svc", "--service-account-key-file="+accountKey, "--service-account-signing-key-file="+accountKey,
 		"--service-cluster-ip-range="+serviceNetwork, "--advertise-address="+s.apiAddress.String(),
 	)}

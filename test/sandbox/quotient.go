@@ -88,10 +88,17 @@ func (s *Sandbox) planControllers(replicas int) (err error) {
 // planSchedulers sets up the replicas of `quotient scheduler`, and the kube-scheduler that calls whichever of them leads.
 func (s *Sandbox) planSchedulers(replicas int) (err error) {
 	kubeconfig, settingsFile := s.dir.path("pki", "scheduler.kubeconfig"), s.dir.path("pki", "kube-scheduler.yaml")
+	if err := s.writeAccountKubeconfig(kubeconfig, "quotient-scheduler"); err != nil {
+		return err
+	}
+	proxied, proxyFlags, err := s.planAPIProxy(kubeconfig, replicas)
+	if err != nil {
+		return err
+	}
 	var backends []backend
 	for i := range replicas {
 		extender := s.ports.any()
-		p, err := s.addReplica("scheduler", i, "--kubeconfig="+kubeconfig, "--extender-bind-address="+extender.address())
+		p, err := s.addReplica("scheduler", i, append([]string{"--kubeconfig=" + kubeconfig, "--extender-bind-address=" + extender.address()}, proxyFlags...)...)
 		if err != nil {
 			return err
 		}
@@ -102,12 +109,11 @@ func (s *Sandbox) planSchedulers(replicas int) (err error) {
 	}
 
 	settings := registration.KubeScheduler(s.extenderURL)
-	settings.Object["clientConnection"] = map[string]any{"kubeconfig": kubeconfig, "qps": rateLimit, "burst": rateLimit}
+	settings.Object["clientConnection"] = map[string]any{"kubeconfig": proxied, "qps": rateLimit, "burst": rateLimit}
 	text, err := yaml.Marshal(settings)
 	secure := s.ports.any()
 	s.clients = append(s.clients, &process{
 		name: "quotient-kube-scheduler", path: s.programs[controlplane.Scheduler], health: secure.https() + "/readyz", args: append(s.serveOn(secure), "--config="+settingsFile),
 	})
-	return errors.Join(err, replaceFile(settingsFile, text), replaceFile(s.dir.path("extender-url"), []byte(s.extenderURL+"\n")),
-		s.writeAccountKubeconfig(kubeconfig, "quotient-scheduler"))
+	return errors.Join(err, replaceFile(settingsFile, text), replaceFile(s.dir.path("extender-url"), []byte(s.extenderURL+"\n")))
 }

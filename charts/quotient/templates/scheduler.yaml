@@ -1,9 +1,10 @@
 {{- $own := .Values.scheduler -}}
 {{- $lease := "quotient-kube-scheduler" -}}
+{{- $proxy := "127.0.0.1:9445" -}}
 {{- $settings := .Files.Get "files/scheduler/kube-scheduler.yaml" | fromYaml -}}
 {{- $_ := set $settings "leaderElection" (dict
   "leaderElect" true "resourceName" $lease "resourceNamespace" .Release.Namespace "leaseDuration" "15s" "renewDeadline" "10s" "retryPeriod" "1s") -}}
-{{- $_ := set $settings "clientConnection" (dict "qps" $own.kubeScheduler.qps "burst" (mul 2 $own.kubeScheduler.qps)) -}}
+{{- $_ := set $settings "clientConnection" (dict "kubeconfig" "/etc/quotient/kubeconfig" "qps" $own.kubeScheduler.qps "burst" (mul 2 $own.kubeScheduler.qps)) -}}
 {{- /* A vendor's suffix, as in v1.33.1-eks-4096722, names no image. */ -}}
 {{- $tag := $own.kubeScheduler.tag | default (regexFind "^v[0-9]+\\.[0-9]+\\.[0-9]+" (print .Capabilities.KubeVersion.Version ".0")) -}}
 apiVersion: v1
@@ -11,6 +12,17 @@ kind: ConfigMap
 metadata: {{- include "quotient.metadata" (list . "quotient-scheduler" "scheduler") | nindent 2 }}
 data:
   kube-scheduler.yaml: | {{- toYaml $settings | nindent 4 }}
+  # kube-scheduler reaches the API server through the extender, on the pod's own loopback and with its own token.
+  kubeconfig: |
+    apiVersion: v1
+    kind: Config
+    current-context: extender
+    contexts:
+    - {name: extender, context: {cluster: extender, user: pod}}
+    clusters:
+    - {name: extender, cluster: {server: "https://{{ $proxy }}", insecure-skip-tls-verify: true}}
+    users:
+    - {name: pod, user: {tokenFile: /var/run/secrets/kubernetes.io/serviceaccount/token}}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -33,7 +45,7 @@ spec:
       - name: extender
         restartPolicy: Always
         {{- include "quotient.image" (list . "quotient") | nindent 8 }}
-        {{- include "quotient.args" (list . (list "scheduler") (dict "kube-scheduler-lease" $lease "metrics-bind-address" ":8443") $own.extraArgs) | nindent 8 }}
+        {{- include "quotient.args" (list . (list "scheduler") (dict "api-proxy-bind-address" $proxy "kube-scheduler-lease" $lease "metrics-bind-address" ":8443") $own.extraArgs) | nindent 8 }}
         ports:
         - {name: health, containerPort: 8081}
         - {name: metrics, containerPort: 8443}

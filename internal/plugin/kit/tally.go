@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 
+	"quotient.dev/quotient/internal/parking"
 	"quotient.dev/quotient/internal/plural"
 )
 
@@ -35,6 +36,7 @@ func (r Refusal) String() string {
 
 // Refusals takes apart the message of an unschedulable pod. It gives at least one.
 func Refusals(message string) []Refusal {
+	message = parking.Strip(message)
 	found := tally.FindStringSubmatch(message)
 	if found == nil {
 		return []Refusal{{Reason: message}}

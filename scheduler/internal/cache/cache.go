@@ -62,6 +62,12 @@ type entry struct {
 	due   bool
 	retry time.Time
 	tour  tour
+
+	// parked is true while the watch shows it so. It is then woken at recheck at the latest.
+	parked  bool
+	recheck time.Time
+	// constrained is true if, at its last refusal, kube-scheduler had ruled out a node where it seems to fit.
+	constrained bool
 }
 
 // Cache is safe for concurrent use.
@@ -102,8 +108,8 @@ func (c *Cache) move(e *entry, to state, n *node, allocation claim.Allocation) {
 	if n != nil {
 		n.entries[e.pod.UID] = e
 		n.touch()
-		if to == bound && e.state != bound && e.pod.Priority < c.topPriority {
-			c.opened(n) // Only now can it be evicted.
+		if to == bound && e.state != bound && e.node != nil && e.pod.Priority < c.topPriority {
+			c.opened(n) // It was in the way, and only now can it be evicted.
 		}
 	}
 	if e.node != nil {
@@ -133,7 +139,14 @@ func (c *Cache) SetPod(pod *Pod) (newProblem bool) {
 		c.forget(e)
 		return false
 	case pod.Node == "":
-		if e != nil && e.pod.Asked == pod.Asked { // A Binding for its old size must not land.
+		if e == nil && pod.parked != nil {
+			e = c.adopt(pod.parked)
+		}
+		if e == nil {
+			return false
+		}
+		e.parked = pod.ParkedFor != ""
+		if e.pod.Asked == pod.Asked { // A Binding for its old size must not land.
 			e.version = newer(e.version, pod.ResourceVersion)
 		}
 		return false

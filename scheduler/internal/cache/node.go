@@ -56,8 +56,10 @@ type derived struct {
 	view       *placement.Node
 	nominees   []*entry
 	unreadable bool
-	// lowest is the lowest priority of a bound pod that holds a GPU.
-	lowest int32
+	// lowest is the lowest priority of a bound pod that holds a GPU, and lowestOfAll that of any bound pod.
+	lowest, lowestOfAll int32
+	// cleared is filled on demand.
+	cleared map[clearing]*placement.Node
 }
 
 func (c *Cache) node(name string) *node {
@@ -150,12 +152,17 @@ func (n *node) touch() { n.derived = nil }
 // current must not be called without a Node.
 func (n *node) current() *derived {
 	if n.derived == nil {
-		d := &derived{view: n.booking(func(e *entry) bool { return e.state != nominated }), lowest: math.MaxInt32}
+		d := &derived{view: n.booking(func(e *entry) bool { return e.state != nominated }), lowest: math.MaxInt32, lowestOfAll: math.MaxInt32}
+		d.cleared = map[clearing]*placement.Node{}
 		for _, e := range n.entries {
 			d.unreadable = d.unreadable || e.pod.Problem != nil
 			if e.state == nominated {
 				d.nominees = append(d.nominees, e)
-			} else if e.state == bound && e.holdsGPU() {
+			}
+			if e.state == bound {
+				d.lowestOfAll = min(d.lowestOfAll, e.pod.Priority)
+			}
+			if e.state == bound && e.holdsGPU() {
 				d.lowest = min(d.lowest, e.pod.Priority)
 			}
 		}
@@ -184,10 +191,13 @@ func (e *entry) blocks(r *Request) bool {
 
 // closedBecause gives the reason why the node takes no GPU pod, if there is one.
 func (n *node) closedBecause() string {
-	if n.closed == "" && n.current().unreadable {
+	switch {
+	case n.closed != "":
+		return n.closed
+	case n.current().unreadable:
 		return reasonUnreadable
 	}
-	return n.closed
+	return ""
 }
 
 // refuses gives the reason why r may not use the node however empty it is, if there is one.

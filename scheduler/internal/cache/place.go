@@ -30,6 +30,8 @@ type Verdict struct {
 	Partial bool
 	// Offered holds the nodes that a refusal which is not Partial is about, with those of the samples before it.
 	Offered []string
+	// Park is true if kube-scheduler must not try the pod again until it is woken.
+	Park bool
 }
 
 // track gives the pod's entry, which holds nothing unless it is nominated.
@@ -105,7 +107,7 @@ func (c *Cache) Filter(r *Request, names []string) (Verdict, error) {
 	e.checked = c.changes
 	c.refuse(e)
 	offered, partial := c.visit(e, names)
-	return Verdict{Refusals: explain(r, views, closed), Partial: partial, Offered: offered}, nil
+	return Verdict{Refusals: explain(r, views, closed), Partial: partial, Offered: offered, Park: !partial && c.park(e, offered)}, nil
 }
 
 func (c *Cache) refuse(e *entry) {
@@ -150,7 +152,7 @@ func (c *Cache) Rank(uid types.UID, names []string) []string {
 func (c *Cache) Request(uid types.UID) *Request {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if e := c.unsettled[uid]; e != nil {
+	if e := c.unsettled[uid]; e != nil && !e.request.adopted {
 		return e.request
 	}
 	return nil

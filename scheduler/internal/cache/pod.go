@@ -15,12 +15,13 @@ import (
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/dialect"
+	"quotient.dev/quotient/internal/parking"
 	"quotient.dev/quotient/internal/placement"
 )
 
 // Pod is what the scheduler keeps of a pod. It never changes.
 type Pod struct {
-	// ObjectMeta holds only the pod's identity, version, labels and time of deletion.
+	// ObjectMeta holds only the pod's identity, version, labels and times of creation and deletion.
 	metav1.ObjectMeta
 	Node     string
 	Phase    corev1.PodPhase
@@ -30,10 +31,14 @@ type Pod struct {
 	// Gated is true while it has a scheduling gate, and Unschedulable is kube-scheduler's last reason for not placing it.
 	Gated         bool
 	Unschedulable string
+	// ParkedFor is the reason in the mark of a parked pod, and parked is what such a pod asks for.
+	ParkedFor string
+	parked    *Request
 
 	// revision is that of the claims of a bound pod or a Request, which each resize raises.
 	revision int64
 	// Asked is the text of an unbound pod's claims. The revision cannot tell two apart, since a restore of etcd sets it back.
+	// It also changes if kube-scheduler has DRA serve one of them.
 	Asked unique.Handle[string]
 	// resize is set while the allocation of a bound pod has not followed.
 	resize *resize
@@ -48,13 +53,13 @@ func newPod(pod *corev1.Pod, claims []claim.Claim, paidOnly bool) *Pod {
 	p := &Pod{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, ResourceVersion: pod.ResourceVersion,
-			Labels: pod.Labels, DeletionTimestamp: pod.DeletionTimestamp,
+			Labels: pod.Labels, CreationTimestamp: pod.CreationTimestamp, DeletionTimestamp: pod.DeletionTimestamp,
 		},
 		Node: pod.Spec.NodeName, Phase: pod.Status.Phase, Priority: schedulinghelpers.PodPriority(pod),
 		shape: placement.NewPod(pod, claims, paidOnly), ours: pod.Spec.SchedulerName == v1alpha1.SchedulerName,
 	}
 	if p.ours && p.Node == "" {
-		p.Asked = unique.Make(pod.Annotations[v1alpha1.AnnotationClaims])
+		p.Asked = unique.Make(pod.Annotations[v1alpha1.AnnotationClaims] + servedByDRA(pod))
 	}
 	return p
 }
@@ -67,6 +72,7 @@ func ReadPod(pod *corev1.Pod) *Pod {
 		p.countOnly = asksDevicePlugin(pod, claim.IsDeviceResource)
 		if p.Waits() {
 			p.Gated, p.Unschedulable = len(pod.Spec.SchedulingGates) > 0, unschedulable(pod)
+			p.ParkedFor, p.parked = readParked(pod)
 		}
 		return p
 	}
@@ -88,6 +94,18 @@ func ReadPod(pod *corev1.Pod) *Pod {
 		p.resize = &resize{set.Claims[0], claim.ResizePending(pod)}
 	}
 	return p
+}
+
+// readParked returns no request for a pod that can go nowhere.
+func readParked(pod *corev1.Pod) (reason string, r *Request) {
+	reason, parked := parking.Parked(pod)
+	if !parked {
+		return "", nil
+	}
+	if r, _ = NewRequest(pod, false); r != nil {
+		r.adopted = true
+	}
+	return reason, r
 }
 
 // Waits reports whether it is for Quotient's scheduler to place.
@@ -124,6 +142,8 @@ type Request struct {
 	// WantsGPU is true if it has claims that Quotient places.
 	WantsGPU bool
 
+	// adopted is true if it was read from the watch. It knows nothing of quotas then, so it serves only to wake the pod.
+	adopted bool
 	// preempts is true if Quotient may evict for it. For a pod without GPUs only kube-scheduler does.
 	preempts bool
 	// prefers is true if it has soft preferences, which only kube-scheduler can weigh.
@@ -141,6 +161,10 @@ func NewRequest(pod *corev1.Pod, paidOnly bool) (*Request, error) {
 	claims, err := claimsToPlace(pod)
 	if err != nil {
 		return nil, err
+	}
+	if name := servedByDRA(pod); name != "" && len(claims) > 0 {
+		return nil, fmt.Errorf("kube-scheduler has made a ResourceClaim for the pod's %s, which would add a whole GPU; "+
+			"have an admin check that it uses the extender's API proxy, and create the pod again", name)
 	}
 	policy := pod.Spec.PreemptionPolicy
 	p := newPod(pod, claims, paidOnly)

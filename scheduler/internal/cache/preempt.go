@@ -137,7 +137,34 @@ func (n *node) mayPreempt(r *Request) bool {
 
 // couldClear reports whether r would seem to fit without the pods of lower priority, whatever their budgets allow.
 func (n *node) couldClear(r *Request) bool {
-	return n.mayPreempt(r) && r.selects(n.object) && n.booking(func(e *entry) bool { return e.blocks(r) && !e.yieldsTo(r) }).Fits(r.shape)
+	return n.mayPreempt(r) && n.cleared(r, false).Fits(r.shape) && r.selects(n.object)
+}
+
+// couldClearOfAll is like couldClear, but also without the pods that hold no GPU. kube-scheduler chooses those victims,
+// and it does not look at a parked pod.
+func (n *node) couldClearOfAll(r *Request) bool {
+	return r.preempts && n.refuses(r) == "" && n.current().lowestOfAll < r.Priority && n.cleared(r, true).Fits(r.shape) && r.selects(n.object)
+}
+
+// clearing says which bound pods are taken off a node: those below a priority that hold a GPU, or all below it.
+type clearing struct {
+	below int32
+	all   bool
+}
+
+// cleared returns the node without the pods of lower priority than r. The pods of a backlog share the result.
+func (n *node) cleared(r *Request, all bool) *placement.Node {
+	stays := func(e *entry) bool {
+		return e.blocks(r) && (e.state != bound || e.pod.Priority >= r.Priority || !all && !e.holdsGPU())
+	}
+	if n.entries[r.UID] != nil {
+		return n.booking(stays)
+	}
+	known, key := n.current().cleared, clearing{r.Priority, all}
+	if known[key] == nil {
+		known[key] = n.booking(stays)
+	}
+	return known[key]
 }
 
 func (e *entry) yieldsTo(r *Request) bool {

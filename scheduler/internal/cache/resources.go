@@ -2,6 +2,7 @@ package cache
 
 import (
 	"fmt"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -35,6 +36,18 @@ func namedBy(pod *corev1.Pod) map[corev1.ResourceName]string {
 		}
 	}
 	return named
+}
+
+// servedByDRA returns a resource of Quotient's for which the kubelet would prepare a ResourceClaim, or "".
+func servedByDRA(pod *corev1.Pod) string {
+	if status := pod.Status.ExtendedResourceClaimStatus; status != nil {
+		for _, mapping := range status.RequestMappings {
+			if slices.Contains(dialect.ManagedResources(), mapping.ResourceName) {
+				return mapping.ResourceName
+			}
+		}
+	}
+	return ""
 }
 
 // refusedFor gives the reason why r cannot go to a node that lists these resources, if there is one.

@@ -28,7 +28,7 @@ func (c *Cache) ReconsiderPreemptors() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, n := range c.nodes {
-		if n.closed == "" && n.current().lowest < c.topPriority {
+		if n.closed == "" && n.current().lowestOfAll < c.topPriority {
 			c.opened(n)
 		}
 	}
@@ -37,10 +37,13 @@ func (c *Cache) ReconsiderPreemptors() {
 // Wake ends the holds whose time is up, and gives the refused pods that kube-scheduler should try again.
 //
 // It gives only as many as the room that has opened can take, by priority and then by how long they have waited. If they
-// do not take it, the next call gives the next ones.
+// do not take it, the next call gives the next ones. It adds at most one parked pod whose recheck is due.
 func (c *Cache) Wake() []*Pod {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if e := c.nextRecheck(); e != nil {
+		e.refused, e.due = true, true
+	}
 	var refused []*entry
 	oldest := c.changes
 	c.topPriority = math.MinInt32
@@ -61,14 +64,24 @@ func (c *Cache) Wake() []*Pod {
 	})
 
 	var woken []*Pod
-	promised := map[*node]*placement.Node{}
+	round := wakeRound{opened: opened, promised: map[*node]*placement.Node{}}
 	for _, e := range refused {
-		if e.due || c.claimRoom(e, opened, promised) {
+		if e.due || c.claimRoom(e, &round) {
 			e.refused, e.due, e.checked = false, false, c.changes
+			e.recheck = c.clock.Now().Add(recheckAfter) // This makes up for a wake that is lost.
 			woken = append(woken, e.pod)
 		}
 	}
 	return woken
+}
+
+// wakeRound is the state of one call of Wake.
+type wakeRound struct {
+	opened []*node
+	// promised holds nodes with the pods that were woken for them booked.
+	promised map[*node]*placement.Node
+	// preemptors counts the parked pods that were woken to try eviction.
+	preemptors int
 }
 
 func (c *Cache) expire(e *entry) {
@@ -97,16 +110,26 @@ func (c *Cache) await(e *entry) {
 }
 
 // claimRoom reports whether one of the opened nodes has room for the pod, or could have by eviction, beside what was promised in this round.
-func (c *Cache) claimRoom(e *entry, opened []*node, promised map[*node]*placement.Node) bool {
-	r, passedOver := e.request, false
-	for _, n := range opened {
+func (c *Cache) claimRoom(e *entry, round *wakeRound) bool {
+	r, promised, passedOver := e.request, round.promised, false
+	for _, n := range round.opened {
 		if n.changed <= e.checked {
 			continue
 		}
 		view := n.offers(r)
 		if view == nil {
-			if e.state != nominated && n.couldClear(r) {
+			switch {
+			case e.state == nominated:
+			case !e.parked:
+				if n.couldClear(r) {
+					return true
+				}
+			case !n.couldClearOfAll(r):
+			case round.preemptors < maxPreemptorsWoken:
+				round.preemptors++
 				return true
+			default:
+				passedOver = true
 			}
 			continue
 		}
