@@ -155,6 +155,7 @@ func (c *Cache) SetPod(pod *Pod) (newProblem bool) {
 		c.pods[pod.UID] = e
 		newProblem = pod.Problem != nil
 	}
+	pod = e.keepCards(pod)
 	newProblem = newProblem || pod.Problem != nil && e.pod.Problem == nil
 	if e.node != nil && e.pod.Problem != nil && pod.Problem == nil {
 		c.opened(e.node)

@@ -31,7 +31,7 @@ type GPUUse struct {
 	Healthy  bool        `json:"healthy"`
 	Excluded bool        `json:"excluded,omitempty"`
 	Capacity gpu.Amounts `json:"capacity"`
-	// Used leaves out nominated pods, whose room others still have.
+	// Used leaves out nominated and overlapping pods, whose room others still have.
 	Used gpu.Amounts `json:"used"`
 	Pods []PodUse    `json:"pods"`
 }
@@ -59,7 +59,7 @@ func (c *Cache) Inspect(only string) []NodeUse {
 
 func (n *node) use() NodeUse {
 	use := NodeUse{Name: n.name, Closed: n.closedBecause(), GPUs: []GPUUse{}}
-	byCard := map[string][]PodUse{}
+	byCard, overlaps := map[string][]PodUse{}, n.overlaps()
 	for _, e := range slices.SortedFunc(maps.Values(n.entries), func(a, b *entry) int {
 		return cmp.Or(cmp.Compare(a.pod.Namespace, b.pod.Namespace), cmp.Compare(a.pod.Name, b.pod.Name))
 	}) {
@@ -69,11 +69,16 @@ func (n *node) use() NodeUse {
 		if e.state == bound && (e.holdsGPU() || e.pod.countOnly || e.pod.Problem != nil) {
 			use.GPUPods++
 		}
+		shown := string(e.state)
+		if overlaps.Has(e.pod.UID) {
+			shown = overlapping
+		}
 		for uuid, amounts := range e.pod.shape.Holds(e.allocation) {
-			byCard[uuid] = append(byCard[uuid], PodUse{e.pod.Namespace, e.pod.Name, string(e.state), amounts})
+			byCard[uuid] = append(byCard[uuid], PodUse{e.pod.Namespace, e.pod.Name, shown, amounts})
 		}
 	}
-	for _, card := range n.current().view.Cards() {
+	view := n.booking(func(e *entry) bool { return e.state != nominated && !overlaps.Has(e.pod.UID) })
+	for _, card := range view.Cards() {
 		use.Capacity, use.Used = use.Capacity.Add(card.Model.Capacity), use.Used.Add(card.Used)
 		use.GPUs = append(use.GPUs, GPUUse{
 			UUID: card.UUID, Model: card.Model.Name, Healthy: card.Healthy, Excluded: card.Excluded,

@@ -27,6 +27,7 @@ const (
 	reasonNotReady    = "the node's GPUNode is not Ready (%.64s); see its conditions"
 	reasonBroken      = "the node's GPUNode is broken; see the node's events"
 	reasonUnreadable  = "a pod on the node has an unreadable GPU allocation; see the node's events"
+	reasonLost        = "a pod in the GPUNode's status.pods has lost its annotation " + v1alpha1.AnnotationAllocation + "; delete that pod"
 )
 
 // node is one node, and the pods that have room on it. It outlives its Node for as long as any of them do.
@@ -60,6 +61,8 @@ type derived struct {
 	lowest, lowestOfAll int32
 	// cleared is filled on demand.
 	cleared map[clearing]*placement.Node
+	// lost is true if a pod uses a GPU and has no allocation.
+	lost bool
 }
 
 func (c *Cache) node(name string) *node {
@@ -98,7 +101,7 @@ func (c *Cache) update(name string, change func(*node)) error {
 	change(n)
 	n.readHardware()
 	// Agents publish measured use all the time, which must wake nobody.
-	if !n.sameAs(&before) {
+	if !n.sameAs(&before) || n.hasLostAllocation() != before.hasLostAllocation() {
 		n.touch()
 		c.opened(n)
 	}
@@ -153,7 +156,7 @@ func (n *node) touch() { n.derived = nil }
 func (n *node) current() *derived {
 	if n.derived == nil {
 		d := &derived{view: n.booking(func(e *entry) bool { return e.state != nominated }), lowest: math.MaxInt32, lowestOfAll: math.MaxInt32}
-		d.cleared = map[clearing]*placement.Node{}
+		d.cleared, d.lost = map[clearing]*placement.Node{}, n.hasLostAllocation()
 		for _, e := range n.entries {
 			d.unreadable = d.unreadable || e.pod.Problem != nil
 			if e.state == nominated {
@@ -196,6 +199,8 @@ func (n *node) closedBecause() string {
 		return n.closed
 	case n.current().unreadable:
 		return reasonUnreadable
+	case n.current().lost:
+		return reasonLost
 	}
 	return ""
 }

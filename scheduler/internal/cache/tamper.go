@@ -1,0 +1,83 @@
+package cache
+
+import (
+	"cmp"
+	"maps"
+	"reflect"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"quotient.dev/quotient/internal/gpu"
+)
+
+// overlapping is the state that Inspect shows for a bound pod whose allocation names room that other pods hold.
+const overlapping = "overlapping"
+
+// keepCards returns a new version of a bound pod, with the cards of the last one if its allocation was removed or edited.
+// Its containers keep what they were given, whatever the annotation says.
+func (e *entry) keepCards(pod *Pod) *Pod {
+	last := e.pod
+	if e.state != bound || !e.holdsGPU() || pod.Problem != nil || reflect.DeepEqual(e.allocation, pod.allocation) {
+		return pod
+	}
+	sameCards := maps.EqualFunc(last.shape.Holds(e.allocation), pod.shape.Holds(pod.allocation), func(_, _ gpu.Amounts) bool { return true })
+	resized := last.resize != nil || pod.resize != nil || last.revision != pod.revision
+	// The cards of a pod that the watch has not shown yet may have come from another Binding than this replica's.
+	if sameCards && resized || e.request != nil && len(pod.allocation.Claims) > 0 {
+		return pod
+	}
+	kept := *pod
+	kept.shape, kept.allocation, kept.revision, kept.resize = last.shape, e.allocation, last.revision, nil
+	return &kept
+}
+
+// hasLostAllocation reports whether the node's agent measures the use of a pod that Quotient placed and that has no
+// allocation. A new leader cannot tell which cards that pod has.
+func (n *node) hasLostAllocation() bool {
+	if n.gpus == nil {
+		return false
+	}
+	for i := range n.gpus.Status.Pods {
+		if e := n.entries[n.gpus.Status.Pods[i].UID]; e != nil && e.state == bound && e.pod.ours && !e.pod.countOnly && !e.holdsGPU() && e.pod.Problem == nil {
+			return true
+		}
+	}
+	return false
+}
+
+// overlaps returns the bound pods whose allocation does not fit beside those of running or older pods, such as copies of
+// a bound pod. The agent does not start them while that lasts. They stay booked, since it does once there is room.
+func (n *node) overlaps() sets.Set[types.UID] {
+	capacity, used, found := map[string]gpu.Amounts{}, map[string]gpu.Amounts{}, sets.New[types.UID]()
+	for _, card := range n.empty.Cards() {
+		capacity[card.UUID] = card.Model.Capacity
+	}
+	pending := func(e *entry) int {
+		if e.pod.Phase == corev1.PodRunning {
+			return 0
+		}
+		return 1
+	}
+	for _, e := range slices.SortedFunc(maps.Values(n.entries), func(a, b *entry) int {
+		return cmp.Or(cmp.Compare(pending(a), pending(b)), a.pod.CreationTimestamp.Compare(b.pod.CreationTimestamp.Time), cmp.Compare(a.pod.UID, b.pod.UID))
+	}) {
+		if e.state != bound {
+			continue
+		}
+		holds := e.pod.shape.Holds(e.allocation)
+		for uuid, amounts := range holds {
+			if e.pod.Phase != corev1.PodRunning && capacity[uuid].Covers(amounts) && !capacity[uuid].Covers(used[uuid].Add(amounts)) {
+				found.Insert(e.pod.UID)
+			}
+		}
+		if !found.Has(e.pod.UID) {
+			for uuid, amounts := range holds {
+				used[uuid] = used[uuid].Add(amounts)
+			}
+		}
+	}
+	return found
+}
