@@ -27,7 +27,7 @@ var (
 var parts = []struct {
 	name string
 	run  func(context.Context, *table)
-}{{"admission", admission}, {"replicas", replicas}, {"freeing", freeing}, {"overload", overload}, {"scheduling", scheduling}, {"growth", growth}}
+}{{"admission", admission}, {"replicas", replicas}, {"freeing", freeing}, {"overload", overload}, {"scheduling", scheduling}, {"backlog", backlog}, {"growth", growth}}
 
 // failure is what check panics with. It ends the run, and stops its sandbox on the way.
 type failure struct{ error }
