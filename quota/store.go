@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 
 	"github.com/prometheus/client_golang/prometheus"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -22,6 +23,7 @@ import (
 	"quotient.dev/quotient/quota/internal/podstore"
 )
 
+// +kubebuilder:rbac:groups="",resources=pods,verbs=get
 // +kubebuilder:rbac:groups=quotient.dev,resources=gpuresourcequotas,verbs=list;watch
 // +kubebuilder:rbac:groups=quotient.dev,resources=gpuledgers,verbs=get;list;watch;update
 
@@ -32,6 +34,7 @@ var ErrUnavailable = errors.New("try again")
 type Store struct {
 	quotas   client.Reader
 	reserver *ledger.Reserver
+	retries  *ledger.Retries
 	clock    clock.Clock
 	denials  *denials
 	writes   *prometheus.HistogramVec
@@ -46,7 +49,13 @@ func NewStore(ctx context.Context, c cluster.Cluster) (*Store, error) {
 			return nil, fmt.Errorf("watching %T: %w", kind, err)
 		}
 	}
-	return newStore(c.GetCache(), newLedgerAPI(c), clock.RealClock{}), nil
+	s := newStore(c.GetCache(), newLedgerAPI(c), clock.RealClock{})
+	s.retries = ledger.NewRetries(s.reserver, func(ctx context.Context, namespace, name string) (bool, error) {
+		pod := &metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"}}
+		err := c.GetAPIReader().Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, pod)
+		return err == nil, client.IgnoreNotFound(err)
+	})
+	return s, nil
 }
 
 func newStore(quotas client.Reader, ledgers ledger.API, clock clock.Clock) *Store {
@@ -142,6 +151,18 @@ func (s *Store) Terms(ctx context.Context, namespace string) (Terms, error) {
 		terms.Queue = func(pod Cost) pricing.Fit { return set.exceededWhileQueued(pod, balance()).fit() }
 	}
 	return terms, nil
+}
+
+// RetryName returns the name that a new pod with this generateName should take, or "" to let the API server generate one.
+// It is the name of an earlier pod that was admitted and then refused by something else, whose reservation the new pod then shares.
+// It may wait for up to 3 s to learn what became of that pod.
+func (s *Store) RetryName(ctx context.Context, namespace, generateName string) string {
+	set, err := listQuotas(ctx, s.quotas, namespace)
+	queues := slices.ContainsFunc(set, func(q v1alpha1.GPUResourceQuota) bool { return scope.Queues(&q) })
+	if err != nil || len(set) == 0 || queues { // A pod that is queued reserves nothing when it is created.
+		return ""
+	}
+	return s.retries.Name(ctx, namespace, generateName)
 }
 
 func (s *Store) lastBalance(ctx context.Context, namespace string) ledger.Balance {

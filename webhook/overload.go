@@ -70,7 +70,7 @@ func refuseUnread(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, errOverloaded.Error(), http.StatusServiceUnavailable)
 		return
 	}
-	response := deny(errOverloaded).AdmissionResponse
+	response := withRetryAfter(deny(errOverloaded)).AdmissionResponse
 	response.UID = types.UID(match[1])
 	w.Header().Set("Content-Type", "application/json")
 	_ = json.NewEncoder(w).Encode(admissionv1.AdmissionReview{ // It fails only if the sender has gone.

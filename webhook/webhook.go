@@ -63,7 +63,7 @@ func Add(ctx context.Context, mgr manager.Manager, options Options) error {
 		name, path string
 		handle     admission.HandlerFunc
 	}{
-		{"mutate-pod", registration.PathMutatePod, h.mutatePod},
+		{"mutate-pod", registration.PathMutatePod, namingRetries(h.mutatePod, options.Quotas.RetryName)},
 		{"reapply-pod", registration.PathReapplyPod, h.reapplyPod},
 		{"validate-pod", registration.PathValidatePod, h.validatePod},
 		{"mutate-pod-update", registration.PathMutateUpdate, h.mutateUpdate},
@@ -75,7 +75,7 @@ func Add(ctx context.Context, mgr manager.Manager, options Options) error {
 				ctx, cancel := context.WithTimeout(ctx, answerWithin)
 				defer cancel()
 				// The server listens before the caches are filled, but a read waits for its cache or fails, and never finds it empty.
-				return hook.handle(ctx, request)
+				return adviseRetry(request, options.Namespace, hook.handle(ctx, request))
 			})}
 		mgr.GetWebhookServer().Register(hook.path, throttle.guard(handler, meters.requests.WithLabelValues(hook.name, "error").Inc))
 	}

@@ -160,11 +160,17 @@ func (in *inspector) whyNoPod(ctx context.Context, r *report, w workload, missin
 	default:
 		_, causes = t.admit(&b, missing)
 	}
-	// The first refusal may be the real one, whose retries have since reserved the quota.
-	if len(recorded) > 0 {
-		if first := denialCauses(recorded[0], missing)[0]; !hasReason(causes, first.Reason) {
-			r.warn("a pod was refused earlier: " + first.Message)
-		}
+	if len(recorded) == 0 {
+		return causes
+	}
+	// A pod that something else refuses after Quotient has admitted it keeps its room for a while. A dry run then finds the quota
+	// full, and never gets as far as the real cause.
+	last := denialCauses(recorded[len(recorded)-1], missing)
+	if b.reserved.Workers > 0 && hasReason(causes, reasonQuota) && hasReason(last, reasonResourceQuota, reasonOtherDenial) {
+		causes = last
+	}
+	if first := denialCauses(recorded[0], missing)[0]; !hasReason(causes, first.Reason) {
+		r.warn("a pod was refused earlier: " + first.Message)
 	}
 	return causes
 }

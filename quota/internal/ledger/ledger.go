@@ -55,6 +55,8 @@ type books struct {
 	Balance
 	// largest holds the largest reservation for each slot.
 	largest map[slot]gpu.Usage
+	// entries holds the number of reservations for each slot.
+	entries map[slot]int
 }
 
 // slot is what only one of several admitted writes can take: the name of a new pod, or one version of a pod that exists.
@@ -71,6 +73,8 @@ func slotOf(uid types.UID, name, version string) slot {
 	return slot{uid: uid, version: version}
 }
 
+func slotOfReservation(r *v1alpha1.Reservation) slot { return slotOf(r.UID, r.Name, r.Update.Version) }
+
 func usageOf(r *v1alpha1.Reservation) gpu.Usage {
 	usage := gpu.Usage{Requests: gpu.AmountsFromAPI(r.Requests), Limits: gpu.AmountsFromAPI(r.Limits), Workers: 1}
 	if r.Update.Resize {
@@ -80,16 +84,17 @@ func usageOf(r *v1alpha1.Reservation) gpu.Usage {
 }
 
 func open(ledger *v1alpha1.GPULedger) *books {
-	b := &books{Balance{Used: gpu.UsageFromAPI(ledger.Spec.Used)}, map[slot]gpu.Usage{}}
+	b := &books{Balance{Used: gpu.UsageFromAPI(ledger.Spec.Used)}, map[slot]gpu.Usage{}, map[slot]int{}}
 	for i := range ledger.Spec.Reservations {
 		r := &ledger.Spec.Reservations[i]
-		b.add(slotOf(r.UID, r.Name, r.Update.Version), usageOf(r))
+		b.add(slotOfReservation(r), usageOf(r))
 	}
 	return b
 }
 
 func (b *books) add(s slot, usage gpu.Usage) {
 	before := b.largest[s]
+	b.entries[s]++
 	b.largest[s] = before.Max(usage)
 	b.Reserved = b.Reserved.Add(b.largest[s].Subtract(before))
 }

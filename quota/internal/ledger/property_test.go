@@ -28,6 +28,8 @@ type protocol struct {
 	reopenAtOnce bool
 	// keepWatermark has a replica move reservations into use and leave the watermark.
 	keepWatermark bool
+	// repeatedReviews is the weight of reviews that repeat the UID of an admitted pod.
+	repeatedReviews int
 }
 
 func (p protocol) api(api API) API {
@@ -88,6 +90,16 @@ func TestNoScheduleExceedsTheQuota(t *testing.T) {
 		if happened[event] < 20 {
 			t.Errorf("%q happened only %d times", event, happened[event])
 		}
+	}
+}
+
+func TestNoScheduleWithRepeatedReviewsExceedsTheQuota(t *testing.T) {
+	p, happened := protocol{repeatedReviews: 8}, map[string]int{}
+	if seed, err := search(p, happened); err != nil {
+		t.Fatalf("-ledger.seed=%d: %v\n%s", seed, err, historyOf(p, seed))
+	}
+	if n := happened["%v is reviewed again"]; uint64(n) < *schedules {
+		t.Errorf("only %d reviews were repeated", n)
 	}
 }
 

@@ -23,10 +23,14 @@ var (
 	ErrNotCounted = errors.New("the namespace's GPU use has not been counted yet")
 	ErrClosed     = errors.New("the namespace's GPU ledger is being rebuilt, which takes up to 90 s")
 	ErrFull       = fmt.Errorf("%d admitted pods of the namespace have not been counted yet", MaxReservations)
+	ErrRepeated   = errors.New("this pod was admitted many times in the last 90 s, and something else then refused it each time")
+	ErrUIDTaken   = errors.New("the pod's UID is reserved for another write")
 	ErrOverflow   = errors.New("the namespace's GPU use would be too large to count")
 )
 
 const (
+	// maxRepeats bounds the reservations of one slot, so that a client which retries in a loop cannot fill the ledger.
+	maxRepeats = 128
 	// writeTimeout bounds one attempt. Its requests try again until their own time is up.
 	writeTimeout = 4 * time.Second
 	// maxPause bounds the wait between two writes of one replica, and retryPause the wait after one that failed.
@@ -111,7 +115,7 @@ func (r *Reserver) Latest(ctx context.Context, namespace string) *v1alpha1.GPULe
 	return cached
 }
 
-// Reserve returns nil only once the reservation is stored. Reserving a UID twice is the same as doing it once.
+// Reserve returns nil only once the reservation is stored. Reserving a UID twice holds the larger of the two.
 // The balance is what the request was decided on, without the pod itself.
 func (r *Reserver) Reserve(ctx context.Context, namespace string, request Request) (Balance, error) {
 	c := &call{request, ctx.Done(), make(chan outcome, 1)}
@@ -258,15 +262,24 @@ func decide(ledger *v1alpha1.GPULedger, requests []Request) ([]outcome, *v1alpha
 	outcomes := make([]outcome, len(requests))
 	for i, request := range requests {
 		balance := b.without(request.slot())
-		outcomes[i] = outcome{balance, refusal(ledger, reservations, balance, request)}
-		if outcomes[i].err != nil || request.DryRun {
+		// The UID is there already if an earlier write landed but its answer was lost, or if a review is sent twice.
+		own := slices.IndexFunc(reservations, request.owns)
+		err := refusal(ledger, balance, request)
+		if err == nil {
+			err = b.checkEntry(reservations, own, request.slot())
+		}
+		if outcomes[i] = (outcome{balance, err}); err != nil || request.DryRun {
 			continue
 		}
 		if next == nil {
 			next = withSpec(ledger, *ledger.Spec.DeepCopy())
+			reservations = next.Spec.Reservations
 		}
-		// The UID is there already if an earlier write landed but its answer was lost.
-		reservations = slices.DeleteFunc(next.Spec.Reservations, request.owns)
+		if own >= 0 { // Either of the two may be the one that is stored.
+			request.Usage = request.Usage.Max(usageOf(&reservations[own]))
+			reservations = slices.Delete(reservations, own, own+1)
+			b.entries[request.slot()]--
+		}
 		reservations = append(reservations, request.reservation())
 		next.Spec.Reservations = reservations
 		b.add(request.slot(), request.Usage)
@@ -274,7 +287,8 @@ func decide(ledger *v1alpha1.GPULedger, requests []Request) ([]outcome, *v1alpha
 	return outcomes, next
 }
 
-func refusal(ledger *v1alpha1.GPULedger, reservations []v1alpha1.Reservation, balance Balance, request Request) error {
+// refusal returns the reason why a ledger has no room for a request's amounts, or nil.
+func refusal(ledger *v1alpha1.GPULedger, balance Balance, request Request) error {
 	switch {
 	case ledger.Spec.State == v1alpha1.LedgerClosed || edited(ledger):
 		return ErrClosed
@@ -285,10 +299,22 @@ func refusal(ledger *v1alpha1.GPULedger, reservations []v1alpha1.Reservation, ba
 		return err
 	}
 	total := balance.Total().Add(request.Usage)
-	switch most := total.Requests.Max(total.Limits); {
-	case slices.Contains(most[:], gpu.Overflow):
+	if most := total.Requests.Max(total.Limits); slices.Contains(most[:], gpu.Overflow) {
 		return ErrOverflow
-	case len(reservations) >= MaxReservations && !slices.ContainsFunc(reservations, request.owns):
+	}
+	return nil
+}
+
+// checkEntry returns the reason why the reservations cannot take one for a slot, or nil. It replaces the one at index own, unless that is -1.
+func (b *books) checkEntry(reservations []v1alpha1.Reservation, own int, s slot) error {
+	switch {
+	case own >= 0 && slotOfReservation(&reservations[own]) != s:
+		return ErrUIDTaken
+	case own >= 0:
+		return nil
+	case b.entries[s] >= maxRepeats:
+		return ErrRepeated
+	case len(reservations) >= MaxReservations:
 		return ErrFull
 	}
 	return nil

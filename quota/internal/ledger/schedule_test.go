@@ -74,6 +74,9 @@ func runSchedule(p protocol, seed uint64, happened map[string]int, keepHistory b
 			deck = append(deck, m.do)
 		}
 	}
+	for range p.repeatedReviews {
+		deck = append(deck, (*simulation).reviewAgain)
+	}
 	for range scheduleSteps {
 		oneOf(random, deck...)(s)
 		if sum, _ := s.truth(); sum[0] > simQuota || sum[1] > simQuota {
@@ -138,6 +141,18 @@ func (s *simulation) createPod() {
 	p := s.newPod()
 	r := oneOf(s.random, s.replicas...)
 	r.waiting = append(r.waiting, p)
+}
+
+// reviewAgain sends another review with the UID of an admitted pod. Nothing is ever stored for it, so it must free none of that pod's room.
+func (s *simulation) reviewAgain() {
+	if len(s.admitted) == 0 {
+		return
+	}
+	p := *oneOf(s.random, s.admitted...)
+	p.size, p.name, p.gated, p.repeat = s.newSize(), oneOf(s.random, p.name, "another"), false, true
+	s.log("%v is reviewed again", &p)
+	r := oneOf(s.random, s.replicas...)
+	r.waiting = append(r.waiting, &p)
 }
 
 func (s *simulation) storePod() {

@@ -55,6 +55,8 @@ type simPod struct {
 	gated, finished bool
 	version         int
 	update          *simUpdate
+	// repeat marks a second review with a pod's UID.
+	repeat bool
 }
 
 func (p *simPod) String() string {
@@ -260,7 +262,9 @@ func (r *replica) round() {
 			continue
 		}
 		s.log("%s admits %v", r.name, batch[i])
-		s.admitted = append(s.admitted, batch[i])
+		if !batch[i].repeat {
+			s.admitted = append(s.admitted, batch[i])
+		}
 	}
 }
 
