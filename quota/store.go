@@ -70,6 +70,15 @@ func newStore(quotas client.Reader, ledgers ledger.API, clock clock.Clock) *Stor
 	return s
 }
 
+// TrimQuota is a cache's transform for quotas. It drops the metadata that has no bound and that the controller does not read.
+// The controller writes only their status, which leaves metadata alone.
+func TrimQuota(object any) (any, error) {
+	if q, ok := object.(*v1alpha1.GPUResourceQuota); ok {
+		q.Labels, q.Annotations, q.Finalizers, q.OwnerReferences, q.ManagedFields = nil, nil, nil, nil, nil
+	}
+	return object, nil
+}
+
 // quotaSet is the quotas of one namespace, in the order of their names. They are shared with the cache.
 type quotaSet []v1alpha1.GPUResourceQuota
 

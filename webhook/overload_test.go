@@ -2,6 +2,7 @@ package webhook
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"net/http"
 	"net/http/httptest"
@@ -12,18 +13,21 @@ import (
 	"time"
 
 	admissionv1 "k8s.io/api/admission/v1"
+	authenticationv1 "k8s.io/api/authentication/v1"
+	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 )
 
 func TestAnOverloadedReplicaSaysTryAgainAndLargePodsHoldUpNoOthers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var working, refused atomic.Int64
 		finish := make(chan struct{})
-		handler := newThrottle().guard(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
+		handler := newReviews().serve(func(context.Context, admission.Request) admission.Response {
 			working.Add(1)
 			<-finish
-		}), func() { refused.Add(1) })
+			return admission.Allowed("")
+		}, func(int) { refused.Add(1) })
 		send := func(n, size int) (last *httptest.ResponseRecorder) {
-			body, _ := json.Marshal(admissionv1.AdmissionReview{Request: &admissionv1.AdmissionRequest{UID: "0b6d-1c1e", Name: strings.Repeat("x", size)}})
+			body, _ := json.Marshal(admissionv1.AdmissionReview{Request: &admissionv1.AdmissionRequest{UID: "0b6d-1c1e", Operation: admissionv1.Update, UserInfo: authenticationv1.UserInfo{Username: strings.Repeat("x", size)}}})
 			for range n {
 				last = httptest.NewRecorder()
 				go handler.ServeHTTP(last, httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/", bytes.NewReader(body)))
@@ -51,6 +55,8 @@ func TestAnOverloadedReplicaSaysTryAgainAndLargePodsHoldUpNoOthers(t *testing.T)
 		}
 		if r := review.Response; review.Kind != "AdmissionReview" || r.UID != "0b6d-1c1e" || r.Allowed || r.Result.Code != http.StatusServiceUnavailable || !strings.HasSuffix(r.Result.Message, "try again") {
 			t.Errorf("got %s, want a 503 for the request that says to try again", answer.Body)
+		} else if r.Result.Details == nil || r.Result.Details.RetryAfterSeconds == 0 {
+			t.Errorf("got %s, want it to say when", answer.Body)
 		}
 
 		send(1, 6<<20)

@@ -58,7 +58,12 @@ func Add(ctx context.Context, mgr manager.Manager, options Options) error {
 		return namespace, err
 	}
 
-	meters, throttle := newMeters(), newThrottle()
+	callers := newPeers(h.namespace, options.Namespace)
+	if err := callers.addTo(mgr); err != nil {
+		return err
+	}
+
+	meters, reviews := newMeters(), newReviews()
 	for _, hook := range []struct {
 		name, path string
 		handle     admission.HandlerFunc
@@ -70,20 +75,32 @@ func Add(ctx context.Context, mgr manager.Manager, options Options) error {
 		{"validate-pod-update", registration.PathValidateUpdate, h.validateUpdate},
 		{"validate-quota", registration.PathValidateQuota, h.validateQuota},
 	} {
-		handler := &admission.Webhook{Handler: meters.measure(hook.name,
-			func(ctx context.Context, request admission.Request) admission.Response {
-				ctx, cancel := context.WithTimeout(ctx, answerWithin)
-				defer cancel()
-				// The server listens before the caches are filled, but a read waits for its cache or fails, and never finds it empty.
-				return adviseRetry(request, options.Namespace, hook.handle(ctx, request))
-			})}
-		mgr.GetWebhookServer().Register(hook.path, throttle.guard(handler, meters.requests.WithLabelValues(hook.name, "error").Inc))
+		refused := func(status int) {
+			result := "denied"
+			if status >= http.StatusInternalServerError {
+				result = "error"
+			}
+			meters.requests.WithLabelValues(hook.name, result).Inc()
+		}
+		handle := meters.measure(hook.name, func(ctx context.Context, request admission.Request) admission.Response {
+			// The server listens before the caches are filled, but a read waits for its cache or fails, and never finds it empty.
+			return adviseRetry(request, options.Namespace, hook.handle(ctx, request))
+		})
+		mgr.GetWebhookServer().Register(hook.path, withDeadline(callers.guard(reviews.serve(handle, refused), refused)))
 	}
 	collectors := []prometheus.Collector{meters.requests, meters.duration}
 	if options.Certificate != nil {
 		collectors = append(collectors, certificateExpiry(options.Certificate))
 	}
 	return metrics.Register(options.Metrics, collectors...)
+}
+
+func withDeadline(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		ctx, cancel := context.WithTimeout(r.Context(), answerWithin)
+		defer cancel()
+		next.ServeHTTP(w, r.WithContext(ctx))
+	})
 }
 
 func decodePod(request admission.Request) (*corev1.Pod, error) {

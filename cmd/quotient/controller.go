@@ -61,7 +61,9 @@ func (c controllerConfig) run(ctx context.Context, cluster *rest.Config) error {
 	var watches setup.Watches
 	mgr, err := setup.NewManager(cluster, &watches, manager.Options{
 		WebhookServer: server, HealthProbeBindAddress: c.healthAddress,
-		Cache: cache.Options{ByObject: map[client.Object]cache.ByObject{&v1alpha1.GPUNode{}: {Transform: pricing.TrimGPUNode}}},
+		Cache: cache.Options{ByObject: map[client.Object]cache.ByObject{
+			&v1alpha1.GPUNode{}: {Transform: pricing.TrimGPUNode}, &v1alpha1.GPUResourceQuota{}: {Transform: quota.TrimQuota},
+		}},
 	})
 	if err != nil {
 		return err

@@ -1,0 +1,136 @@
+package webhook
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/netip"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/cache"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/podstream"
+	"quotient.dev/quotient/internal/scope"
+)
+
+const (
+	// probation is how long the first requests from an unknown address wait. A kubelet reports a pod's address only after the pod has started.
+	probation = 2 * time.Second
+	// maxUnknownPeers bounds the unknown addresses that are remembered, each for a day.
+	maxUnknownPeers = 4096
+)
+
+var errTenantPeer = errors.New("only the API server may call Quotient's webhooks, and this address is that of a pod; if that pod is the API server's tunnel, " +
+	"label its namespace " + v1alpha1.LabelIgnore + "=true")
+
+// peers keeps tenants' pods from calling the webhooks, where a forged review could reserve another team's quota or read its figures.
+//
+// The API server shows a webhook no credential, so the peer's address has to do. Neither an API server nor its tunnel is a pod
+// of a namespace that Quotient acts in.
+type peers struct {
+	addresses    *podAddresses
+	namespace    func(ctx context.Context, name string) (*corev1.Namespace, error)
+	ownNamespace string
+	// firstSeen holds when each address that no pod has made its first request.
+	firstSeen *cache.LRUExpireCache
+}
+
+func newPeers(namespace func(context.Context, string) (*corev1.Namespace, error), ownNamespace string) *peers {
+	p := &peers{namespace: namespace, ownNamespace: ownNamespace, firstSeen: cache.NewLRUExpireCache(maxUnknownPeers)}
+	// The next pod to get such an address must go through probation.
+	p.addresses = newPodAddresses(func(address netip.Addr) { p.firstSeen.Remove(address) })
+	return p
+}
+
+// addTo has every replica follow the pods' addresses, and be ready only once it knows them.
+func (p *peers) addTo(mgr manager.Manager) error {
+	pods, err := podstream.New(mgr.GetConfig(), mgr.GetHTTPClient())
+	if err != nil {
+		return err
+	}
+	follow := onEveryReplica(func(ctx context.Context) { p.addresses.follow(ctx, pods) })
+	return errors.Join(mgr.Add(follow), mgr.AddReadyzCheck("addresses", p.addresses.ready))
+}
+
+// onEveryReplica is a manager.Runnable that needs no lease.
+type onEveryReplica func(context.Context)
+
+func (onEveryReplica) NeedLeaderElection() bool { return false }
+
+func (run onEveryReplica) Start(ctx context.Context) error {
+	run(ctx)
+	return nil
+}
+
+// guard checks each request, and not each connection, since an address may become a pod's while a connection is open.
+// It calls refused with the status of each that it turns away.
+func (p *peers) guard(next http.Handler, refused func(status int)) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		err := p.check(r)
+		if err == nil {
+			next.ServeHTTP(w, r)
+			return
+		}
+		status := http.StatusServiceUnavailable
+		if errors.Is(err, errTenantPeer) {
+			status = http.StatusForbidden
+		}
+		refused(status)
+		w.Header().Set("Connection", "close")
+		http.Error(w, err.Error(), status)
+	})
+}
+
+func (p *peers) check(r *http.Request) error {
+	ctx := r.Context()
+	remote, err := netip.ParseAddrPort(r.RemoteAddr)
+	if err != nil {
+		return fmt.Errorf("reading the caller's address: %w", err)
+	}
+	peer := canonical(remote.Addr())
+	// A caller with the controller's own address shares its network, as the API server of a sandbox or of a single machine does.
+	if local, ok := ctx.Value(http.LocalAddrContextKey).(*net.TCPAddr); ok && canonical(local.AddrPort().Addr()) == peer {
+		return nil
+	}
+	namespaces, err := p.addresses.namespacesOf(ctx, peer)
+	if err == nil && len(namespaces) == 0 {
+		p.awaitProbation(ctx, peer)
+		namespaces, err = p.addresses.namespacesOf(ctx, peer)
+	}
+	if err != nil || len(namespaces) == 0 {
+		return err
+	}
+	// Two pods have one address if one of them was on a node that died. The tunnel's word counts, or no GPU pod could be created.
+	for _, name := range namespaces {
+		namespace, err := p.namespace(ctx, name)
+		if err != nil {
+			return fmt.Errorf("reading the namespace of the caller's pod: %w", err)
+		}
+		if scope.Ignored(namespace, p.ownNamespace) {
+			return nil
+		}
+	}
+	return errTenantPeer
+}
+
+func (p *peers) awaitProbation(ctx context.Context, peer netip.Addr) {
+	first, seen := p.firstSeen.Get(peer)
+	if !seen {
+		first = time.Now()
+	}
+	p.firstSeen.Add(peer, first, 24*time.Hour)
+	if left := probation - time.Since(first.(time.Time)); left > 0 {
+		select {
+		case <-ctx.Done():
+		case <-time.After(left):
+		}
+	}
+}
+
+// canonical returns the form of an address in which a socket's and a pod's can be compared.
+func canonical(address netip.Addr) netip.Addr { return address.Unmap().WithZone("") }
