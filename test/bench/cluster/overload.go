@@ -24,10 +24,16 @@ func largest(pod *corev1.Pod) {
 }
 
 // overload sends twice as many pods as their quota takes: from ten times the clients, as large as can be, and both at once.
+// Then it sends the worst inputs. The controller has a memory cap throughout.
 func overload(ctx context.Context, t *table) {
-	r := start(ctx, 10, 1)
-	defer r.close()
+	r, stop := startCapped(ctx)
+	defer stop()
 	r.withoutSchedulers()
+	r.overloads(t)
+	r.worstInputs(t)
+}
+
+func (r *rig) overloads(t *table) {
 	for i, load := range []struct {
 		kind          string
 		clients, pods int
@@ -42,7 +48,7 @@ func overload(ctx context.Context, t *table) {
 		var mu sync.Mutex
 		outcomes := map[string]int{}
 		check(together(load.clients, load.pods, func(i int) error {
-			outcome := outcomeOf(r.create(namespace, objects.Pod(fmt.Sprint("p-", i), share(i), load.pad)))
+			outcome := outcomeOf(r.createOnce(namespace, objects.Pod(fmt.Sprint("p-", i), share(i), load.pad)))
 			mu.Lock()
 			defer mu.Unlock()
 			outcomes[outcome]++
@@ -57,7 +63,7 @@ func overload(ctx context.Context, t *table) {
 		peaks := stop()
 		seconds, refused = r.counter(series+"sum"+refusals)-seconds, r.counter(series+"count"+refusals)-refused
 
-		t.row(what+"the controller's peak MiB, against before", samples{slices.Max(peaks)}, samples{before}, atMost(200))
+		t.row(what+"the controller's peak MiB, against before", samples{slices.Max(peaks)}, samples{before}, atMost(capMiB))
 		t.row("  its restarts", samples{float64(len(peaks) - 1)}, nil, atMost(0))
 		t.row("  pods stored and counted, against the quota", samples{float64(stored)}, samples{float64(load.pods / 2)}, ratioAtMost(1))
 		t.row("  told to try again, against those sent", samples{float64(outcomes[toldToRetry])}, samples{float64(load.pods)}, target{})
@@ -65,6 +71,11 @@ func overload(ctx context.Context, t *table) {
 		t.row("  mean seconds that a refusal took", samples{seconds / refused}, nil, target{})
 		r.empty(namespace)
 	}
+}
+
+// createOnce keeps client-go from retrying when it is told to.
+func (r *rig) createOnce(namespace string, pod *corev1.Pod) error {
+	return r.typed.CoreV1().RESTClient().Post().Namespace(namespace).Resource("pods").MaxRetries(0).Body(pod).Do(r.ctx).Error()
 }
 
 const toldToRetry, unanswered = "told to try again", "unanswered by a webhook"
