@@ -41,6 +41,10 @@ const (
 	LabelIgnore = KeyPrefix + "ignore"
 	// LabelWholeGPUs, on a namespace, says who places pods that ask for whole GPUs: "count" or "manage".
 	LabelWholeGPUs = KeyPrefix + "whole-gpus"
+	// LabelPeerShares, on a namespace, says who places pods that ask for a share in another system's keys: "count" or "manage".
+	LabelPeerShares = KeyPrefix + "peer-shares"
+	// LabelGPUModel, on a node, names the model of its cards.
+	LabelGPUModel = KeyPrefix + "gpu-model"
 	// LabelManaged, set to "true" on a node, hands its GPUs to Quotient.
 	LabelManaged = KeyPrefix + "managed"
 )

@@ -16,10 +16,11 @@ const (
 	MaxClaims = 64
 )
 
-// Resources of NVIDIA's device plugin.
+// Resources of NVIDIA's device plugins. ResourceKataGPU is a whole card that is passed through to a Kata container's virtual machine.
 const (
 	ResourceGPU       = "nvidia.com/gpu"
 	ResourceSharedGPU = "nvidia.com/gpu.shared"
+	ResourceKataGPU   = "nvidia.com/pgpu"
 	ResourceMIGPrefix = "nvidia.com/mig-"
 )
 
@@ -29,9 +30,12 @@ const (
 	NoDevices      = "void"
 )
 
-// IsDeviceResource reports whether NVIDIA's device plugin offers resources of this name.
+// NoDeviceValues lists the values of VisibleDevices that give a container no GPU.
+func NoDeviceValues() []string { return []string{"", NoDevices, "none"} }
+
+// IsDeviceResource reports whether NVIDIA's device plugins offer resources of this name.
 func IsDeviceResource(name string) bool {
-	return name == ResourceGPU || name == ResourceSharedGPU || strings.HasPrefix(name, ResourceMIGPrefix)
+	return name == ResourceGPU || name == ResourceSharedGPU || name == ResourceKataGPU || strings.HasPrefix(name, ResourceMIGPrefix)
 }
 
 // NUMA says how closely a claim's devices must sit together.
@@ -59,6 +63,8 @@ type Set struct {
 	Claims    []Claim `json:"claims"`
 	// PricedOn names the models whose costs make up the prices. It is for people; what binds is each claim's Price.
 	PricedOn []string `json:"pricedOn,omitempty"`
+	// Guessed is true if a count-only pod is priced on a node whose card is not known.
+	Guessed bool `json:"guessed,omitempty"`
 	// Revision counts the pod's resizes.
 	Revision int64 `json:"revision,omitempty"`
 }
@@ -97,6 +103,9 @@ type Price struct {
 
 // Max gives the larger value of each part.
 func (p Price) Max(q Price) Price { return Price{p.Requests.Max(q.Requests), p.Limits.Max(q.Limits)} }
+
+// Min returns the smaller value of each part.
+func (p Price) Min(q Price) Price { return Price{p.Requests.Min(q.Requests), p.Limits.Min(q.Limits)} }
 
 // Covers reports whether p is at least q in every part.
 func (p Price) Covers(q Price) bool { return p.Max(q) == p }

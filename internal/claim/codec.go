@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/validate/content"
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/gpu"
@@ -67,7 +68,7 @@ func (c *Claim) validate() error {
 		return fmt.Errorf("count %d is not from 1 to %d", c.Count, MaxCount)
 	case len(c.Containers) == 0:
 		return errors.New("it has no container")
-	case c.Resource != "" && !IsDeviceResource(c.Resource):
+	case c.Resource != "" && len(content.IsPrefixedLabelKey(c.Resource)) > 0:
 		return fmt.Errorf("%.64q is not a device plugin's resource", c.Resource)
 	case c.NUMA != NUMAPrefer && c.NUMA != NUMAStrict:
 		return fmt.Errorf("numa %.64q is not known", c.NUMA)
@@ -117,4 +118,13 @@ func Revision(annotations map[string]string) int64 {
 	}
 	set, _ := DecodeAlone(text)
 	return set.Revision
+}
+
+// WasResized reports whether a pod, or the one that it is a copy of, has been resized. It reads no more of the claims than that takes.
+func WasResized(annotations map[string]string) bool {
+	var set struct {
+		Revision int64 `json:"revision"`
+	}
+	text := annotations[v1alpha1.AnnotationClaims]
+	return strings.Contains(text, `"revision"`) && json.Unmarshal([]byte(text), &set) == nil && set.Revision > 0
 }

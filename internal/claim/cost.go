@@ -1,6 +1,7 @@
 package claim
 
 import (
+	"cmp"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -34,27 +35,44 @@ func (c Cost) Above(before Cost) Cost {
 	return more
 }
 
-// PodCost gives what a pod with these priced claims costs: the most that any of its Phases does.
-// It is the only place that adds prices up.
+// PodCost returns what a pod with these priced claims costs. It is the only place that adds prices up.
+//
+// As in Kubernetes, a pod holds of each resource the most that any of its Phases asks for. An init container's GPUs are therefore
+// reused by the app's, but not by its MIG instances.
 func PodCost(spec *corev1.PodSpec, claims []Claim) Cost {
 	if len(claims) == 0 {
 		return Cost{}
 	}
 	cost := Cost{Total: gpu.Usage{Workers: 1}}
-	for _, phase := range Phases(spec, claims) {
-		var sum gpu.Usage
-		var gpus int64
-		for _, i := range phase {
-			c := &claims[i]
-			n := int64(c.Count)
-			sum = sum.Add(gpu.Usage{Requests: c.Price.Requests.Times(n), Limits: c.Price.Limits.Times(n)})
-			gpus += n
-			cost.PerGPU = cost.PerGPU.Max(c.Price)
+	phases := Phases(spec, claims)
+	for first := range claims {
+		resource := claims[first].pool()
+		cost.PerGPU = cost.PerGPU.Max(claims[first].Price)
+		if slices.ContainsFunc(claims[:first], func(earlier Claim) bool { return earlier.pool() == resource }) {
+			continue
 		}
-		cost.Total, cost.GPUs = cost.Total.Max(sum), max(cost.GPUs, gpus)
+		var most gpu.Usage
+		var mostGPUs int64
+		for _, phase := range phases {
+			var sum gpu.Usage
+			var gpus int64
+			for _, i := range phase {
+				if c := &claims[i]; c.pool() == resource {
+					n := int64(c.Count)
+					sum = sum.Add(gpu.Usage{Requests: c.Price.Requests.Times(n), Limits: c.Price.Limits.Times(n)})
+					gpus += n
+				}
+			}
+			most, mostGPUs = most.Max(sum), max(mostGPUs, gpus)
+		}
+		cost.Total = cost.Total.Add(most)
+		cost.GPUs += mostGPUs
 	}
 	return cost
 }
+
+// pool returns the resource that the claim's devices are taken from. Shares are on the same cards as whole GPUs.
+func (c *Claim) pool() string { return cmp.Or(c.Resource, ResourceGPU) }
 
 // Phases gives the indices of the claims that are in use together, for each step of a pod's life.
 //

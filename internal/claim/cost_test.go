@@ -23,6 +23,10 @@ func TestPodCost(t *testing.T) {
 	asks := func(count int, gib int64, containers ...string) claim.Claim {
 		return claim.Claim{Containers: containers, Count: count, Price: vramPrice(gib)}
 	}
+	of := func(resource string, c claim.Claim) claim.Claim {
+		c.Resource = resource
+		return c
+	}
 	type containers = []objects.PodOption
 	type claims = []claim.Claim
 	initial, sidecar, app := objects.InitContainer, objects.Sidecar, objects.Container
@@ -48,6 +52,10 @@ func TestPodCost(t *testing.T) {
 		"a claim shared with an init container adds to the app containers": {
 			containers{initial("a"), app("b")}, claims{asks(1, 4, "a", "main"), asks(1, 3, "b")}, 7, 4, 2,
 		},
+		"MIG instances do not reuse an init container's GPUs": {
+			containers{initial("a")}, claims{of("nvidia.com/gpu", asks(3, 80, "a")), of("nvidia.com/mig-7g.80gb", asks(3, 80, "main"))}, 480, 80, 6,
+		},
+		"a share does reuse them":            {containers{initial("a")}, claims{of("nvidia.com/gpu", asks(1, 80, "a")), asks(1, 8, "main")}, 80, 80, 1},
 		"two claims of one container add up": {nil, claims{asks(1, 5, "main"), asks(1, 10, "main")}, 15, 10, 2},
 	} {
 		total := vramPrice(tc.total)

@@ -153,7 +153,9 @@ func checkAccepted(t interface{ Errorf(string, ...any) }, p *corev1.Pod, opts di
 	if !dialect.MayAsk(p) {
 		t.Errorf("MayAsk is false for a pod with claims")
 	}
-	existing, err := dialect.Existing(p, opts, false)
+	placed := p.DeepCopy()
+	placed.Spec.SchedulerName = "quotient"
+	existing, err := dialect.Existing(placed, opts, false)
 	if diff := cmp.Diff(got.Claims, existing); err != nil || diff != "" {
 		t.Errorf("Existing: error %v (-new +existing):\n%s", err, diff)
 	}

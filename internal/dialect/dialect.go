@@ -27,14 +27,24 @@ const (
 	TensorFusion Name = "tensorfusion"
 	KAI          Name = "kai"
 	Volcano      Name = "volcano"
+	Alibaba      Name = "alibaba"
+	Koordinator  Name = "koordinator"
 )
 
 // Peers lists the dialects that can be switched off.
-func Peers() []Name { return []Name{HAMi, TensorFusion, KAI, Volcano} }
+func Peers() []Name { return []Name{HAMi, TensorFusion, KAI, Volcano, Alibaba, Koordinator} }
+
+// The peers' schedulers.
+const (
+	HAMiScheduler         = "hami-scheduler"
+	TensorFusionScheduler = "tensor-fusion-scheduler"
+	KAIScheduler          = "kai-scheduler"
+	VolcanoScheduler      = "volcano"
+)
 
 // Schedulers lists those that Quotient stands in for unless it is told otherwise: Kubernetes' own, and the peers'.
 func Schedulers() []string {
-	return []string{corev1.DefaultSchedulerName, "hami-scheduler", "tensor-fusion-scheduler", "kai-scheduler", "volcano"}
+	return []string{corev1.DefaultSchedulerName, HAMiScheduler, TensorFusionScheduler, KAIScheduler, VolcanoScheduler}
 }
 
 // ParsePeer reads the name of a dialect that can be switched off.
@@ -63,7 +73,7 @@ type dialect struct {
 // dialects lists all of them. Quotient's own comes last, so that a conflict is reported against the key the user wrote
 // and not against the one that admission added.
 func dialects() []*dialect {
-	return []*dialect{&kubernetes, &hami, &volcano, &tensorFusion, &kai, &quotient}
+	return []*dialect{&kubernetes, &hami, &volcano, &tensorFusion, &kai, &alibaba, &koordinator, &quotient}
 }
 
 // Options configures Parse and Existing.
@@ -72,6 +82,8 @@ type Options struct {
 	Disabled []Name
 	// MemoryFactor is the number of MiB in one unit of HAMi's and Volcano's memory resources. 0 means 1.
 	MemoryFactor int64
+	// WholeGPUResources lists further resources, each unit of which is one whole GPU.
+	WholeGPUResources []string
 	// DefaultRequests and DefaultLimits are the quota's defaults.
 	DefaultRequests, DefaultLimits v1alpha1.Resources
 }
@@ -83,24 +95,31 @@ type Result struct {
 	// Annotations restates a pod's only claim in Quotient's keys, as far as they can say it. Adding them changes no claim.
 	Annotations map[string]string
 	// Gang is true if the pod is part of a group that its scheduler starts all at once.
-	Gang     bool
+	Gang bool
+	// Resized is true for a copy of a pod that was resized, whose amount annotations override its other keys.
+	Resized  bool
 	Warnings []string
 }
 
-// maxContainers keeps Parse quick, since its time grows with the square of their number.
+// maxContainers keeps reading quick, since its time grows with the square of their number.
 const maxContainers = 256
+
+func checkSize(pod *corev1.Pod) error {
+	if n := len(pod.Spec.InitContainers) + len(pod.Spec.Containers); n > maxContainers {
+		return fmt.Errorf("the pod has %d containers, and a GPU pod may have at most %d; split it into several pods", n, maxContainers)
+	}
+	return nil
+}
 
 // Parse reads a new pod. Its error is the reason to deny the pod.
 func Parse(pod *corev1.Pod, opts Options) (Result, error) {
-	if n := len(pod.Spec.InitContainers) + len(pod.Spec.Containers); n > maxContainers {
-		return Result{}, fmt.Errorf("the pod has %d containers, and a GPU pod may have at most %d; split it into several pods", n, maxContainers)
+	if err := checkSize(pod); err != nil {
+		return Result{}, err
 	}
-	r := read(pod, opts)
+	r := newReader(pod, opts)
+	r.read()
 	r.checkSpelling()
-	result := Result{Gang: r.inGang()}
-	for _, d := range r.drafts {
-		result.Claims = append(result.Claims, r.resolve(d))
-	}
+	result := Result{Claims: r.resolveAll(), Gang: r.inGang(), Resized: r.resized}
 	if err := cmp.Or(r.refusal, r.err); err != nil {
 		return Result{}, err
 	}
@@ -115,10 +134,20 @@ func Parse(pod *corev1.Pod, opts Options) (Result, error) {
 // Existing reads a pod that is already stored and so cannot be denied. If its keys cannot be read, it gives claims for
 // whole GPUs together with the error. If known is true the pod is known to want a GPU, and there is always a claim.
 func Existing(pod *corev1.Pod, opts Options, known bool) ([]claim.Claim, error) {
-	r := read(pod, opts)
+	placed := pod.Spec.SchedulerName == v1alpha1.SchedulerName
+	if !placed {
+		if r := readForPeer(pod, opts); r != nil {
+			claims := r.resolveLeftAlone()
+			return claims, r.err
+		}
+	}
+	r := newReader(pod, opts)
+	r.read()
 	var claims []claim.Claim
-	for _, d := range r.drafts {
-		claims = append(claims, r.resolve(d))
+	if placed {
+		claims = r.resolveAll()
+	} else {
+		claims = r.resolveLeftAlone()
 	}
 	if r.err == nil && (len(claims) > 0 || !known) {
 		return claims, nil
@@ -126,18 +155,18 @@ func Existing(pod *corev1.Pod, opts Options, known bool) ([]claim.Claim, error) 
 	if len(r.drafts) == 0 && len(pod.Spec.Containers) > 0 {
 		r.newDraft(pod.Spec.Containers[0].Name)
 	}
-	claims = nil
-	for _, d := range r.drafts {
-		claims = append(claims, r.resolveUnreadable(d))
-	}
-	return claims, r.err
+	return r.resolveAllUnreadable(), r.err
+}
+
+func newReader(pod *corev1.Pod, opts Options) *reader {
+	r := &reader{pod: pod, opts: opts, containers: claim.Containers(&pod.Spec), seen: map[string]bool{}}
+	r.dialects = slices.DeleteFunc(dialects(), func(d *dialect) bool { return slices.Contains(opts.Disabled, d.name) })
+	r.resized = pod.Spec.SchedulerName == v1alpha1.SchedulerName && claim.WasResized(pod.Annotations)
+	return r
 }
 
 // read runs every dialect over the pod.
-func read(pod *corev1.Pod, opts Options) *reader {
-	r := &reader{pod: pod, opts: opts, containers: claim.Containers(&pod.Spec), seen: map[string]bool{}}
-	r.dialects = slices.DeleteFunc(dialects(), func(d *dialect) bool { return slices.Contains(opts.Disabled, d.name) })
-
+func (r *reader) read() {
 	for _, c := range r.containers {
 		for _, d := range r.dialects {
 			if d.container != nil {
@@ -151,7 +180,11 @@ func read(pod *corev1.Pod, opts Options) *reader {
 			d.scope(r, &s)
 		}
 	}
-	r.targets = r.draftsIn(s)
+	r.targets, r.annotationsAsk = r.draftsIn(s), s.asks
+	if r.forPeer {
+		// Whoever serves a container's resources does not read another system's annotations.
+		r.targets = slices.DeleteFunc(r.targets, func(d *draft) bool { return d.resource != "" || d.virtual })
+	}
 	for _, d := range r.dialects {
 		apply(r, d.inScope, r.targets)
 		apply(r, d.everywhere, r.drafts)
@@ -161,7 +194,6 @@ func read(pod *corev1.Pod, opts Options) *reader {
 	if len(r.drafts) > claim.MaxClaims && r.err == nil {
 		r.err = fmt.Errorf("the pod has %d GPU claims, and at most %d are allowed; split it into several pods", len(r.drafts), claim.MaxClaims)
 	}
-	return r
 }
 
 func apply(r *reader, read func(*reader, *draft), drafts []*draft) {

@@ -48,6 +48,8 @@ type draft struct {
 	virtual bool
 	// vgpu is true if the container names an amount of HAMi's or Volcano's, and so has their defaults.
 	vgpu bool
+	// needsHAMi is true if it names more than 0 of one of HAMi's amounts, which the node of a plain device plugin lacks.
+	needsHAMi bool
 	// ignoresZero is true in dialects where "nvidia.com/gpu: 0" takes nothing away.
 	ignoresZero bool
 
@@ -97,7 +99,7 @@ func (d *draft) setWhole(r *reader, v value) {
 	}
 }
 
-// isPartition reports whether the draft is for a part of a card that a device plugin hands out.
+// isPartition reports whether the draft is for a resource other than nvidia.com/gpu that a device plugin hands out, such as a MIG instance.
 func (d *draft) isPartition() bool { return d.resource != "" && d.resource != claim.ResourceGPU }
 
 // draftOf gives the container's own draft, and makes it if need be.

@@ -39,7 +39,7 @@ func TestExistingPodsAreNeverFree(t *testing.T) {
 		},
 		"a profile whose amounts the pod repeats": {pod: pod{fusionLimits("workload-profile", "large")}, want: claims{fusionClaim()}},
 		"of two counts the larger": {
-			pod: pod{limits(nvidiaGPU, "1", "volcano.sh/vgpu-number", "4")}, want: claims{asks(dialect.Volcano, whole, whole, count(4))}, wantErr: "disagrees",
+			pod: pod{limits(nvidiaGPU, "1", "volcano.sh/vgpu-number", "4")}, want: claims{asks(dialect.Volcano, whole, whole, count(4), device(nvidiaGPU))}, wantErr: "disagrees",
 		},
 		"a device plugin's GPUs stay the plugin's, and its count holds": {
 			pod: pod{limits(nvidiaGPU, "2"), own("vram-request", "1Gi", "gpu-count", "4")}, want: claims{wholeGPUs(2)}, wantErr: "disagrees",

@@ -57,6 +57,7 @@ func readHAMiResources(r *reader, c *corev1.Container) {
 	d := r.draftOf(c)
 	d.askedBy(HAMi)
 	d.virtual = true
+	d.needsHAMi = slices.ContainsFunc([]value{memory, percent, cores}, func(v value) bool { return v.key != "" && v.text != "0" })
 
 	// In both memory keys 0 means the whole card.
 	var amount, share gpu.Size

@@ -26,6 +26,8 @@ type Keys struct {
 	EnablingLabel string
 	// Modifying are annotations that only change a claim that something else asked for.
 	Modifying []string
+	// CountOnly is true if Quotient never places the pods that ask with these keys.
+	CountOnly bool
 }
 
 // AllKeys lists the keys of every dialect.
@@ -48,7 +50,8 @@ func AnnotationKeys() []string {
 }
 
 // MayAsk is a quick test that is false only for pods that have no claims, stored or to be read.
-func MayAsk(pod *corev1.Pod) bool {
+// wholeGPUResources is as in Options.
+func MayAsk(pod *corev1.Pod, wholeGPUResources ...string) bool {
 	if _, ok := pod.Annotations[v1alpha1.AnnotationClaims]; ok {
 		return true
 	}
@@ -60,12 +63,17 @@ func MayAsk(pod *corev1.Pod) bool {
 	}
 	for _, c := range claim.Containers(&pod.Spec) {
 		for name := range c.Resources.Limits {
-			if slices.ContainsFunc(dialects(), func(d *dialect) bool { return d.keys.hasResource(string(name)) }) {
+			if IsResource(string(name)) || slices.Contains(wholeGPUResources, string(name)) {
 				return true
 			}
 		}
 	}
 	return false
+}
+
+// IsResource reports whether a resource of this name asks for a GPU in any dialect.
+func IsResource(name string) bool {
+	return slices.ContainsFunc(dialects(), func(d *dialect) bool { return d.keys.hasResource(name) })
 }
 
 func (k *Keys) hasResource(name string) bool {
@@ -81,7 +89,9 @@ func ManagedResources() []string {
 	// These ask for no GPU by themselves.
 	names := []string{hamiPriority, volcanoMemoryPercent, volcanoCores}
 	for _, keys := range AllKeys() {
-		names = slices.Concat(names, keys.Counts, keys.Amounts)
+		if !keys.CountOnly {
+			names = slices.Concat(names, keys.Counts, keys.Amounts)
+		}
 	}
-	return slices.DeleteFunc(names, func(name string) bool { return name == claim.ResourceSharedGPU })
+	return slices.DeleteFunc(names, func(name string) bool { return name == claim.ResourceSharedGPU || name == claim.ResourceKataGPU })
 }

@@ -1,27 +1,29 @@
 package dialect
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/validate/content"
 
 	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
 )
 
-// kubernetes reads the resources of NVIDIA's device plugin.
+// kubernetes reads the resources of NVIDIA's device plugins, and those that the admin names as whole GPUs.
 var kubernetes = dialect{
 	name:      Kubernetes,
-	keys:      Keys{Counts: []string{claim.ResourceGPU, claim.ResourceSharedGPU}, CountPrefix: claim.ResourceMIGPrefix},
+	keys:      Keys{Counts: []string{claim.ResourceGPU, claim.ResourceSharedGPU, claim.ResourceKataGPU}, CountPrefix: claim.ResourceMIGPrefix},
 	container: readDevices,
 }
 
 func readDevices(r *reader, c *corev1.Container) {
 	for _, name := range slices.Sorted(maps.Keys(c.Resources.Limits)) {
 		key := string(name)
-		if !claim.IsDeviceResource(key) {
+		if !claim.IsDeviceResource(key) && !slices.Contains(r.opts.WholeGPUResources, key) {
 			continue
 		}
 		v, _ := resource(c, key)
@@ -36,15 +38,40 @@ func readDevices(r *reader, c *corev1.Container) {
 			continue
 		}
 		sizes := wholeCard
-		if profile, ok := gpu.MIGProfile(key); ok {
-			sizes = profile
-		} else if key != claim.ResourceSharedGPU {
-			r.fail(v, "is for a MIG profile whose size cannot be told from its name", `nvidia.com/mig-1g.10gb: "1"`)
+		if strings.HasPrefix(key, claim.ResourceMIGPrefix) {
+			if profile, ok := gpu.MIGProfile(key); ok {
+				sizes = profile
+			} else {
+				r.fail(v, "is for a MIG profile whose size cannot be told from its name", `nvidia.com/mig-1g.10gb: "1"`)
+			}
 		}
 		for _, dim := range gpu.Dimensions {
 			d.setBoth(r, dim, sizes[dim], v)
 		}
 	}
+}
+
+// maxWholeGPUResources is the most further resources that the admin can name.
+const maxWholeGPUResources = 32
+
+// ParseWholeGPUResources reads the names for Options.WholeGPUResources.
+func ParseWholeGPUResources(texts []string) ([]string, error) {
+	if len(texts) > maxWholeGPUResources {
+		return nil, fmt.Errorf("%d resources are named, and at most %d are allowed", len(texts), maxWholeGPUResources)
+	}
+	var names []string
+	for _, text := range texts {
+		switch name := strings.TrimSpace(text); {
+		case len(content.IsPrefixedLabelKey(name)) > 0:
+			return nil, fmt.Errorf("%q is not the name of an extended resource; a valid example is nvidia.com/A100", text)
+		case claim.IsDeviceResource(name): // It is charged anyway.
+		case IsResource(name) || slices.Contains(ManagedResources(), name):
+			return nil, fmt.Errorf("%s already asks for a share of a GPU; leave it out", name)
+		default:
+			names = append(names, name)
+		}
+	}
+	return names, nil
 }
 
 // Keys that put a pod in a gang: Volcano's, KAI's and the coscheduling plugin's.
@@ -53,8 +80,10 @@ var (
 	gangLabels      = []string{"scheduling.x-k8s.io/pod-group", "pod-group.scheduling.sigs.k8s.io"}
 )
 
+// inGang also reports true for every pod of KAI and Volcano, which may put it in a group only after it is created.
 func (r *reader) inGang() bool {
-	return r.pod.Spec.SchedulingGroup != nil || r.hasAny(gangAnnotations) || isTrue(r.pod.Annotations[fusionGang]) ||
+	scheduler := r.pod.Spec.SchedulerName
+	return scheduler == KAIScheduler || scheduler == VolcanoScheduler || r.pod.Spec.SchedulingGroup != nil || r.hasAny(gangAnnotations) || isTrue(r.pod.Annotations[fusionGang]) ||
 		slices.ContainsFunc(gangLabels, func(key string) bool { return r.pod.Labels[key] != "" })
 }
 

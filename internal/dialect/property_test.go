@@ -105,7 +105,11 @@ func checkAnyPod(t *rapid.T) {
 	if denial == nil {
 		checkAccepted(t, p, opts, got)
 	}
-	if problem != nil && (denial == nil || len(existing) == 0) {
+	forPeer, isPeerShare, _ := dialect.ParsePeerShare(p, opts)
+	if diff := cmp.Diff(forPeer.Claims, existing); isPeerShare && diff != "" {
+		t.Errorf("a peer's share (-new +existing):\n%s", diff)
+	}
+	if problem != nil && (denial == nil && !isPeerShare || len(existing) == 0) {
 		t.Errorf("Existing gives %d claims and error %v, and Parse error %v", len(existing), problem, denial)
 	}
 	if len(existing) > 0 && !dialect.MayAsk(p) {

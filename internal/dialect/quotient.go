@@ -52,14 +52,14 @@ const modelsExample = `"H100, A100"`
 func readOwnAnnotations(r *reader, d *draft) {
 	for _, dim := range gpu.Dimensions {
 		if v, ok := r.annotation(requestKeys[dim]); ok {
-			d.requests[dim].set(r, r.size(v, dim), v)
+			r.setAmount(&d.requests[dim], r.size(v, dim), v)
 		}
 		if v, ok := r.annotation(limitKeys[dim]); ok {
 			limit := r.size(v, dim)
 			if limit.IsZero() {
 				r.fail(v, "would let the container do no work", examples[dim]+` or "100%"`)
 			}
-			d.limits[dim].set(r, limit, v)
+			r.setAmount(&d.limits[dim], limit, v)
 		}
 	}
 	if v, ok := r.annotation(v1alpha1.AnnotationGPUCount); ok {
@@ -80,6 +80,14 @@ func readOwnAnnotations(r *reader, d *draft) {
 	if v, ok := r.annotation(v1alpha1.AnnotationPlacement); ok {
 		d.placement.set(r, claim.Placement(r.word(v, string(claim.PlacementPack), string(claim.PlacementSpread))), v)
 	}
+}
+
+// setAmount records one of the four amount annotations. A resize changes only those, so in a resized pod they override the other keys.
+func (r *reader) setAmount(amount *field[gpu.Size], size gpu.Size, v value) {
+	if r.resized {
+		amount.isSet = false
+	}
+	amount.set(r, size, v)
 }
 
 // size reads a quantity or a percentage.

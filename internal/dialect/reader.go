@@ -26,10 +26,16 @@ type reader struct {
 	opts       Options
 	containers []*corev1.Container
 	dialects   []*dialect
+	// forPeer is true for a pod that is left to a peer, and resized for a copy of a pod that was resized.
+	forPeer, resized bool
 
 	drafts []*draft
 	// targets are the drafts that the pod's annotations apply to.
 	targets []*draft
+	// annotationsAsk is true if the annotations ask for a GPU by themselves.
+	annotationsAsk bool
+	// wholeCards is true if the pod asks for a share and is charged for the whole cards that a device plugin would give it.
+	wholeCards bool
 	// switchedOff are the drafts that a count of 0 has removed.
 	switchedOff []*draft
 	// seen holds the annotations and labels that a dialect has acted on.
@@ -89,6 +95,12 @@ func resource(c *corev1.Container, key string) (value, bool) {
 		return value{}, false
 	}
 	return value{"container " + quote(c.Name) + " resource", key, q.String()}, true
+}
+
+// nonZeroResource is resource for a key whose 0 asks for nothing.
+func nonZeroResource(c *corev1.Container, key string) (value, bool) {
+	v, ok := resource(c, key)
+	return v, ok && v.text != "0"
 }
 
 // fail records that v cannot be read. The problem completes the sentence "the value …".

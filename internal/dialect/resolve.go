@@ -14,6 +14,22 @@ import (
 
 var wholeCard = gpu.Sizes{gpu.Whole, gpu.Whole}
 
+func (r *reader) resolveAll() []claim.Claim {
+	var claims []claim.Claim
+	for _, d := range r.drafts {
+		claims = append(claims, r.resolve(d))
+	}
+	return claims
+}
+
+func (r *reader) resolveAllUnreadable() []claim.Claim {
+	var claims []claim.Claim
+	for _, d := range r.drafts {
+		claims = append(claims, r.resolveUnreadable(d))
+	}
+	return claims
+}
+
 // resolve fills in what the pod left open.
 func (r *reader) resolve(d *draft) claim.Claim {
 	c := claim.Claim{

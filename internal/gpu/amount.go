@@ -58,6 +58,11 @@ func (a Amounts) Max(b Amounts) Amounts {
 	return Amounts{max(a[TFlops], b[TFlops]), max(a[VRAM], b[VRAM])}
 }
 
+// Min returns the smaller value in each dimension.
+func (a Amounts) Min(b Amounts) Amounts {
+	return Amounts{min(a[TFlops], b[TFlops]), min(a[VRAM], b[VRAM])}
+}
+
 // Times gives the product, which stops at Overflow.
 func (a Amounts) Times(n int64) Amounts {
 	return Amounts{Scale(a[TFlops], n, 1), Scale(a[VRAM], n, 1)}

@@ -159,7 +159,7 @@ func (r *result) deviceAmounts(q *quota, a allowance) (total gpu.Amounts) {
 	}
 	how := ""
 	switch a.resource {
-	case claim.ResourceGPU:
+	case claim.ResourceGPU, claim.ResourceKataGPU:
 		total = r.card().Times(a.n)
 	case claim.ResourceSharedGPU:
 		for _, d := range gpu.Dimensions {

@@ -1,0 +1,113 @@
+// Package routing decides who places a new GPU pod: Quotient, or the pod's own scheduler and device plugin.
+package routing
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/claim"
+	"quotient.dev/quotient/internal/dialect"
+)
+
+// Policy holds the cluster's defaults, which a namespace's labels can override.
+type Policy struct {
+	// ManageWholeGPUs has Quotient place pods that ask for whole GPUs.
+	ManageWholeGPUs bool
+	// ManagePeerShares has Quotient place pods that ask for a share in another system's keys.
+	ManagePeerShares bool
+	// ReplaceSchedulers lists the schedulers that Quotient stands in for.
+	ReplaceSchedulers []string
+}
+
+// Decision is what a pod asks for, and who places it. It has no claims if the pod wants no GPU.
+type Decision struct {
+	dialect.Result
+	// CountOnly is true for a pod that is charged, but not placed by Quotient.
+	CountOnly bool
+	// PeerShare is true for a count-only pod that asks another system for a share.
+	PeerShare bool
+}
+
+// Set returns the claims, which are not priced yet.
+func (d Decision) Set() claim.Set {
+	set := claim.Set{CountOnly: d.CountOnly, Claims: d.Claims}
+	if d.Resized && !d.CountOnly {
+		set.Revision = 1 // Whoever reads the pod again must also let its amount annotations win.
+	}
+	return set
+}
+
+// ParseMode reads "count" or "manage", and reports whether it is the second.
+func ParseMode(text string) (manage bool, err error) {
+	switch strings.ToLower(strings.TrimSpace(text)) {
+	case "count":
+		return false, nil
+	case "manage":
+		return true, nil
+	}
+	return false, fmt.Errorf(`%q is neither "count" nor "manage"`, text)
+}
+
+// Route reads a new pod of a namespace with these labels. Its error is the reason to deny the pod.
+func (p Policy) Route(pod *corev1.Pod, namespaceLabels map[string]string, options dialect.Options) (Decision, error) {
+	managesPeers, peerWarnings := manages(namespaceLabels, v1alpha1.LabelPeerShares, p.ManagePeerShares)
+	if !managesPeers && pod.Spec.SchedulerName != v1alpha1.SchedulerName {
+		if asked, found, err := dialect.ParsePeerShare(pod, options); found || err != nil {
+			asked.Warnings = append(asked.Warnings, peerWarnings...)
+			return Decision{Result: asked, CountOnly: true, PeerShare: true}, err
+		}
+	}
+
+	asked, err := dialect.Parse(pod, options)
+	d := Decision{Result: asked}
+	if err != nil || len(asked.Claims) == 0 {
+		return d, err
+	}
+	share := slices.IndexFunc(asked.Claims, func(c claim.Claim) bool { return c.Resource == "" })
+	device := slices.IndexFunc(asked.Claims, func(c claim.Claim) bool { return c.Resource != "" && c.Resource != claim.ResourceGPU })
+	scheduler := pod.Spec.SchedulerName
+	ours := scheduler == v1alpha1.SchedulerName
+	replaced := ours || scheduler == "" || slices.Contains(p.ReplaceSchedulers, scheduler)
+	// A static pod runs where its file is, whatever becomes of its mirror.
+	mirror := metav1.HasAnnotation(pod.ObjectMeta, corev1.MirrorPodAnnotationKey)
+
+	switch {
+	case share >= 0 && device >= 0:
+		return d, fmt.Errorf("container %q asks for a share of a GPU, which Quotient places, and container %q for %s, which a device plugin hands out; "+
+			"one node cannot do both, so ask for only one kind", asked.Claims[share].Containers[0], asked.Claims[device].Containers[0], asked.Claims[device].Resource)
+	case share >= 0 && mirror:
+		return d, fmt.Errorf("container %q of a static pod asks for a share of a GPU, which only the scheduler can place; ask for whole GPUs, such as %s: 1, or use a DaemonSet",
+			asked.Claims[share].Containers[0], claim.ResourceGPU)
+	case share >= 0 && !replaced:
+		return d, fmt.Errorf("spec.schedulerName %.64q cannot place a share of a GPU; remove it or set it to %q, or have an admin add it to --replace-schedulers",
+			scheduler, v1alpha1.SchedulerName)
+	case share >= 0:
+	case device >= 0 || mirror || !replaced:
+		d.CountOnly = true
+	case ours: // Quotient's kube-scheduler ignores nvidia.com/gpu, so it cannot leave the pod to a device plugin.
+	case asked.Gang:
+		d.CountOnly = true
+	default:
+		managed, warnings := manages(namespaceLabels, v1alpha1.LabelWholeGPUs, p.ManageWholeGPUs)
+		d.CountOnly, d.Warnings = !managed, append(d.Warnings, warnings...)
+	}
+	return d, nil
+}
+
+// manages reads one of the namespace's two labels. It returns the default, with a warning, if the label makes no sense.
+func manages(labels map[string]string, key string, byDefault bool) (bool, []string) {
+	text, labelled := labels[key]
+	if !labelled {
+		return byDefault, nil
+	}
+	manage, err := ParseMode(text)
+	if err != nil {
+		return byDefault, []string{fmt.Sprintf("the namespace's label %s: %v, so the cluster's default applies", key, err)}
+	}
+	return manage, nil
+}
