@@ -27,19 +27,35 @@ const (
 
 // Admit charges a new pod to its namespace, unless that would exceed an enforcing quota. The pod must have its name and UID.
 // It returns nil only once the charge is stored; a dry run stores nothing, and a namespace without a quota costs no API call.
-// Admitting a pod twice charges it once. One with the quota's gate is not charged, and is refused only if it cannot wait for room.
+// Admitting a pod twice charges it once. One with a scheduling gate is not charged, and is refused only if it cannot wait for room.
 //
 // Its error wraps an *ExceededError for each quota that the pod does not fit, or ErrUnavailable, or says that a sum overflows
 // or that the queue is full. The warnings tell of quotas in Warn mode that the pod exceeds. Those never deny: if there are no
 // others, a pod whose charge cannot be stored is admitted with a warning, and counted once it is seen.
 func (s *Store) Admit(ctx context.Context, pod *corev1.Pod, cost Cost, dryRun bool) ([]string, error) {
+	if queue.Held(pod) && !queue.Waits(pod) {
+		return nil, s.checkAlone(ctx, pod, cost, dryRun)
+	}
 	if queue.Gated(pod) {
 		return s.enqueue(ctx, pod, cost, dryRun)
 	}
 	return s.reserve(ctx, pod.Namespace, ledger.Request{UID: pod.UID, Name: pod.Name, DryRun: dryRun}, cost)
 }
 
-// Update is a change to what a pod costs: its gate is lifted, or it is resized.
+// checkAlone decides on a new pod that another controller's gate holds. It is refused only if a quota could not hold it even when empty.
+func (s *Store) checkAlone(ctx context.Context, pod *corev1.Pod, cost Cost, dryRun bool) error {
+	set, err := listQuotas(ctx, s.quotas, pod.Namespace)
+	if err != nil {
+		return fmt.Errorf("%w; %w", err, ErrUnavailable)
+	}
+	refusals := set.exceeded(true, cost, ledger.Balance{})
+	if !dryRun {
+		s.denials.add(set, refusals)
+	}
+	return refusals.orNil()
+}
+
+// Update is a change to what a pod costs: its last gate is lifted, or it is resized.
 type Update struct {
 	// Pod is the pod afterwards, and Version its resource version before.
 	Pod     *corev1.Pod
@@ -62,7 +78,7 @@ func (s *Store) AdmitUpdate(ctx context.Context, u Update) ([]string, error) {
 		return nil, fmt.Errorf("%w; %w", err, ErrUnavailable)
 	}
 	alone := set.exceeded(true, u.After, ledger.Balance{})
-	if queue.Gated(u.Pod) {
+	if queue.Held(u.Pod) {
 		return nil, alone.orNil()
 	}
 	// A running pod is older than those of its own priority that wait, and so comes before them.

@@ -51,6 +51,8 @@ type pricedPod struct {
 	usage, asked Usage
 	// problem is what has been reported about the pod.
 	problem string
+	// guessed is true if it is priced on a card that is not known.
+	guessed bool
 	// abandoned is true if it is still Terminating after its charge has ended.
 	abandoned bool
 }
@@ -112,13 +114,12 @@ func (c *podCounter) count(ctx context.Context, namespace string, pods []*podsto
 
 func (c *podCounter) price(packed *podstore.Pod, inventory *pricing.Inventory, before *pricedPod, quiet bool) *pricedPod {
 	pod := packed.Unpack()
-	cost, problem := inventory.Current(pod, c.dialects)
-	p := &pricedPod{Pod: packed, inventory: inventory, usage: cost.Total, asked: cost.Total}
+	charge := inventory.Charge(pod, c.dialects)
+	p := &pricedPod{Pod: packed, inventory: inventory, usage: charge.Current.Total, asked: charge.Asked.Total, guessed: charge.Guessed}
 	if packed.Gated {
-		asked, _ := inventory.Asked(pod, c.dialects)
-		p.queued, p.asked = pod, asked.Total
+		p.queued = pod
 	}
-	if problem != nil && !quiet {
+	if problem := charge.Problem; problem != nil && !quiet {
 		if p.problem = fmt.Sprintf("%.900s", problem); before == nil || p.problem != before.problem {
 			c.recorder.Eventf(pod, nil, corev1.EventTypeWarning, reasonUnreadable, "Count", "%s", p.problem)
 		}
@@ -136,15 +137,22 @@ func (c *podCounter) nextEnd(namespace string) (wait time.Duration) {
 	return wait
 }
 
-// unreadable gives the number of pods in the newest view that were charged from their spec or for whole GPUs.
-func (c *podCounter) unreadable(namespace string) int {
-	n := 0
+// doubts counts the pods whose charge may be above what they hold.
+type doubts struct {
+	// unreadable pods are charged from their spec or for whole GPUs, and guessed ones for a card that is not known.
+	unreadable, guessed int32
+}
+
+func (c *podCounter) doubts(namespace string) (d doubts) {
 	for _, p := range c.view(namespace).pods {
 		if p.problem != "" {
-			n++
+			d.unreadable++
+		}
+		if p.guessed {
+			d.guessed++
 		}
 	}
-	return n
+	return d
 }
 
 func (c *podCounter) forget(namespace string) {

@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/pricing"
 	"quotient.dev/quotient/internal/scope"
 	"quotient.dev/quotient/quota/internal/ledger"
 )
@@ -23,8 +24,7 @@ type count struct {
 	measured *v1alpha1.Resources
 	// recovering is true while the replacement of a lost ledger is closed.
 	recovering bool
-	// unreadable is the number of pods whose GPU request cannot be read.
-	unreadable int
+	doubts     doubts
 }
 
 func (c count) status(quota *v1alpha1.GPUResourceQuota) v1alpha1.GPUResourceQuotaStatus {
@@ -35,15 +35,18 @@ func (c count) status(quota *v1alpha1.GPUResourceQuota) v1alpha1.GPUResourceQuot
 		ready.Status, ready.Reason = metav1.ConditionFalse, v1alpha1.ReasonLedgerRecovering
 		ready.Message = "The namespace's GPULedger was lost or edited. New GPU pods are refused for 90 s, until all that it had admitted can be counted."
 	}
-	if c.unreadable > 0 {
-		ready.Message += fmt.Sprintf(" The GPU claims of %d pod(s) cannot be read; their %s events say how they are charged.", c.unreadable, reasonUnreadable)
+	if c.doubts.unreadable > 0 {
+		ready.Message += fmt.Sprintf(" The GPU claims of %d pod(s) cannot be read; their %s events say how they are charged.", c.doubts.unreadable, reasonUnreadable)
+	}
+	if c.doubts.guessed > 0 {
+		ready.Message += fmt.Sprintf(" %d pod(s) are priced on a card that is not known. %s.", c.doubts.guessed, pricing.GuessNotice)
 	}
 	var queued *v1alpha1.QueueStatus
 	if scope.Queues(quota) || c.queued.Workers > 0 {
 		queued = &c.queued
 	}
 	return v1alpha1.GPUResourceQuotaStatus{
-		Used: new(used.API()), Reserved: new(c.balance.Reserved.API()), Queued: queued, Measured: c.measured,
+		Used: new(used.API()), Reserved: new(c.balance.Reserved.API()), Queued: queued, GuessedPods: c.doubts.guessed, Measured: c.measured,
 		AvailablePercent: new(calculator.AvailablePercent(used)), Summary: new(calculator.summary(used)), Conditions: conditions,
 	}
 }

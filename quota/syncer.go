@@ -90,7 +90,7 @@ func (s *syncer) sync(ctx context.Context, name string) (time.Duration, error) {
 	if err != nil {
 		return 0, err
 	}
-	count := count{ledger.BalanceOf(settled), queued, measured, settled.Spec.State == v1alpha1.LedgerClosed, s.pods.unreadable(name)}
+	count := count{ledger.BalanceOf(settled), queued, measured, settled.Spec.State == v1alpha1.LedgerClosed, s.pods.doubts(name)}
 	if err := s.publish(ctx, quotas, count.status); err != nil {
 		return 0, err
 	}

@@ -7,11 +7,11 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
 	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/affinity"
 	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/queue"
 	"quotient.dev/quotient/internal/registration"
@@ -45,15 +45,18 @@ func unpin(spec *corev1.PodSpec, because string) []string {
 		return nil
 	}
 	spec.NodeName = ""
-	requireNode(spec, corev1.NodeSelectorTerm{MatchFields: []corev1.NodeSelectorRequirement{
-		{Key: metav1.ObjectNameField, Operator: corev1.NodeSelectorOpIn, Values: []string{name}},
-	}})
+	affinity.RequireName(spec, name)
 	return []string{fmt.Sprintf("spec.nodeName %.64q became a required node affinity, since %s", name, because)}
 }
 
-// gate has a pod wait for its quotas, or takes off the gate that came with a copy. A static pod runs whatever its mirror says.
+// isMirror reports whether the pod only mirrors a static one, which runs whatever becomes of its mirror.
+func isMirror(pod *corev1.Pod) bool {
+	return metav1.HasAnnotation(pod.ObjectMeta, corev1.MirrorPodAnnotationKey)
+}
+
+// gate has a pod wait for its quotas, or takes off the gate that came with a copy.
 func gate(pod *corev1.Pod, queues bool) []string {
-	if !queues || metav1.HasAnnotation(pod.ObjectMeta, corev1.MirrorPodAnnotationKey) {
+	if !queues || isMirror(pod) {
 		pod.Spec.SchedulingGates = queue.OtherGates(pod)
 		return nil
 	}
@@ -83,16 +86,27 @@ func hideGPUs(c *corev1.Container) (overrode bool) {
 	return overrode
 }
 
-// requirePlugin has the runtime refuse the pod's containers while the node agent is away. NRI reads only the most
-// specific of its keys for each container, so the plugin joins every list that the pod has.
+// maxPluginList is the longest list of NRI plugins that a pod may bring.
+const maxPluginList = 1024
+
+// requirePlugin has the runtime refuse the pod's containers while the node agent is away.
 func requirePlugin(pod *corev1.Pod) error {
-	const key = registration.AnnotationRequiredPlugins
-	if !metav1.HasAnnotation(pod.ObjectMeta, key) {
-		metav1.SetMetaDataAnnotation(&pod.ObjectMeta, key, `["`+registration.NRIPlugin+`"]`)
+	if !metav1.HasAnnotation(pod.ObjectMeta, registration.AnnotationRequiredPlugins) {
+		metav1.SetMetaDataAnnotation(&pod.ObjectMeta, registration.AnnotationRequiredPlugins, `["`+registration.NRIPlugin+`"]`)
 	}
+	return joinPluginLists(pod)
+}
+
+// joinPluginLists adds the node agent to every list of NRI plugins that the pod has, since NRI reads only the most specific for each container.
+func joinPluginLists(pod *corev1.Pod) error {
+	const key = registration.AnnotationRequiredPlugins
 	for scoped, text := range pod.Annotations {
 		if scoped != key && !strings.HasPrefix(scoped, key+"/") {
 			continue
+		}
+		// An alias is expanded as often as it is used, so a short text could take gigabytes here and in the node's runtime.
+		if len(text) > maxPluginList || strings.Contains(text, "*") {
+			return fmt.Errorf(`annotation %.128q: a list of NRI plugins may have at most %d characters and no YAML alias; a valid example is ["%s"]`, scoped, maxPluginList, registration.NRIPlugin)
 		}
 		var plugins []string
 		if err := yaml.Unmarshal([]byte(text), &plugins); err != nil {
@@ -107,35 +121,4 @@ func requirePlugin(pod *corev1.Pod) error {
 		}
 	}
 	return nil
-}
-
-// requireNode narrows a pod's required node affinity. Its terms are alternatives, so each of them gets the requirements.
-func requireNode(spec *corev1.PodSpec, narrow corev1.NodeSelectorTerm) {
-	if spec.Affinity == nil {
-		spec.Affinity = &corev1.Affinity{}
-	}
-	if spec.Affinity.NodeAffinity == nil {
-		spec.Affinity.NodeAffinity = &corev1.NodeAffinity{}
-	}
-	required := spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution
-	if required == nil {
-		spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution = &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{narrow}}
-		return
-	}
-	for i := range required.NodeSelectorTerms {
-		// An empty term matches no node, and would come to match some.
-		if term := &required.NodeSelectorTerms[i]; len(term.MatchExpressions)+len(term.MatchFields) > 0 {
-			term.MatchExpressions = appendMissing(term.MatchExpressions, narrow.MatchExpressions)
-			term.MatchFields = appendMissing(term.MatchFields, narrow.MatchFields)
-		}
-	}
-}
-
-func appendMissing(list, more []corev1.NodeSelectorRequirement) []corev1.NodeSelectorRequirement {
-	for _, r := range more {
-		if !slices.ContainsFunc(list, func(have corev1.NodeSelectorRequirement) bool { return equality.Semantic.DeepEqual(have, r) }) {
-			list = append(list, r)
-		}
-	}
-	return list
 }

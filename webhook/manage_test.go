@@ -38,7 +38,7 @@ func TestNodeNameBecomesAnAffinity(t *testing.T) {
 			got, warnings := c.admitted(options...)
 			wantWarning(t, warnings, `spec.nodeName "n1"`)
 			c.wantVRAM("4Gi")
-			if diff := cmp.Diff(affinity(tc.want...), got.Spec.Affinity); diff != "" || got.Spec.NodeName != "" {
+			if diff := cmp.Diff(requiredAffinity(tc.want...), got.Spec.Affinity); diff != "" || got.Spec.NodeName != "" {
 				t.Errorf("nodeName = %q, want none; affinity (-want +got):\n%s", got.Spec.NodeName, diff)
 			}
 		})
@@ -112,6 +112,11 @@ func TestTheNRIPluginJoinsEveryList(t *testing.T) {
 			if diff := cmp.Diff(tc.want, got.Annotations); diff != "" {
 				t.Errorf("annotations (-want +got):\n%s", diff)
 			}
+		})
+	}
+	for name, text := range map[string]string{"an alias": "[&a " + strings.Repeat("x", 300) + ",*a,*a]", "a long list": "[" + strings.Repeat("a,", 600) + "]"} {
+		t.Run(name, func(t *testing.T) {
+			newCluster(t).denied(podWith(objects.VRAM("4Gi"), objects.Annotated(key, text)), key, "at most 1024 characters and no YAML alias")
 		})
 	}
 	t.Run("not a list", func(t *testing.T) {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -16,6 +15,7 @@ import (
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/pricing"
 	"quotient.dev/quotient/internal/queue"
+	"quotient.dev/quotient/internal/routing"
 	"quotient.dev/quotient/quota"
 )
 
@@ -23,10 +23,12 @@ func (h *handlers) mutatePod(ctx context.Context, request admission.Request) adm
 	return patchPod(request, func(pod *corev1.Pod) ([]string, error) { return h.rewrite(ctx, pod) })
 }
 
-// rewrite adds a new pod's priced claims and routes it, and gives warnings for its creator. A second pass changes nothing.
+// rewrite adds a new pod's priced claims and routes it, and returns warnings for its creator. A second pass changes nothing.
 func (h *handlers) rewrite(ctx context.Context, pod *corev1.Pod) ([]string, error) {
-	// These are output only, and come with a pod that was copied or restored.
-	delete(pod.Annotations, v1alpha1.AnnotationClaims)
+	if err := checkAnnotationCount(pod); err != nil {
+		return nil, err
+	}
+	// These are output only, and come with a pod that was copied or restored. The claims go too, once they have told whether it was resized.
 	delete(pod.Annotations, v1alpha1.AnnotationAllocation)
 	delete(pod.Annotations, v1alpha1.AnnotationRetry)
 
@@ -34,52 +36,49 @@ func (h *handlers) rewrite(ctx context.Context, pod *corev1.Pod) ([]string, erro
 	if err != nil {
 		return nil, unavailable(err)
 	}
-	asked, err := h.parse(pod, terms)
+	namespace, err := h.namespace(ctx, pod.Namespace)
+	if err != nil {
+		return nil, unavailable(fmt.Errorf("reading the namespace: %w", err))
+	}
+	route := func() (routing.Decision, error) { return h.options.Route(pod, namespace.Labels, h.dialects(terms)) }
+	asked, err := route()
 	if err != nil || len(asked.Claims) == 0 {
+		delete(pod.Annotations, v1alpha1.AnnotationClaims)
 		return asked.Warnings, err
 	}
-	warnings := asked.Warnings
-
-	set := claim.Set{Claims: asked.Claims}
-	switch route, err := h.route(pod, asked); {
-	case err != nil:
-		return nil, err
-	case route == routeEither:
-		var remarks []string
-		if set.CountOnly, remarks, err = h.countsWholeGPUs(ctx, pod.Namespace); err != nil {
-			return nil, unavailable(err)
-		}
-		warnings = append(warnings, remarks...)
-	default:
-		set.CountOnly = route == routeCountOnly
-	}
-	if set.CountOnly {
-		warnings = append(warnings, unplacedWishes(set.Claims)...)
-	} else {
-		remarks, err := manage(pod)
-		if err != nil {
-			return nil, err
-		}
-		warnings = append(warnings, remarks...)
-	}
-	warnings = append(warnings, gate(pod, terms.Queue != nil)...)
-	headroom := terms.Headroom
-	if queue.Gated(pod) {
-		headroom = terms.Queue
-	}
-
 	inventory, err := h.inventory(ctx)
 	if err != nil {
 		return nil, unavailable(err)
 	}
-	quote, err := inventory.Price(pod, set, headroom)
+
+	named := pod.Spec.NodeName
+	var warnings []string
+	if asked.CountOnly {
+		warnings = h.leaveAlone(pod, terms.Headroom != nil, inventory)
+	} else if warnings, err = manage(pod); err != nil {
+		return nil, err
+	}
+	warnings = append(warnings, gate(pod, terms.Queue != nil)...)
+	if asked.CountOnly && pod.Spec.NodeName != named { // What a peer's share costs depends on whether a scheduler sees it.
+		if asked, err = route(); err != nil {
+			return nil, err
+		}
+	}
+
+	headroom := terms.Headroom
+	if queue.Gated(pod) {
+		headroom = terms.Queue
+	}
+	quote, err := inventory.Price(pod, asked.Set(), headroom)
 	if err != nil {
 		return nil, err
 	}
-	if !set.CountOnly {
-		warnings = append(warnings, crampedLimits(quote.Set.Claims)...)
+	if quote.Pin != nil {
+		if err := quote.Pin.Apply(&pod.Spec); err != nil {
+			return nil, err
+		}
 	}
-	if err := store(pod, quote); err != nil {
+	if err := store(pod, quote.Set); err != nil {
 		return nil, err
 	}
 	for key, text := range asked.Annotations {
@@ -87,82 +86,39 @@ func (h *handlers) rewrite(ctx context.Context, pod *corev1.Pod) ([]string, erro
 			pod.Annotations[key] = text
 		}
 	}
-	return append(warnings, quote.Warnings...), nil
+	switch {
+	case !asked.CountOnly:
+		warnings = append(warnings, crampedLimits(quote.Set.Claims)...)
+	case !asked.PeerShare:
+		warnings = append(warnings, unplacedWishes(asked.Claims)...)
+	}
+	return slices.Concat(asked.Warnings, warnings, quote.Warnings), nil
 }
 
-// store gives a pod its priced claims, and keeps it to what it has paid for.
-func store(pod *corev1.Pod, quote pricing.Quote) error {
-	if quote.Pin != nil {
-		requireNode(&pod.Spec, corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{*quote.Pin}})
+// leaveAlone prepares a count-only pod, and returns warnings. Unless a quota is enforced it changes nothing.
+func (h *handlers) leaveAlone(pod *corev1.Pod, enforced bool, inventory *pricing.Inventory) []string {
+	if !enforced {
+		return nil
 	}
-	encoded, err := quote.Set.Encode()
+	warnings := dropVisibleDevices(pod, h.options.Dialects)
+	if name := pod.Spec.NodeName; name != "" && !inventory.HasNode(name) && !isMirror(pod) {
+		warnings = append(warnings, unpin(&pod.Spec, "no such node exists yet, and it may turn out to have a more expensive GPU than the pod has paid for")...)
+	}
+	return warnings
+}
+
+// store gives a pod its priced claims.
+func store(pod *corev1.Pod, set claim.Set) error {
+	encoded, err := set.Encode()
 	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, v1alpha1.AnnotationClaims, encoded)
 	return err
 }
 
-func (h *handlers) parse(pod *corev1.Pod, terms quota.Terms) (dialect.Result, error) {
+// dialects returns the options for reading a pod under these terms.
+func (h *handlers) dialects(terms quota.Terms) dialect.Options {
 	options := h.options.Dialects
 	options.DefaultRequests, options.DefaultLimits = terms.DefaultRequests, terms.DefaultLimits
-	return dialect.Parse(pod, options)
-}
-
-// route says who places a pod.
-type route int
-
-const (
-	routeManaged route = iota
-	routeCountOnly
-	// routeEither is a pod with whole GPUs, for which the namespace or the flag decides.
-	routeEither
-)
-
-func (h *handlers) route(pod *corev1.Pod, asked dialect.Result) (route, error) {
-	share := slices.IndexFunc(asked.Claims, func(c claim.Claim) bool { return c.Resource == "" })
-	partition := slices.IndexFunc(asked.Claims, func(c claim.Claim) bool { return c.Resource != "" && c.Resource != claim.ResourceGPU })
-	scheduler := pod.Spec.SchedulerName
-	ours := scheduler == v1alpha1.SchedulerName
-	replaced := ours || scheduler == "" || slices.Contains(h.options.ReplaceSchedulers, scheduler)
-	// A static pod runs where its file is, whatever becomes of its mirror.
-	mirror := metav1.HasAnnotation(pod.ObjectMeta, corev1.MirrorPodAnnotationKey)
-
-	switch {
-	case share >= 0 && partition >= 0:
-		return 0, fmt.Errorf("container %q asks for a share of a GPU, which Quotient places, and container %q for %s, which a device plugin hands out; "+
-			"one node cannot do both, so ask for only one kind", asked.Claims[share].Containers[0], asked.Claims[partition].Containers[0], asked.Claims[partition].Resource)
-	case share >= 0 && mirror:
-		return 0, fmt.Errorf("container %q of a static pod asks for a share of a GPU, which only the scheduler can place; ask for whole GPUs, such as %s: 1, or use a DaemonSet",
-			asked.Claims[share].Containers[0], claim.ResourceGPU)
-	case share >= 0 && !replaced:
-		return 0, fmt.Errorf("spec.schedulerName %.64q cannot place a share of a GPU; remove it or set it to %q, or have an admin add it to --replace-schedulers",
-			scheduler, v1alpha1.SchedulerName)
-	case share >= 0:
-		return routeManaged, nil
-	case partition >= 0 || mirror || !replaced:
-		return routeCountOnly, nil
-	case ours: // Quotient's kube-scheduler ignores nvidia.com/gpu, so it cannot leave the pod to a device plugin.
-		return routeManaged, nil
-	case asked.Gang:
-		return routeCountOnly, nil
-	}
-	return routeEither, nil
-}
-
-// countsWholeGPUs reports whether a namespace's whole GPUs are only counted, with a warning if its label makes no sense.
-func (h *handlers) countsWholeGPUs(ctx context.Context, name string) (bool, []string, error) {
-	namespace, err := h.namespace(ctx, name)
-	if err != nil {
-		return false, nil, fmt.Errorf("reading the namespace: %w", err)
-	}
-	var warnings []string
-	switch mode, labelled := namespace.Labels[v1alpha1.LabelWholeGPUs]; {
-	case strings.EqualFold(mode, "count"):
-		return true, nil, nil
-	case strings.EqualFold(mode, "manage"):
-		return false, nil, nil
-	case labelled:
-		warnings = append(warnings, fmt.Sprintf(`the namespace's label %s: %q is neither "count" nor "manage", so the cluster's default applies`, v1alpha1.LabelWholeGPUs, mode))
-	}
-	return !h.options.ManageWholeGPUs, warnings, nil
+	return options
 }
 
 // contextVRAM is what PyTorch's CUDA context took of a cap on an H100, before its first tensor.

@@ -12,7 +12,6 @@ import (
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/objects"
-	"quotient.dev/quotient/internal/pricing"
 )
 
 func TestEachDialectIsRewrittenAndCharged(t *testing.T) {
@@ -106,31 +105,36 @@ func TestRouting(t *testing.T) {
 		countOnly       bool
 		warning, denial string
 	}{
-		"whole GPUs are counted by default":  {pod: podWith(oneGPU), countOnly: true},
-		"the flag manages them":              {pod: podWith(oneGPU), manage: true},
-		"the label manages them":             {pod: podWith(oneGPU), label: "manage"},
-		"the label beats the flag":           {pod: podWith(oneGPU), manage: true, label: "Count", countOnly: true},
-		"a senseless label":                  {pod: podWith(oneGPU), manage: true, label: "yes", warning: `"yes" is neither`},
-		"100% is whole":                      {pod: podWith(oneGPU, objects.VRAM("100%")), countOnly: true},
-		"100% without the resource":          {pod: podWith(objects.VRAM("100%"))},
-		"the resource as a share's count":    {pod: podWith(oneGPU, share)},
-		"whole GPUs beside a share":          {pod: podWith(oneGPU, objects.Container("b", "quotient.dev/vram", "1Gi"))},
-		"whole GPUs on Quotient's scheduler": {pod: podWith(oneGPU, objects.Scheduler("quotient")), label: "count"},
-		"whole GPUs on a peer's scheduler":   {pod: podWith(oneGPU, objects.Scheduler("volcano")), manage: true},
-		"whole GPUs on another scheduler":    {pod: podWith(oneGPU, objects.Scheduler("other")), manage: true, countOnly: true},
-		"whole GPUs in a gang":               {pod: podWith(oneGPU, gang), manage: true, countOnly: true, warning: "group-name"},
-		"whole GPUs of a static pod":         {pod: podWith(oneGPU, mirror), manage: true, countOnly: true},
-		"whole GPUs by nodeName":             {pod: podWith(oneGPU, objects.OnNode("t4")), countOnly: true},
-		"MIG":                                {pod: podWith(mig), manage: true, countOnly: true},
-		"time-sliced":                        {pod: podWith(objects.Limits("nvidia.com/gpu.shared", "1")), manage: true, countOnly: true},
-		"counted, with a wish for NUMA":      {pod: podWith(oneGPU, own("numa", "strict")), countOnly: true, warning: "only counts"},
-		"a share under count":                {pod: podWith(share), label: "count"},
-		"a share in a gang":                  {pod: podWith(share, gang), warning: "group-name"},
-		"a model that no node has":           {pod: podWith(objects.Annotated(v1alpha1.AnnotationGPUModel, "H1000")), warning: "may use (model H1000) can hold"},
-		"a share that no node holds":         {pod: podWith(objects.VRAM("500Gi")), warning: "will wait"},
-		"a share on another scheduler":       {pod: podWith(share, objects.Scheduler("other")), denial: "--replace-schedulers"},
-		"a share of a static pod":            {pod: podWith(share, mirror), denial: "static pod"},
-		"a share beside MIG":                 {pod: podWith(mig, objects.Container("b", "quotient.dev/vram", "1Gi")), denial: "only one kind"},
+		"whole GPUs are counted by default":          {pod: podWith(oneGPU), countOnly: true},
+		"the flag manages them":                      {pod: podWith(oneGPU), manage: true},
+		"the label manages them":                     {pod: podWith(oneGPU), label: "manage"},
+		"the label beats the flag":                   {pod: podWith(oneGPU), manage: true, label: "Count", countOnly: true},
+		"a senseless label":                          {pod: podWith(oneGPU), manage: true, label: "yes", warning: `"yes" is neither`},
+		"100% is whole":                              {pod: podWith(oneGPU, objects.VRAM("100%")), countOnly: true},
+		"100% without the resource":                  {pod: podWith(objects.VRAM("100%"))},
+		"the resource as a share's count":            {pod: podWith(oneGPU, share)},
+		"whole GPUs beside a share":                  {pod: podWith(oneGPU, objects.Container("b", "quotient.dev/vram", "1Gi"))},
+		"whole GPUs on Quotient's scheduler":         {pod: podWith(oneGPU, objects.Scheduler("quotient")), label: "count"},
+		"whole GPUs on a peer's scheduler":           {pod: podWith(oneGPU, objects.Scheduler("hami-scheduler")), manage: true},
+		"whole GPUs on KAI, whose groups come later": {pod: podWith(oneGPU, objects.Scheduler("kai-scheduler")), manage: true, countOnly: true},
+		"whole GPUs on Volcano":                      {pod: podWith(oneGPU, objects.Scheduler("volcano")), label: "manage", countOnly: true},
+		"Kata's whole GPUs":                          {pod: podWith(objects.Limits("nvidia.com/pgpu", "1")), manage: true, countOnly: true},
+		"Alibaba's share":                            {pod: podWith(objects.Limits("aliyun.com/gpu-mem", "8")), manage: true, countOnly: true},
+		"Koordinator's share":                        {pod: podWith(objects.Limits("koordinator.sh/gpu", "50"), objects.Scheduler("koord-scheduler")), manage: true, countOnly: true},
+		"whole GPUs on another scheduler":            {pod: podWith(oneGPU, objects.Scheduler("other")), manage: true, countOnly: true},
+		"whole GPUs in a gang":                       {pod: podWith(oneGPU, gang), manage: true, countOnly: true, warning: "group-name"},
+		"whole GPUs of a static pod":                 {pod: podWith(oneGPU, mirror), manage: true, countOnly: true},
+		"whole GPUs by nodeName":                     {pod: podWith(oneGPU, objects.OnNode("t4")), countOnly: true},
+		"MIG":                                        {pod: podWith(mig), manage: true, countOnly: true},
+		"time-sliced":                                {pod: podWith(objects.Limits("nvidia.com/gpu.shared", "1")), manage: true, countOnly: true},
+		"counted, with a wish for NUMA":              {pod: podWith(oneGPU, own("numa", "strict")), countOnly: true, warning: "only counts"},
+		"a share under count":                        {pod: podWith(share), label: "count"},
+		"a share in a gang":                          {pod: podWith(share, gang), warning: "group-name"},
+		"a model that no node has":                   {pod: podWith(objects.Annotated(v1alpha1.AnnotationGPUModel, "H1000")), warning: "may use (model H1000) can hold"},
+		"a share that no node holds":                 {pod: podWith(objects.VRAM("500Gi")), warning: "will wait"},
+		"a share on another scheduler":               {pod: podWith(share, objects.Scheduler("other")), denial: "--replace-schedulers"},
+		"a share of a static pod":                    {pod: podWith(share, mirror), denial: "static pod"},
+		"a share beside MIG":                         {pod: podWith(mig, objects.Container("b", "quotient.dev/vram", "1Gi")), denial: "only one kind"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := newCluster(t)
@@ -164,12 +168,11 @@ func TestRouting(t *testing.T) {
 func TestACountOnlyPodIsKeptToWhatTheQuotaCanPay(t *testing.T) {
 	c := newCluster(t)
 	c.quota = objects.Quota("team", `total: {requests: {tflops: 1100}}`)
-	if first, _ := c.admitted(oneGPU); first.Spec.Affinity != nil || c.used.Requests != h100.Capacity {
-		t.Fatalf("the first pod costs %v with the affinity %v, want an H100 and none", c.used.Requests, first.Spec.Affinity)
+	if first, _ := c.admitted(oneGPU); c.reachable(first) != "t4 h100" || c.used.Requests != h100.Capacity {
+		t.Fatalf("the first pod costs %v and reaches %q, want an H100 and both nodes", c.used.Requests, c.reachable(first))
 	}
-	second, _ := c.admitted(oneGPU)
-	if diff := cmp.Diff(affinity(corev1.NodeSelectorTerm{MatchExpressions: in(pricing.LabelProduct, "Tesla-T4")}), second.Spec.Affinity); diff != "" {
-		t.Errorf("the second pod's affinity (-want +got):\n%s", diff)
+	if second, _ := c.admitted(oneGPU); c.reachable(second) != "t4" {
+		t.Errorf("the second pod reaches %q, want only the T4s", c.reachable(second))
 	}
 	c.denied(podWith(oneGPU), "exceeded quota: team", "total.max.tflops.request", "priced on Tesla T4")
 }

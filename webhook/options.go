@@ -7,6 +7,7 @@ import (
 
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/pricing"
+	"quotient.dev/quotient/internal/routing"
 	"quotient.dev/quotient/quota"
 )
 
@@ -14,10 +15,8 @@ import (
 type Options struct {
 	// Namespace is Quotient's own, which it leaves alone.
 	Namespace string
-	// ManageWholeGPUs has Quotient place pods that ask for whole GPUs, in namespaces whose label does not say.
-	ManageWholeGPUs bool
-	// ReplaceSchedulers lists the schedulers that Quotient stands in for.
-	ReplaceSchedulers []string
+	// Policy says who places pods.
+	routing.Policy
 	// Dialects reads pods.
 	Dialects dialect.Options
 	// Inventory prices them.

@@ -39,7 +39,7 @@ func drawLimits(t *rapid.T, dialect string) []string {
 	case "volcano":
 		return someOf(t, "volcano.sh/vgpu-number 1 2 0", "volcano.sh/vgpu-memory 3000 0", "volcano.sh/vgpu-memory-percentage 50", "volcano.sh/vgpu-cores 0 30")
 	case "partitions":
-		return someOf(t, "nvidia.com/mig-1g.10gb 1 2", "nvidia.com/gpu.shared 1")
+		return someOf(t, "nvidia.com/mig-1g.10gb 1 2", "nvidia.com/gpu.shared 1", "nvidia.com/pgpu 1", "aliyun.com/gpu-mem 8", "koordinator.sh/gpu 50 200")
 	case "whole":
 		return []string{"nvidia.com/gpu", oneOf(t, "count", "1", "2")}
 	}
@@ -76,6 +76,7 @@ func drawPod(t *rapid.T) *corev1.Pod {
 func drawMutated(t *rapid.T) (c *cluster, written, mutated *corev1.Pod) {
 	c = newCluster(t)
 	c.options.ManageWholeGPUs = rapid.Bool().Draw(t, "manage")
+	c.options.ManagePeerShares = rapid.Bool().Draw(t, "manage peers")
 	switch oneOf(t, "nodes", "usual", "one more", "none") {
 	case "one more":
 		node, gpuNode := objects.ManagedNode("n2", 2, h100)
@@ -141,6 +142,10 @@ func TestValidationAcceptsWhatMutationLeaves(t *testing.T) {
 		var cost claim.Cost
 		if _, ok := pod.Annotations[v1alpha1.AnnotationClaims]; ok {
 			cost = claim.PodCost(&pod.Spec, c.claims(pod).Claims)
+		}
+		if c.quota != nil && cost.GPUs > 0 && slices.ContainsFunc(pod.Spec.Containers[0].Env, takesGPUs) { // The container asks for no resource.
+			wantRefused(t, c.validate(pod), 403, "NVIDIA_VISIBLE_DEVICES")
+			return
 		}
 		if c.check(cost, c.used) != nil {
 			wantRefused(t, c.validate(pod), 403, "exceeded quota: team")

@@ -11,13 +11,16 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/claim"
+	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/internal/pricing"
+	"quotient.dev/quotient/internal/routing"
 	"quotient.dev/quotient/quota"
 )
 
@@ -58,7 +61,7 @@ func newCluster(t failer) *cluster {
 		gpuNodes: []v1alpha1.GPUNode{*gpuNode},
 	}
 	c.handlers = handlers{
-		options: Options{Namespace: "quotient-system", ReplaceSchedulers: []string{corev1.DefaultSchedulerName, "hami-scheduler", "kai-scheduler", "volcano"}},
+		options: Options{Namespace: "quotient-system", Policy: routing.Policy{ManagePeerShares: true, ReplaceSchedulers: dialect.Schedulers()}},
 		quotas:  c,
 		inventory: func(context.Context) (*pricing.Inventory, error) {
 			return pricing.NewInventory(pricing.Config{Reference: h100}, c.nodes, c.gpuNodes), c.down["inventory"]
@@ -124,11 +127,34 @@ func (c *cluster) request(object any) admission.Request {
 	return request
 }
 
-// mutate gives the pod as the API server would have it after applying the patch.
+// mutate returns the pod as the API server would have it after applying the patch.
 func (c *cluster) mutate(pod *corev1.Pod) (*corev1.Pod, admission.Response) {
 	c.t.Helper()
+	return c.patch(c.mutatePod, c.request(pod))
+}
+
+// update returns the request that changes a stored pod.
+func (c *cluster) update(old, pod *corev1.Pod) admission.Request {
+	c.t.Helper()
 	request := c.request(pod)
-	response := c.mutatePod(c.t.Context(), request)
+	request.Operation, request.OldObject = admissionv1.Update, c.request(old).Object
+	return request
+}
+
+// reachable lists the cluster's nodes that a pod's selector and affinity allow.
+func (c *cluster) reachable(pod *corev1.Pod) string {
+	var names []string
+	for i := range c.nodes {
+		if ok, _ := nodeaffinity.GetRequiredNodeAffinity(pod).Match(&c.nodes[i]); ok && c.nodes[i].Labels[v1alpha1.LabelManaged] == "" {
+			names = append(names, c.nodes[i].Name)
+		}
+	}
+	return strings.Join(names, " ")
+}
+
+func (c *cluster) patch(handle admission.HandlerFunc, request admission.Request) (*corev1.Pod, admission.Response) {
+	c.t.Helper()
+	response := handle(c.t.Context(), request)
 	data := request.Object.Raw
 	if len(response.Patches) > 0 {
 		text, err := json.Marshal(response.Patches)
@@ -259,12 +285,12 @@ func withEnv(env ...corev1.EnvVar) objects.PodOption {
 	return func(pod *corev1.Pod) { pod.Spec.Containers[0].Env = append(pod.Spec.Containers[0].Env, env...) }
 }
 
-func affinity(terms ...corev1.NodeSelectorTerm) *corev1.Affinity {
+func requiredAffinity(terms ...corev1.NodeSelectorTerm) *corev1.Affinity {
 	return &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{NodeSelectorTerms: terms}}}
 }
 
 func requiring(terms ...corev1.NodeSelectorTerm) objects.PodOption {
-	return func(pod *corev1.Pod) { pod.Spec.Affinity = affinity(terms...).DeepCopy() }
+	return func(pod *corev1.Pod) { pod.Spec.Affinity = requiredAffinity(terms...).DeepCopy() }
 }
 
 func in(key string, values ...string) []corev1.NodeSelectorRequirement {

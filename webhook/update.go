@@ -27,7 +27,7 @@ func decodeOld(request admission.Request) (*corev1.Pod, error) {
 	return old, nil
 }
 
-// update is one that lifts a pod's gate, resizes it, or both.
+// update is one that lifts a pod's last gate, resizes it, or both.
 type update struct {
 	old       *corev1.Pod
 	inventory *pricing.Inventory
@@ -96,7 +96,12 @@ func (h *handlers) mutateUpdate(ctx context.Context, request admission.Request) 
 		if err != nil {
 			return nil, err
 		}
-		return quote.Warnings, store(pod, quote)
+		if quote.Pin != nil && !queue.Held(pod) {
+			if err := quote.Pin.ApplyOnLift(&pod.Spec); err != nil {
+				return nil, err
+			}
+		}
+		return quote.Warnings, store(pod, quote.Set)
 	})
 }
 
@@ -140,17 +145,21 @@ func (h *handlers) admitUpdate(ctx context.Context, request admission.Request, p
 	if err != nil {
 		return nil, err
 	}
-	if err := u.verify(pod); err != nil || rehearses(request) {
+	terms, err := h.quotas.Terms(ctx, pod.Namespace)
+	if err != nil {
+		return nil, unavailable(err)
+	}
+	if err := u.verify(pod, terms); err != nil || rehearses(request) {
 		return nil, err
 	}
 	after, _ := u.inventory.Asked(pod, h.options.Dialects)
-	if queue.Gated(pod) {
+	if queue.Held(pod) {
 		u.before, _ = u.inventory.Asked(u.old, h.options.Dialects)
 	}
 	warnings, err := h.quotas.AdmitUpdate(ctx, quota.Update{
 		Pod: pod, Version: u.old.ResourceVersion, Attempt: request.UID, Before: u.before, After: after, DryRun: isDryRun(request),
 	})
-	if _, exceeded := errors.AsType[*quota.ExceededError](err); exceeded && !queue.Gated(u.old) {
+	if _, exceeded := errors.AsType[*quota.ExceededError](err); exceeded && !queue.Held(u.old) {
 		err = fmt.Errorf("%w. Of a total, what is asked is what the resize adds", err)
 	}
 	return warnings, err
@@ -162,7 +171,7 @@ func rehearses(request admission.Request) bool {
 	return isDryRun(request) && json.Unmarshal(request.Options.Raw, &options) == nil && options.FieldManager == queue.Rehearsal
 }
 
-func (u *update) verify(pod *corev1.Pod) error {
+func (u *update) verify(pod *corev1.Pod, terms quota.Terms) error {
 	text := pod.Annotations[v1alpha1.AnnotationClaims]
 	if len(u.set.Claims) == 0 && text == u.old.Annotations[v1alpha1.AnnotationClaims] {
 		return nil
@@ -174,5 +183,5 @@ func (u *update) verify(pod *corev1.Pod) error {
 	if u.cards != nil { // It costs its real cards, whatever its price says.
 		return nil
 	}
-	return verifyPrice(u.inventory, pod, stored)
+	return verifyPrice(u.inventory, pod, stored, terms)
 }

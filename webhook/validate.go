@@ -15,7 +15,6 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/claim"
-	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/pricing"
 	"quotient.dev/quotient/internal/queue"
@@ -45,6 +44,9 @@ func (h *handlers) admit(ctx context.Context, pod *corev1.Pod, dryRun bool) ([]s
 	warnings, err := h.quotas.Admit(ctx, pod, claim.PodCost(&pod.Spec, set.Claims), dryRun)
 	if _, exceeded := errors.AsType[*quota.ExceededError](err); exceeded && slices.ContainsFunc(set.Claims, dependsOnCard) {
 		err = fmt.Errorf("%w. What the pod leaves open, or asks for as a share, is priced on %.200s", err, strings.Join(set.PricedOn, ", "))
+		if set.Guessed {
+			err = fmt.Errorf("%w. %s", err, pricing.GuessNotice)
+		}
 	}
 	if len(warnings) > 0 && queue.Gated(pod) && len(set.PricedOn) > 1 && slices.ContainsFunc(set.Claims, dependsOnCard) {
 		warnings = append(warnings, fmt.Sprintf("a queued pod is priced when its turn comes, so it need not wait for the dearest of %.150s", strings.Join(set.PricedOn, ", ")))
@@ -60,48 +62,51 @@ func altered(how string) error {
 		"is registered and that no other changes GPU pods after it", how)
 }
 
-// verifiedClaims gives the pod's stored claims, having derived them again.
+// verifiedClaims returns the pod's stored claims, having derived them again.
 func (h *handlers) verifiedClaims(ctx context.Context, pod *corev1.Pod) (claim.Set, error) {
+	if err := checkAnnotationCount(pod); err != nil {
+		return claim.Set{}, err
+	}
 	terms, err := h.quotas.Terms(ctx, pod.Namespace)
 	if err != nil {
 		return claim.Set{}, unavailable(err)
 	}
-	asked, err := h.parse(pod, terms)
-	if err != nil {
-		return claim.Set{}, err
+	if metav1.HasAnnotation(pod.ObjectMeta, v1alpha1.AnnotationAllocation) {
+		return claim.Set{}, altered("it has the annotation " + v1alpha1.AnnotationAllocation)
 	}
 	text, stored := pod.Annotations[v1alpha1.AnnotationClaims]
-	switch {
-	case metav1.HasAnnotation(pod.ObjectMeta, v1alpha1.AnnotationAllocation):
-		return claim.Set{}, altered("it has the annotation " + v1alpha1.AnnotationAllocation)
-	case !stored && len(asked.Claims) == 0:
-		return claim.Set{}, nil
-	case !stored:
-		return claim.Set{}, altered("it lacks the annotation " + v1alpha1.AnnotationClaims)
+	if !stored {
+		asked, err := h.options.Route(pod, nil, h.dialects(terms))
+		if err == nil && len(asked.Claims) > 0 {
+			err = altered("it lacks the annotation " + v1alpha1.AnnotationClaims)
+		}
+		return claim.Set{}, err
 	}
 	set, err := claim.Decode(text, &pod.Spec)
 	if err != nil {
 		return claim.Set{}, altered(fmt.Sprintf("%s cannot be read: %v", v1alpha1.AnnotationClaims, err))
 	}
-	if !sameClaims(set.Claims, asked.Claims) {
-		// The replica that mutated the pod may not have seen a new quota's defaults yet.
-		if asked, err = h.parse(pod, quota.Terms{}); err != nil || !sameClaims(set.Claims, asked.Claims) {
-			return claim.Set{}, altered(v1alpha1.AnnotationClaims + " is not what it asks for")
-		}
-	}
-	if err := h.verifyRoute(pod, asked, set.CountOnly); err != nil {
+	if err := h.verifyRoute(pod, set, terms); err != nil {
 		return claim.Set{}, err
+	}
+	if err := checkAnnotationSize(pod, set); err != nil {
+		return claim.Set{}, err
+	}
+	if terms.Headroom != nil {
+		if err := checkVisibleDevices(pod, set); err != nil {
+			return claim.Set{}, err
+		}
 	}
 	inventory, err := h.inventory(ctx)
 	if err != nil {
 		return claim.Set{}, unavailable(err)
 	}
-	return set, verifyPrice(inventory, pod, set)
+	return set, verifyPrice(inventory, pod, set, terms)
 }
 
-func verifyPrice(inventory *pricing.Inventory, pod *corev1.Pod, set claim.Set) error {
-	if err := inventory.Verify(pod, set); err != nil {
-		return unavailable(fmt.Errorf("the pod or the cluster's nodes changed after it was priced: %w", err))
+func verifyPrice(inventory *pricing.Inventory, pod *corev1.Pod, set claim.Set, terms quota.Terms) error {
+	if err := inventory.Verify(pod, set, terms.Headroom != nil); err != nil {
+		return unavailable(fmt.Errorf("the pod, its quotas or the cluster's nodes changed after it was priced: %w", err))
 	}
 	return nil
 }
@@ -114,14 +119,27 @@ func sameClaims(stored, derived []claim.Claim) bool {
 	})
 }
 
-// verifyRoute makes sure that a pod whose price holds only on Quotient's scheduler goes there, and that no other does.
-func (h *handlers) verifyRoute(pod *corev1.Pod, asked dialect.Result, countOnly bool) error {
-	switch route, err := h.route(pod, asked); {
-	case err != nil:
+// verifyRoute makes sure that the stored claims are what the pod asks for, and that a pod whose price holds only on Quotient's
+// scheduler goes there. The namespace's labels may have changed since mutation, so the stored route stands in for them.
+func (h *handlers) verifyRoute(pod *corev1.Pod, set claim.Set, terms quota.Terms) error {
+	policy := h.options.Policy
+	policy.ManageWholeGPUs, policy.ManagePeerShares = !set.CountOnly, !set.CountOnly
+	asked, err := policy.Route(pod, nil, h.dialects(terms))
+	if err != nil {
 		return err
-	case countOnly && route == routeManaged:
+	}
+	if !sameClaims(set.Claims, asked.Claims) {
+		// The replica that mutated the pod may not have seen a new quota's defaults yet,
+		// or have read whole GPUs with a peer's annotations as Quotient does where it places the peer's shares.
+		policy.ManagePeerShares = true
+		if asked, err = policy.Route(pod, nil, h.options.Dialects); err != nil || !sameClaims(set.Claims, asked.Claims) {
+			return altered(v1alpha1.AnnotationClaims + " is not what it asks for")
+		}
+	}
+	switch {
+	case set.CountOnly && !asked.CountOnly:
 		return altered("it is marked count-only, but only Quotient can place it")
-	case !countOnly && (route != routeManaged || pod.Spec.SchedulerName != v1alpha1.SchedulerName || pod.Spec.NodeName != ""):
+	case !set.CountOnly && (asked.CountOnly || pod.Spec.SchedulerName != v1alpha1.SchedulerName || pod.Spec.NodeName != ""):
 		return altered("it would bypass the scheduler " + v1alpha1.SchedulerName)
 	}
 	return nil

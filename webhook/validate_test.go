@@ -150,7 +150,7 @@ func TestAPodChangedAfterMutationIsRefused(t *testing.T) {
 		"a lower price for a share":     {share, halfPrice, 503, repriced},
 		"a lower price for a whole GPU": {oneGPU, halfPrice, 503, repriced},
 		"the pin removed":               {oneGPU, func(pod *corev1.Pod) { pod.Spec.Affinity = nil }, 503, repriced},
-		"a dearer node named":           {oneGPU, objects.OnNode("h100"), 503, repriced},
+		"a more expensive node named":   {oneGPU, objects.OnNode("h100"), 503, repriced},
 
 		"claims removed":   {size, func(pod *corev1.Pod) { delete(pod.Annotations, v1alpha1.AnnotationClaims) }, 403, altered},
 		"claims damaged":   {size, own("claims", "{"), 403, altered},

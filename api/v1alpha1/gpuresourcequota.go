@@ -191,6 +191,11 @@ type GPUResourceQuotaStatus struct {
 	// +optional
 	Queued *QueueStatus `json:"queued,omitempty"`
 
+	// GuessedPods is the number of pods in `used` whose price is a guess, because a node's labels name no card that is known.
+	// +optional
+	// +kubebuilder:validation:Minimum=0
+	GuessedPods int32 `json:"guessedPods,omitempty"`
+
 	// Measured is what the pods' processes really use. It is left out where no node reports it.
 	// +optional
 	Measured *Resources `json:"measured,omitempty"`

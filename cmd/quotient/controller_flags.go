@@ -13,17 +13,18 @@ import (
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/metrics"
 	"quotient.dev/quotient/internal/pricing"
+	"quotient.dev/quotient/internal/routing"
 	"quotient.dev/quotient/webhook"
 )
 
 // controllerFlags holds the flags of `quotient controller` as they were typed.
 type controllerFlags struct {
 	cli.ClusterFlags
-	webhookAddress, certDir, secret    string
-	shutdownDelay                      time.Duration
-	wholeGPUs, referenceModel          string
-	replaceSchedulers, disabled, pools []string
-	memoryFactor                       int64
+	webhookAddress, certDir, secret                  string
+	shutdownDelay                                    time.Duration
+	wholeGPUs, peerShares, referenceModel            string
+	replaceSchedulers, disabled, pools, gpuResources []string
+	memoryFactor                                     int64
 }
 
 func (f *controllerFlags) bind(flags *pflag.FlagSet) {
@@ -33,10 +34,12 @@ func (f *controllerFlags) bind(flags *pflag.FlagSet) {
 	flags.StringVar(&f.secret, "self-signed-secret", "", "make and renew the webhooks' certificate in this Secret, which is mounted at --cert-dir, and put its CA in their registrations")
 	flags.DurationVar(&f.shutdownDelay, "shutdown-delay", 0, "how long to go on serving, unready, after SIGTERM")
 	flags.StringVar(&f.wholeGPUs, "whole-gpus", "count", `who places pods that ask for whole GPUs: "count" leaves them to their own scheduler, "manage" to Quotient`)
+	flags.StringVar(&f.peerShares, "peer-shares", "count", `who places pods that ask for a share in HAMi's, TensorFusion's, KAI's or Volcano's keys: "count" leaves them to that system, "manage" to Quotient`)
+	flags.StringSliceVar(&f.gpuResources, "gpu-resources", nil, "further resources of which each unit is one whole GPU, such as nvidia.com/A100; the webhooks' match conditions must list them too, as the chart has them do")
 	flags.StringSliceVar(&f.replaceSchedulers, "replace-schedulers", dialect.Schedulers(), "schedulers that Quotient stands in for")
 	flags.StringSliceVar(&f.disabled, "disable-dialects", nil, fmt.Sprintf("dialects whose keys are not read, out of %v", dialect.Peers()))
 	flags.Int64Var(&f.memoryFactor, "vgpu-memory-factor", 1, "MiB in one unit of HAMi's and Volcano's memory resources")
-	flags.StringVar(&f.referenceModel, "reference-model", gpu.DefaultReference, "model that prices a pod when none is known: a catalogue name, or NAME=TFLOPS/VRAM")
+	flags.StringVar(&f.referenceModel, "reference-model", gpu.DefaultReference, "the least that an unknown card costs: a catalogue name, or NAME=TFLOPS/VRAM")
 	flags.StringSliceVar(&f.pools, "pool-models", nil, "models of node pools that may be scaled to zero: catalogue names, or NAME=TFLOPS/VRAM")
 }
 
@@ -62,13 +65,16 @@ func (f *controllerFlags) parse() (controllerConfig, error) {
 	c.server = ctrlwebhook.Options{Host: host, Port: port, CertDir: f.certDir}
 
 	c.webhooks.Namespace = f.Namespace
-	switch strings.ToLower(strings.TrimSpace(f.wholeGPUs)) {
-	case "count":
-	case "manage":
-		c.webhooks.ManageWholeGPUs = true
-	default:
-		return c, fmt.Errorf(`--whole-gpus %q is neither "count" nor "manage"`, f.wholeGPUs)
+	if c.webhooks.ManageWholeGPUs, err = routing.ParseMode(f.wholeGPUs); err != nil {
+		return c, fmt.Errorf("--whole-gpus %w", err)
 	}
+	if c.webhooks.ManagePeerShares, err = routing.ParseMode(f.peerShares); err != nil {
+		return c, fmt.Errorf("--peer-shares %w", err)
+	}
+	if c.pricing.WholeGPUResources, err = dialect.ParseWholeGPUResources(f.gpuResources); err != nil {
+		return c, fmt.Errorf("--gpu-resources: %w", err)
+	}
+	c.webhooks.Dialects.WholeGPUResources = c.pricing.WholeGPUResources
 	for _, name := range f.replaceSchedulers {
 		c.webhooks.ReplaceSchedulers = append(c.webhooks.ReplaceSchedulers, strings.TrimSpace(name))
 	}

@@ -391,6 +391,12 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              guessedPods:
+                description: GuessedPods is the number of pods in `used` whose price
+                  is a guess, because a node's labels name no card that is known.
+                format: int32
+                minimum: 0
+                type: integer
               measured:
                 description: Measured is what the pods' processes really use. It is
                   left out where no node reports it.

@@ -30,9 +30,8 @@ var allLabels = sync.OnceValue(func() []Label {
 		types[name] = m.card
 	}
 	return []Label{
-		{Key: "cloud.google.com/gke-accelerator", Cards: gkeAccelerators(), Primary: true},
+		{Key: LabelGKEAccelerator, Cards: gkeAccelerators(), Primary: true},
 		{Key: "node.kubernetes.io/instance-type", Cards: types, Primary: true},
-		{Key: "beta.kubernetes.io/instance-type", Cards: types},
 		{Key: "cloud.google.com/machine-family", Cards: googleFamilies()},
 		{Key: "karpenter.k8s.aws/instance-family", Cards: awsFamilies()},
 		{Key: "karpenter.k8s.aws/instance-gpu-name", Cards: awsGPUNames()},

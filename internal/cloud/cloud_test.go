@@ -53,7 +53,6 @@ func TestLabelsNameTheirCards(t *testing.T) {
 			"nvidia-rtx-pro-6000": "NVIDIA-RTX-PRO-6000-Blackwell-Server-Edition",
 		},
 		"cloud.google.com/machine-family":     {"g2": "NVIDIA-L4", "a2": "NVIDIA-A100-SXM4-80GB"},
-		"beta.kubernetes.io/instance-type":    {"g5.xlarge": "NVIDIA-A10G", "Standard_NC6s_v3": "Tesla-V100-PCIE-16GB"},
 		"karpenter.k8s.aws/instance-gpu-name": awsNames,
 		"eks.amazonaws.com/instance-gpu-name": awsNames,
 		"karpenter.k8s.aws/instance-family":   awsFamilies,

@@ -14,33 +14,34 @@ import (
 	"quotient.dev/quotient/internal/queue"
 )
 
-// Current gives what a stored pod costs now: nothing while it is queued or once it has finished, its real cards once it is bound, and else its price.
-//
-// A pod that admission never saw, or whose stored claims cannot be read, is charged from its spec. The error is
-// something to report about the pod; the cost holds either way.
-func (inv *Inventory) Current(pod *corev1.Pod, opts dialect.Options) (claim.Cost, error) {
-	cost, problem := inv.Asked(pod, opts)
-	if _, admitted := pod.Annotations[v1alpha1.AnnotationClaims]; admitted && problem == nil && queue.Gated(pod) {
-		return claim.Cost{}, nil
-	}
-	return cost, problem
+// Charge is what a stored pod costs.
+type Charge struct {
+	// Current is nothing while the pod has a scheduling gate or once it has finished, its real cards once it is bound, and else its price.
+	Current claim.Cost
+	// Asked is Current, but for a gated pod is its price.
+	Asked claim.Cost
+	// Guessed is true if Current rests on a card that is not known.
+	Guessed bool
+	// Problem is something to report about the pod. The costs hold either way.
+	Problem error
 }
 
-// Asked is Current, but for a queued pod gives its price.
-func (inv *Inventory) Asked(pod *corev1.Pod, opts dialect.Options) (claim.Cost, error) {
+// Charge prices a stored pod. One that admission never saw, or whose stored claims cannot be read, is charged from its spec.
+// It is charged while gated too, since no webhook will charge it when its gates are lifted.
+func (inv *Inventory) Charge(pod *corev1.Pod, opts dialect.Options) Charge {
 	if claim.Finished(pod) {
-		return claim.Cost{}, nil
+		return Charge{}
 	}
-	claims, managed, problem := inv.claimsOf(pod, opts)
-	if n := inv.byName[pod.Spec.NodeName]; n != nil {
+	set, admitted, problem := inv.claimsOf(pod, opts)
+	claims := set.Claims
+	if n := inv.byName[pod.Spec.NodeName]; n != nil && (set.CountOnly || n.labelled() || !n.guessed()) {
 		for i := range claims {
-			if price, known := n.priceOf(&claims[i]); known {
-				claims[i].Price = price
-			}
+			claims[i].Price = n.priceOf(&claims[i])
 		}
+		set.Guessed = set.CountOnly && len(claims) > 0 && n.guessed()
 	}
 	// On any other pod an allocation is not the scheduler's, but something that its author wrote or copied.
-	if text, ok := pod.Annotations[v1alpha1.AnnotationAllocation]; ok && managed && pod.Spec.NodeName != "" {
+	if text, ok := pod.Annotations[v1alpha1.AnnotationAllocation]; ok && admitted && !set.CountOnly && pod.Spec.NodeName != "" {
 		allocation, err := claim.DecodeAllocation(text, claims)
 		if err != nil {
 			problem = fmt.Errorf("annotation %s cannot be read, so the pod is charged for its node's dearest card: %w", v1alpha1.AnnotationAllocation, err)
@@ -49,31 +50,49 @@ func (inv *Inventory) Asked(pod *corev1.Pod, opts dialect.Options) (claim.Cost, 
 			claims[i].Price = inv.allocatedPrice(pod.Spec.NodeName, &claims[i], allocated.GPUs)
 		}
 	}
-	return claim.PodCost(&pod.Spec, claims), problem
+	charge := Charge{Asked: claim.PodCost(&pod.Spec, claims), Problem: problem}
+	if !admitted || !queue.Held(pod) {
+		charge.Current, charge.Guessed = charge.Asked, set.Guessed
+	}
+	return charge
 }
 
-// claimsOf gives a stored pod's priced claims, and reports whether admission left them for Quotient's scheduler.
-func (inv *Inventory) claimsOf(pod *corev1.Pod, opts dialect.Options) ([]claim.Claim, bool, error) {
+// claimsOf returns a stored pod's priced claims, and reports whether they are those that admission stored.
+func (inv *Inventory) claimsOf(pod *corev1.Pod, opts dialect.Options) (claim.Set, bool, error) {
 	var problem error
-	text, admitted := pod.Annotations[v1alpha1.AnnotationClaims]
-	if admitted {
+	text, stored := pod.Annotations[v1alpha1.AnnotationClaims]
+	if stored {
 		set, err := claim.Decode(text, &pod.Spec)
 		if err == nil {
-			return set.Claims, !set.CountOnly, nil
+			return set, true, nil
 		}
 		problem = fmt.Errorf("annotation %s cannot be read, so the pod is charged from its spec: %w", v1alpha1.AnnotationClaims, err)
 	}
-	claims, err := dialect.Existing(pod, opts, admitted)
+	claims, err := dialect.Existing(pod, opts, stored)
 	if err != nil {
 		problem = fmt.Errorf("the pod's GPU request cannot be read, so it is charged for whole GPUs: %w", err)
 	}
 	if len(claims) == 0 {
-		return nil, false, problem
+		return claim.Set{}, false, problem
 	}
+	// Whoever else runs a pod, only Quotient can serve a share in Quotient's own keys.
 	countOnly := pod.Spec.SchedulerName != v1alpha1.SchedulerName &&
-		!slices.ContainsFunc(claims, func(c claim.Claim) bool { return c.Resource == "" })
+		!slices.ContainsFunc(claims, func(c claim.Claim) bool { return c.Dialect == string(dialect.Quotient) })
 	all, _ := inv.search(pod, claims).candidates(countOnly)
-	return priced(claims, mergeAll(slices.DeleteFunc(all, func(c candidate) bool { return !c.likely() })).prices), false, problem
+	likely := mergeAll(slices.DeleteFunc(all, func(c candidate) bool { return !c.likely() }))
+	return claim.Set{CountOnly: countOnly, Claims: priced(claims, likely.prices), Guessed: likely.guessed}, false, problem
+}
+
+// Current returns the Current and the Problem of a pod's Charge.
+func (inv *Inventory) Current(pod *corev1.Pod, opts dialect.Options) (claim.Cost, error) {
+	charge := inv.Charge(pod, opts)
+	return charge.Current, charge.Problem
+}
+
+// Asked returns the Asked and the Problem of a pod's Charge.
+func (inv *Inventory) Asked(pod *corev1.Pod, opts dialect.Options) (claim.Cost, error) {
+	charge := inv.Charge(pod, opts)
+	return charge.Asked, charge.Problem
 }
 
 // allocatedPrice gives what a claim costs on the dearest of the cards that it was given.
@@ -119,10 +138,10 @@ func (inv *Inventory) Cards(pod *corev1.Pod, claims []claim.Claim) ([]gpu.Model,
 }
 
 // TrimPod gives a copy without what neither Current nor the queue reads. Of a pod that asks for no GPU that is nearly all.
-func TrimPod(pod *corev1.Pod) *corev1.Pod {
+func TrimPod(pod *corev1.Pod, wholeGPUResources ...string) *corev1.Pod {
 	trimmed := &corev1.Pod{}
 	trimmed.Namespace, trimmed.Name, trimmed.UID, trimmed.ResourceVersion = pod.Namespace, pod.Name, pod.UID, pod.ResourceVersion
-	if !dialect.MayAsk(pod) {
+	if !dialect.MayAsk(pod, wholeGPUResources...) {
 		return trimmed
 	}
 	trimContainers := func(containers []corev1.Container) []corev1.Container {

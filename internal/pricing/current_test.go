@@ -79,12 +79,16 @@ func TestCurrent(t *testing.T) {
 
 		"count-only and pending":           {pod: podWith(oneGPU, counted), requests: h100.Capacity.Max(a100.Capacity)},
 		"count-only and bound":             {pod: podWith(oneGPU, counted, on("t")), requests: t4.Capacity},
-		"count-only on an unlabelled node": {pod: podWith(oneGPU, wants("A10"), counted, on("u")), requests: a10.Capacity},
+		"count-only on an unlabelled node": {pod: podWith(oneGPU, wants("A10"), counted, on("u")), requests: h100.Capacity.Max(big.Capacity)},
 		"count-only has no allocation":     {pod: podWith(oneGPU, counted, on("t"), given("x", "0", "1Mi")), requests: t4.Capacity},
+
+		"behind another controller's gate":                   {pod: podWith(oneGPU, gated, counted)},
+		"older, behind a gate":                               {pod: podWith(oneGPU, gated, selecting(LabelProduct, "Tesla-T4")), requests: t4.Capacity},
+		"older, a whole card with the annotation of a share": {pod: podWith(oneGPU, objects.VRAM("1Gi"), on("t")), requests: t4.Capacity},
 
 		"older than the install":                 {pod: podWith(objects.Limits("nvidia.com/gpu", "2"), on("t")), requests: t4.Capacity.Times(2)},
 		"older, pending":                         {pod: podWith(oneGPU, requiring(term(LabelProduct, "Exists"))), requests: a100.Capacity},
-		"older, on an unlabelled node":           {pod: podWith(oneGPU, on("u")), requests: h100.Capacity},
+		"older, on an unlabelled node":           {pod: podWith(oneGPU, on("u")), requests: h100.Capacity.Max(big.Capacity)},
 		"older, on a model that it did not want": {pod: podWith(oneGPU, wants("T4"), on("a")), requests: a100.Capacity},
 		"older, with a copied allocation":        {pod: podWith(oneGPU, on("t"), given("x", "0", "1Mi")), requests: t4.Capacity},
 		"older, in a peer's dialect": {

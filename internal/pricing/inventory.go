@@ -6,43 +6,52 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/claim"
+	"quotient.dev/quotient/internal/cloud"
+	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
 )
 
-// Labels of NVIDIA's GPU Feature Discovery.
-const (
-	LabelProduct  = "nvidia.com/gpu.product"
-	labelMemory   = "nvidia.com/gpu.memory"
-	labelReplicas = "nvidia.com/gpu.replicas"
-)
+// GuessNotice is said wherever a price rests on a card that is not known.
+const GuessNotice = "That is a guess: a node whose labels name no known card costs the most expensive model of the cluster, or the reference model if that is more. " +
+	"An admin can name the card with the node label " + v1alpha1.LabelGPUModel
 
-// Config holds the models that no node tells of.
+// Config holds what no node tells of.
 type Config struct {
-	// Reference prices a pod when no model is known.
+	// Reference is the least that an unknown card is taken to be.
 	Reference gpu.Model
 	// Pools are the models of node pools that may be scaled to zero.
 	Pools []gpu.Model
+	// WholeGPUResources is as in dialect.Options.
+	WholeGPUResources []string
 }
 
 // Inventory is the cluster's GPUs at one moment. It never changes, so it is safe for concurrent use.
 type Inventory struct {
-	config Config
-	byName map[string]*node
+	config  Config
+	cluster cloud.Cluster
+	byName  map[string]*node
 	// kinds groups the nodes that price every pod alike, so that a large cluster costs little more than a small one.
 	kinds [][]*node
+	// guess is what an unknown card is taken to be, and unknown the hardware of a node without labels.
+	guess   gpu.Model
+	unknown *hardware
+	// contradicted is true if the cloud's labels are wrong on some node, so that they cannot be relied on beside GPU Feature Discovery's.
+	contradicted bool
+	spellings    func() []*spelling
 }
 
 // node is what pricing knows of one node.
 type node struct {
 	// object holds the name, labels, taints and capacity.
-	object *corev1.Node
+	object   *corev1.Node
+	hardware *hardware
 	// cards holds the model of each card in its GPUNode, and pool the UUIDs of those in stock.
 	cards map[string]gpu.Model
 	pool  []string
@@ -50,10 +59,6 @@ type node struct {
 	models []gpu.Model
 	// stock counts the cards that Quotient may hand out, by model.
 	stock map[gpu.Model]int
-	// product is the product label, card the model that it names, and replicas the number of tenants that time-share a card.
-	product  string
-	card     gpu.Model
-	replicas int64
 	// devices holds the capacity of each device-plugin resource. It is empty if the plugin has not reported yet.
 	devices map[string]int64
 	// plugin is true if pods can get GPUs there from a device plugin.
@@ -62,30 +67,43 @@ type node struct {
 
 // NewInventory makes an Inventory. It keeps the objects, which must not change afterwards.
 func NewInventory(config Config, nodes []corev1.Node, gpuNodes []v1alpha1.GPUNode) *Inventory {
-	inv := &Inventory{config: config, byName: map[string]*node{}}
-	cards := map[[2]string]gpu.Model{}
+	inv := &Inventory{config: config, cluster: cloud.ClusterOf(nodes), byName: map[string]*node{}, unknown: config.identify(map[string]string{})}
+	inv.spellings = sync.OnceValue(inv.listSpellings)
+	distinct := map[string]*hardware{labelsID(inv.unknown.labels): inv.unknown}
 	for i := range nodes {
 		object := &nodes[i]
-		labels := [2]string{object.Labels[LabelProduct], object.Labels[labelMemory]}
-		if _, ok := cards[labels]; !ok {
-			cards[labels] = config.labelledCard(labels[0], labels[1])
+		labels := hardwareLabels(object.Labels)
+		id := labelsID(labels)
+		if distinct[id] == nil {
+			distinct[id] = config.identify(labels)
 		}
-		inv.byName[object.Name] = newNode(object, cards[labels])
+		n := &node{object: object, hardware: distinct[id], devices: config.deviceCapacity(object)}
+		n.plugin = len(n.devices) > 0 || n.labelled() && !n.managed()
+		inv.byName[object.Name] = n
 	}
 	for i := range gpuNodes {
 		gpuNode := &gpuNodes[i]
 		if inv.byName[gpuNode.Name] == nil {
 			object := &corev1.Node{}
 			object.Name = gpuNode.Name
-			inv.byName[gpuNode.Name] = &node{object: object}
+			inv.byName[gpuNode.Name] = &node{object: object, hardware: inv.unknown}
 		}
 		inv.byName[gpuNode.Name].addCards(gpuNode)
 	}
 
+	inv.guess = inv.mostExpensive()
+	for _, h := range distinct {
+		h.complete(inv.guess)
+		inv.contradicted = inv.contradicted || h.contradictsCloud
+	}
 	kinds := map[string][]*node{}
 	for _, name := range slices.Sorted(maps.Keys(inv.byName)) {
-		if n := inv.byName[name]; n.plugin || len(n.stock) > 0 {
-			key := fmt.Sprintf("%#v", []any{n.stock, n.models, n.product, n.card, n.replicas, n.devices, n.plugin})
+		n := inv.byName[name]
+		if n.cards == nil && n.labelled() && n.managed() {
+			n.stock = map[gpu.Model]int{n.hardware.card: claim.MaxCount} // Until its GPUNode says better.
+		}
+		if n.plugin || len(n.stock) > 0 {
+			key := fmt.Sprintf("%#v", []any{n.stock, n.models, n.hardware.labels, n.devices, n.plugin})
 			kinds[key] = append(kinds[key], n)
 		}
 	}
@@ -95,12 +113,67 @@ func NewInventory(config Config, nodes []corev1.Node, gpuNodes []v1alpha1.GPUNod
 	return inv
 }
 
-// deviceCapacity gives the number that a node has of each resource of NVIDIA's device plugin.
-func deviceCapacity(object *corev1.Node) map[string]int64 {
+// mostExpensive returns the most of each dimension that the reference model or any known card of the cluster has, under the name of the fastest.
+func (inv *Inventory) mostExpensive() gpu.Model {
+	models := map[gpu.Model]bool{}
+	for _, m := range inv.config.Pools {
+		models[m] = true
+	}
+	for _, n := range inv.byName {
+		if !n.hardware.guessed {
+			models[n.hardware.whole] = true
+		}
+		for _, m := range n.models {
+			models[m] = true
+		}
+	}
+	fastest, most := inv.config.Reference, inv.config.Reference.Capacity
+	for _, m := range slices.SortedFunc(maps.Keys(models), largestFirst) {
+		if slices.Compare(m.Capacity[:], fastest.Capacity[:]) > 0 {
+			fastest = m
+		}
+		most = most.Max(m.Capacity)
+	}
+	return gpu.Model{Name: fastest.Name, Capacity: most}
+}
+
+// hardwareOfModel returns the hardware of a node that has whole cards of model m, under labels that are not known.
+func (inv *Inventory) hardwareOfModel(m gpu.Model) *hardware {
+	return (&hardware{source: fromAdmin, whole: m}).complete(inv.guess)
+}
+
+// HasNode reports whether the cluster has a node of this name.
+func (inv *Inventory) HasNode(name string) bool { return inv.byName[name] != nil }
+
+// Guess returns what a node is taken to have if its card is not known.
+func (inv *Inventory) Guess() gpu.Model { return inv.guess }
+
+// CardOf returns the name of the card that a node's labels name, or "" if they name none.
+func (inv *Inventory) CardOf(name string) string {
+	if n := inv.byName[name]; n != nil && n.labelled() {
+		return n.hardware.instance.Name
+	}
+	return ""
+}
+
+// UnknownNodes lists, in order, the nodes with a device plugin whose labels name no card that is known.
+func (inv *Inventory) UnknownNodes() []string {
+	var names []string
+	for name, n := range inv.byName {
+		if n.plugin && n.guessed() {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
+// deviceCapacity returns the number that a node has of each GPU resource.
+func (c Config) deviceCapacity(object *corev1.Node) map[string]int64 {
 	devices := map[string]int64{}
 	for _, list := range []corev1.ResourceList{object.Status.Capacity, object.Status.Allocatable} {
 		for name, q := range list {
-			if key, count := string(name), gpu.Scaled(q, 0); count > 0 && claim.IsDeviceResource(key) {
+			if key, count := string(name), gpu.Scaled(q, 0); count > 0 && (dialect.IsResource(key) || slices.Contains(c.WholeGPUResources, key)) {
 				devices[key] = max(devices[key], count)
 			}
 		}
@@ -108,48 +181,13 @@ func deviceCapacity(object *corev1.Node) map[string]int64 {
 	return devices
 }
 
-func newNode(object *corev1.Node, labelled gpu.Model) *node {
-	n := &node{object: object, product: object.Labels[LabelProduct], devices: deviceCapacity(object)}
-	managed := object.Labels[v1alpha1.LabelManaged] == "true"
-	n.plugin = len(n.devices) > 0 || n.product != "" && !managed
-	if n.product == "" {
-		return n
-	}
-	n.card = labelled
-	n.replicas, _ = strconv.ParseInt(object.Labels[labelReplicas], 10, 64) // Unknown counts as unshared, which costs most.
-	if managed {
-		n.stock = map[gpu.Model]int{n.card: claim.MaxCount} // Until its GPUNode says better.
-	}
-	return n
-}
+func (n *node) managed() bool { return n.object.Labels[v1alpha1.LabelManaged] == "true" }
 
-// labelledCard gives the card that GPU Feature Discovery's labels describe. Under MIG's "single" strategy that is one instance.
-func (c Config) labelledCard(product, memory string) gpu.Model {
-	product = strings.TrimSuffix(product, "-SHARED")
-	name, _, _ := strings.Cut(product, "-MIG-")
-	card, exact := gpu.Find(c.Pools, name)
-	if !exact {
-		card, exact = gpu.Find(gpu.Catalogue(), name)
-	}
-	if !exact {
-		card = c.Reference
-		if similar, ok := gpu.Lookup(name); ok {
-			card = similar
-		}
-		card.Name = name
-	}
-	if profile, ok := gpu.MIGProfile(product); ok {
-		return gpu.Model{Name: product, Capacity: profile.On(card, profile)}
-	}
-	// The label includes what the driver keeps for itself. Staying within a known size means that a pod which was
-	// priced before its node existed costs no more once bound.
-	if mib, err := strconv.ParseInt(memory, 10, 32); err == nil && mib > 0 {
-		if size := min(mib*gpu.MiB, gpu.MaxPerGPU[gpu.VRAM]); !exact || size < card.Capacity[gpu.VRAM] {
-			card.Capacity[gpu.VRAM] = size
-		}
-	}
-	return card
-}
+// labelled reports whether a label names the node's card, which need not be one that is known.
+func (n *node) labelled() bool { return n.hardware.source != fromNoLabel }
+
+// guessed reports whether neither its labels nor a GPUNode tell the node's card.
+func (n *node) guessed() bool { return n.hardware.guessed && len(n.cards) == 0 }
 
 // otherUse gives a card's reason if it is unhealthy because an admin has put it to another use.
 func otherUse(card *v1alpha1.GPU) string {
@@ -195,31 +233,36 @@ func largestFirst(a, b gpu.Model) int {
 // stocked lists the models that Quotient may hand out there.
 func (n *node) stocked() []gpu.Model { return slices.SortedFunc(maps.Keys(n.stock), largestFirst) }
 
-// known lists the models that a pod there may have been given. It is empty if neither a label nor a GPUNode tells.
-func (n *node) known() []gpu.Model {
-	if n.product != "" && (n.plugin || len(n.cards) == 0) {
-		return []gpu.Model{n.card}
-	}
-	return n.models
-}
-
-// priceOf gives what a claim costs there where it is not known which card it got.
-func (n *node) priceOf(c *claim.Claim) (claim.Price, bool) {
-	var price claim.Price
-	models := n.known()
-	for _, m := range models {
-		price = price.Max(c.On(n.unit(m, c.Resource)))
-	}
-	return price, len(models) > 0
-}
-
-// unit gives what a pod gets there for one of a device-plugin resource: the card m, or its part of it if that is time-shared.
-func (n *node) unit(m gpu.Model, resource string) gpu.Model {
-	shared := resource == claim.ResourceSharedGPU || resource == claim.ResourceGPU && strings.HasSuffix(n.product, "-SHARED")
-	if shared && n.replicas > 1 {
-		for _, d := range gpu.Dimensions {
-			m.Capacity[d] = max(m.Capacity[d]/n.replicas, 1)
+// priceOf returns what a claim costs on the node, where it is not known which of its cards the claim has.
+func (n *node) priceOf(c *claim.Claim) claim.Price {
+	h := n.hardware
+	if len(n.cards) > 0 && (h.guessed || !n.plugin) {
+		var price claim.Price
+		for _, m := range n.models {
+			price = price.Max(c.On(m))
 		}
+		if n.plugin { // Its labels may divide the cards.
+			price = price.Min(h.priceOf(c))
+		}
+		return price
 	}
-	return m
+	return h.priceOf(c).Min(c.On(divided(h.unit(c.Resource), n.unlabelledTenants(c.Resource))))
+}
+
+// migSlices is the number of the smallest MIG instances that most cards hold.
+const migSlices = 7
+
+// unlabelledTenants returns how many of a resource share a card that no label divides. EKS and AKS have no such label, but the instance
+// type tells the number of cards. That is relied on for time slices under a name of their own, and for cards that are split into sevenths.
+func (n *node) unlabelledTenants(resource string) int64 {
+	h := n.hardware
+	cards := int64(cloud.GPUCount(h.labels[corev1.LabelInstanceTypeStable]))
+	switch offered := n.devices[resource]; {
+	case cards == 0 || h.instance.Name != h.whole.Name:
+	case resource == claim.ResourceSharedGPU && h.sharedTenants == 1:
+		return max(offered/cards, 1)
+	case resource == claim.ResourceGPU && h.tenants == 1 && offered == migSlices*cards && h.whole.MayHaveMIG():
+		return migSlices
+	}
+	return 1
 }

@@ -9,7 +9,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"quotient.dev/quotient/internal/affinity"
 	"quotient.dev/quotient/internal/claim"
+	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
 )
 
@@ -32,7 +34,7 @@ type Headroom func(claim.Cost) Fit
 type Quote struct {
 	Set claim.Set
 	// Pin, if set, must be added to the pod's node affinity. It keeps a count-only pod off the models that it has not paid for.
-	Pin *corev1.NodeSelectorRequirement
+	Pin *Pin
 	// Homeless is true if no node that the pod may use could hold it, even when empty.
 	Homeless bool
 	// Warnings are for the pod's creator.
@@ -42,12 +44,13 @@ type Quote struct {
 // Price prices a pod's claims. Of the models that the pod could land on it keeps those that fit the headroom, and charges
 // their maximum in each dimension. If none fits it charges the cheapest. Its error is the reason to deny the pod.
 func (inv *Inventory) Price(pod *corev1.Pod, set claim.Set, headroom Headroom) (Quote, error) {
-	if n := inv.byName[pod.Spec.NodeName]; set.CountOnly && n != nil && n.product != "" &&
-		slices.ContainsFunc(set.Claims, func(c claim.Claim) bool { return !c.AllowsModel(n.card.Name) }) {
-		return Quote{}, fmt.Errorf("spec.nodeName %q has the GPU model %s, which the pod's own model keys rule out; name another node, or remove spec.nodeName",
-			pod.Spec.NodeName, n.card.Name)
+	if set.CountOnly {
+		if err := inv.checkCountOnly(pod, set.Claims); err != nil {
+			return Quote{}, err
+		}
 	}
 	s := inv.search(pod, set.Claims)
+	s.enforced = headroom != nil
 	all, runnable := s.candidates(set.CountOnly)
 	likely := slices.DeleteFunc(slices.Clone(all), func(c candidate) bool { return !c.likely() })
 	kept := mergeAll(affordable(likely, func(c candidate) claim.Cost { return claim.PodCost(&pod.Spec, priced(set.Claims, c.prices)) }, headroom))
@@ -59,8 +62,12 @@ func (inv *Inventory) Price(pod *corev1.Pod, set claim.Set, headroom Headroom) (
 	slices.Sort(quote.Set.PricedOn)
 	quote.Set.PricedOn = slices.Compact(quote.Set.PricedOn)
 
-	if set.CountOnly {
-		quote.Pin = pin(all, kept.prices, headroom != nil)
+	quote.Set.Guessed = kept.guessed
+
+	// Without an enforcing quota only the pod's own model keys call for a pin, and a peer acts on its own.
+	wishes := !leftToPeer(pod, set.Claims) && slices.ContainsFunc(all, func(c candidate) bool { return c.unwanted })
+	if set.CountOnly && pod.Spec.NodeName == "" && (s.enforced || wishes) {
+		quote.Pin = s.pinFor(quote.Set, all, func(m gpu.Model) bool { return slices.Contains(quote.Set.PricedOn, m.Name) })
 	}
 	if !runnable {
 		if err := s.checkLimits(kept.models); err != nil {
@@ -69,6 +76,32 @@ func (inv *Inventory) Price(pod *corev1.Pod, set claim.Set, headroom Headroom) (
 		quote.Homeless, quote.Warnings = true, append(quote.Warnings, inv.describeShortage(&pod.Spec, set.Claims, quote.Set.PricedOn))
 	}
 	return quote, nil
+}
+
+// checkCountOnly refuses a count-only pod that cannot be kept to the models that it wants.
+func (inv *Inventory) checkCountOnly(pod *corev1.Pod, claims []claim.Claim) error {
+	if n := inv.byName[pod.Spec.NodeName]; n != nil && !n.hardware.suits(claims) && !leftToPeer(pod, claims) {
+		return fmt.Errorf("spec.nodeName %q has the GPU model %s, which the pod's own model keys rule out; name another node, or remove spec.nodeName",
+			pod.Spec.NodeName, n.hardware.card.Name)
+	}
+	return affinity.CheckSize(&pod.Spec)
+}
+
+// leftToPeer reports whether another system picks the cards of a count-only pod, and reads its model lists by rules of its own.
+func leftToPeer(pod *corev1.Pod, claims []claim.Claim) bool {
+	return pod.Spec.SchedulerName == dialect.HAMiScheduler || slices.ContainsFunc(claims, func(c claim.Claim) bool { return c.Resource == "" })
+}
+
+// pinFor returns the Pin of a count-only pod at these prices. Under a quota a taint is not enough, since tolerations can be added to a pod later.
+func (s *search) pinFor(set claim.Set, candidates []candidate, chosen func(gpu.Model) bool) *Pin {
+	return s.pin(candidates, chosen, func(h *hardware) bool {
+		for i := range set.Claims {
+			if c := &set.Claims[i]; s.enforced && !c.Price.Covers(h.priceOf(c)) {
+				return false
+			}
+		}
+		return h.suits(set.Claims)
+	})
 }
 
 func priced(claims []claim.Claim, prices []claim.Price) []claim.Claim {
@@ -102,32 +135,10 @@ func affordable(candidates []candidate, cost func(candidate) claim.Cost, headroo
 	return kept
 }
 
-// pin gives the requirement that keeps a count-only pod to the candidates that it wants and has paid for, or nil if that is all of them.
-// Under a quota a taint is not enough, since tolerations can be added to a pod later.
-func pin(all []candidate, prices []claim.Price, enforced bool) *corev1.NodeSelectorRequirement {
-	var in, out []string
-	for _, c := range all {
-		if c.unwanted || enforced && !c.paidBy(prices) {
-			out = append(out, c.product)
-		} else {
-			in = append(in, c.product)
-		}
-	}
-	slices.Sort(in)
-	slices.Sort(out)
-	switch {
-	case len(out) == 0:
-		return nil
-	case slices.Contains(in, ""): // Only NotIn lets nodes without the label through.
-		return &corev1.NodeSelectorRequirement{Key: LabelProduct, Operator: corev1.NodeSelectorOpNotIn, Values: out}
-	}
-	return &corev1.NodeSelectorRequirement{Key: LabelProduct, Operator: corev1.NodeSelectorOpIn, Values: in}
-}
-
 // checkLimits refuses a claim whose request is above its limit on every model that it could use.
 // A pod that some node can run has no such claim.
 func (s *search) checkLimits(guessed []gpu.Model) error {
-	selected := slices.DeleteFunc(slices.Clone(s.pools()), func(m gpu.Model) bool { return !s.selectsProduct(m) })
+	selected := slices.DeleteFunc(slices.Clone(s.pools()), func(m gpu.Model) bool { return !s.selectsModel(m) })
 	for _, kind := range s.inv.kinds {
 		if slices.ContainsFunc(kind, s.selects) {
 			selected = append(selected, kind[0].stocked()...)
@@ -200,7 +211,7 @@ func restrictions(spec *corev1.PodSpec, c *claim.Claim) string {
 	if len(spec.NodeSelector) > 0 {
 		all = append(all, "its node selector")
 	}
-	if requiredNodes(spec) != nil {
+	if affinity.Required(spec) != nil {
 		all = append(all, "its node name or affinity")
 	}
 	if len(all) == 0 {
@@ -213,17 +224,24 @@ func restrictions(spec *corev1.PodSpec, c *claim.Claim) string {
 var ErrUnderpaid = errors.New("its price does not cover the GPU models that it could land on")
 
 // Verify checks the stored price of a pod that is created or updated, whatever headroom it was priced under. Quotient's
-// scheduler keeps a pod to the cards that it has paid for, so there must be one of those; a count-only pod must have paid for
-// all that it could reach.
-func (inv *Inventory) Verify(pod *corev1.Pod, set claim.Set) error {
-	all, _ := inv.search(pod, set.Claims).candidates(set.CountOnly)
+// scheduler keeps a pod to the cards that it has paid for, so there must be one of those. Under an enforcing quota, a count-only pod
+// that can be scheduled must have paid for every node that it could reach, now or later.
+func (inv *Inventory) Verify(pod *corev1.Pod, set claim.Set, enforced bool) error {
+	if set.CountOnly && (!enforced || len(pod.Spec.SchedulingGates) > 0) {
+		return nil
+	}
+	s := inv.search(pod, set.Claims)
+	s.enforced = enforced
+	all, _ := s.candidates(set.CountOnly)
 	var prices []claim.Price
 	for i := range set.Claims {
 		prices = append(prices, set.Claims[i].Price)
 	}
-	paid := slices.ContainsFunc(all, func(c candidate) bool { return c.paidBy(prices) })
-	if set.CountOnly {
-		paid = !slices.ContainsFunc(all, func(c candidate) bool { return !c.barred && !c.paidBy(prices) })
+	var paid bool
+	if set.CountOnly && pod.Spec.NodeName == "" {
+		paid = affinity.CheckSize(&pod.Spec) == nil && affinity.Within(&pod.Spec, s.pinFor(set, all, func(gpu.Model) bool { return true }).terms)
+	} else {
+		paid = slices.ContainsFunc(all, func(c candidate) bool { return c.paidBy(prices) })
 	}
 	if !paid {
 		return ErrUnderpaid

@@ -22,7 +22,8 @@ type priceCase struct {
 
 	// want is the first claim's requests on each GPU.
 	want gpu.Amounts
-	pin  *corev1.NodeSelectorRequirement
+	// off names the nodes that the pod selects and that its pin keeps it off.
+	off string
 	// warning and denial are parts of the text.
 	warning, denial string
 }
@@ -43,13 +44,20 @@ func (c priceCase) check(t *testing.T, countOnly bool) {
 	if got := quote.Set.Claims[0].Price.Requests; got != c.want {
 		t.Errorf("price = %v on %q, want %v", got, quote.Set.PricedOn, c.want)
 	}
-	if diff := cmp.Diff(c.pin, quote.Pin); diff != "" {
-		t.Errorf("pin (-want +got):\n%s", diff)
+	pod := pinned(t, c.pod, quote.Pin)
+	var off []string
+	for _, m := range c.cluster {
+		if m.gpus == nil && selects(c.pod, m.node) && !selects(pod, m.node) {
+			off = append(off, m.node.Name)
+		}
+	}
+	if got := strings.Join(off, " "); got != c.off {
+		t.Errorf("the pin keeps the pod off %q, want %q", got, c.off)
 	}
 	if got := strings.Join(quote.Warnings, "\n"); !strings.Contains(got, c.warning) || c.warning == "" && got != "" {
 		t.Errorf("warnings = %q, want %q", got, c.warning)
 	}
-	if err := inv.Verify(pinned(c.pod, quote.Pin), quote.Set); err != nil {
+	if err := inv.Verify(pod, quote.Set, c.headroom != nil); err != nil {
 		t.Errorf("Verify() = %v", err)
 	}
 }
@@ -155,43 +163,37 @@ func TestPriceOfAManagedPod(t *testing.T) {
 }
 
 func TestPriceOfACountOnlyPod(t *testing.T) {
-	only := func(products ...string) *corev1.NodeSelectorRequirement {
-		return &term(LabelProduct, corev1.NodeSelectorOpIn, products...).MatchExpressions[0]
-	}
-	except := func(products ...string) *corev1.NodeSelectorRequirement {
-		return &term(LabelProduct, corev1.NodeSelectorOpNotIn, products...).MatchExpressions[0]
-	}
 	both := []machine{plugin("t", t4), plugin("h", h100)}
 	tainted := []machine{plugin("t", t4), plugin("h", h100).tainted("team", "NoSchedule")}
-	onlyT4, tight, roomy := only("Tesla-T4"), roomFor("200", "1Ti"), roomFor("1k", "1Ti")
+	tight, roomy := roomFor("200", "1Ti"), roomFor("1k", "1Ti")
 	mig := func(profile string) objects.PodOption { return objects.Limits("nvidia.com/mig-"+profile, "1") }
 	shared := objects.Limits("nvidia.com/gpu.shared", "1")
 	sharing := func(name string) machine { return plugin(name, t4).offering("nvidia.com/gpu.shared", "16") }
 
 	for name, c := range map[string]priceCase{
 		"the dearest card":            {cluster: both, pod: podWith(oneGPU), want: h100.Capacity},
-		"no pin if all fit":           {cluster: both, headroom: roomy, pod: podWith(oneGPU), want: h100.Capacity},
-		"a pin if a model is dropped": {cluster: both, headroom: tight, pod: podWith(oneGPU), want: t4.Capacity, pin: onlyT4},
+		"all that fit are open":       {cluster: both, headroom: roomy, pod: podWith(oneGPU), want: h100.Capacity},
+		"a pin if a model is dropped": {cluster: both, headroom: tight, pod: podWith(oneGPU), want: t4.Capacity, off: "h"},
 		"a pin to all that fit": {
-			cluster: append([]machine{plugin("a", a10)}, both...), headroom: tight, pod: podWith(oneGPU), want: a10.Capacity, pin: only("NVIDIA-A10", "Tesla-T4"),
+			cluster: append([]machine{plugin("a", a10)}, both...), headroom: tight, pod: podWith(oneGPU), want: a10.Capacity, off: "h",
 		},
-		"if none fits the cheapest is paid": {cluster: both, headroom: roomFor("1", "1Gi"), pod: podWith(oneGPU), want: t4.Capacity, pin: onlyT4},
-		"a pin to a named model":            {cluster: both, pod: podWith(oneGPU, wants("T4")), want: t4.Capacity, pin: onlyT4},
-		"a pin to a named model to come":    {cluster: both[1:], pod: podWith(oneGPU, wants("T4")), want: t4.Capacity, pin: onlyT4},
-		"a pin off the only model":          {cluster: both[:1], pod: podWith(oneGPU, avoids("T4")), want: h100.Capacity, pin: except("Tesla-T4")},
+		"if none fits the cheapest is paid": {cluster: both, headroom: roomFor("1", "1Gi"), pod: podWith(oneGPU), want: t4.Capacity, off: "h"},
+		"a pin to a named model":            {cluster: both, pod: podWith(oneGPU, wants("T4")), want: t4.Capacity, off: "h"},
+		"a pin to a named model to come":    {cluster: both[1:], pod: podWith(oneGPU, wants("T4")), want: t4.Capacity, off: "h"},
+		"a pin off the only model":          {cluster: both[:1], pod: podWith(oneGPU, avoids("T4")), want: h100.Capacity, off: "t"},
 		"its own selector needs no pin":     {cluster: both, headroom: tight, pod: podWith(oneGPU, selecting(LabelProduct, "Tesla-T4")), want: t4.Capacity},
 		"a managed node":                    {cluster: []machine{plugin("t", t4), managed("h", h100)}, pod: podWith(oneGPU), want: t4.Capacity},
 		"a taint":                           {cluster: tainted, pod: podWith(oneGPU), want: t4.Capacity},
-		"a taint is no fence under a quota": {cluster: tainted, headroom: roomy, pod: podWith(oneGPU), want: t4.Capacity, pin: onlyT4},
+		"a taint is no fence under a quota": {cluster: tainted, headroom: roomy, pod: podWith(oneGPU), want: t4.Capacity, off: "h"},
 		"a node with too few cards": {
 			cluster: []machine{plugin("t", t4), plugin("h", h100).offering("nvidia.com/gpu", "1")},
 			pod:     podWith(objects.Limits("nvidia.com/gpu", "2")), want: t4.Capacity,
 		},
 		"a plugin that has not reported": {cluster: []machine{plugin("t", t4), plugin("h", h100).offering()}, pod: podWith(oneGPU), want: h100.Capacity},
 		"a pool scaled to zero":          {cluster: both[:1], pools: []gpu.Model{h100}, pod: podWith(oneGPU), want: h100.Capacity},
-		"a pin off a pool":               {cluster: both[:1], pools: []gpu.Model{h100}, headroom: tight, pod: podWith(oneGPU), want: t4.Capacity, pin: onlyT4},
+		"a pin off a pool":               {cluster: both[:1], pools: []gpu.Model{h100}, headroom: tight, pod: podWith(oneGPU), want: t4.Capacity},
 		"an empty term leads to no pool": {
-			cluster: both[:1], pools: []gpu.Model{h100}, headroom: tight, want: t4.Capacity, pin: onlyT4,
+			cluster: both[:1], pools: []gpu.Model{h100}, headroom: tight, want: t4.Capacity,
 			pod: podWith(oneGPU, requiring(corev1.NodeSelectorTerm{}, term(corev1.LabelOSStable, "Exists"))),
 		},
 		"no model known": {pod: podWith(oneGPU), want: h100.Capacity},
@@ -199,22 +201,19 @@ func TestPriceOfACountOnlyPod(t *testing.T) {
 			cluster: []machine{plugin("z", objects.Model("Z9=1/1Gi")).labelled(labelMemory, "2048")}, pod: podWith(oneGPU), want: amounts("989", "2Gi"),
 		},
 
-		"an unlabelled node costs the reference model": {cluster: []machine{unlabelled("u"), plugin("t", t4)}, pod: podWith(oneGPU), want: h100.Capacity},
-		"an unlabelled node costs the named model":     {cluster: []machine{unlabelled("u")}, pod: podWith(oneGPU, wants("T4")), want: t4.Capacity},
+		"an unlabelled node costs the reference model":     {cluster: []machine{unlabelled("u"), plugin("t", t4)}, pod: podWith(oneGPU), want: h100.Capacity},
+		"a pod's own keys do not price an unlabelled node": {cluster: []machine{unlabelled("u")}, pod: podWith(oneGPU, wants("T4")), want: h100.Capacity},
 		"an unlabelled node costs its GPUNode's card": {
 			cluster: []machine{managed("u", b200).withoutProduct().offering("nvidia.com/gpu", "1")}, pod: podWith(oneGPU), want: b200.Capacity,
 		},
 		"a pin off an unlabelled node": {
-			cluster: []machine{unlabelled("u"), plugin("t", t4)}, headroom: tight, pod: podWith(oneGPU), want: t4.Capacity, pin: onlyT4,
+			cluster: []machine{unlabelled("u"), plugin("t", t4)}, headroom: tight, pod: podWith(oneGPU), want: t4.Capacity, off: "u",
 		},
-		"a pin that keeps an unlabelled node": {
-			cluster: []machine{unlabelled("u"), plugin("b", b200)}, headroom: roomy, pod: podWith(oneGPU), want: h100.Capacity, pin: except("NVIDIA-B200"),
+		"an unlabelled node costs the cluster's most expensive card": {
+			cluster: []machine{unlabelled("u").labelled("zone", "a"), plugin("b", b200)}, pod: podWith(oneGPU, selecting("zone", "a")), want: b200.Capacity,
 		},
-		"a pin does not change what an unlabelled node costs": {
-			cluster: []machine{unlabelled("u")}, pools: []gpu.Model{objects.Model("Tesla T4=300/16Gi")}, headroom: tight,
-			pod: podWith(oneGPU, wants("T4")), want: t4.Capacity, pin: except("Tesla-T4"),
-		},
-		"only unlabelled nodes and no room": {cluster: []machine{unlabelled("u")}, headroom: tight, pod: podWith(oneGPU), want: h100.Capacity},
+		"a pin that keeps an unlabelled node": {cluster: []machine{unlabelled("u"), plugin("t", t4)}, headroom: roomy, pod: podWith(oneGPU), want: h100.Capacity},
+		"only unlabelled nodes and no room":   {cluster: []machine{unlabelled("u")}, headroom: tight, pod: podWith(oneGPU), want: h100.Capacity},
 
 		"nodeName":                      {cluster: both, pools: []gpu.Model{b200}, pod: podWith(oneGPU, objects.OnNode("t")), want: t4.Capacity},
 		"nodeName beyond the headroom":  {cluster: both, headroom: tight, pod: podWith(oneGPU, objects.OnNode("h")), want: h100.Capacity},
@@ -276,6 +275,14 @@ func TestVerify(t *testing.T) {
 	inv := inventoryOf([]machine{managed("mt", t4), managed("mh", h100), plugin("t", t4), plugin("h", h100)})
 	justUnder := func(a gpu.Amounts) gpu.Amounts { return a.Subtract(gpu.Amounts{0, 1}) }
 	onT4 := selecting(LabelProduct, "Tesla-T4")
+	pinnedTo := func(m gpu.Model) *corev1.Pod {
+		pod := podWith(oneGPU, wants(m.Name))
+		quote, err := inv.Price(pod, setOf(t, pod, true), roomFor("1k", "1Ti"))
+		if err != nil {
+			t.Fatal(err)
+		}
+		return pinned(t, pod, quote.Pin)
+	}
 
 	for name, c := range map[string]struct {
 		pod       *corev1.Pod
@@ -289,17 +296,18 @@ func TestVerify(t *testing.T) {
 		"managed, paid for the wrong model": {pod: podWith(wants("H100")), paid: flat(t4.Capacity), want: ErrUnderpaid},
 		"managed, limits unpaid":            {pod: podWith(oneGPU), paid: claim.Price{Requests: h100.Capacity}, want: ErrUnderpaid},
 
-		"count-only, paid for all":              {pod: podWith(oneGPU), countOnly: true, paid: flat(h100.Capacity)},
-		"count-only, overpaid":                  {pod: podWith(oneGPU), countOnly: true, paid: flat(b200.Capacity)},
-		"count-only, a byte short":              {pod: podWith(oneGPU), countOnly: true, paid: flat(justUnder(h100.Capacity)), want: ErrUnderpaid},
-		"count-only, kept to what it paid for":  {pod: podWith(oneGPU, onT4), countOnly: true, paid: flat(t4.Capacity)},
-		"count-only, a model key is no fence":   {pod: podWith(oneGPU, wants("T4")), countOnly: true, paid: flat(t4.Capacity), want: ErrUnderpaid},
-		"count-only, nodeName beats a selector": {pod: podWith(oneGPU, onT4, objects.OnNode("h")), countOnly: true, paid: flat(t4.Capacity), want: ErrUnderpaid},
+		"count-only, pinned to what it paid for":  {pod: pinnedTo(h100), countOnly: true, paid: flat(h100.Capacity)},
+		"count-only, overpaid":                    {pod: pinnedTo(t4), countOnly: true, paid: flat(b200.Capacity)},
+		"count-only, a byte short":                {pod: pinnedTo(h100), countOnly: true, paid: flat(justUnder(h100.Capacity)), want: ErrUnderpaid},
+		"count-only, paid only for today's nodes": {pod: podWith(oneGPU), countOnly: true, paid: flat(h100.Capacity), want: ErrUnderpaid},
+		"count-only, gated":                       {pod: podWith(oneGPU, gated), countOnly: true, paid: flat(t4.Capacity)},
+		"count-only, a model key is no fence":     {pod: podWith(oneGPU, wants("T4")), countOnly: true, paid: flat(t4.Capacity), want: ErrUnderpaid},
+		"count-only, nodeName beats a selector":   {pod: podWith(oneGPU, onT4, objects.OnNode("h")), countOnly: true, paid: flat(t4.Capacity), want: ErrUnderpaid},
 	} {
 		t.Run(name, func(t *testing.T) {
 			set := setOf(t, c.pod, c.countOnly)
 			set.Claims[0].Price = c.paid
-			if err := inv.Verify(c.pod, set); !errors.Is(err, c.want) {
+			if err := inv.Verify(c.pod, set, true); !errors.Is(err, c.want) {
 				t.Errorf("Verify() = %v, want %v", err, c.want)
 			}
 		})

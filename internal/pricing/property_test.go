@@ -1,15 +1,19 @@
 package pricing
 
 import (
+	"maps"
 	"slices"
 	"strconv"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	"pgregory.net/rapid"
 
+	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/affinity"
 	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
@@ -46,13 +50,52 @@ func drawMachine(t *rapid.T, name string) machine {
 	case "both":
 		m = managed(name, model()).offering("nvidia.com/gpu", "1")
 	}
-	if oneOf(t, "unlabelled", false, false, true) {
+	switch oneOf(t, "product", "as it is", "as it is", "none", "none", "shared", "MIG", "unknown", "short") {
+	case "none":
 		m.withoutProduct()
+	case "shared":
+		m.labelled(LabelProduct, m.node.Labels[LabelProduct]+"-SHARED").labelled(labelReplicas, oneOf(t, "replicas", "2", "4", ""))
+	case "MIG":
+		m.labelled(LabelProduct, m.node.Labels[LabelProduct]+"-MIG-1g.10gb")
+	case "unknown":
+		m.labelled(LabelProduct, "NVIDIA-Z9")
+	case "short":
+		m.labelled(LabelProduct, "NVIDIA-V100")
 	}
+	if memory := oneOf(t, "memory", "", "", "", "12000", "300000"); memory != "" {
+		m.labelled(labelMemory, memory)
+	}
+	if name := oneOf(t, "the admin's label", "", "", "", "", "T4", "b200", "Z9"); name != "" {
+		m.labelled(v1alpha1.LabelGPUModel, name)
+	}
+	drawCloudLabels(t, m)
 	if key := oneOf(t, "taint", "", "", "team", corev1.TaintNodeUnschedulable); key != "" {
 		m.tainted(key, corev1.TaintEffectNoSchedule)
 	}
 	return m.labelled("zone", oneOf(t, "zone", "a", "b"))
+}
+
+// drawCloudLabels adds a cloud's labels, unless they name a cheaper card than the product label does, which no cloud would.
+func drawCloudLabels(t *rapid.T, m machine) {
+	pairs := oneOf(t, "cloud", nil, nil,
+		[]string{gkeCard, "nvidia-l4", instanceType, "g2-standard-4", gkePool, "a"},
+		[]string{gkeCard, "nvidia-l4", gkeStrategy, "time-sharing", gkeClients, "4", gkePool, "a"},
+		[]string{gkeCard, "nvidia-tesla-a100", gkePartition, "1g.5gb", gkePool, "a"},
+		[]string{gkeCard, "nvidia-b200", gkePool, "a"},
+		[]string{gkeCard, "nvidia-z9", instanceType, "n1-standard-4", gkePool, "a"},
+		[]string{instanceType, "g4dn.xlarge"},
+		[]string{instanceType, "p5en.48xlarge"},
+		[]string{instanceType, "g99.xlarge"},
+		[]string{instanceType, "g99.xlarge", karpenterCard, "b200"},
+		[]string{instanceType, "p4d.24xlarge", karpenterCard, "a100"},
+		[]string{instanceType, "Standard_NC4as_T4_v3"})
+	labels := maps.Clone(m.node.Labels)
+	for i := 0; i < len(pairs); i += 2 {
+		labels[pairs[i]] = pairs[i+1]
+	}
+	if !inventoryOf([]machine{{node: &corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: labels}}}}).contradicted {
+		m.node.Labels = labels
+	}
 }
 
 func drawScene(t *rapid.T, countOnly bool) scene {
@@ -67,7 +110,8 @@ func drawScene(t *rapid.T, countOnly bool) scene {
 	asks := []objects.PodOption{oneGPU, objects.Limits("nvidia.com/gpu", "2")}
 	second := objects.Container("second", "nvidia.com/gpu", "1")
 	if countOnly {
-		asks = append(asks, objects.Limits("nvidia.com/mig-1g.10gb", "1"), objects.Limits("nvidia.com/gpu.shared", "1"))
+		asks = append(asks, objects.Limits("nvidia.com/mig-1g.10gb", "1"), objects.Limits("nvidia.com/gpu.shared", "1"),
+			objects.Annotated("gpu-memory", "4000"), objects.Limits("nvidia.com/gpu", "1", "nvidia.com/gpumem-percentage", "50"))
 	} else {
 		asks = append(asks, objects.VRAM("25%"), objects.VRAM("20Gi"), objects.VRAM("500Gi"), objects.Limits("nvidia.com/gpumem", "3000"))
 	}
@@ -75,11 +119,13 @@ func drawScene(t *rapid.T, countOnly bool) scene {
 		oneOf(t, "asks", asks...),
 		oneOf(t, "second claim", nothing, nothing, second),
 		oneOf(t, "models", nothing, nothing, wants("T4"), wants("A100,L4"), wants("Z9"), avoids("H100"), avoids("T4")),
-		oneOf(t, "selector", nothing, nothing, nothing, selecting("zone", "a"), selecting(LabelProduct, "Tesla-T4")),
+		oneOf(t, "selector", nothing, nothing, nothing, selecting("zone", "a"), selecting(LabelProduct, "Tesla-T4"), selecting(LabelProduct, "NVIDIA-Z9"),
+			selecting(gkeCard, "nvidia-l4"), selecting(gkeCard, "nvidia-l4", gkeStrategy, "time-sharing", gkeClients, "4"), selecting(v1alpha1.LabelGPUModel, "T4")),
 		oneOf(t, "affinity", nothing, nothing, nothing,
 			requiring(term(LabelProduct, "NotIn", "Tesla-T4")),
 			requiring(term(LabelProduct, "In", "NVIDIA-A10", "NVIDIA-B200"), term("zone", "In", "b")),
 			requiring(term(LabelProduct, "DoesNotExist")),
+			requiring(term(instanceType, "In", "g4dn.xlarge", "p5en.48xlarge", "g99.xlarge"), term(karpenterCard, "In", "a100")),
 			requiring(corev1.NodeSelectorTerm{}, term("zone", "Exists")),
 			requiring(nodeNamed("n0"), nodeNamed("n1"))),
 		oneOf(t, "tolerance", nothing, tolerating("team"), gated),
@@ -105,16 +151,41 @@ func TestAQuoteHoldsOnceItsPinIsApplied(t *testing.T) {
 		s := drawScene(t, rapid.Bool().Draw(t, "count-only"))
 		inv := inventoryOf(s.cluster, s.pools...)
 		quote := s.price(t, inv)
-		if pin := quote.Pin; pin != nil && (!s.countOnly || len(pin.Values) == 0 || slices.Contains(pin.Values, "")) {
-			t.Fatalf("the pin %v is not valid", pin)
+		if quote.Pin != nil && !s.countOnly {
+			t.Fatalf("a managed pod has a pin")
 		}
-		s.pod = pinned(s.pod, quote.Pin)
-		if err := inv.Verify(s.pod, quote.Set); err != nil {
+		if len(s.pod.Spec.SchedulingGates) > 0 && quote.Pin != nil { // It is priced again, without its gate.
+			if err := quote.Pin.Apply(&s.pod.Spec); err != nil {
+				t.Fatal(err)
+			}
+			gated := s.pod.DeepCopy()
+			s.pod.Spec.SchedulingGates = nil
+			if quote = s.price(t, inv); quote.Pin != nil {
+				if err := quote.Pin.ApplyOnLift(&s.pod.Spec); err != nil {
+					t.Fatal(err)
+				}
+			}
+			if before, after := affinity.Required(&gated.Spec), affinity.Required(&s.pod.Spec); len(before) > 0 && len(before) != len(after) {
+				t.Fatalf("the lift went from %d terms to %d, which the API server refuses", len(before), len(after))
+			}
+			if err := inv.Verify(s.pod, quote.Set, s.headroom != nil); err != nil {
+				t.Fatalf("Verify() = %v after the lift", err)
+			}
+			return
+		}
+		s.pod = pinned(t, s.pod, quote.Pin)
+		if _, err := nodeaffinity.NewNodeSelector(&corev1.NodeSelector{NodeSelectorTerms: affinity.Required(&s.pod.Spec)}); err != nil {
+			t.Fatalf("the pinned affinity is not valid: %v", err)
+		}
+		if err := inv.Verify(s.pod, quote.Set, s.headroom != nil); err != nil {
 			t.Fatalf("Verify() = %v for %+v", err, quote)
 		}
-		quote.Pin = nil
-		if diff := cmp.Diff(quote, s.price(t, inv)); diff != "" {
+		again := s.price(t, inv)
+		if diff := cmp.Diff(quote.Set, again.Set); diff != "" {
 			t.Fatalf("pricing the pinned pod (-first +second):\n%s", diff)
+		}
+		if diff := cmp.Diff(s.pod, pinned(t, s.pod, again.Pin)); diff != "" {
+			t.Fatalf("pinning it again (-first +second):\n%s", diff)
 		}
 	})
 }
@@ -124,32 +195,60 @@ func reaches(pod *corev1.Pod, claims []claim.Claim, node *corev1.Node) bool {
 	if pod.Spec.NodeName != "" {
 		return pod.Spec.NodeName == node.Name
 	}
-	selected, _ := nodeaffinity.GetRequiredNodeAffinity(pod).Match(node)
-	return selected && !slices.ContainsFunc(claims, func(c claim.Claim) bool {
+	return selects(pod, node) && !slices.ContainsFunc(claims, func(c claim.Claim) bool {
 		_, offered := node.Status.Allocatable[corev1.ResourceName(c.Resource)]
-		return !offered
+		return !offered && c.Resource != ""
 	})
 }
 
-func TestUnderAQuotaACountOnlyPodNeverCostsMoreThanItPaid(t *testing.T) {
+func TestUnderAQuotaACountOnlyPodNeverCostsMoreThanItPaidWhateverJoinsLater(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		s := drawScene(t, true)
 		if s.headroom == nil {
 			t.Skip("no quota")
 		}
 		inv := inventoryOf(s.cluster, s.pools...)
+		if s.pod.Spec.NodeName != "" && !inv.HasNode(s.pod.Spec.NodeName) {
+			t.Skip("admission turns that name into an affinity")
+		}
 		quote := s.price(t, inv)
-		pod := pinned(s.pod, quote.Pin)
+		pod := pinned(t, s.pod, quote.Pin)
 		store(t, pod, quote.Set)
 		paid := claim.PodCost(&pod.Spec, quote.Set.Claims).Total
-		for _, m := range s.cluster {
+		check := func(m machine, inv *Inventory) {
 			if !reaches(pod, quote.Set.Claims, m.node) {
-				continue
+				return
 			}
 			bound := pod.DeepCopy()
 			bound.Spec.NodeName = m.node.Name
 			if cost, problem := inv.Current(bound, dialect.Options{}); problem != nil || paid.Max(cost.Total) != paid {
-				t.Fatalf("on %s it costs %v (%v), having paid %v with the pin %v", m.node.Name, cost.Total, problem, paid, quote.Pin)
+				t.Fatalf("on %v it costs %v (%v), having paid %v with the affinity %v", m.node.Labels, cost.Total, problem, paid, pod.Spec.Affinity)
+			}
+		}
+		for _, m := range s.cluster {
+			check(m, inv)
+		}
+		for range 6 {
+			// A GPUNode on a device plugin's node says what no label, and so no affinity, can.
+			if later := drawMachine(t, "later"); later.gpus == nil {
+				check(later, inventoryOf(append(slices.Clone(s.cluster), later), s.pools...))
+			}
+		}
+	})
+}
+
+func TestAPinLeavesOpenEveryNodeThatThePodWantsAndHasPaidFor(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		s := drawScene(t, true)
+		s.pod.Spec.NodeName, s.pod.Spec.SchedulingGates = "", nil
+		inv := inventoryOf(s.cluster, s.pools...)
+		quote := s.price(t, inv)
+		pod := pinned(t, s.pod, quote.Pin)
+		for _, m := range s.cluster {
+			n := inv.byName[m.node.Name]
+			paid := !slices.ContainsFunc(quote.Set.Claims, func(c claim.Claim) bool { return !c.Price.Covers(n.hardware.priceOf(&c)) })
+			if n.plugin && paid && n.hardware.suits(quote.Set.Claims) && reaches(s.pod, quote.Set.Claims, m.node) && !selects(pod, m.node) {
+				t.Fatalf("the pod is kept off %v by %v", m.node.Labels, pod.Spec.Affinity)
 			}
 		}
 	})
@@ -164,7 +263,7 @@ func TestTrimmingChangesNoPrice(t *testing.T) {
 			trimmed = append(trimmed, machine{trim(t, TrimNode, m.node), m.gpus})
 		}
 		whole, lean := inventoryOf(s.cluster, s.pools...), inventoryOf(trimmed, s.pools...)
-		if diff := cmp.Diff(s.price(t, whole), s.price(t, lean)); diff != "" {
+		if diff := cmp.Diff(s.price(t, whole).Set, s.price(t, lean).Set); diff != "" {
 			t.Fatalf("Price() (-whole +trimmed):\n%s", diff)
 		}
 		want, _ := whole.Current(s.pod, dialect.Options{})

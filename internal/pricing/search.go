@@ -1,6 +1,7 @@
 package pricing
 
 import (
+	"maps"
 	"slices"
 	"strings"
 
@@ -10,9 +11,13 @@ import (
 	schedulinghelpers "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
+	"quotient.dev/quotient/internal/affinity"
 	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
 )
+
+// maxSelected bounds the label values of one pod that are priced. The pod is kept off any further ones that it has not paid for.
+const maxSelected = 128
 
 // search finds the candidates of one pod.
 type search struct {
@@ -20,53 +25,80 @@ type search struct {
 	pod      *corev1.Pod
 	claims   []claim.Claim
 	affinity nodeaffinity.RequiredNodeAffinity
-	// products is the part of that affinity that is about the product label, which is all there is to know of a node that does not exist yet.
-	products nodeaffinity.RequiredNodeAffinity
-	// namesModel is true if the pod says which models it wants, as opposed to which it does not.
-	namesModel bool
+	// enforced is true if a quota keeps the pod to what it has paid for.
+	enforced bool
+	// choices is what each of the pod's own terms says about the card. It is filled when it is first needed.
+	choices []choice
+}
+
+// choice is one term of a pod's affinity, with its node selector.
+type choice struct {
+	// written is the term without what a Pin has added.
+	written, full affinity.Term
+	// selected holds, for each label that the term lists cards under, what a node with each of those values would have.
+	selected map[string][]*hardware
 }
 
 func (inv *Inventory) search(pod *corev1.Pod, claims []claim.Claim) *search {
-	s := &search{inv: inv, pod: pod, claims: claims, affinity: nodeaffinity.GetRequiredNodeAffinity(pod)}
-	s.products, s.namesModel = productAffinity(&pod.Spec)
-	s.namesModel = s.namesModel || slices.ContainsFunc(claims, func(c claim.Claim) bool { return len(c.Models) > 0 })
-	return s
+	return &search{inv: inv, pod: pod, claims: claims, affinity: nodeaffinity.GetRequiredNodeAffinity(pod)}
 }
 
-// productAffinity also reports whether the pod requires a product by name.
-func productAffinity(spec *corev1.PodSpec) (nodeaffinity.RequiredNodeAffinity, bool) {
-	var selector map[string]string
-	product, named := spec.NodeSelector[LabelProduct]
-	if named {
-		selector = map[string]string{LabelProduct: product}
+// allChoices reads what the pod's selector and affinity say about nodes that do not exist yet.
+func (s *search) allChoices() []choice {
+	if s.choices != nil {
+		return s.choices
 	}
-	if requiredNodes(spec) == nil {
-		return nodeaffinity.NewRequiredNodeAffinity(selector, nil), named
-	}
-	required, allNamed := &corev1.NodeSelector{}, true
-	for _, term := range requiredNodes(spec).NodeSelectorTerms {
-		if len(term.MatchExpressions)+len(term.MatchFields) == 0 {
-			continue // It matches no node.
+	left, read := maxSelected, map[string]*hardware{}
+	for _, term := range affinity.Terms(&s.pod.Spec) {
+		c := choice{written: term, full: term, selected: map[string][]*hardware{}}
+		if i := slices.IndexFunc(term.Requirements, startsPin); i >= 0 {
+			c.written = affinity.NewTerm(term.Requirements[:i]...)
 		}
-		kept := []corev1.NodeSelectorRequirement{{Key: LabelProduct, Operator: corev1.NodeSelectorOpExists}}
-		for _, expression := range term.MatchExpressions {
-			if expression.Key == LabelProduct {
-				kept = append(kept, expression)
+		fixed := map[string]string{}
+		for _, key := range hardwareKeys() {
+			if values := c.written.Values(key); len(values) == 1 {
+				fixed[key] = values[0]
 			}
 		}
-		allNamed = allNamed && slices.ContainsFunc(kept, func(e corev1.NodeSelectorRequirement) bool { return e.Operator == corev1.NodeSelectorOpIn })
-		required.NodeSelectorTerms = append(required.NodeSelectorTerms, corev1.NodeSelectorTerm{MatchExpressions: kept})
+		for _, key := range cardKeys() {
+			for _, value := range c.written.Values(key) {
+				labels := maps.Clone(fixed)
+				labels[key] = value
+				id := labelsID(labels)
+				if read[id] == nil && left > 0 {
+					read[id], left = s.inv.config.identify(labels).complete(s.inv.guess), left-1
+				}
+				if read[id] != nil {
+					c.selected[key] = append(c.selected[key], read[id])
+				}
+			}
+		}
+		s.choices = append(s.choices, c)
 	}
-	affinity := &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: required}}
-	return nodeaffinity.NewRequiredNodeAffinity(selector, affinity), named || allNamed
+	return s.choices
 }
 
-// selectsProduct reports whether the pod could go to a node of model m that does not exist yet.
-func (s *search) selectsProduct(m gpu.Model) bool {
-	future := &corev1.Node{}
-	future.Labels = map[string]string{LabelProduct: m.ProductLabel()}
-	ok, _ := s.products.Match(future) // The API server refuses an affinity that does not parse.
-	return ok
+// listsModels reports whether the pod's claims say which models they want or avoid.
+func (s *search) listsModels() bool {
+	return slices.ContainsFunc(s.claims, func(c claim.Claim) bool { return len(c.Models)+len(c.ExcludedModels) > 0 })
+}
+
+// namesModel reports whether the pod says which models it wants, as opposed to which it does not.
+func (s *search) namesModel() bool {
+	return slices.ContainsFunc(s.claims, func(c claim.Claim) bool { return len(c.Models) > 0 }) ||
+		!slices.ContainsFunc(s.allChoices(), func(c choice) bool { return len(c.selected) == 0 })
+}
+
+// selectsModel reports whether the pod could go to a node of model m that does not exist yet.
+func (s *search) selectsModel(m gpu.Model) bool {
+	return slices.ContainsFunc(s.allChoices(), func(c choice) bool {
+		for _, selected := range c.selected {
+			if !slices.ContainsFunc(selected, func(h *hardware) bool { return h.whole.Name == m.Name || h.labels[LabelProduct] == m.ProductLabel() }) {
+				return false
+			}
+		}
+		return len(c.selected) > 0 || c.written.Allows(map[string]string{LabelProduct: m.ProductLabel()})
+	})
 }
 
 // pools lists the models of the node pools that could still grow a node for the pod.
@@ -87,17 +119,10 @@ func namesNodes(spec *corev1.PodSpec) bool {
 			return r.Key == key && r.Operator == corev1.NodeSelectorOpIn
 		})
 	}
-	required := requiredNodes(spec)
-	return required != nil && !slices.ContainsFunc(required.NodeSelectorTerms, func(term corev1.NodeSelectorTerm) bool {
+	required := affinity.Required(spec)
+	return required != nil && !slices.ContainsFunc(required, func(term corev1.NodeSelectorTerm) bool {
 		return !lists(term.MatchFields, metav1.ObjectNameField) && !lists(term.MatchExpressions, corev1.LabelHostname)
 	})
-}
-
-func requiredNodes(spec *corev1.PodSpec) *corev1.NodeSelector {
-	if spec.Affinity == nil || spec.Affinity.NodeAffinity == nil {
-		return nil
-	}
-	return spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution
 }
 
 // selects reports whether the pod's node name, selector, affinity and UUID lists allow n.

@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/claim"
@@ -53,6 +54,15 @@ func plugin(name string, m gpu.Model) machine {
 }
 
 func unlabelled(name string) machine { return plugin(name, t4).withoutProduct() }
+
+// labelledOnly returns a device-plugin node with just these labels, given as key, value, key, value.
+func labelledOnly(name string, pairs ...string) machine {
+	m := unlabelled(name)
+	for i := 0; i < len(pairs); i += 2 {
+		m.labelled(pairs[i], pairs[i+1])
+	}
+	return m
+}
 
 func (m machine) withoutProduct() machine {
 	delete(m.node.Labels, LabelProduct)
@@ -112,8 +122,14 @@ func avoids(models string) objects.PodOption {
 	return objects.Annotated(v1alpha1.AnnotationGPUModelExclude, models)
 }
 
-func selecting(key, value string) objects.PodOption {
-	return func(pod *corev1.Pod) { pod.Spec.NodeSelector = map[string]string{key: value} }
+// selecting sets the node selector, given as key, value, key, value.
+func selecting(pairs ...string) objects.PodOption {
+	return func(pod *corev1.Pod) {
+		pod.Spec.NodeSelector = map[string]string{}
+		for i := 0; i < len(pairs); i += 2 {
+			pod.Spec.NodeSelector[pairs[i]] = pairs[i+1]
+		}
+	}
 }
 
 func requiring(terms ...corev1.NodeSelectorTerm) objects.PodOption {
@@ -139,22 +155,28 @@ func tolerating(key string) objects.PodOption {
 
 func gated(pod *corev1.Pod) { pod.Spec.SchedulingGates = []corev1.PodSchedulingGate{{Name: "queue"}} }
 
-// pinned gives a copy of the pod with the pin added to its affinity, as admission does it.
-func pinned(pod *corev1.Pod, pin *corev1.NodeSelectorRequirement) *corev1.Pod {
+// pinned returns a copy of the pod with the pin added to its affinity, as admission does it. A pod's gates are lifted.
+func pinned(t failer, pod *corev1.Pod, pin *Pin) *corev1.Pod {
+	t.Helper()
 	pod = pod.DeepCopy()
-	switch {
-	case pin == nil:
-	case pod.Spec.Affinity == nil:
-		requiring(term(pin.Key, pin.Operator, pin.Values...))(pod)
-	default:
-		terms := pod.Spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms
-		for i := range terms {
-			if len(terms[i].MatchExpressions)+len(terms[i].MatchFields) > 0 {
-				terms[i].MatchExpressions = append(terms[i].MatchExpressions, *pin)
-			}
-		}
+	if pin == nil {
+		return pod
+	}
+	err := pin.Apply(&pod.Spec)
+	if len(pod.Spec.SchedulingGates) > 0 && err == nil {
+		pod.Spec.SchedulingGates = nil
+		err = pin.ApplyOnLift(&pod.Spec)
+	}
+	if err != nil {
+		t.Fatalf("applying the pin: %v", err)
 	}
 	return pod
+}
+
+// selects is kube-scheduler's own check of a pod's selector and affinity.
+func selects(pod *corev1.Pod, node *corev1.Node) bool {
+	ok, err := nodeaffinity.GetRequiredNodeAffinity(pod).Match(node)
+	return ok && err == nil
 }
 
 // failer is what testing.T and rapid.T have in common.
@@ -165,7 +187,10 @@ type failer interface {
 
 func setOf(t failer, pod *corev1.Pod, countOnly bool) claim.Set {
 	t.Helper()
-	asked, err := dialect.Parse(pod, dialect.Options{})
+	asked, forPeer, err := dialect.ParsePeerShare(pod, dialect.Options{})
+	if !countOnly || !forPeer {
+		asked, err = dialect.Parse(pod, dialect.Options{})
+	}
 	if err != nil || len(asked.Claims) == 0 {
 		t.Fatalf("Parse() = %d claims, %v", len(asked.Claims), err)
 	}

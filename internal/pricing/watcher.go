@@ -43,7 +43,7 @@ func NewWatcher(ctx context.Context, informers cache.Cache, config Config) (*Wat
 			AddFunc:    func(any) { w.changed() },
 			DeleteFunc: func(any) { w.changed() },
 			UpdateFunc: func(before, after any) {
-				if !pricesAlike(before, after) {
+				if !config.pricesAlike(before, after) {
 					w.changed()
 				}
 			},
@@ -92,12 +92,12 @@ func (w *Watcher) Inventory(ctx context.Context) (*Inventory, error) {
 }
 
 // pricesAlike reports whether an update, such as a heartbeat or a new measurement, leaves the Inventory as it is.
-func pricesAlike(before, after any) bool {
+func (c Config) pricesAlike(before, after any) bool {
 	switch a := before.(type) {
 	case *corev1.Node:
 		b, ok := after.(*corev1.Node)
 		return ok && maps.Equal(a.Labels, b.Labels) && equality.Semantic.DeepEqual(a.Spec.Taints, b.Spec.Taints) &&
-			maps.Equal(deviceCapacity(a), deviceCapacity(b))
+			maps.Equal(c.deviceCapacity(a), c.deviceCapacity(b))
 	case *v1alpha1.GPUNode:
 		b, ok := after.(*v1alpha1.GPUNode)
 		return ok && slices.Equal(a.Spec.ExcludedGPUs, b.Spec.ExcludedGPUs) &&

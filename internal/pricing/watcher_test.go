@@ -37,7 +37,7 @@ func TestPricesAlike(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			before, after := managed("n", small), managed("n", small)
 			c.change(after)
-			if got := pricesAlike(before.node, after.node) && pricesAlike(before.gpus, after.gpus); got != c.alike {
+			if got := (Config{}).pricesAlike(before.node, after.node) && (Config{}).pricesAlike(before.gpus, after.gpus); got != c.alike {
 				t.Errorf("pricesAlike() = %v, want %v", got, c.alike)
 			}
 		})

@@ -24,10 +24,18 @@ func OtherGates(pod *corev1.Pod) []corev1.PodSchedulingGate {
 	return slices.DeleteFunc(slices.Clone(pod.Spec.SchedulingGates), func(g corev1.PodSchedulingGate) bool { return g == Gate })
 }
 
+// Held reports whether a pod has any scheduling gate. Such a pod cannot be scheduled, so it is charged only when the last is lifted.
+func Held(pod *corev1.Pod) bool { return len(pod.Spec.SchedulingGates) > 0 }
+
+// volcanoGate is lifted by Volcano only once it is a pod's last gate.
+const volcanoGate = "scheduling.volcano.sh/queue-allocation-gate"
+
 // Waits reports whether a pod has a place in its namespace's queue. One that has finished or is being deleted has none.
+// Nor has one that another controller's gate holds, since it would keep room that it cannot use yet.
 func Waits(pod *corev1.Pod) bool {
 	_, admitted := pod.Annotations[v1alpha1.AnnotationClaims]
-	return admitted && Gated(pod) && pod.DeletionTimestamp == nil && !claim.Finished(pod)
+	heldByAnother := slices.ContainsFunc(pod.Spec.SchedulingGates, func(g corev1.PodSchedulingGate) bool { return g != Gate && g.Name != volcanoGate })
+	return admitted && Gated(pod) && !heldByAnother && pod.DeletionTimestamp == nil && !claim.Finished(pod)
 }
 
 // Compare orders pods by priority, and then by age. Within one second of creation their versions tell, unless one has been changed.

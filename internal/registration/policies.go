@@ -79,7 +79,7 @@ func Policies(namespace string) []runtime.Object {
 		}},
 	}
 	return slices.Concat(policy("quotient-claims", claims), policy("quotient-bindings", bindings), policy("quotient-agents", agents(namespace)),
-		policy("quotient-controller", controller(namespace)))
+		policy("quotient-controller", controller(namespace)), visibleDevices(namespace))
 }
 
 // controller narrows the right to patch pods, with which it could run any image under any pod's account.

@@ -56,10 +56,12 @@ func Webhooks(namespace string) []runtime.Object {
 	gpuPods := []admissionv1.MatchCondition{{Name: "asks-for-a-gpu", Expression: asksForGPU()}}
 	charged := []admissionv1.MatchCondition{{Name: "lifts-the-gate-or-resizes", Expression: changesTheCharge()}}
 	fail, timeout, versions := new(admissionv1.Fail), new(int32(Timeout/time.Second)), []string{"v1"}
+	// Without this annotation AKS adds to each webhook's namespaceSelector, and an upgrade then conflicts with it.
+	named := metav1.ObjectMeta{Name: Configuration, Annotations: map[string]string{"admissions.enforcer/disabled": "true"}}
 
 	return []runtime.Object{
 		&admissionv1.MutatingWebhookConfiguration{
-			TypeMeta: typeMeta("MutatingWebhookConfiguration"), ObjectMeta: metav1.ObjectMeta{Name: Configuration},
+			TypeMeta: typeMeta("MutatingWebhookConfiguration"), ObjectMeta: named,
 			Webhooks: []admissionv1.MutatingWebhook{{
 				Name: "mutate-pod.quotient.dev", ClientConfig: clientConfig(PathMutatePod), Rules: pods,
 				NamespaceSelector: scope.Selector(namespace), MatchConditions: gpuPods,
@@ -80,7 +82,7 @@ func Webhooks(namespace string) []runtime.Object {
 			}},
 		},
 		&admissionv1.ValidatingWebhookConfiguration{
-			TypeMeta: typeMeta("ValidatingWebhookConfiguration"), ObjectMeta: metav1.ObjectMeta{Name: Configuration},
+			TypeMeta: typeMeta("ValidatingWebhookConfiguration"), ObjectMeta: named,
 			Webhooks: []admissionv1.ValidatingWebhook{{
 				Name: "validate-pod.quotient.dev", ClientConfig: clientConfig(PathValidatePod), Rules: pods,
 				NamespaceSelector: scope.Selector(namespace), MatchConditions: gpuPods,

@@ -154,6 +154,7 @@ func TestAPodsManifestCanBeAppliedAgain(t *testing.T) {
 		"toleration": func(pod *corev1.Pod) {
 			pod.Spec.Tolerations = []corev1.Toleration{{Key: "nvidia.com/gpu", Value: "present"}}
 		},
+		"plugins": objects.Annotated("required-plugins.noderesource.dev", "[audit]", "required-plugins.noderesource.dev/container.main", "[net]"),
 		"variable": func(pod *corev1.Pod) {
 			pod.Spec.Containers[0].Env = []corev1.EnvVar{{Name: "NVIDIA_VISIBLE_DEVICES", Value: "all"}, {Name: "MODE", Value: "fast"}}
 		},
@@ -169,6 +170,54 @@ func TestAPodsManifestCanBeAppliedAgain(t *testing.T) {
 			must(t, contains(asJSON(tm.awaitRunning(pod).Spec), `"schedulerName":"quotient"`, `"value":"void"`))
 		}
 	}
+}
+
+func TestACountOnlyPodsManifestCanBeAppliedAgain(t *testing.T) {
+	t.Parallel()
+	tm := newCountingTeam(t)
+	tm.addDevicePluginNode("t4", 2, objects.Model("T4"))
+	tm.addQuota(objects.VRAMQuota("q", "1Ti"))
+	for _, serverSide := range []string{"false", "true"} {
+		pod := tm.pod("p-"+serverSide, oneGPU, onLinux)
+		pod.APIVersion, pod.Kind, pod.Spec.Containers[0].Env = "v1", "Pod", []corev1.EnvVar{{Name: "NVIDIA_VISIBLE_DEVICES", Value: "all"}}
+		for range 2 {
+			if out, err := tm.kubectl(asJSON(pod), "apply", "--server-side="+serverSide, "-f", "-"); err != nil {
+				t.Errorf("%s: %.400s", pod.Name, out)
+			}
+		}
+		if spec := asJSON(tm.awaitRunning(tm.pod(pod.Name)).Spec); strings.Contains(spec, "NVIDIA_VISIBLE_DEVICES") || !strings.Contains(spec, "Tesla-T4") {
+			t.Errorf("want it without the variable, and kept to T4s: %s", spec)
+		}
+	}
+}
+
+func TestAResizedPodOfAPeerCanBeRestored(t *testing.T) {
+	t.Parallel()
+	tm := newTeam(t)
+	tm.addQuota(objects.VRAMQuota("q", "10Gi"))
+	pod := tm.awaitRunning(tm.admit("first", objects.Limits("nvidia.com/gpumem", "3000")))
+	must(t, tm.Patch(tm.ctx, pod, merge(`{"metadata":{"annotations":{%q:"2Gi"}}}`, v1alpha1.AnnotationVRAMRequest)))
+	tm.awaitUsed("", "2Gi", 1)
+	saved := tm.reread("first")
+	restored := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "second", Annotations: saved.Annotations}, Spec: saved.Spec}
+	must(t, tm.Create(tm.ctx, restored))
+	tm.awaitRunning(restored)
+	tm.awaitUsed("", "4Gi", 2)
+}
+
+// A loop over these keys would pass the API server's budget for match conditions, which denies the pod.
+func TestTheMatchConditionsDoNotGoThroughAHeapOfAnnotations(t *testing.T) {
+	t.Parallel()
+	tm := newBareTeam(t)
+	heap := func(pod *corev1.Pod) {
+		for i := range 20_000 {
+			objects.Annotated(fmt.Sprint("q", i), "")(pod)
+		}
+	}
+	must(t, tm.Create(tm.ctx, tm.pod("plain", heap), client.DryRunAll))
+	tm.deny(tm.pod("gpu", heap, objects.VRAM("1Gi")), "at most 1000")
+	tm.deny(tm.pod("alias", objects.VRAM("1Gi"), objects.Annotated("required-plugins.noderesource.dev", "[&a "+strings.Repeat("x", 1000)+strings.Repeat(",*a", 100)+"]")), "YAML alias")
+	tm.deny(tm.pod("nearly-full", objects.VRAM("1Gi"), objects.Annotated("note", strings.Repeat("x", 255<<10))), "256 KiB")
 }
 
 func TestAContainerThatAnotherWebhookAddsDuplicatesNothing(t *testing.T) {

@@ -48,14 +48,18 @@ func TestConcurrentCreatesFillAQuotaExactly(t *testing.T) {
 	}
 }
 
+// unscheduled asks for 1Gi, in a way that no scheduler of the sandbox spends time on.
+func unscheduled(pod *corev1.Pod) {
+	objects.Limits("aliyun.com/gpu-mem", "1")(pod)
+	pod.Spec.SchedulerName = "nobody"
+}
+
 func TestABurstThatFitsIsAdmittedWhole(t *testing.T) {
 	const clients, pods = 64, 640
 	tm := newTeam(t)
 	tm.addQuota(objects.VRAMQuota("q", "640Gi"))
 	must(t, errors.Join(concurrently(clients, pods, func(i int) error {
-		pod := tm.pod(fmt.Sprint("p-", i), objects.VRAM("1Gi"))
-		pod.Spec.SchedulingGates = []corev1.PodSchedulingGate{{Name: "test.quotient.dev/not-about-scheduling"}}
-		return tm.Create(tm.ctx, pod)
+		return tm.Create(tm.ctx, tm.pod(fmt.Sprint("p-", i), unscheduled))
 	})...))
 	tm.awaitUsed("", "640Gi", pods)
 	tm.deny(tm.pod("over", objects.VRAM("1Gi")), "used 640Gi")

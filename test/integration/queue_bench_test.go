@@ -52,9 +52,7 @@ func BenchmarkQueue(b *testing.B) {
 			check(team.Create(ctx, objects.Quota("q", fmt.Sprintf("enforcement: Queue\ntotal: {maxWorkers: %d}", room))))
 			writes()
 			check(errors.Join(concurrently(8, length+room, func(i int) error {
-				pod := objects.Pod(fmt.Sprint("p-", i), objects.VRAM("1Gi"))
-				pod.Spec.SchedulingGates = []corev1.PodSchedulingGate{{Name: "test.quotient.dev/not-about-scheduling"}}
-				return team.Create(ctx, pod)
+				return team.Create(ctx, objects.Pod(fmt.Sprint("p-", i), unscheduled))
 			})...))
 			before := writes()
 			var list corev1.PodList

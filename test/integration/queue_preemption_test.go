@@ -100,9 +100,7 @@ func TestNobodyIsEvictedUnlessTheQuotaAndThePodAllowItAndItHelps(t *testing.T) {
 	must(t, tm.Patch(tm.ctx, objects.Quota("q", "{}"), merge(`{"spec":{"queue":{"preemption":"LowerPriority"},"single":{"maxLimits":{"vram":"10Gi"}}}}`)))
 	waitsInVain("polite", "waits for room", polite, objects.VRAM("4Gi"))
 	waitsInVain("too-large", "hold too little", high, objects.VRAM("6Gi"))
-	waitsInVain("held", "another controller's gate", high, objects.VRAM("4Gi"), func(pod *corev1.Pod) {
-		pod.Spec.SchedulingGates = []corev1.PodSchedulingGate{{Name: "kueue.x-k8s.io/admission"}}
-	})
+	waitsInVain("held", "another controller's gate", high, objects.VRAM("4Gi"), gatedBy("scheduling.volcano.sh/queue-allocation-gate"))
 	waitsInVain("homeless", "no node that it may use", high, objects.VRAM("4Gi"), func(pod *corev1.Pod) { pod.Spec.NodeSelector["zone"] = "none" })
 	tm.forbidUpdatesOf("refused")
 	waitsInVain("refused", "Its gate cannot be lifted", high, objects.VRAM("4Gi"))

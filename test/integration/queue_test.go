@@ -160,20 +160,6 @@ func (tm *team) reread(name string) *corev1.Pod {
 	return pod
 }
 
-func TestAnotherControllersGateIsLeftAlone(t *testing.T) {
-	t.Parallel()
-	tm, kueue := newTeam(t), corev1.PodSchedulingGate{Name: "kueue.x-k8s.io/admission"}
-	tm.addQueue("8Gi")
-	tm.admit("held", objects.VRAM("4Gi"), func(pod *corev1.Pod) { pod.Spec.SchedulingGates = []corev1.PodSchedulingGate{kueue} })
-	tm.awaitUsed("", "4Gi", 1)
-	if gates := tm.reread("held").Spec.SchedulingGates; !slices.Equal(gates, []corev1.PodSchedulingGate{kueue}) {
-		t.Errorf("the gates are %v", gates)
-	}
-	if plain := tm.admit("plain"); len(plain.Spec.SchedulingGates) > 0 {
-		t.Errorf("a pod with no GPU has the gates %v", plain.Spec.SchedulingGates)
-	}
-}
-
 func TestWhatCannotWaitIsDenied(t *testing.T) {
 	t.Parallel()
 	tm := newTeam(t)

@@ -29,6 +29,10 @@ func (s *Sandbox) install(ctx context.Context) error {
 				return fmt.Errorf("installing %s %s: %w", object.GetKind(), object.GetName(), err)
 			}
 		}
+		// A policy with parameters and the garbage collector would take half a minute to notice types that came after them.
+		if err := await(ctx, s.typesServed); err != nil {
+			return err
+		}
 	}
 	return nil
 }

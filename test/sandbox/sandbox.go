@@ -152,10 +152,6 @@ func (s *Sandbox) start(ctx context.Context, saved state) error {
 	if err := s.install(ctx); err != nil {
 		return err
 	}
-	// The garbage collector would take half a minute to notice types that came after it.
-	if err := await(ctx, s.typesServed); err != nil {
-		return err
-	}
 	s.startClients()
 	fmt.Fprintf(s.out, "simulating %d GPU node(s)\n", len(nodes))
 	if err := s.simulate(ctx, nodes); err != nil {

@@ -95,7 +95,7 @@ func newCluster(t *testing.T) *cluster {
 		}})
 	}
 	c.addNode("n1")
-	c.add(objects.DevicePluginNode("unmanaged", 8, objects.Card))
+	c.add(objects.DevicePluginNode("unmanaged", 8, objects.Model("T4")))
 	return c
 }
 

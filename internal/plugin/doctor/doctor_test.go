@@ -57,7 +57,7 @@ func TestOnlyAFaultFailsTheCommand(t *testing.T) {
 func TestAClusterWithoutQuotientGivesOneFaultAndOneLineForTheRest(t *testing.T) {
 	c := newCluster(t)
 	c.objects = nil
-	if out, err := c.run(); !errors.Is(err, kit.ErrReported) || strings.Count(out, "not checked") != 1 || !strings.Contains(out, "1 fault, 0 warnings; 11 of 13") {
+	if out, err := c.run(); !errors.Is(err, kit.ErrReported) || strings.Count(out, "not checked") != 1 || !strings.Contains(out, "1 fault, 0 warnings; 12 of 14") {
 		t.Errorf("%v\n%s", err, out)
 	}
 }
@@ -91,7 +91,7 @@ func TestWhatMayNotBeReadIsNotCheckedAndNeverFine(t *testing.T) {
 		"EndpointSlice":                    {"service"},
 		"Pod":                              {"kube-scheduler"},
 		"GPUResourceQuota":                 {"quotas"},
-		"Node":                             {"nodes", "agents"},
+		"Node":                             {"prices", "nodes", "agents"},
 		"GPUNode":                          {"agents"},
 	} {
 		c := newCluster(t)
@@ -118,7 +118,7 @@ func TestATenantLearnsWhatItsNamespaceShows(t *testing.T) {
 	out, err := c.run()
 	for _, want := range []string{
 		"PodsNotPickedUp", "in your namespace, ", "you may read only your own namespace's quotas", "you may not send the dry runs for validate-quota.quotient.dev; those for mutate-pod",
-		"something else refused the dry run for quotient-bindings in team-a: a policy", "1 fault, 0 warnings; 12 of 13 checks were not made in full.",
+		"something else refused the dry run for quotient-bindings in team-a: a policy", "1 fault, 0 warnings; 13 of 14 checks were not made in full.",
 	} {
 		if !errors.Is(err, kit.ErrReported) || !strings.Contains(out, want) {
 			t.Errorf("want a failure and %q: %v\n%s", want, err, out)

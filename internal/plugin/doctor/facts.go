@@ -106,7 +106,7 @@ func (f *facts) gather(ctx context.Context, c client.Client) (err error) {
 	}
 	f.quotas.forbidden, f.quotas.onlyHome = r.listWidest(&f.quotas.value, f.home)
 	f.unbound.forbidden, f.unbound.onlyHome = r.listWidest(&f.unbound.value, f.home, client.MatchingFields{"spec.schedulerName": v1alpha1.SchedulerName, "spec.nodeName": ""})
-	f.nodes.forbidden = r.list(&f.nodes.value, client.MatchingLabels{v1alpha1.LabelManaged: "true"})
+	f.nodes.forbidden = r.list(&f.nodes.value)
 	f.gpuNodes.forbidden = r.list(&f.gpuNodes.value)
 
 	var home corev1.Namespace

@@ -36,10 +36,11 @@ func (e examination) managed() []node {
 	for i := range e.leases.value.Items {
 		leases[e.leases.value.Items[i].Name] = &e.leases.value.Items[i]
 	}
-	all := make([]node, len(e.nodes.value.Items))
-	for i := range all {
-		n := &e.nodes.value.Items[i]
-		all[i] = node{n, gpus[n.Name], leases[heartbeat.LeasePrefix+n.Name]}
+	var all []node
+	for i := range e.nodes.value.Items {
+		if n := &e.nodes.value.Items[i]; n.Labels[v1alpha1.LabelManaged] == "true" {
+			all = append(all, node{n, gpus[n.Name], leases[heartbeat.LeasePrefix+n.Name]})
+		}
 	}
 	return all
 }

@@ -36,6 +36,7 @@ const (
 	quotaNotCounted
 	quotaIgnored
 	quotaNotReady
+	priceGuessed
 	noManagedNode
 	nodeNotReady
 	runtimeTooOld
@@ -117,6 +118,9 @@ var problems = [problemCount]struct {
 	quotaNotCounted: {"QuotaNotCounted", fault, "a quota has no status, so its namespace's GPU pods may be refused", "Have an admin read the log of the controller that leads, and check its rights."},
 	quotaIgnored:    {"QuotaIgnored", fault, "a quota has no effect, since Quotient leaves its namespace alone", "Take the label " + v1alpha1.LabelIgnore + " off the namespace, or delete the quota. In kube-system and NAMESPACE none can apply."},
 	quotaNotReady:   {"QuotaNotReady", fault, "a quota is not Ready", "A lost ledger is rebuilt in 90 s. If it lasts longer, have an admin read the log of the controller that leads."},
+
+	priceGuessed: {"PriceGuessed", warning, "a node's labels name no known card, so the price of its GPUs is a guess: the cluster's most expensive model, or the reference model",
+		"Name the card, as in `kubectl label node NAME " + v1alpha1.LabelGPUModel + "=L4`, also in its pool's template. A model outside the catalogue must be in the controller's --pool-models, which this check cannot see."},
 
 	noManagedNode:    {"NoManagedNode", note, "no node is managed, so budgets apply but no GPU is shared", "To share a node's GPUs, run `kubectl label node NAME " + v1alpha1.LabelManaged + "=true`."},
 	nodeNotReady:     {"NodeNotReady", fault, "a managed node is not Ready", "Bring the node and its kubelet back, or delete the Node."},

@@ -165,7 +165,16 @@ var causes = [problemCount]map[string]func(*cluster){
 	quotaNotCounted:     {"team-a/budget: it was created 60m ago": func(c *cluster) { c.quota().Status.Conditions = nil }},
 	quotaIgnored:        {"team-a/budget": func(c *cluster) { unready(c, v1alpha1.ReasonNamespaceIgnored, "") }},
 	quotaNotReady:       {"team-a/budget: lost": func(c *cluster) { unready(c, v1alpha1.ReasonLedgerRecovering, "lost") }},
-	noManagedNode:       {"budgets apply": func(c *cluster) { delete(c.node().Labels, v1alpha1.LabelManaged); c.lapse("agent.n1") }},
+	priceGuessed: {
+		"bare: no label names its card": func(c *cluster) {
+			node := objects.DevicePluginNode("bare", 8, objects.Card)
+			node.Labels = nil
+			c.add(node)
+		},
+		`odd: "TestGPU" is not in the catalogue`:     func(c *cluster) { c.add(objects.DevicePluginNode("odd", 8, objects.Card)) },
+		"team-a/budget: it is charged so for 2 pods": func(c *cluster) { c.quota().Status.GuessedPods, c.refusal = 2, asTenant },
+	},
+	noManagedNode: {"budgets apply": func(c *cluster) { delete(c.node().Labels, v1alpha1.LabelManaged); c.lapse("agent.n1") }},
 	nodeNotReady: {"n1: Kubelet stopped": func(c *cluster) {
 		c.node().Status.Conditions[0] = corev1.NodeCondition{Type: corev1.NodeReady, Status: corev1.ConditionUnknown, Message: "Kubelet stopped"}
 		c.lapse("agent.n1")
@@ -282,6 +291,11 @@ func TestHealthyInstallsAreClean(t *testing.T) {
 		"an expression wrapped anew": func(c *cluster) {
 			condition := &c.validator().MatchConditions[0]
 			condition.Expression = strings.Join(strings.Fields(condition.Expression), " ")
+		},
+		"further whole-GPU resources": func(c *cluster) {
+			condition := &c.validator().MatchConditions[0]
+			before, after, _ := strings.Cut(condition.Expression, "['nvidia.com/pgpu']")
+			condition.Expression = before + "['nvidia.com/pgpu', 'nvidia.com/A100']" + after
 		},
 		"a newer CRD":               func(c *cluster) { c.specFields()["more"] = map[string]any{"type": "string"} },
 		"an old CA beside the new":  func(c *cluster) { c.setBundle(c.authority(-365*day, -day), c.authority(-9*day, 365*day)) },

@@ -91,6 +91,8 @@ func (e examination) checkWebhooks(c *check) {
 	}
 }
 
+func isSuspension(m admissionv1.MatchCondition) bool { return m.Name == registration.Suspension }
+
 func compareWebhook(c *check, want, have *hook) {
 	address := ptr.Deref(have.ClientConfig.URL, "")
 	if s := have.ClientConfig.Service; s != nil {
@@ -106,7 +108,7 @@ func compareWebhook(c *check, want, have *hook) {
 		"timeoutSeconds":     ptr.Deref(have.TimeoutSeconds, 0) >= *want.TimeoutSeconds,
 	})
 	switch path := *want.ClientConfig.Service.Path; {
-	case slices.ContainsFunc(have.MatchConditions, func(m admissionv1.MatchCondition) bool { return m.Name == registration.Suspension }):
+	case slices.ContainsFunc(have.MatchConditions, isSuspension):
 		c.found(enforcementSuspended, want.Name, "")
 	case !covers(have.Rules, want.Rules):
 		c.found(webhookBypassed, want.Name, fmt.Sprintf("its rules do not cover %v of %v", want.Rules[0].Operations, want.Rules[0].Resources))
@@ -147,6 +149,10 @@ func (e examination) checkPolicies(c *check) {
 			c.found(policyMissing, want.Name, "")
 		case b < 0:
 			c.found(policyMissing, want.Name, "it has no binding")
+		case slices.ContainsFunc(policies[p].Spec.MatchConditions, isSuspension):
+			if !e.has(enforcementSuspended) {
+				c.found(enforcementSuspended, want.Name, "")
+			}
 		default:
 			comparePolicy(c, want, &policies[p].Spec, &bindings[b].Spec)
 		}
@@ -165,7 +171,7 @@ func comparePolicy(c *check, want *admissionv1.ValidatingAdmissionPolicy, have *
 	switch {
 	case !slices.Contains(binding.ValidationActions, admissionv1.Deny):
 		c.found(policyNotEnforced, want.Name, fmt.Sprintf("its binding's validationActions are %v", binding.ValidationActions))
-	case ptr.Deref(have.FailurePolicy, admissionv1.Fail) != admissionv1.Fail:
+	case *want.Spec.FailurePolicy == admissionv1.Fail && ptr.Deref(have.FailurePolicy, admissionv1.Fail) != admissionv1.Fail:
 		c.found(policyNotEnforced, want.Name, "its failurePolicy is Ignore")
 	case differs != "":
 		c.found(policyDiffers, want.Name, differs)
@@ -205,7 +211,7 @@ func coversJSON(have, want any) bool {
 		}
 	case string:
 		text, _ := have.(string)
-		return slices.Equal(strings.Fields(text), strings.Fields(want))
+		return slices.Equal(strings.Fields(registration.WithoutFurtherResources(text)), strings.Fields(registration.WithoutFurtherResources(want)))
 	default:
 		return have == want
 	}

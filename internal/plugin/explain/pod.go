@@ -98,20 +98,26 @@ func (in *inspector) addCost(ctx context.Context, r *report, pod, written *corev
 		return
 	}
 	set, h := r.Request.Set, in.nodes(ctx)
+	charge := h.inventory.Charge(pod, dialect.Options{})
+	current := charge.Asked
+	if pod.Spec.NodeName != "" && h.visible || !admitted {
+		set.Guessed = charge.Guessed
+	}
 	r.Cost = costOf(written, set, in.budget(ctx, pod.Namespace))
-	current, problem := h.inventory.Asked(pod, dialect.Options{})
-	if r.Cost.Usage = current.Total.API(); problem != nil {
-		r.warn(problem.Error())
+	if r.Cost.Usage = current.Total.API(); charge.Problem != nil {
+		r.warn(charge.Problem.Error())
 	}
 	var note string
 	switch before := claim.PodCost(&pod.Spec, set.Claims).Total; {
-	case admitted && queue.Gated(pod):
+	case queue.Waits(pod):
 		note = "it is not charged while it is queued, and is priced again when its turn comes"
+	case admitted && queue.Held(pod):
+		note = "it is not charged while it has a scheduling gate, and is priced and checked again when the last is lifted"
 	case !admitted && h.visible:
 		note = "Quotient's webhooks did not admit the pod, which may be older than they are, so it is charged from its spec"
 	case !admitted:
 		note = "Quotient's webhooks did not admit the pod, so it is charged from its spec; the card is taken to be an " + gpu.DefaultReference
-	case pod.Spec.NodeName == "" || !dependsOnCard(set.Claims):
+	case pod.Spec.NodeName == "" || set.Guessed || !dependsOnCard(set.Claims):
 		return
 	case before != current.Total:
 		note = "now that it is bound it costs its real card; it was admitted at " + describeAmounts(before.Requests)

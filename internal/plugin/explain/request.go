@@ -14,7 +14,10 @@ import (
 	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/pricing"
 )
+
+const guessNote = "the card is not known. " + pricing.GuessNotice
 
 var dimensionNames = [...]string{gpu.TFlops: "TFlops", gpu.VRAM: "VRAM"}
 
@@ -45,7 +48,7 @@ func keysOf(pod *corev1.Pod) []key {
 	resources := dialect.ManagedResources()
 	for _, c := range claim.Containers(&pod.Spec) {
 		for _, name := range slices.Sorted(maps.Keys(c.Resources.Limits)) {
-			if q := c.Resources.Limits[name]; slices.Contains(resources, string(name)) || claim.IsDeviceResource(string(name)) {
+			if q := c.Resources.Limits[name]; slices.Contains(resources, string(name)) || dialect.IsResource(string(name)) {
 				keys = append(keys, key{c.Name, string(name), q.String()})
 			}
 		}
@@ -74,8 +77,10 @@ func optionsOf(quota *v1alpha1.GPUResourceQuota) dialect.Options {
 
 // defaulted names the amounts that are the quota's defaults: those that the pod as written has only with them.
 func defaulted(written *corev1.Pod, claims []claim.Claim, quota *v1alpha1.GPUResourceQuota) []string {
-	without, _ := dialect.Existing(written, dialect.Options{}, false)
-	with, _ := dialect.Existing(written, optionsOf(quota), false)
+	// A pod that cannot be read has no claims.
+	plain, _ := dialect.Parse(written, dialect.Options{})
+	filled, _ := dialect.Parse(written, optionsOf(quota))
+	without, with := plain.Claims, filled.Claims
 	if len(with) != len(claims) || len(without) != len(claims) {
 		return nil
 	}
@@ -113,6 +118,9 @@ func costOf(written *corev1.Pod, set claim.Set, b *budget) *cost {
 		note("what depends on the card is priced on %s", set.PricedOn[0])
 	default:
 		note("what depends on the card is priced on the dearest of %s", strings.Join(set.PricedOn, ", "))
+	}
+	if set.Guessed {
+		note("%s", guessNote)
 	}
 	if quota := b.defaults(); quota != nil {
 		if names := defaulted(written, set.Claims, quota); names != nil {

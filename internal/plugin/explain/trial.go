@@ -15,6 +15,7 @@ import (
 	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/routing"
 )
 
 const localOnly = "what only the server knows, such as the dialects and schedulers that it accepts, ResourceQuotas and other admission rules"
@@ -126,19 +127,21 @@ func pricedOn(claims []claim.Claim, models ...gpu.Model) []claim.Claim {
 
 // readLocally does the mutating webhook's work with its default settings.
 func (in *inspector) readLocally(ctx context.Context, t *trial, b *budget, admitted bool) {
-	asked, err := dialect.Parse(t.written, optionsOf(b.defaults()))
+	h, named := in.nodes(ctx), modelsIn(t.refusal)
+	policy, labels := h.likelyPolicy(t.written), in.namespace(ctx, t.written.Namespace).Labels
+	if admitted {
+		policy.ManageWholeGPUs, policy.ManagePeerShares, labels = !t.set.CountOnly, !t.set.CountOnly, nil
+	}
+	asked, err := policy.Route(t.written, labels, optionsOf(b.defaults()))
 	if t.malformed = err; err != nil || len(asked.Claims) == 0 {
 		return
 	}
-	h, named := in.nodes(ctx), modelsIn(t.refusal)
-	set := claim.Set{Claims: asked.Claims, CountOnly: t.set.CountOnly}
+	set := asked.Set()
 	if admitted {
 		if !h.visible && slices.EqualFunc(asked.Claims, t.set.Claims, func(x, y claim.Claim) bool { return x.Requests == y.Requests && x.Limits == y.Limits }) {
 			return // The server's price holds.
 		}
 		named = t.set.PricedOn
-	} else {
-		set.CountOnly = countOnly(t.written, asked, in.namespace(ctx, t.written.Namespace), h)
 	}
 	if !t.given {
 		t.warnings = asked.Warnings
@@ -159,28 +162,24 @@ func (in *inspector) readLocally(ctx context.Context, t *trial, b *budget, admit
 		}
 	}
 	if t.malformed, t.guessed = nil, len(models) == 0 || len(models) < len(named); !t.guessed {
-		t.set = claim.Set{CountOnly: set.CountOnly, Claims: pricedOn(set.Claims, models...), PricedOn: named}
+		t.set = claim.Set{CountOnly: set.CountOnly, Claims: pricedOn(set.Claims, models...), PricedOn: named, Guessed: quote.Set.Guessed && h.visible}
 	} else if err != nil {
 		t.set = set
 	}
 }
 
-// countOnly guesses who would place a pod. Where the controller's flag decides, it goes by whether any node has a device plugin.
-func countOnly(pod *corev1.Pod, asked dialect.Result, namespace *corev1.Namespace, h *hardware) bool {
-	switch mode := strings.ToLower(namespace.Labels[v1alpha1.LabelWholeGPUs]); {
-	case slices.ContainsFunc(asked.Claims, func(c claim.Claim) bool { return c.Resource == "" }):
+// likelyPolicy guesses the controller's flags, which the plugin cannot see: Quotient places what no device plugin is there to serve.
+// It lets Quotient stand in for the pod's scheduler, since only the server can refuse that.
+func (h *hardware) likelyPolicy(pod *corev1.Pod) routing.Policy {
+	allManaged := h.visible && !slices.ContainsFunc(h.nodes, func(n corev1.Node) bool {
+		for name, q := range n.Status.Allocatable {
+			if !q.IsZero() && dialect.IsResource(string(name)) {
+				return true
+			}
+		}
 		return false
-	case slices.ContainsFunc(asked.Claims, func(c claim.Claim) bool { return c.Resource != claim.ResourceGPU }):
-		return true
-	case pod.Spec.SchedulerName == v1alpha1.SchedulerName:
-		return false
-	case asked.Gang || mode == "count" || mode == "manage":
-		return asked.Gang || mode == "count"
-	}
-	return !h.visible || slices.ContainsFunc(h.nodes, func(n corev1.Node) bool {
-		q := n.Status.Allocatable[claim.ResourceGPU]
-		return !q.IsZero()
 	})
+	return routing.Policy{ManageWholeGPUs: allManaged, ManagePeerShares: allManaged, ReplaceSchedulers: []string{pod.Spec.SchedulerName}}
 }
 
 // describe adds what the pod asks for and costs to a report.

@@ -89,7 +89,7 @@ func unboundCauses(pod *corev1.Pod, events []corev1.Event, now time.Time) []caus
 	if gates := pod.Spec.SchedulingGates; len(gates) > 0 {
 		var names []string
 		for _, gate := range gates {
-			if gate != queue.Gate || !queue.Waits(pod) {
+			if !queue.Waits(pod) {
 				names = append(names, gate.Name)
 			}
 		}

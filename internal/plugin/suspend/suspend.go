@@ -17,11 +17,11 @@ import (
 	"quotient.dev/quotient/internal/registration"
 )
 
-const mutating, validating = "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"
+const mutating, validating, policy = "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration", "ValidatingAdmissionPolicy"
 
 // NewCommands gives `suspend` and `resume`.
 func NewCommands(env *kit.Env) []*cobra.Command {
-	// The validating webhook refuses a pod that was not rewritten, so it goes first and comes back last.
+	// The validating webhook and the policy refuse a pod that was not rewritten, so they go first and come back last.
 	command := func(use, short, done string, condition map[string]string, kinds ...string) *cobra.Command {
 		condition["name"] = registration.Suspension
 		return &cobra.Command{
@@ -32,6 +32,10 @@ func NewCommands(env *kit.Env) []*cobra.Command {
 					return err
 				}
 				for _, kind := range kinds {
+					merge := mergeIntoWebhooks
+					if kind == policy {
+						merge = mergeIntoPolicy
+					}
 					if err := merge(c.Context(), api, kind, condition); err != nil {
 						return err
 					}
@@ -44,15 +48,23 @@ func NewCommands(env *kit.Env) []*cobra.Command {
 	return []*cobra.Command{
 		command("suspend", "In an emergency, stop sending pods and quotas to Quotient's webhooks",
 			"Enforcement is suspended: new GPU pods are neither rewritten nor refused, and new shares get no GPU.\nRun `kubectl quotient resume` to end that.",
-			map[string]string{"expression": "false"}, validating, mutating),
+			map[string]string{"expression": "false"}, validating, policy, mutating),
 		command("resume", "End a suspension",
 			"Enforcement is on. Pods that were created meanwhile are counted; create again those that ask for a share.",
-			map[string]string{"$patch": "delete"}, mutating, validating),
+			map[string]string{"$patch": "delete"}, mutating, policy, validating),
 	}
 }
 
-// merge patches a match condition into each webhook of a configuration. Helm keeps one that it did not write.
-func merge(ctx context.Context, api client.Client, kind string, condition map[string]string) error {
+// mergeIntoPolicy patches a match condition into the policy that denies NVIDIA_VISIBLE_DEVICES. An emergency must not wait for one that is missing.
+func mergeIntoPolicy(ctx context.Context, api client.Client, kind string, condition map[string]string) error {
+	object := &unstructured.Unstructured{}
+	object.SetGroupVersionKind(admissionv1.SchemeGroupVersion.WithKind(kind))
+	object.SetName(registration.VisibleDevicesPolicy)
+	return client.IgnoreNotFound(patch(ctx, api, object, map[string]any{"spec": map[string]any{"matchConditions": []any{condition}}}))
+}
+
+// mergeIntoWebhooks patches a match condition into each webhook of a configuration. Helm keeps one that it did not write.
+func mergeIntoWebhooks(ctx context.Context, api client.Client, kind string, condition map[string]string) error {
 	object := &unstructured.Unstructured{}
 	object.SetGroupVersionKind(admissionv1.SchemeGroupVersion.WithKind(kind))
 	if err := api.Get(ctx, client.ObjectKey{Name: registration.Configuration}, object); apierrors.IsNotFound(err) {
@@ -65,9 +77,13 @@ func merge(ctx context.Context, api client.Client, kind string, condition map[st
 		fields, _ := webhook.(map[string]any)
 		webhooks[i] = map[string]any{"name": fields["name"], "matchConditions": []any{condition}}
 	}
-	patch, err := json.Marshal(map[string]any{"webhooks": webhooks})
+	return patch(ctx, api, object, map[string]any{"webhooks": webhooks})
+}
+
+func patch(ctx context.Context, api client.Client, object client.Object, fields map[string]any) error {
+	data, err := json.Marshal(fields)
 	if err != nil {
 		return err
 	}
-	return api.Patch(ctx, object, client.RawPatch(types.StrategicMergePatchType, patch), client.FieldOwner("kubectl-quotient"))
+	return api.Patch(ctx, object, client.RawPatch(types.StrategicMergePatchType, data), client.FieldOwner("kubectl-quotient"))
 }

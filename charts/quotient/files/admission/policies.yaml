@@ -103,8 +103,7 @@ spec:
       request.?subResource.orValue('') == '' && 'quotient.dev/claims' in oldObject.metadata.?annotations.orValue({}) && (
         ['quotient.dev/tflops-request', 'quotient.dev/vram-request', 'quotient.dev/tflops-limit', 'quotient.dev/vram-limit'].exists(k,
           object.metadata.?annotations[?k] != oldObject.metadata.?annotations[?k]) ||
-        (oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'quotient.dev/quota') &&
-          !object.spec.?schedulingGates.orValue([]).exists(g, g.?name.orValue('') == 'quotient.dev/quota')))
+        size(oldObject.spec.?schedulingGates.orValue([])) > 0 && size(object.spec.?schedulingGates.orValue([])) == 0)
     name: checked
   - expression: |
       (variables.checked ? ['quotient.dev/tflops-request', 'quotient.dev/vram-request', 'quotient.dev/tflops-limit', 'quotient.dev/vram-limit', 'quotient.dev/claims'] : []) +
@@ -370,5 +369,75 @@ metadata:
   name: quotient-controller
 spec:
   policyName: quotient-controller
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: quotient-visible-devices
+spec:
+  failurePolicy: Ignore
+  matchConditions:
+  - expression: request.operation == 'UPDATE' || !('quotient.dev/claims' in object.metadata.?annotations.orValue({}))
+    name: not-checked-by-the-webhooks
+  - expression: params.?spec.?enforcement.orValue('') != 'Warn'
+    name: the-quota-is-enforced
+  matchConstraints:
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-system
+        - quotient-system
+      - key: quotient.dev/ignore
+        operator: NotIn
+        values:
+        - "true"
+    resourceRules:
+    - apiGroups:
+      - ""
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      resources:
+      - pods
+    - apiGroups:
+      - ""
+      apiVersions:
+      - v1
+      operations:
+      - UPDATE
+      resources:
+      - pods/ephemeralcontainers
+  paramKind:
+    apiVersion: quotient.dev/v1alpha1
+    kind: GPUResourceQuota
+  validations:
+  - expression: size(variables.takers) == 0
+    messageExpression: '''container "'' + variables.takers[0] + ''" sets NVIDIA_VISIBLE_DEVICES,
+      which gives it GPUs that the quota of the namespace is not charged for; remove
+      the variable and ask for GPUs in the resources of that container, for example
+      with nvidia.com/gpu: 1, or set it to void if the container needs none'''
+    reason: Forbidden
+  variables:
+  - expression: |
+      request.operation == 'UPDATE' ?
+      object.spec.?ephemeralContainers.orValue([]).filter(c, c.?env.orValue([]).exists(e, e.name == 'NVIDIA_VISIBLE_DEVICES' && (has(e.valueFrom) || !(e.?value.orValue('') in ['', 'void', 'none']))) &&
+        !(c in oldObject.spec.?ephemeralContainers.orValue([]))).map(c, c.name) :
+      (object.spec.containers + object.spec.?initContainers.orValue([])).filter(c, c.?env.orValue([]).exists(e, e.name == 'NVIDIA_VISIBLE_DEVICES' && (has(e.valueFrom) || !(e.?value.orValue('') in ['', 'void', 'none'])))).map(c, c.name)
+    name: takers
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: quotient-visible-devices
+spec:
+  paramRef:
+    parameterNotFoundAction: Allow
+    selector: {}
+  policyName: quotient-visible-devices
   validationActions:
   - Deny

@@ -3,6 +3,8 @@
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
+  annotations:
+    admissions.enforcer/disabled: "true"
   name: quotient
 webhooks:
 - admissionReviewVersions:
@@ -16,21 +18,24 @@ webhooks:
   matchConditions:
   - expression: |
       (has(object.metadata) && has(object.metadata.annotations) && (
-        ['gpu-fraction', 'gpu-memory', 'gpu-fraction-num-devices'].exists(k, k in object.metadata.annotations) ||
-        object.metadata.annotations.exists(k, (k.startsWith('q') || k.startsWith('Q')) && k.matches('(?i)^(quotient[.]dev/|q[uo]+t+[ie]+nt?([.-][a-z]{2,3})?/(tflops|vram)[-_](request|limit)s?$)') &&
+        'quotient.dev/claims' in object.metadata.annotations ||
+        ['gpu-fraction', 'gpu-memory', 'gpu-fraction-num-devices', 'quotient.dev/vram-request', 'quotient.dev/vram-limit', 'quotient.dev/tflops-request', 'quotient.dev/tflops-limit', 'quotient.dev/gpu-count', 'quotient.dev/gpu-model', 'quotient.dev/gpu-model-exclude', 'quotient.dev/containers', 'quotient.dev/allocation'].exists(k, k in object.metadata.annotations) ||
+        size(object.metadata.annotations) <= 128 && object.metadata.annotations.exists(k, (k.startsWith('q') || k.startsWith('Q')) && k.matches('(?i)^(quotient[.]dev/|q[uo]+t+[ie]+nt?([.-][a-z]{2,3})?/(tflops|vram)[-_](request|limit)s?$)') &&
           !(k in ['quotient.dev/numa', 'quotient.dev/rdma', 'quotient.dev/placement', 'quotient.dev/retry'])))) ||
       (has(object.metadata) && has(object.metadata.labels) && (
         ('tensor-fusion.ai/enabled' in object.metadata.labels && object.metadata.labels['tensor-fusion.ai/enabled'].lowerAscii() == 'true') ||
         ['quotient.dev/vram-request', 'quotient.dev/vram-limit', 'quotient.dev/tflops-request', 'quotient.dev/tflops-limit', 'quotient.dev/gpu-count', 'quotient.dev/gpu-model', 'quotient.dev/gpu-model-exclude', 'quotient.dev/containers'].exists(k, k in object.metadata.labels))) ||
       (has(object.spec) && [has(object.spec.containers) && object.spec.containers != null ? object.spec.containers : [],
           has(object.spec.initContainers) ? object.spec.initContainers : []].exists(containers, containers.exists(c,
-        has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k.contains('/') && (
-          ((k in ['nvidia.com/gpu', 'nvidia.com/gpu.shared'] || k.startsWith('nvidia.com/mig-')) && string(c.resources.limits[k]) != '0') ||
+        has(c.resources) && has(c.resources.limits) && (size(c.resources.limits) > 64 || c.resources.limits.exists(k, k.contains('/') && (
+          ((k in ['nvidia.com/gpu', 'nvidia.com/gpu.shared'] || k in ['nvidia.com/pgpu'] || k.startsWith('nvidia.com/mig-')) && string(c.resources.limits[k]) != '0') ||
           (k in ['nvidia.com/gpumem', 'nvidia.com/gpumem-percentage', 'nvidia.com/gpucores'] && !('nvidia.com/gpu' in c.resources.limits && string(c.resources.limits['nvidia.com/gpu']) == '0')) ||
-          (k in ['volcano.sh/vgpu-number', 'volcano.sh/gpu-number', 'volcano.sh/gpu-memory'] && string(c.resources.limits[k]) != '0') ||
+          ((k in ['volcano.sh/vgpu-number', 'volcano.sh/gpu-number', 'volcano.sh/gpu-memory']) && string(c.resources.limits[k]) != '0') ||
           (k in ['volcano.sh/vgpu-memory'] && !('volcano.sh/vgpu-number' in c.resources.limits && string(c.resources.limits['volcano.sh/vgpu-number']) == '0')) ||
+          ((k in ['aliyun.com/gpu-mem', 'aliyun.com/gpu-core.percentage']) && string(c.resources.limits[k]) != '0') ||
+          ((k in ['koordinator.sh/gpu', 'koordinator.sh/gpu-core', 'koordinator.sh/gpu-memory', 'koordinator.sh/gpu-memory-ratio', 'koordinator.sh/gpu.shared']) && string(c.resources.limits[k]) != '0') ||
           (k in ['quotient.dev/tflops', 'quotient.dev/vram'] && !('nvidia.com/gpu' in c.resources.limits && string(c.resources.limits['nvidia.com/gpu']) == '0')) ||
-          (k.startsWith('quotient.dev/') && !(k in ['quotient.dev/tflops', 'quotient.dev/vram'])))))))
+          (k.startsWith('quotient.dev/') && !(k in ['quotient.dev/tflops', 'quotient.dev/vram']))))))))
     name: asks-for-a-gpu
   name: mutate-pod.quotient.dev
   namespaceSelector:
@@ -66,11 +71,16 @@ webhooks:
   failurePolicy: Ignore
   matchConditions:
   - expression: |
-      oldObject.spec.schedulerName == 'quotient' && 'quotient.dev/claims' in oldObject.metadata.?annotations.orValue({}) && (
-        object.spec.schedulerName != oldObject.spec.schedulerName ||
-        oldObject.spec.?tolerations.orValue([]).exists(t, t.?key.orValue('') == 'nvidia.com/gpu' && !(t in object.spec.?tolerations.orValue([]))) ||
-        (object.spec.containers + object.spec.?initContainers.orValue([])).exists(c,
-          c.?env.orValue([]).exists(e, e.name == 'NVIDIA_VISIBLE_DEVICES' && e.?value.orValue('') != 'void')))
+      'quotient.dev/claims' in oldObject.metadata.?annotations.orValue({}) && (
+        object.spec.?nodeName != oldObject.spec.?nodeName ||
+        object.spec.?affinity != oldObject.spec.?affinity ||
+        object.spec.containers.map(c, c.?env) != oldObject.spec.containers.map(c, c.?env) ||
+        object.spec.?initContainers.orValue([]).map(c, c.?env) != oldObject.spec.?initContainers.orValue([]).map(c, c.?env) ||
+        oldObject.spec.schedulerName == 'quotient' && (
+          object.spec.schedulerName != oldObject.spec.schedulerName ||
+          oldObject.spec.?tolerations.orValue([]).exists(t, t.?key.orValue('') == 'nvidia.com/gpu' && !(t in object.spec.?tolerations.orValue([]))) ||
+          (['', '/pod'] + (oldObject.spec.containers + oldObject.spec.?initContainers.orValue([])).map(c, '/container.' + c.name)).exists(scope,
+            object.metadata.?annotations[?'required-plugins.noderesource.dev' + scope] != oldObject.metadata.?annotations[?'required-plugins.noderesource.dev' + scope])))
     name: undoes-a-rewrite
   name: reapply-pod.quotient.dev
   namespaceSelector:
@@ -108,8 +118,7 @@ webhooks:
       'quotient.dev/claims' in oldObject.metadata.?annotations.orValue({}) && (
         ['quotient.dev/tflops-request', 'quotient.dev/vram-request', 'quotient.dev/tflops-limit', 'quotient.dev/vram-limit'].exists(k,
           object.metadata.?annotations[?k] != oldObject.metadata.?annotations[?k]) ||
-        (oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'quotient.dev/quota') &&
-          !object.spec.?schedulingGates.orValue([]).exists(g, g.?name.orValue('') == 'quotient.dev/quota')))
+        size(oldObject.spec.?schedulingGates.orValue([])) > 0 && size(object.spec.?schedulingGates.orValue([])) == 0)
     name: lifts-the-gate-or-resizes
   name: mutate-pod-update.quotient.dev
   namespaceSelector:
@@ -138,6 +147,8 @@ webhooks:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata:
+  annotations:
+    admissions.enforcer/disabled: "true"
   name: quotient
 webhooks:
 - admissionReviewVersions:
@@ -151,21 +162,24 @@ webhooks:
   matchConditions:
   - expression: |
       (has(object.metadata) && has(object.metadata.annotations) && (
-        ['gpu-fraction', 'gpu-memory', 'gpu-fraction-num-devices'].exists(k, k in object.metadata.annotations) ||
-        object.metadata.annotations.exists(k, (k.startsWith('q') || k.startsWith('Q')) && k.matches('(?i)^(quotient[.]dev/|q[uo]+t+[ie]+nt?([.-][a-z]{2,3})?/(tflops|vram)[-_](request|limit)s?$)') &&
+        'quotient.dev/claims' in object.metadata.annotations ||
+        ['gpu-fraction', 'gpu-memory', 'gpu-fraction-num-devices', 'quotient.dev/vram-request', 'quotient.dev/vram-limit', 'quotient.dev/tflops-request', 'quotient.dev/tflops-limit', 'quotient.dev/gpu-count', 'quotient.dev/gpu-model', 'quotient.dev/gpu-model-exclude', 'quotient.dev/containers', 'quotient.dev/allocation'].exists(k, k in object.metadata.annotations) ||
+        size(object.metadata.annotations) <= 128 && object.metadata.annotations.exists(k, (k.startsWith('q') || k.startsWith('Q')) && k.matches('(?i)^(quotient[.]dev/|q[uo]+t+[ie]+nt?([.-][a-z]{2,3})?/(tflops|vram)[-_](request|limit)s?$)') &&
           !(k in ['quotient.dev/numa', 'quotient.dev/rdma', 'quotient.dev/placement', 'quotient.dev/retry'])))) ||
       (has(object.metadata) && has(object.metadata.labels) && (
         ('tensor-fusion.ai/enabled' in object.metadata.labels && object.metadata.labels['tensor-fusion.ai/enabled'].lowerAscii() == 'true') ||
         ['quotient.dev/vram-request', 'quotient.dev/vram-limit', 'quotient.dev/tflops-request', 'quotient.dev/tflops-limit', 'quotient.dev/gpu-count', 'quotient.dev/gpu-model', 'quotient.dev/gpu-model-exclude', 'quotient.dev/containers'].exists(k, k in object.metadata.labels))) ||
       (has(object.spec) && [has(object.spec.containers) && object.spec.containers != null ? object.spec.containers : [],
           has(object.spec.initContainers) ? object.spec.initContainers : []].exists(containers, containers.exists(c,
-        has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k.contains('/') && (
-          ((k in ['nvidia.com/gpu', 'nvidia.com/gpu.shared'] || k.startsWith('nvidia.com/mig-')) && string(c.resources.limits[k]) != '0') ||
+        has(c.resources) && has(c.resources.limits) && (size(c.resources.limits) > 64 || c.resources.limits.exists(k, k.contains('/') && (
+          ((k in ['nvidia.com/gpu', 'nvidia.com/gpu.shared'] || k in ['nvidia.com/pgpu'] || k.startsWith('nvidia.com/mig-')) && string(c.resources.limits[k]) != '0') ||
           (k in ['nvidia.com/gpumem', 'nvidia.com/gpumem-percentage', 'nvidia.com/gpucores'] && !('nvidia.com/gpu' in c.resources.limits && string(c.resources.limits['nvidia.com/gpu']) == '0')) ||
-          (k in ['volcano.sh/vgpu-number', 'volcano.sh/gpu-number', 'volcano.sh/gpu-memory'] && string(c.resources.limits[k]) != '0') ||
+          ((k in ['volcano.sh/vgpu-number', 'volcano.sh/gpu-number', 'volcano.sh/gpu-memory']) && string(c.resources.limits[k]) != '0') ||
           (k in ['volcano.sh/vgpu-memory'] && !('volcano.sh/vgpu-number' in c.resources.limits && string(c.resources.limits['volcano.sh/vgpu-number']) == '0')) ||
+          ((k in ['aliyun.com/gpu-mem', 'aliyun.com/gpu-core.percentage']) && string(c.resources.limits[k]) != '0') ||
+          ((k in ['koordinator.sh/gpu', 'koordinator.sh/gpu-core', 'koordinator.sh/gpu-memory', 'koordinator.sh/gpu-memory-ratio', 'koordinator.sh/gpu.shared']) && string(c.resources.limits[k]) != '0') ||
           (k in ['quotient.dev/tflops', 'quotient.dev/vram'] && !('nvidia.com/gpu' in c.resources.limits && string(c.resources.limits['nvidia.com/gpu']) == '0')) ||
-          (k.startsWith('quotient.dev/') && !(k in ['quotient.dev/tflops', 'quotient.dev/vram'])))))))
+          (k.startsWith('quotient.dev/') && !(k in ['quotient.dev/tflops', 'quotient.dev/vram']))))))))
     name: asks-for-a-gpu
   name: validate-pod.quotient.dev
   namespaceSelector:
@@ -224,8 +238,7 @@ webhooks:
       'quotient.dev/claims' in oldObject.metadata.?annotations.orValue({}) && (
         ['quotient.dev/tflops-request', 'quotient.dev/vram-request', 'quotient.dev/tflops-limit', 'quotient.dev/vram-limit'].exists(k,
           object.metadata.?annotations[?k] != oldObject.metadata.?annotations[?k]) ||
-        (oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'quotient.dev/quota') &&
-          !object.spec.?schedulingGates.orValue([]).exists(g, g.?name.orValue('') == 'quotient.dev/quota')))
+        size(oldObject.spec.?schedulingGates.orValue([])) > 0 && size(object.spec.?schedulingGates.orValue([])) == 0)
     name: lifts-the-gate-or-resizes
   name: validate-pod-update.quotient.dev
   namespaceSelector:

@@ -1,0 +1,124 @@
+package pricing
+
+import (
+	"slices"
+	"strings"
+
+	"quotient.dev/quotient/internal/claim"
+	"quotient.dev/quotient/internal/gpu"
+)
+
+// counted returns the candidates of a count-only pod. Its own keys choose among them, and never say what a node costs.
+func (s *search) counted() []candidate {
+	if name := s.pod.Spec.NodeName; name != "" {
+		return []candidate{s.boundTo(s.inv.byName[name])}
+	}
+	found := s.onNodes(s.onDevices)
+	if !namesNodes(&s.pod.Spec) {
+		found = slices.Concat(found, s.onNewNodes(found), s.onWholeCards(s.onModels(s.pools(), s.mayOffer)))
+	}
+	if slices.ContainsFunc(found, func(c candidate) bool { return !c.unwanted }) {
+		return found
+	}
+	if named := s.onNamedModels(s.mayOffer); len(named) > 0 {
+		return append(found, s.onWholeCards(named)...)
+	}
+	return append(found, s.onHardware(s.inv.unknown))
+}
+
+// onHardware returns the candidate of a node with these labels.
+func (s *search) onHardware(h *hardware) candidate {
+	c := candidate{hardware: h, guessed: h.guessed, unwanted: !h.suits(s.claims), models: []gpu.Model{h.instance}}
+	for i := range s.claims {
+		c.prices = append(c.prices, h.priceOf(&s.claims[i]))
+	}
+	return c
+}
+
+// onWholeCards completes the candidates of models that no node has.
+func (s *search) onWholeCards(candidates []candidate) []candidate {
+	for i := range candidates {
+		candidates[i].hardware = s.inv.hardwareOfModel(candidates[i].models[0])
+	}
+	return candidates
+}
+
+// boundTo returns the candidate of a pod that names its node, and so costs that node's card whatever its selectors say.
+// The node is nil if it does not exist.
+func (s *search) boundTo(n *node) candidate {
+	if n == nil {
+		n = &node{hardware: s.inv.unknown}
+	}
+	c := s.onHardware(n.hardware)
+	c.unwanted, c.guessed = false, n.guessed()
+	if n.hardware.guessed && !c.guessed {
+		c.models = slices.Clone(n.models)
+	}
+	for i := range s.claims {
+		c.prices[i] = n.priceOf(&s.claims[i])
+	}
+	return c
+}
+
+// mayOffer reports whether a device plugin could serve the claims from cards of model m.
+func (s *search) mayOffer(m gpu.Model) bool {
+	return !slices.ContainsFunc(s.claims, func(c claim.Claim) bool { return strings.HasPrefix(c.Resource, claim.ResourceMIGPrefix) }) || m.MayHaveMIG()
+}
+
+// onDevices returns the candidate among the resources that a device plugin offers on n, if it offers all that the pod asks for.
+// It goes by the labels alone, since only those can keep the pod off a node.
+func (s *search) onDevices(n *node) []candidate {
+	if !n.plugin || len(n.devices) == 0 && !s.mayOffer(n.hardware.whole) {
+		return nil
+	}
+	c := s.onHardware(n.hardware)
+	c.exists = true
+	for i := range s.claims {
+		wanted := &s.claims[i]
+		if wanted.Resource == "" { // A peer serves it, from any card that is large enough.
+			c.barred = c.barred || !wanted.FitsOn(n.hardware.card)
+			continue
+		}
+		capacity, offered := n.devices[wanted.Resource]
+		if !offered && len(n.devices) > 0 {
+			return nil
+		}
+		c.barred = c.barred || offered && capacity < int64(wanted.Count)
+	}
+	return []candidate{c}
+}
+
+// onNewNodes returns the candidates among the nodes that an autoscaler could add for the pod, given those that exist.
+func (s *search) onNewNodes(existing []candidate) []candidate {
+	var found []candidate
+	seen := map[string]bool{}
+	add := func(h *hardware) {
+		id := labelsID(h.labels)
+		if !seen[id] && slices.ContainsFunc(s.allChoices(), func(c choice) bool { return c.full.Allows(h.labels) }) {
+			seen[id], found = true, append(found, s.onHardware(h))
+		}
+	}
+	// A card that the pod selects by a label needs no node to be known.
+	for _, c := range s.allChoices() {
+		for _, key := range cardKeys() {
+			for _, h := range c.selected[key] {
+				if !slices.ContainsFunc(existing, func(e candidate) bool { return e.hardware.labels[key] == h.labels[key] }) {
+					add(h)
+				}
+			}
+		}
+	}
+	// A new node is a whole card of its instance type until GPU Feature Discovery says that it is less. A pod that has not paid for
+	// that would get no new node, unless it selects those labels, in which case the pool's template has them.
+	for _, e := range existing {
+		h := e.hardware
+		if !s.enforced || !e.likely() || len(h.dividedBy) == 0 || h.source == fromAdmin {
+			continue
+		}
+		template := s.inv.config.identify(h.beforeDiscovery())
+		if template.source == fromCloud && slices.ContainsFunc(s.allChoices(), func(c choice) bool { return c.written.Values(LabelProduct) == nil }) {
+			add(template.complete(s.inv.guess))
+		}
+	}
+	return found
+}

@@ -1,0 +1,64 @@
+package registration
+
+import (
+	"fmt"
+
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/claim"
+	"quotient.dev/quotient/internal/scope"
+)
+
+// VisibleDevicesPolicy names the admission policy that denies pods which take GPUs without asking for any.
+const VisibleDevicesPolicy = "quotient-visible-devices"
+
+// TakesUnchargedGPUs completes the denial that starts with the name of such a container.
+const TakesUnchargedGPUs = " sets " + claim.VisibleDevices + ", which gives it GPUs that the quota of the namespace is not charged for; " +
+	"remove the variable and ask for GPUs in the resources of that container, for example with " + claim.ResourceGPU + ": 1, " +
+	"or set it to " + claim.NoDevices + " if the container needs none"
+
+// visibleDevices returns that policy and its binding. The namespace's quotas are its parameters, so the API server decides by itself,
+// and monitoring agents and device plugins that set the variable never wait for Quotient. The webhooks check new pods that have claims.
+func visibleDevices(namespace string) []runtime.Object {
+	takes := fmt.Sprintf("c.?env.orValue([]).exists(e, e.name == '%s' && (has(e.valueFrom) || !(e.?value.orValue('') in %s)))", claim.VisibleDevices, list(claim.NoDeviceValues()))
+	spec := admissionv1.ValidatingAdmissionPolicySpec{
+		// A policy whose kind of parameter is not served would otherwise deny every pod, as it would during an install.
+		FailurePolicy: new(admissionv1.Ignore),
+		ParamKind:     &admissionv1.ParamKind{APIVersion: v1alpha1.GroupVersion.String(), Kind: "GPUResourceQuota"},
+		MatchConstraints: &admissionv1.MatchResources{NamespaceSelector: scope.Selector(namespace), ResourceRules: []admissionv1.NamedRuleWithOperations{
+			{RuleWithOperations: rule("", "v1", []string{"pods"}, admissionv1.Create)},
+			{RuleWithOperations: rule("", "v1", []string{"pods/ephemeralcontainers"}, admissionv1.Update)},
+		}},
+		MatchConditions: []admissionv1.MatchCondition{{
+			Name:       "not-checked-by-the-webhooks",
+			Expression: fmt.Sprintf("request.operation == 'UPDATE' || !('%s' in object.metadata.?annotations.orValue({}))", v1alpha1.AnnotationClaims),
+		}, {
+			Name: "the-quota-is-enforced", Expression: fmt.Sprintf("params.?spec.?enforcement.orValue('') != '%s'", v1alpha1.EnforcementWarn),
+		}},
+		Variables: []admissionv1.Variable{{
+			Name: "takers",
+			Expression: fmt.Sprintf("request.operation == 'UPDATE' ?\n"+
+				"object.spec.?ephemeralContainers.orValue([]).filter(c, %[1]s &&\n  !(c in oldObject.spec.?ephemeralContainers.orValue([]))).map(c, c.name) :\n"+
+				"(object.spec.containers + object.spec.?initContainers.orValue([])).filter(c, %[1]s).map(c, c.name)\n", takes),
+		}},
+		Validations: []admissionv1.Validation{{
+			Expression:        "size(variables.takers) == 0",
+			MessageExpression: fmt.Sprintf(`'container "' + variables.takers[0] + '"%s'`, TakesUnchargedGPUs),
+			Reason:            new(metav1.StatusReasonForbidden),
+		}},
+	}
+	named := metav1.ObjectMeta{Name: VisibleDevicesPolicy}
+	return []runtime.Object{
+		&admissionv1.ValidatingAdmissionPolicy{TypeMeta: typeMeta("ValidatingAdmissionPolicy"), ObjectMeta: named, Spec: spec},
+		&admissionv1.ValidatingAdmissionPolicyBinding{
+			TypeMeta: typeMeta("ValidatingAdmissionPolicyBinding"), ObjectMeta: named,
+			Spec: admissionv1.ValidatingAdmissionPolicyBindingSpec{
+				PolicyName: VisibleDevicesPolicy, ValidationActions: []admissionv1.ValidationAction{admissionv1.Deny},
+				ParamRef: &admissionv1.ParamRef{Selector: &metav1.LabelSelector{}, ParameterNotFoundAction: new(admissionv1.AllowAction)},
+			},
+		},
+	}
+}
