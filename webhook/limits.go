@@ -66,7 +66,7 @@ func (s size) check(operation admissionv1.Operation) error {
 	}
 	switch {
 	case s.bytes > limit.bytes:
-		return fmt.Errorf("%s %d bytes of JSON, and Quotient's limit is %d MiB; move large values to a ConfigMap", what, s.bytes, limit.bytes>>20)
+		return fmt.Errorf("%s %d bytes of JSON, and Quotient's limit is %d MiB; shorten it, or move large values to a ConfigMap", what, s.bytes, limit.bytes>>20)
 	case s.entries > limit.entries:
 		return fmt.Errorf("%s %d list entries, such as containers, variables, volumes, tolerations and affinity terms, and Quotient's limit is %d; shorten the lists",
 			what, s.entries, limit.entries)

@@ -2,7 +2,9 @@ package webhook
 
 import (
 	"encoding/json"
+	"fmt"
 
+	admissionv1 "k8s.io/api/admission/v1"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 )
@@ -22,11 +24,27 @@ func patchPod(request admission.Request, change func(*corev1.Pod) ([]string, err
 	if err != nil {
 		return deny(err)
 	}
-	after, err := json.Marshal(changeable(pod))
+	after, err := encodeChanged(changeable(pod), request.Operation)
 	if err != nil {
 		return deny(err)
 	}
 	return admission.PatchResponseFromRaw(before, after).WithWarnings(warnings...)
+}
+
+// encodeChanged encodes what mutation has made of a pod, unless that has outgrown the limits of a review. Mutation can multiply
+// a pod's size, since it adds its requirements to each term of the node affinity.
+func encodeChanged(part *corev1.Pod, operation admissionv1.Operation) (text []byte, err error) {
+	// The binary size takes no memory to find, and JSON is longer.
+	if err = (size{bytes: int64(part.Size())}).check(operation); err == nil {
+		if text, err = json.Marshal(part); err != nil {
+			return nil, err
+		}
+		err = measure(text).check(operation)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("with what Quotient adds to each container and affinity term, %w", err)
+	}
+	return text, nil
 }
 
 // changeable gives the parts of a pod that mutation writes. To compare the rest would take most of its time and memory.

@@ -131,6 +131,11 @@ var bloats = []bloat{
 		pod.Spec.NodeName = strings.Repeat("n", 253)
 		requireTerms(pod, slices.Repeat([]corev1.NodeSelectorTerm{{MatchExpressions: []corev1.NodeSelectorRequirement{{Key: "a", Operator: "Exists"}}}}, n))
 	}, 4900, 50_000},
+	{"affinity terms that are each kept to a price", func(pod *corev1.Pod, n int) {
+		pod.Annotations, pod.Spec.SchedulerName = nil, "another"
+		objects.Limits("nvidia.com/gpu", "1")(pod)
+		requireTerms(pod, slices.Repeat([]corev1.NodeSelectorTerm{{MatchExpressions: []corev1.NodeSelectorRequirement{{Key: "a", Operator: "DoesNotExist"}}}}, n))
+	}, 4900, 50_000},
 	{"managedFields", func(pod *corev1.Pod, n int) { pod.ManagedFields = make([]metav1.ManagedFieldsEntry, n) }, 9900, 1000_000},
 	{"annotations", func(pod *corev1.Pod, n int) {
 		for i := range n {
