@@ -40,13 +40,17 @@ controller:
   replicas: 2
   # `count` leaves pods with whole GPUs to their own scheduler and device plugin; `manage` places them too.
   wholeGPUs: "count"
+  # `count` leaves shares in HAMi's, TensorFusion's, KAI's or Volcano's keys to that system; `manage` places them. The namespace label `quotient.dev/peer-shares` overrides it.
+  peerShares: "count"
+  # Up to 32 further resources of which each unit is one whole GPU, such as `nvidia.com/A100`. They are charged, and left to their device plugin.
+  gpuResources: []
   # Schedulers that Quotient stands in for.
   replaceSchedulers: ["default-scheduler", "hami-scheduler", "tensor-fusion-scheduler", "kai-scheduler", "volcano"]
   # Any of `hami`, `tensorfusion`, `kai` and `volcano`, whose keys are then not read.
   disableDialects: []
   # MiB in one unit of HAMi's and Volcano's memory.
   vgpuMemoryFactor: 1
-  # Prices a pod when no model is known: a catalogue name, or `NAME=TFLOPS/VRAM`.
+  # The least that an unknown card costs: a catalogue name, or `NAME=TFLOPS/VRAM`.
   referenceModel: "H100"
   # Models of node pools that may be scaled to zero, in the same form.
   poolModels: []

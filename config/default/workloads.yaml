@@ -194,9 +194,11 @@ spec:
         args:
         - controller
         - --disable-dialects=
+        - --gpu-resources=
         - --health-probe-bind-address=:8081
         - --metrics-bind-address=:8443
         - --namespace=quotient-system
+        - --peer-shares=count
         - --pool-models=
         - --reference-model=H100
         - --replace-schedulers=default-scheduler,hami-scheduler,tensor-fusion-scheduler,kai-scheduler,volcano

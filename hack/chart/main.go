@@ -7,8 +7,10 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
+	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
 )
 
@@ -32,6 +34,7 @@ func run() error {
 	page, pageErr := root.page()
 	files := map[string]string{
 		chart + "values.yaml": defaults, chart + "values.schema.json": string(schemaText) + "\n", chart + "files/models.txt": models(), "docs/values.md": page,
+		chart + "files/share-resources.txt": shareResources(),
 	}
 	if err := errors.Join(schemaErr, defaultsErr, pageErr, addConfig(files)); err != nil {
 		return err
@@ -63,6 +66,22 @@ func addConfig(files map[string]string) error {
 		}
 	}
 	return nil
+}
+
+// shareResources lists the resources that the controller refuses in --gpu-resources, so that the chart can refuse them first.
+func shareResources() string {
+	names := dialect.ManagedResources()
+	for _, keys := range dialect.AllKeys() {
+		names = slices.Concat(names, keys.Counts, keys.Amounts)
+	}
+	slices.Sort(names)
+	var text strings.Builder
+	for _, name := range slices.Compact(names) {
+		if _, err := dialect.ParseWholeGPUResources([]string{name}); err != nil {
+			fmt.Fprintln(&text, name)
+		}
+	}
+	return text.String()
 }
 
 // models lists the words of each catalogue model, so that the chart can refuse a name that the controller would.

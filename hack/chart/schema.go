@@ -48,7 +48,7 @@ var (
 	flags      = listOf(matching(`^-`))
 
 	// The templates check these, and can say more than a pattern.
-	model, digest = text, text
+	model, digest, resourceName = text, text, text
 
 	quantities = mapOf(schema{"type": []string{"string", "number"}, "pattern": "^" + amountPattern + "$"})
 	resources  = object(map[string]schema{"requests": quantities, "limits": quantities})

@@ -3,11 +3,14 @@ package chart
 import (
 	"io"
 	"net/netip"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/go-logr/logr"
+	admissionv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
@@ -41,6 +44,28 @@ func (c cluster) upgrade(t *testing.T, args ...string) error {
 	return err
 }
 
+// actAsAKS does what AKS's admissions enforcer is documented to do: it adds to the selector of each webhook that has not opted out.
+func (c cluster) actAsAKS(t *testing.T) {
+	t.Helper()
+	enforce := func(object client.Object, selectors []*metav1.LabelSelector) {
+		if object.GetAnnotations()["admissions.enforcer/disabled"] == "true" {
+			return
+		}
+		for _, selector := range selectors {
+			selector.MatchExpressions = append(selector.MatchExpressions, metav1.LabelSelectorRequirement{
+				Key: "kubernetes.azure.com/managedby", Operator: metav1.LabelSelectorOpNotIn, Values: []string{"aks"},
+			})
+		}
+		must(t, c.Update(t.Context(), object, client.FieldOwner("admissionsenforcer")))
+	}
+	var mutating admissionv1.MutatingWebhookConfiguration
+	var validating admissionv1.ValidatingWebhookConfiguration
+	must(t, c.Get(t.Context(), client.ObjectKey{Name: "quotient"}, &mutating))
+	must(t, c.Get(t.Context(), client.ObjectKey{Name: "quotient"}, &validating))
+	enforce(&mutating, []*metav1.LabelSelector{mutating.Webhooks[0].NamespaceSelector})
+	enforce(&validating, []*metav1.LabelSelector{validating.Webhooks[0].NamespaceSelector})
+}
+
 func (c cluster) mps(t *testing.T) *appsv1.DaemonSet {
 	t.Helper()
 	var mps appsv1.DaemonSet
@@ -54,6 +79,11 @@ func TestUpgrades(t *testing.T) {
 		return []string{"image.tag=v" + n, "image.digest=" + digest(n), "image.agentDigest=" + digest(n)[:70] + "f"}
 	}
 	must(t, c.upgrade(t, append(release("1"), "image.registry=example.com:5000")...))
+
+	t.Run("do not conflict with AKS", func(t *testing.T) {
+		c.actAsAKS(t)
+		must(t, c.upgrade(t))
+	})
 
 	t.Run("refuse a new tag with the digest of the last one", func(t *testing.T) {
 		for value, args := range map[string][]string{"image.digest": release("2")[:1], "image.agentDigest": release("2")[:2]} {
@@ -74,4 +104,16 @@ func TestUpgrades(t *testing.T) {
 		must(t, c.upgrade(t, "limits.mps.tag=v4", "limits.mps.digest="+digest("4")))
 		equal(t, "the image that the admin moved it to", "example.com:5000/quotient-agent:v4@"+digest("4"), c.mps(t).Spec.Template.Spec.Containers[0].Image)
 	})
+}
+
+func TestAKSIsToldToLeaveTheWebhooksAloneWhateverTheCertificate(t *testing.T) {
+	for source, args := range map[string][]string{
+		"": nil, "cert-manager": withCertManager, "secret": slices.Concat(withOwnSecret, []string{"--set-literal=certificates.caBundle=" + ca}),
+	} {
+		all := render(t, args...)
+		for _, key := range []string{"MutatingWebhookConfiguration/quotient", "ValidatingWebhookConfiguration/quotient"} {
+			annotations := all[key].GetAnnotations()
+			equal(t, "the annotations of "+key, [2]string{"true", source}, [2]string{annotations["admissions.enforcer/disabled"], annotations["quotient.dev/certificate-source"]})
+		}
+	}
 }

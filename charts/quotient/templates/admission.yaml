@@ -1,5 +1,8 @@
 {{- $source := .Values.certificates.source -}}
-{{- range include "quotient.objects" (list . "admission") | fromJsonArray }}
+{{- /* The match conditions hold this CEL list wherever they look for whole GPUs by the name of their resource. */ -}}
+{{- $builtIn := "nvidia.com/pgpu" -}}
+{{- $wholeGPUs := prepend .Values.controller.gpuResources $builtIn | uniq | join "', '" -}}
+{{- range include "quotient.objects" (list . "admission") | replace (printf "['%s']" $builtIn) (printf "['%s']" $wholeGPUs) | fromJsonArray }}
 {{- if and .webhooks (ne $source "built-in") }}
 {{- /* This tells a replica that still has the built-in certificate to stop writing its CA here. */}}
 {{- $_ := merge .metadata (dict "annotations" (dict "quotient.dev/certificate-source" $source)) }}

@@ -79,3 +79,17 @@
 {{- fail (printf "The GPU model %q in controller.referenceModel or poolModels is not in the catalogue. Name one such as H100, A100 or T4, or give its TFlops and VRAM, as in MyGPU=100/24Gi." $model) -}}
 {{- end -}}
 {{- end -}}
+
+{{- if gt (len .Values.controller.gpuResources) 32 -}}
+{{- fail (printf "controller.gpuResources has %d names, and the limit is 32. Keep those that your nodes offer." (len .Values.controller.gpuResources)) -}}
+{{- end -}}
+{{- range .Values.controller.gpuResources -}}
+{{- $label := `[a-z0-9]([-a-z0-9]*[a-z0-9])?` -}}
+{{- $qualified := regexMatch (printf `^%[1]s(\.%[1]s)*/[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?$` $label) . -}}
+{{- if or (not $qualified) (gt (splitList "/" . | first | len) 253) -}}
+{{- fail (printf "%q in controller.gpuResources is not the name of an extended resource. Write one name with its domain in each item, such as nvidia.com/A100." (trunc 400 .)) -}}
+{{- end -}}
+{{- if has . ($.Files.Lines "files/share-resources.txt") -}}
+{{- fail (printf "%s in controller.gpuResources is a key of GPU shares, which Quotient reads already. Leave it out." .) -}}
+{{- end -}}
+{{- end -}}

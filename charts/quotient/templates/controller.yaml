@@ -1,7 +1,8 @@
 {{- $own := .Values.controller -}}
 {{- $secret := include "quotient.certificateSecret" . -}}
 {{- $flags := dict
-  "whole-gpus" $own.wholeGPUs "replace-schedulers" $own.replaceSchedulers "disable-dialects" $own.disableDialects
+  "whole-gpus" $own.wholeGPUs "peer-shares" $own.peerShares "gpu-resources" $own.gpuResources
+  "replace-schedulers" $own.replaceSchedulers "disable-dialects" $own.disableDialects
   "vgpu-memory-factor" (int64 $own.vgpuMemoryFactor) "reference-model" $own.referenceModel "pool-models" $own.poolModels
   "webhook-bind-address" (print ":" $own.ports.webhook) "health-probe-bind-address" (print ":" $own.ports.health)
   "metrics-bind-address" (print ":" $own.ports.metrics) "shutdown-delay" "5s" -}}
