@@ -197,7 +197,10 @@ func reaches(pod *corev1.Pod, claims []claim.Claim, node *corev1.Node) bool {
 	}
 	return selects(pod, node) && !slices.ContainsFunc(claims, func(c claim.Claim) bool {
 		_, offered := node.Status.Allocatable[corev1.ResourceName(c.Resource)]
-		return !offered && c.Resource != ""
+		if c.Resource == "" { // A peer has a device plugin of its own.
+			_, offered = node.Status.Allocatable[claim.ResourceGPU]
+		}
+		return !offered
 	})
 }
 
