@@ -41,7 +41,7 @@ func newClient(config *rest.Config) (client.WithWatch, error) {
 	return client.NewWithWatch(config, client.Options{Scheme: scheme, Mapper: mapper})
 }
 
-// watch keeps the agent told of its Node, its GPUNode, the ignored namespaces and its pods' resizes, until ctx ends.
+// watch keeps the agent told of its Node, its GPUNode, the ignored namespaces and its pods' resizes and deletions, until ctx ends.
 func watch(ctx context.Context, api client.WithWatch, node string, a *agent.Agent) {
 	own := client.MatchingFields{metav1.ObjectNameField: node}
 	go follow(ctx, api, &corev1.NodeList{}, own, func(found []*corev1.Node) { a.SetNode(append(found, nil)[0]) })
@@ -55,22 +55,26 @@ func watch(ctx context.Context, api client.WithWatch, node string, a *agent.Agen
 		}
 		a.SetIgnored(names)
 	})
-	pods := &metav1.PartialObjectMetadataList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "PodList"}}
-	go follow(ctx, api, pods, client.MatchingFields{"spec.nodeName": node, "spec.schedulerName": v1alpha1.SchedulerName}, func(found []*metav1.PartialObjectMetadata) {
-		resized := map[types.UID]map[string]string{}
+	go follow(ctx, api, agent.NewPodList(), agent.PodsOn(node), func(found []*metav1.PartialObjectMetadata) {
+		resized, graces := map[types.UID]map[string]string{}, map[types.UID]*int64{}
 		for _, pod := range found {
+			graces[pod.UID] = pod.DeletionGracePeriodSeconds
 			if pod.Annotations != nil {
 				resized[pod.UID] = pod.Annotations
 			}
 		}
 		a.SetResized(resized)
+		a.SetPods(graces)
 	})
 }
 
-// trimPod keeps of a pod only its identity and what the agent needs of a resize. It leaves other kinds alone.
+// trimPod keeps of a pod only its identity, its grace period and what the agent needs of a resize. It leaves other kinds alone.
 func trimPod(object any) (any, error) {
 	if pod, ok := object.(*metav1.PartialObjectMetadata); ok {
-		pod.ObjectMeta = metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, ResourceVersion: pod.ResourceVersion, Annotations: agent.Resize(pod.Annotations)}
+		pod.ObjectMeta = metav1.ObjectMeta{
+			Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, ResourceVersion: pod.ResourceVersion,
+			DeletionGracePeriodSeconds: pod.DeletionGracePeriodSeconds, Annotations: agent.Resize(pod.Annotations),
+		}
 	}
 	return object, nil
 }

@@ -135,7 +135,9 @@ type Agent struct {
 	containers map[string]*container
 	departed   map[string]departure
 	// resized holds the claims and allocation of each pod that has been resized.
-	resized    map[types.UID]map[string]string
+	resized map[types.UID]map[string]string
+	// deadlines holds each unfinished pod, with the end of its grace period if it is being deleted. It is nil until they are listed.
+	deadlines  map[types.UID]time.Time
 	peaks      map[types.UID]peak
 	runtimeErr error
 	refusals   map[refusalKey]*refusal

@@ -90,7 +90,7 @@ func (a *Agent) Create(ctx context.Context, from Container) (Grant, error) {
 	case ignored && !hasAllocation(&from):
 		grant, err = Grant{Untouched: true}, nil
 	case ignored:
-		err = errors.New("the pod has an allocation, but no webhook or policy vouches for that in a namespace that Quotient ignores; create it in another, or without Quotient's annotations")
+		err = errors.New("the pod has an allocation, but no webhook vouches for its claims in a namespace that Quotient ignores; create it in another, or without Quotient's annotations")
 	case c.allocated != nil:
 		grant, err = a.reserve(ctx, c)
 	case err == nil:

@@ -14,8 +14,10 @@ import (
 // terminateAttempts is how often MPS is asked to let go of a container before that is killed regardless.
 const terminateAttempts = 3
 
-// Enforce stops the containers whose grace had run out by the last sample. It can wait long for MPS, and so is no part of Sample.
+// Enforce stops the containers that had used too much VRAM for too long by the last sample, and those that have outlived their pods.
+// It can wait long for MPS, and so is no part of Sample.
 func (a *Agent) Enforce(ctx context.Context) {
+	a.judgeOutlived(ctx)
 	a.mu.Lock()
 	due := slices.DeleteFunc(slices.Collect(maps.Values(a.containers)), func(c *container) bool { return c.conduct.verdict == "" })
 	a.mu.Unlock()
@@ -39,7 +41,11 @@ func (a *Agent) stopOffender(ctx context.Context, c *container) {
 	if attempt == 1 { // A client often exits by itself once MPS has ended its work.
 		a.leaveMessage(c, verdict)
 	}
-	err := watchdog.Stop(ctx, a.Host, c.id, a.MPS.Terminate)
+	var terminate func(context.Context, string) error
+	if a.limited() {
+		terminate = a.MPS.Terminate
+	}
+	err := watchdog.Stop(ctx, a.Host, c.id, terminate)
 	if errors.Is(err, watchdog.ErrUnsafe) {
 		if attempt < terminateAttempts || ctx.Err() != nil {
 			return
@@ -53,11 +59,17 @@ func (a *Agent) stopOffender(ctx context.Context, c *container) {
 	switch {
 	case err == nil && !record.stopped:
 		record.stopped = true
-		a.stops[record.cause]++
+		if !record.outlived {
+			a.stops[record.cause]++
+		}
 		a.podEvent(c.pod, eventContainerStopped, "%s", verdict)
 	case err != nil && !record.stuck:
 		record.stuck = true
-		a.podEvent(c.pod, eventNotStopped, "Container %s uses too much VRAM, and cannot be stopped: %v. Delete the pod, and check that the agent has hostPID.", c.name, err)
+		if record.outlived {
+			a.podEvent(c.pod, eventNotStopped, "Container %s has outlived its pod, and cannot be stopped: %v. Check that the agent has hostPID.", c.name, err)
+		} else {
+			a.podEvent(c.pod, eventNotStopped, "Container %s uses too much VRAM, and cannot be stopped: %v. Delete the pod, and check that the agent has hostPID.", c.name, err)
+		}
 	}
 	a.Changed()
 }

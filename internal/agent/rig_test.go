@@ -18,6 +18,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/apimachinery/pkg/types"
 	clienttesting "k8s.io/client-go/testing"
 	clocktesting "k8s.io/utils/clock/testing"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -70,6 +71,8 @@ type rig struct {
 	calls  []string
 	fail   func(ctx context.Context, call string) error
 	events []*eventsv1.Event
+	// listed holds the pods that a live list finds on the node.
+	listed []types.UID
 }
 
 // newRig gives a rig whose agent has not started.
@@ -141,6 +144,15 @@ func (r *rig) client() client.Client {
 	return interceptor.NewClient(r.api, interceptor.Funcs{
 		Get: func(ctx context.Context, c client.WithWatch, key client.ObjectKey, o client.Object, _ ...client.GetOption) error {
 			return call(ctx, "get", o, func() error { return c.Get(ctx, key, o) })
+		},
+		List: func(ctx context.Context, _ client.WithWatch, list client.ObjectList, _ ...client.ListOption) error {
+			return call(ctx, "list", &corev1.Pod{}, func() error {
+				pods := list.(*metav1.PartialObjectMetadataList)
+				for _, uid := range r.listed {
+					pods.Items = append(pods.Items, metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{UID: uid}})
+				}
+				return nil
+			})
 		},
 		Create: func(ctx context.Context, c client.WithWatch, o client.Object, _ ...client.CreateOption) error {
 			return call(ctx, "create", o, func() error { return c.Create(ctx, o) })

@@ -25,6 +25,9 @@ type conduct struct {
 	attempts int
 	// stopped, stuck and uncapped are true once an event has told so.
 	stopped, stuck, uncapped bool
+	// outlived is true if the verdict is that its pod has ended, and missingSince is since when the watch has lacked that pod.
+	outlived     bool
+	missingSince time.Time
 }
 
 // watch judges the readings of a sample, and warns. Enforce does the stopping.
@@ -33,7 +36,7 @@ func (a *Agent) watch(readings map[string]watchdog.Reading) {
 		return
 	}
 	for _, c := range a.containers {
-		if c.conduct.attempts == 0 {
+		if c.conduct.attempts == 0 && !c.conduct.outlived {
 			c.conduct.verdict = ""
 		}
 	}

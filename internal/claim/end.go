@@ -33,7 +33,12 @@ func ChargedUntil(pod *corev1.Pod) time.Time {
 			grace = max(grace, graceOf(c.LivenessProbe), graceOf(c.StartupProbe))
 		}
 	}
-	return pod.DeletionTimestamp.Add(time.Duration(min(grace, maxGraceSeconds)) * time.Second)
+	return pod.DeletionTimestamp.Add(GracePeriod(grace))
+}
+
+// GracePeriod converts a pod's grace period, which can be any int64.
+func GracePeriod(seconds int64) time.Duration {
+	return time.Duration(min(seconds, maxGraceSeconds)) * time.Second
 }
 
 // Abandoned reports whether a pod that still exists is past ChargedUntil.

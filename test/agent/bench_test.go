@@ -62,7 +62,7 @@ func fullNode(b *testing.B) (*node, *process) {
 		pid, card := 5_000_000+i, &driver.Cards[i%benchCards] // No real pid is so high.
 		card.Processes = append(card.Processes, standin.Process{PID: pid, Memory: 1 << 30, SM: 2})
 		n.place(pid, hash(name(i)))
-		n.kubelet.pods = append(n.kubelet.pods, &podresources.PodResources{Namespace: "default", Name: name(i), Containers: []*podresources.ContainerResources{{Name: "main"}}})
+		n.kubelet.pods = append(n.kubelet.pods, &podresources.PodResources{Namespace: n.name, Name: name(i), Containers: []*podresources.ContainerResources{{Name: "main"}}})
 	}
 	n.installDriver(driver)
 	check(b, n.runtime.Start())

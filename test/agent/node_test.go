@@ -16,6 +16,7 @@ import (
 
 	"github.com/containerd/nri/pkg/api"
 	"google.golang.org/grpc"
+	corev1 "k8s.io/api/core/v1"
 	eventsv1 "k8s.io/api/events/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -58,6 +59,9 @@ func newNode(t testing.TB) *node {
 	object := objects.Node(n.name)
 	object.Labels[v1alpha1.LabelManaged] = "true"
 	check(t, admin.Create(t.Context(), object))
+	// Its pods have a namespace of the same name.
+	check(t, admin.Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: n.name}}))
+	check(t, client.IgnoreAlreadyExists(admin.Create(t.Context(), &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: n.name, Name: "default"}})))
 	return n
 }
 
@@ -164,8 +168,13 @@ func (n *node) pod(name string, card int, gib int64) (*api.PodSandbox, *api.Cont
 	check(n, err)
 	allocation, err := claim.Allocation{Claims: []claim.AllocatedClaim{{Containers: []string{"main"}, GPUs: []claim.AllocatedGPU{{UUID: uuid(card), Requests: amounts}}}}}.Encode()
 	check(n, err)
+	// The agent stops a container whose pod the API server lacks.
+	stored := objects.Pod(name, objects.OnNode(n.name), objects.Scheduler(v1alpha1.SchedulerName))
+	stored.Namespace = n.name
+	check(n, client.IgnoreAlreadyExists(admin.Create(n.Context(), stored)))
+	check(n, admin.Get(n.Context(), client.ObjectKeyFromObject(stored), stored))
 	return &api.PodSandbox{
-		Id: hash("sandbox " + name), Uid: hash(n.name + name)[:36], Namespace: metav1.NamespaceDefault, Name: name,
+		Id: hash("sandbox " + name), Uid: string(stored.UID), Namespace: stored.Namespace, Name: stored.Name,
 		Annotations: map[string]string{v1alpha1.AnnotationClaims: claims, v1alpha1.AnnotationAllocation: allocation},
 	}, &api.Container{Id: hash(name), Name: "main", Env: []string{"NVIDIA_VISIBLE_DEVICES=void"}}
 }
@@ -225,7 +234,7 @@ func (n *node) held() string {
 // events gives the type, reason and note of each event from the node's agent.
 func (n *node) events() (all []string) {
 	var list eventsv1.EventList
-	check(n, admin.List(n.Context(), &list, client.InNamespace(metav1.NamespaceDefault)))
+	check(n, admin.List(n.Context(), &list))
 	for _, e := range list.Items {
 		if e.ReportingInstance == n.name {
 			all = append(all, e.Type+" "+e.Reason+": "+e.Note)
