@@ -2,6 +2,7 @@ package registration
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -13,6 +14,10 @@ import (
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/scope"
 )
+
+// mostScanned is the most annotations that a policy goes through one by one. The API server's cost tracking makes that take quadratic
+// time, so every key that decides a charge is looked up by name instead.
+const mostScanned = 256
 
 // SchedulerUser gives the only user who may send Quotient's annotations with a Binding.
 func SchedulerUser(namespace string) string {
@@ -28,6 +33,7 @@ func Policies(namespace string) []runtime.Object {
 			labels = append(labels, keys.EnablingLabel)
 		}
 	}
+	podPluginKeys := []string{AnnotationRequiredPlugins, AnnotationRequiredPlugins + "/pod"}
 	// The peers' keys are among them because a pod that is older than the install is charged from those.
 	fixed := "[\n  '" + strings.Join(dialect.AnnotationKeys(), "',\n  '") + "'\n]"
 
@@ -42,16 +48,17 @@ func Policies(namespace string) []runtime.Object {
 			{Name: "fixed", Expression: fixed + "\n"},
 			{Name: "after", Expression: "object.metadata.?annotations.orValue({})"},
 			{Name: "before", Expression: "oldObject.metadata.?annotations.orValue({})"},
-			{Name: "pluginKeys", Expression: fmt.Sprintf("'%[1]s' in variables.before && '%[2]s' in variables.before ?\n"+
-				"variables.after.filter(k, k.startsWith('%[2]s')) + variables.before.filter(k, k.startsWith('%[2]s')) : []\n",
-				v1alpha1.AnnotationClaims, AnnotationRequiredPlugins)},
+			{Name: "pluginKeys", Expression: fmt.Sprintf("'%[1]s' in variables.before && '%[2]s' in variables.before ? %[3]s +\n"+
+				"(object.spec.containers + object.spec.?initContainers.orValue([])).map(c, '%[2]s/container.' + c.name) : []\n",
+				v1alpha1.AnnotationClaims, AnnotationRequiredPlugins, list(podPluginKeys))},
 			// The webhooks do not see the status subresource.
 			{Name: "checked", Expression: "request.?subResource.orValue('') == '' && " + changesTheCharge()},
 			{Name: "open", Expression: fmt.Sprintf("(variables.checked ? %s : []) +\n(request.userInfo.username == '%s' ? ['%s'] : [])\n",
 				list(append(dialect.AmountKeys(), v1alpha1.AnnotationClaims)), SchedulerUser(namespace), v1alpha1.AnnotationAllocation)},
 			{Name: "changed", Expression: "(variables.fixed + variables.pluginKeys).filter(k, variables.after[?k] != variables.before[?k] && !(k in variables.open)) +\n" +
 				list(labels) + ".filter(k, object.metadata.?labels[?k] != oldObject.metadata.?labels[?k])\n"},
-			{Name: "misspelt", Expression: "variables.after.filter(k, k.matches('^quotient[.]dev/(?i:vram|tflop)') && !(k in variables.fixed) && !(k in variables.before))"},
+			{Name: "misspelt", Expression: fmt.Sprintf("size(variables.after) > %d ? [] :\n"+
+				"variables.after.filter(k, k.matches('^quotient[.]dev/(?i:vram|tflop)') && !(k in variables.fixed) && !(k in variables.before))\n", mostScanned)},
 		},
 		Validations: []admissionv1.Validation{{
 			Expression:        "size(variables.changed) == 0",
@@ -66,26 +73,32 @@ func Policies(namespace string) []runtime.Object {
 
 	// The API server copies a Binding's annotations and labels onto the pod, and pod admission never sees that write.
 	bindings := admissionv1.ValidatingAdmissionPolicySpec{
-		MatchConstraints: matching(namespace, rule("", "v1", []string{"pods/binding", "bindings"}, admissionv1.Create)),
+		MatchConstraints: everywhere(rule("", "v1", []string{"pods/binding", "bindings"}, admissionv1.Create)),
 		MatchConditions: []admissionv1.MatchCondition{{
 			Name: "not-quotients-scheduler", Expression: fmt.Sprintf("request.userInfo.username != '%s'", SchedulerUser(namespace)),
 		}},
-		Variables: []admissionv1.Variable{{Name: "fixed", Expression: fixed + "\n"}},
-		Validations: []admissionv1.Validation{{
-			Expression: fmt.Sprintf("!object.metadata.?annotations.orValue({}).exists(k, k.startsWith('%s') || k.startsWith('%s') || k in variables.fixed) &&\n"+
-				"!object.metadata.?labels.orValue({}).exists(k, k in %s)\n", v1alpha1.KeyPrefix, AnnotationRequiredPlugins, list(labels)),
-			Message: "only Quotient's scheduler may send quotient.dev/ annotations or other GPU keys with a Binding; remove them",
-			Reason:  new(metav1.StatusReasonForbidden),
-		}},
+		Variables: []admissionv1.Variable{
+			{Name: "fixed", Expression: fixed + "\n"},
+			{Name: "sent", Expression: "object.metadata.?annotations.orValue({})"},
+			ignoredVariable(namespace),
+		},
+		Validations: []admissionv1.Validation{forbidUnless(
+			fmt.Sprintf("variables.ignored ? !%s.exists(k, k in variables.sent) :\n"+
+				"!(variables.fixed + %s).exists(k, k in variables.sent) &&\n"+
+				"!%s.exists(k, k in object.metadata.?labels.orValue({})) &&\n"+
+				"(size(variables.sent) > %d || !variables.sent.exists(k, k.startsWith('%s') || k.startsWith('%s')))\n",
+				list([]string{v1alpha1.AnnotationClaims, v1alpha1.AnnotationAllocation}), list(podPluginKeys), list(labels), mostScanned, v1alpha1.KeyPrefix, AnnotationRequiredPlugins),
+			"only Quotient's scheduler may send quotient.dev/ annotations or other GPU keys with a Binding; remove them")},
 	}
-	return slices.Concat(policy("quotient-claims", claims), policy("quotient-bindings", bindings), policy("quotient-agents", agents(namespace)),
+	return slices.Concat(policy("quotient-claims", claims), policy("quotient-bindings", bindings),
+		policy("quotient-allocations", allocations(namespace)), deletionPolicies(namespace), policy("quotient-agents", agents(namespace)),
 		policy("quotient-controller", controller(namespace)), visibleDevices(namespace))
 }
 
 // controller narrows the right to patch pods, with which it could run any image under any pod's account.
 func controller(namespace string) admissionv1.ValidatingAdmissionPolicySpec {
 	return admissionv1.ValidatingAdmissionPolicySpec{
-		MatchConstraints: &admissionv1.MatchResources{ResourceRules: []admissionv1.NamedRuleWithOperations{{RuleWithOperations: rule("", "v1", []string{"pods"}, admissionv1.Update)}}},
+		MatchConstraints: everywhere(rule("", "v1", []string{"pods"}, admissionv1.Update)),
 		MatchConditions: []admissionv1.MatchCondition{{
 			Name: "quotients-controller", Expression: fmt.Sprintf("request.userInfo.username == 'system:serviceaccount:%s:quotient-controller'", namespace),
 		}},
@@ -103,6 +116,36 @@ func matching(namespace string, rule admissionv1.RuleWithOperations) *admissionv
 		NamespaceSelector: scope.Selector(namespace),
 		ResourceRules:     []admissionv1.NamedRuleWithOperations{{RuleWithOperations: rule}},
 	}
+}
+
+// everywhere matches in the ignored namespaces too.
+func everywhere(rule admissionv1.RuleWithOperations) *admissionv1.MatchResources {
+	return &admissionv1.MatchResources{ResourceRules: []admissionv1.NamedRuleWithOperations{{RuleWithOperations: rule}}}
+}
+
+// ignoredVariable is scope.Ignored in CEL, for the request's namespace.
+func ignoredVariable(own string) admissionv1.Variable {
+	return admissionv1.Variable{Name: "ignored", Expression: fmt.Sprintf("request.namespace in %s || namespaceObject.metadata.?labels[?'%s'].orValue('') == 'true'",
+		list([]string{metav1.NamespaceSystem, own}), v1alpha1.LabelIgnore)}
+}
+
+// annotated returns CEL that is true if the pod has this annotation.
+func annotated(pod, key string) string {
+	return fmt.Sprintf("'%s' in %s.metadata.?annotations.orValue({})", key, pod)
+}
+
+// wantsGPU returns asksForGPU for any pod variable. The type checker would warn about its checks for null, so the pod is untyped.
+func wantsGPU(pod string) string {
+	return regexp.MustCompile(`\bobject\.`).ReplaceAllLiteralString(asksForGPU(), "dyn("+pod+").")
+}
+
+// finished returns claim.Finished in CEL.
+func finished(pod string) string {
+	return pod + ".?status.?phase.orValue('') in ['Succeeded', 'Failed']"
+}
+
+func forbidUnless(expression, message string) admissionv1.Validation {
+	return admissionv1.Validation{Expression: expression, Message: message, Reason: new(metav1.StatusReasonForbidden)}
 }
 
 // policy gives a policy that fails closed, and the binding that puts it in force.

@@ -12,6 +12,11 @@ import (
 	"quotient.dev/quotient/internal/objects"
 )
 
+// AnnotationKubelet, set to "dead" on a Node, stops its kubelet. No pod starts there, and deleted ones stay Terminating.
+const AnnotationKubelet = "sandbox.quotient.dev/kubelet"
+
+func kubeletIsDead(node *corev1.Node) bool { return node.Annotations[AnnotationKubelet] == "dead" }
+
 var errNoAgent = errors.New("the node's agent does not run")
 
 // reportReady leaves a Ready condition that is there to the user, so that a failure can be staged.
@@ -31,7 +36,7 @@ func (n *Nodes) syncPod(ctx context.Context, key string) error {
 		return nil
 	}
 	node, pods := n.node(pod.Spec.NodeName), n.api.CoreV1().Pods(pod.Namespace)
-	if node == nil {
+	if node == nil || kubeletIsDead(node) {
 		return nil
 	}
 	if pod.DeletionTimestamp != nil {

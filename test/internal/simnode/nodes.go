@@ -78,7 +78,7 @@ func New(admin *rest.Config, count int, out io.Writer) (*Nodes, error) {
 func (n *Nodes) Run(ctx context.Context) error {
 	for informer, handler := range map[cache.SharedIndexInformer]cache.ResourceEventHandlerFuncs{
 		n.pods:     {AddFunc: n.podChanged, UpdateFunc: func(_, pod any) { n.podChanged(pod) }},
-		n.nodes:    {AddFunc: n.nodeAdded, UpdateFunc: func(_, node any) { n.nodeChanged(node) }, DeleteFunc: n.nodeChanged},
+		n.nodes:    {AddFunc: n.nodeAdded, UpdateFunc: n.nodeUpdated, DeleteFunc: n.nodeChanged},
 		n.gpuNodes: {DeleteFunc: n.gpuNodeDeleted},
 	} {
 		if _, err := informer.AddEventHandler(handler); err != nil {
@@ -165,6 +165,15 @@ func (n *Nodes) nodeAdded(node any) {
 	n.nodeChanged(node)
 	for _, pod := range n.podsOn(keyOf(node)) {
 		n.podChanged(pod)
+	}
+}
+
+// nodeUpdated has a kubelet that was dead catch up with its pods.
+func (n *Nodes) nodeUpdated(old, node any) {
+	if kubeletIsDead(old.(*corev1.Node)) {
+		n.nodeAdded(node)
+	} else {
+		n.nodeChanged(node)
 	}
 }
 

@@ -96,8 +96,8 @@ spec:
   - expression: oldObject.metadata.?annotations.orValue({})
     name: before
   - expression: |
-      'quotient.dev/claims' in variables.before && 'required-plugins.noderesource.dev' in variables.before ?
-      variables.after.filter(k, k.startsWith('required-plugins.noderesource.dev')) + variables.before.filter(k, k.startsWith('required-plugins.noderesource.dev')) : []
+      'quotient.dev/claims' in variables.before && 'required-plugins.noderesource.dev' in variables.before ? ['required-plugins.noderesource.dev', 'required-plugins.noderesource.dev/pod'] +
+      (object.spec.containers + object.spec.?initContainers.orValue([])).map(c, 'required-plugins.noderesource.dev/container.' + c.name) : []
     name: pluginKeys
   - expression: |
       request.?subResource.orValue('') == '' && 'quotient.dev/claims' in oldObject.metadata.?annotations.orValue({}) && (
@@ -113,8 +113,9 @@ spec:
       (variables.fixed + variables.pluginKeys).filter(k, variables.after[?k] != variables.before[?k] && !(k in variables.open)) +
       ['tensor-fusion.ai/enabled'].filter(k, object.metadata.?labels[?k] != oldObject.metadata.?labels[?k])
     name: changed
-  - expression: variables.after.filter(k, k.matches('^quotient[.]dev/(?i:vram|tflop)')
-      && !(k in variables.fixed) && !(k in variables.before))
+  - expression: |
+      size(variables.after) > 256 ? [] :
+      variables.after.filter(k, k.matches('^quotient[.]dev/(?i:vram|tflop)') && !(k in variables.fixed) && !(k in variables.before))
     name: misspelt
 ---
 apiVersion: admissionregistration.k8s.io/v1
@@ -136,17 +137,6 @@ spec:
   - expression: request.userInfo.username != 'system:serviceaccount:quotient-system:quotient-scheduler'
     name: not-quotients-scheduler
   matchConstraints:
-    namespaceSelector:
-      matchExpressions:
-      - key: kubernetes.io/metadata.name
-        operator: NotIn
-        values:
-        - kube-system
-        - quotient-system
-      - key: quotient.dev/ignore
-        operator: NotIn
-        values:
-        - "true"
     resourceRules:
     - apiGroups:
       - ""
@@ -159,8 +149,10 @@ spec:
       - bindings
   validations:
   - expression: |
-      !object.metadata.?annotations.orValue({}).exists(k, k.startsWith('quotient.dev/') || k.startsWith('required-plugins.noderesource.dev') || k in variables.fixed) &&
-      !object.metadata.?labels.orValue({}).exists(k, k in ['tensor-fusion.ai/enabled'])
+      variables.ignored ? !['quotient.dev/claims', 'quotient.dev/allocation'].exists(k, k in variables.sent) :
+      !(variables.fixed + ['required-plugins.noderesource.dev', 'required-plugins.noderesource.dev/pod']).exists(k, k in variables.sent) &&
+      !['tensor-fusion.ai/enabled'].exists(k, k in object.metadata.?labels.orValue({})) &&
+      (size(variables.sent) > 256 || !variables.sent.exists(k, k.startsWith('quotient.dev/') || k.startsWith('required-plugins.noderesource.dev')))
     message: only Quotient's scheduler may send quotient.dev/ annotations or other
       GPU keys with a Binding; remove them
     reason: Forbidden
@@ -211,6 +203,11 @@ spec:
         'volcano.sh/vgpu-use-gpuuuid'
       ]
     name: fixed
+  - expression: object.metadata.?annotations.orValue({})
+    name: sent
+  - expression: request.namespace in ['kube-system', 'quotient-system'] || namespaceObject.metadata.?labels[?'quotient.dev/ignore'].orValue('')
+      == 'true'
+    name: ignored
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -218,6 +215,317 @@ metadata:
   name: quotient-bindings
 spec:
   policyName: quotient-bindings
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: quotient-allocations
+spec:
+  failurePolicy: Fail
+  matchConditions:
+  - expression: |
+      request.operation == 'CREATE' ? 'quotient.dev/allocation' in object.metadata.?annotations.orValue({}) :
+      object.metadata.?annotations[?'quotient.dev/allocation'] != oldObject.metadata.?annotations[?'quotient.dev/allocation'] ||
+      object.metadata.?annotations[?'quotient.dev/claims'] != oldObject.metadata.?annotations[?'quotient.dev/claims'] ||
+      oldObject.?status.?phase.orValue('') in ['Succeeded', 'Failed'] && !(object.?status.?phase.orValue('') in ['Succeeded', 'Failed'])
+    name: could-take-or-free-a-card
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - ""
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - pods
+      - pods/status
+  validations:
+  - expression: '!(request.operation == ''CREATE'')'
+    message: a new pod cannot have the annotation quotient.dev/allocation, since only
+      Quotient's scheduler hands out cards; remove it from the manifest, along with
+      quotient.dev/claims and spec.nodeName
+    reason: Forbidden
+  - expression: |
+      request.operation == 'CREATE' || !variables.ignored || request.userInfo.username == 'system:serviceaccount:quotient-system:quotient-scheduler' ||
+      !(object.metadata.?annotations[?'quotient.dev/allocation'] != oldObject.metadata.?annotations[?'quotient.dev/allocation'])
+    message: quotient.dev/allocation cannot be added, changed or removed once a pod
+      exists, even in a namespace that Quotient ignores; create a new pod instead
+    reason: Forbidden
+  - expression: |
+      request.operation == 'CREATE' || !variables.ignored ||
+      !(object.metadata.?annotations[?'quotient.dev/claims'] != oldObject.metadata.?annotations[?'quotient.dev/claims'])
+    message: quotient.dev/claims cannot be added, changed or removed once a pod exists,
+      even in a namespace that Quotient ignores; create a new pod instead
+    reason: Forbidden
+  - expression: |
+      request.operation == 'CREATE' || !(oldObject.?status.?phase.orValue('') in ['Succeeded', 'Failed'] && !(object.?status.?phase.orValue('') in ['Succeeded', 'Failed'])) ||
+      !('quotient.dev/claims' in object.metadata.?annotations.orValue({}) || !variables.ignored && (
+      (has(dyn(object).metadata) && has(dyn(object).metadata.annotations) && (
+        'quotient.dev/claims' in dyn(object).metadata.annotations ||
+        ['gpu-fraction', 'gpu-memory', 'gpu-fraction-num-devices', 'quotient.dev/vram-request', 'quotient.dev/vram-limit', 'quotient.dev/tflops-request', 'quotient.dev/tflops-limit', 'quotient.dev/gpu-count', 'quotient.dev/gpu-model', 'quotient.dev/gpu-model-exclude', 'quotient.dev/containers', 'quotient.dev/allocation'].exists(k, k in dyn(object).metadata.annotations) ||
+        size(dyn(object).metadata.annotations) <= 128 && dyn(object).metadata.annotations.exists(k, (k.startsWith('q') || k.startsWith('Q')) && k.matches('(?i)^(quotient[.]dev/|q[uo]+t+[ie]+nt?([.-][a-z]{2,3})?/(tflops|vram)[-_](request|limit)s?$)') &&
+          !(k in ['quotient.dev/numa', 'quotient.dev/rdma', 'quotient.dev/placement', 'quotient.dev/retry'])))) ||
+      (has(dyn(object).metadata) && has(dyn(object).metadata.labels) && (
+        ('tensor-fusion.ai/enabled' in dyn(object).metadata.labels && dyn(object).metadata.labels['tensor-fusion.ai/enabled'].lowerAscii() == 'true') ||
+        ['quotient.dev/vram-request', 'quotient.dev/vram-limit', 'quotient.dev/tflops-request', 'quotient.dev/tflops-limit', 'quotient.dev/gpu-count', 'quotient.dev/gpu-model', 'quotient.dev/gpu-model-exclude', 'quotient.dev/containers'].exists(k, k in dyn(object).metadata.labels))) ||
+      (has(dyn(object).spec) && [has(dyn(object).spec.containers) && dyn(object).spec.containers != null ? dyn(object).spec.containers : [],
+          has(dyn(object).spec.initContainers) ? dyn(object).spec.initContainers : []].exists(containers, containers.exists(c,
+        has(c.resources) && has(c.resources.limits) && (size(c.resources.limits) > 64 || c.resources.limits.exists(k, k.contains('/') && (
+          ((k in ['nvidia.com/gpu', 'nvidia.com/gpu.shared'] || k in ['nvidia.com/pgpu'] || k.startsWith('nvidia.com/mig-')) && string(c.resources.limits[k]) != '0') ||
+          (k in ['nvidia.com/gpumem', 'nvidia.com/gpumem-percentage', 'nvidia.com/gpucores'] && !('nvidia.com/gpu' in c.resources.limits && string(c.resources.limits['nvidia.com/gpu']) == '0')) ||
+          ((k in ['volcano.sh/vgpu-number', 'volcano.sh/gpu-number', 'volcano.sh/gpu-memory']) && string(c.resources.limits[k]) != '0') ||
+          (k in ['volcano.sh/vgpu-memory'] && !('volcano.sh/vgpu-number' in c.resources.limits && string(c.resources.limits['volcano.sh/vgpu-number']) == '0')) ||
+          ((k in ['aliyun.com/gpu-mem', 'aliyun.com/gpu-core.percentage']) && string(c.resources.limits[k]) != '0') ||
+          ((k in ['koordinator.sh/gpu', 'koordinator.sh/gpu-core', 'koordinator.sh/gpu-memory', 'koordinator.sh/gpu-memory-ratio', 'koordinator.sh/gpu.shared']) && string(c.resources.limits[k]) != '0') ||
+          (k in ['quotient.dev/tflops', 'quotient.dev/vram'] && !('nvidia.com/gpu' in c.resources.limits && string(c.resources.limits['nvidia.com/gpu']) == '0')) ||
+          (k.startsWith('quotient.dev/') && !(k in ['quotient.dev/tflops', 'quotient.dev/vram']))))))))
+      ))
+    message: a GPU pod that has Succeeded or Failed cannot take another phase, since
+      its quota and its cards may have gone to other pods; create a new pod instead
+    reason: Forbidden
+  variables:
+  - expression: request.namespace in ['kube-system', 'quotient-system'] || namespaceObject.metadata.?labels[?'quotient.dev/ignore'].orValue('')
+      == 'true'
+    name: ignored
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: quotient-allocations
+spec:
+  policyName: quotient-allocations
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: quotient-deletions
+spec:
+  failurePolicy: Ignore
+  matchConditions:
+  - expression: |
+      params.spec.?enforcement.orValue('') != 'Warn' && (
+      request.operation == 'CREATE' ? (object.spec.?terminationGracePeriodSeconds.orValue(1) == 0 && 'quotient.dev/claims' in object.metadata.?annotations.orValue({}) &&
+      object.spec.schedulerName != 'quotient' && (object.spec.?terminationGracePeriodSeconds.orValue(0) > 30 ||
+        [object.spec.containers, object.spec.?initContainers.orValue([])].exists(containers, containers.exists(c, c.?lifecycle.?postStart.hasValue() ||
+          c.?livenessProbe.?terminationGracePeriodSeconds.orValue(0) > 30 || c.?startupProbe.?terminationGracePeriodSeconds.orValue(0) > 30)))) :
+      request.operation == 'DELETE' ? (dyn(request.options).?gracePeriodSeconds.hasValue() && oldObject.spec.?nodeName.orValue('') != '' && oldObject.metadata.?deletionGracePeriodSeconds.orValue(-1) != 0 && (
+        dyn(request.options).?gracePeriodSeconds.value() < oldObject.metadata.?deletionGracePeriodSeconds.orValue(-1) && oldObject.metadata.?deletionGracePeriodSeconds.orValue(-1) > 30 && oldObject.metadata.?deletionGracePeriodSeconds.orValue(-1) > oldObject.spec.?terminationGracePeriodSeconds.orValue(0) ||
+        dyn(request.options).?gracePeriodSeconds.value() == 0 && oldObject.spec.?terminationGracePeriodSeconds.orValue(0) != 0 && (oldObject.spec.?terminationGracePeriodSeconds.orValue(0) > 30 ||
+        [oldObject.spec.containers, oldObject.spec.?initContainers.orValue([])].exists(containers, containers.exists(c, c.?lifecycle.?postStart.hasValue() ||
+          c.?livenessProbe.?terminationGracePeriodSeconds.orValue(0) > 30 || c.?startupProbe.?terminationGracePeriodSeconds.orValue(0) > 30)))) &&
+      !(oldObject.?status.?phase.orValue('') in ['Succeeded', 'Failed']) && !(oldObject.?status.?conditions.orValue([]).exists(c, c.type == 'Ready' && c.status == 'False' && c.?reason.orValue('') == '' ||
+        c.type == 'DisruptionTarget' && c.status == 'True' && c.?reason.orValue('') == 'DeletionByTaintManager')) &&
+      !(oldObject.spec.schedulerName == 'quotient' && 'quotient.dev/allocation' in oldObject.metadata.?annotations.orValue({})) && ('quotient.dev/claims' in oldObject.metadata.?annotations.orValue({}) || (
+      (has(dyn(oldObject).metadata) && has(dyn(oldObject).metadata.annotations) && (
+        'quotient.dev/claims' in dyn(oldObject).metadata.annotations ||
+        ['gpu-fraction', 'gpu-memory', 'gpu-fraction-num-devices', 'quotient.dev/vram-request', 'quotient.dev/vram-limit', 'quotient.dev/tflops-request', 'quotient.dev/tflops-limit', 'quotient.dev/gpu-count', 'quotient.dev/gpu-model', 'quotient.dev/gpu-model-exclude', 'quotient.dev/containers', 'quotient.dev/allocation'].exists(k, k in dyn(oldObject).metadata.annotations) ||
+        size(dyn(oldObject).metadata.annotations) <= 128 && dyn(oldObject).metadata.annotations.exists(k, (k.startsWith('q') || k.startsWith('Q')) && k.matches('(?i)^(quotient[.]dev/|q[uo]+t+[ie]+nt?([.-][a-z]{2,3})?/(tflops|vram)[-_](request|limit)s?$)') &&
+          !(k in ['quotient.dev/numa', 'quotient.dev/rdma', 'quotient.dev/placement', 'quotient.dev/retry'])))) ||
+      (has(dyn(oldObject).metadata) && has(dyn(oldObject).metadata.labels) && (
+        ('tensor-fusion.ai/enabled' in dyn(oldObject).metadata.labels && dyn(oldObject).metadata.labels['tensor-fusion.ai/enabled'].lowerAscii() == 'true') ||
+        ['quotient.dev/vram-request', 'quotient.dev/vram-limit', 'quotient.dev/tflops-request', 'quotient.dev/tflops-limit', 'quotient.dev/gpu-count', 'quotient.dev/gpu-model', 'quotient.dev/gpu-model-exclude', 'quotient.dev/containers'].exists(k, k in dyn(oldObject).metadata.labels))) ||
+      (has(dyn(oldObject).spec) && [has(dyn(oldObject).spec.containers) && dyn(oldObject).spec.containers != null ? dyn(oldObject).spec.containers : [],
+          has(dyn(oldObject).spec.initContainers) ? dyn(oldObject).spec.initContainers : []].exists(containers, containers.exists(c,
+        has(c.resources) && has(c.resources.limits) && (size(c.resources.limits) > 64 || c.resources.limits.exists(k, k.contains('/') && (
+          ((k in ['nvidia.com/gpu', 'nvidia.com/gpu.shared'] || k in ['nvidia.com/pgpu'] || k.startsWith('nvidia.com/mig-')) && string(c.resources.limits[k]) != '0') ||
+          (k in ['nvidia.com/gpumem', 'nvidia.com/gpumem-percentage', 'nvidia.com/gpucores'] && !('nvidia.com/gpu' in c.resources.limits && string(c.resources.limits['nvidia.com/gpu']) == '0')) ||
+          ((k in ['volcano.sh/vgpu-number', 'volcano.sh/gpu-number', 'volcano.sh/gpu-memory']) && string(c.resources.limits[k]) != '0') ||
+          (k in ['volcano.sh/vgpu-memory'] && !('volcano.sh/vgpu-number' in c.resources.limits && string(c.resources.limits['volcano.sh/vgpu-number']) == '0')) ||
+          ((k in ['aliyun.com/gpu-mem', 'aliyun.com/gpu-core.percentage']) && string(c.resources.limits[k]) != '0') ||
+          ((k in ['koordinator.sh/gpu', 'koordinator.sh/gpu-core', 'koordinator.sh/gpu-memory', 'koordinator.sh/gpu-memory-ratio', 'koordinator.sh/gpu.shared']) && string(c.resources.limits[k]) != '0') ||
+          (k in ['quotient.dev/tflops', 'quotient.dev/vram'] && !('nvidia.com/gpu' in c.resources.limits && string(c.resources.limits['nvidia.com/gpu']) == '0')) ||
+          (k.startsWith('quotient.dev/') && !(k in ['quotient.dev/tflops', 'quotient.dev/vram']))))))))
+      ))) :
+      ((oldObject.spec.?nodeName.orValue('') != '' && object.?status.?phase.orValue('') in ['Succeeded', 'Failed'] || object.?status.?conditions.orValue([]).exists(c, c.type == 'Ready' && c.status == 'False' && c.?reason.orValue('') == '' ||
+        c.type == 'DisruptionTarget' && c.status == 'True' && c.?reason.orValue('') == 'DeletionByTaintManager')) &&
+      !(oldObject.?status.?phase.orValue('') in ['Succeeded', 'Failed']) && !(oldObject.?status.?conditions.orValue([]).exists(c, c.type == 'Ready' && c.status == 'False' && c.?reason.orValue('') == '' ||
+        c.type == 'DisruptionTarget' && c.status == 'True' && c.?reason.orValue('') == 'DeletionByTaintManager')) &&
+      !(oldObject.spec.schedulerName == 'quotient' && 'quotient.dev/allocation' in oldObject.metadata.?annotations.orValue({})) && ('quotient.dev/claims' in oldObject.metadata.?annotations.orValue({}) || (
+      (has(dyn(oldObject).metadata) && has(dyn(oldObject).metadata.annotations) && (
+        'quotient.dev/claims' in dyn(oldObject).metadata.annotations ||
+        ['gpu-fraction', 'gpu-memory', 'gpu-fraction-num-devices', 'quotient.dev/vram-request', 'quotient.dev/vram-limit', 'quotient.dev/tflops-request', 'quotient.dev/tflops-limit', 'quotient.dev/gpu-count', 'quotient.dev/gpu-model', 'quotient.dev/gpu-model-exclude', 'quotient.dev/containers', 'quotient.dev/allocation'].exists(k, k in dyn(oldObject).metadata.annotations) ||
+        size(dyn(oldObject).metadata.annotations) <= 128 && dyn(oldObject).metadata.annotations.exists(k, (k.startsWith('q') || k.startsWith('Q')) && k.matches('(?i)^(quotient[.]dev/|q[uo]+t+[ie]+nt?([.-][a-z]{2,3})?/(tflops|vram)[-_](request|limit)s?$)') &&
+          !(k in ['quotient.dev/numa', 'quotient.dev/rdma', 'quotient.dev/placement', 'quotient.dev/retry'])))) ||
+      (has(dyn(oldObject).metadata) && has(dyn(oldObject).metadata.labels) && (
+        ('tensor-fusion.ai/enabled' in dyn(oldObject).metadata.labels && dyn(oldObject).metadata.labels['tensor-fusion.ai/enabled'].lowerAscii() == 'true') ||
+        ['quotient.dev/vram-request', 'quotient.dev/vram-limit', 'quotient.dev/tflops-request', 'quotient.dev/tflops-limit', 'quotient.dev/gpu-count', 'quotient.dev/gpu-model', 'quotient.dev/gpu-model-exclude', 'quotient.dev/containers'].exists(k, k in dyn(oldObject).metadata.labels))) ||
+      (has(dyn(oldObject).spec) && [has(dyn(oldObject).spec.containers) && dyn(oldObject).spec.containers != null ? dyn(oldObject).spec.containers : [],
+          has(dyn(oldObject).spec.initContainers) ? dyn(oldObject).spec.initContainers : []].exists(containers, containers.exists(c,
+        has(c.resources) && has(c.resources.limits) && (size(c.resources.limits) > 64 || c.resources.limits.exists(k, k.contains('/') && (
+          ((k in ['nvidia.com/gpu', 'nvidia.com/gpu.shared'] || k in ['nvidia.com/pgpu'] || k.startsWith('nvidia.com/mig-')) && string(c.resources.limits[k]) != '0') ||
+          (k in ['nvidia.com/gpumem', 'nvidia.com/gpumem-percentage', 'nvidia.com/gpucores'] && !('nvidia.com/gpu' in c.resources.limits && string(c.resources.limits['nvidia.com/gpu']) == '0')) ||
+          ((k in ['volcano.sh/vgpu-number', 'volcano.sh/gpu-number', 'volcano.sh/gpu-memory']) && string(c.resources.limits[k]) != '0') ||
+          (k in ['volcano.sh/vgpu-memory'] && !('volcano.sh/vgpu-number' in c.resources.limits && string(c.resources.limits['volcano.sh/vgpu-number']) == '0')) ||
+          ((k in ['aliyun.com/gpu-mem', 'aliyun.com/gpu-core.percentage']) && string(c.resources.limits[k]) != '0') ||
+          ((k in ['koordinator.sh/gpu', 'koordinator.sh/gpu-core', 'koordinator.sh/gpu-memory', 'koordinator.sh/gpu-memory-ratio', 'koordinator.sh/gpu.shared']) && string(c.resources.limits[k]) != '0') ||
+          (k in ['quotient.dev/tflops', 'quotient.dev/vram'] && !('nvidia.com/gpu' in c.resources.limits && string(c.resources.limits['nvidia.com/gpu']) == '0')) ||
+          (k.startsWith('quotient.dev/') && !(k in ['quotient.dev/tflops', 'quotient.dev/vram']))))))))
+      ))))
+    name: ends-the-charge-early
+  matchConstraints:
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-system
+        - quotient-system
+      - key: quotient.dev/ignore
+        operator: NotIn
+        values:
+        - "true"
+    resourceRules:
+    - apiGroups:
+      - ""
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      - DELETE
+      resources:
+      - pods
+    - apiGroups:
+      - ""
+      apiVersions:
+      - v1
+      operations:
+      - UPDATE
+      resources:
+      - pods/status
+  paramKind:
+    apiVersion: quotient.dev/v1alpha1
+    kind: GPUResourceQuota
+  validations:
+  - expression: request.operation != 'CREATE'
+    message: a GPU pod with a postStart hook, or with a probe whose grace period is
+      over 30 s, would go on running uncharged once it is deleted; set spec.terminationGracePeriodSeconds
+      to 1 rather than 0
+    reason: Forbidden
+  - expression: request.operation != 'DELETE' || variables.operatesNodes
+    message: this GPU pod's containers could go on running uncharged, since the kubelet
+      does not cut short a postStart hook or a grace period that has begun; delete
+      the pod with --now rather than --force, and if it is already Terminating, wait
+      for it or end its processes with kubectl exec. Anyone may force it once its
+      node is NotReady, and an admin of Nodes at any time
+    reason: Forbidden
+  - expression: request.operation != 'UPDATE' || variables.operatesNodes
+    message: only its kubelet or an admin of Nodes may report that a GPU pod has ended
+      or has lost its node, since its containers would go on running uncharged; delete
+      the pod instead
+    reason: Forbidden
+  variables:
+  - expression: |
+      request.userInfo.username == 'system:kube-controller-manager' ||
+      request.userInfo.?groups.orValue([]).exists(g, g in ['system:nodes', 'system:serviceaccounts:kube-system']) ||
+      authorizer.group('').resource('nodes').check('patch').allowed() ||
+      authorizer.group('').resource('nodes').subresource('status').check('patch').allowed()
+    name: operatesNodes
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: quotient-deletions
+spec:
+  paramRef:
+    parameterNotFoundAction: Allow
+    selector: {}
+  policyName: quotient-deletions
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: quotient-evictions
+spec:
+  failurePolicy: Ignore
+  matchConditions:
+  - expression: |
+      has(object.deleteOptions) && has(object.deleteOptions.gracePeriodSeconds) && params.metadata.name == request.name &&
+      object.deleteOptions.?gracePeriodSeconds.hasValue() && params.spec.?nodeName.orValue('') != '' && params.metadata.?deletionGracePeriodSeconds.orValue(-1) != 0 && (
+        object.deleteOptions.?gracePeriodSeconds.value() < params.metadata.?deletionGracePeriodSeconds.orValue(-1) && params.metadata.?deletionGracePeriodSeconds.orValue(-1) > 30 && params.metadata.?deletionGracePeriodSeconds.orValue(-1) > params.spec.?terminationGracePeriodSeconds.orValue(0) ||
+        object.deleteOptions.?gracePeriodSeconds.value() == 0 && params.spec.?terminationGracePeriodSeconds.orValue(0) != 0 && (params.spec.?terminationGracePeriodSeconds.orValue(0) > 30 ||
+        [params.spec.containers, params.spec.?initContainers.orValue([])].exists(containers, containers.exists(c, c.?lifecycle.?postStart.hasValue() ||
+          c.?livenessProbe.?terminationGracePeriodSeconds.orValue(0) > 30 || c.?startupProbe.?terminationGracePeriodSeconds.orValue(0) > 30)))) &&
+      !(params.?status.?phase.orValue('') in ['Succeeded', 'Failed']) && !(params.?status.?conditions.orValue([]).exists(c, c.type == 'Ready' && c.status == 'False' && c.?reason.orValue('') == '' ||
+        c.type == 'DisruptionTarget' && c.status == 'True' && c.?reason.orValue('') == 'DeletionByTaintManager')) &&
+      !(params.spec.schedulerName == 'quotient' && 'quotient.dev/allocation' in params.metadata.?annotations.orValue({})) && ('quotient.dev/claims' in params.metadata.?annotations.orValue({}) || (
+      (has(dyn(params).metadata) && has(dyn(params).metadata.annotations) && (
+        'quotient.dev/claims' in dyn(params).metadata.annotations ||
+        ['gpu-fraction', 'gpu-memory', 'gpu-fraction-num-devices', 'quotient.dev/vram-request', 'quotient.dev/vram-limit', 'quotient.dev/tflops-request', 'quotient.dev/tflops-limit', 'quotient.dev/gpu-count', 'quotient.dev/gpu-model', 'quotient.dev/gpu-model-exclude', 'quotient.dev/containers', 'quotient.dev/allocation'].exists(k, k in dyn(params).metadata.annotations) ||
+        size(dyn(params).metadata.annotations) <= 128 && dyn(params).metadata.annotations.exists(k, (k.startsWith('q') || k.startsWith('Q')) && k.matches('(?i)^(quotient[.]dev/|q[uo]+t+[ie]+nt?([.-][a-z]{2,3})?/(tflops|vram)[-_](request|limit)s?$)') &&
+          !(k in ['quotient.dev/numa', 'quotient.dev/rdma', 'quotient.dev/placement', 'quotient.dev/retry'])))) ||
+      (has(dyn(params).metadata) && has(dyn(params).metadata.labels) && (
+        ('tensor-fusion.ai/enabled' in dyn(params).metadata.labels && dyn(params).metadata.labels['tensor-fusion.ai/enabled'].lowerAscii() == 'true') ||
+        ['quotient.dev/vram-request', 'quotient.dev/vram-limit', 'quotient.dev/tflops-request', 'quotient.dev/tflops-limit', 'quotient.dev/gpu-count', 'quotient.dev/gpu-model', 'quotient.dev/gpu-model-exclude', 'quotient.dev/containers'].exists(k, k in dyn(params).metadata.labels))) ||
+      (has(dyn(params).spec) && [has(dyn(params).spec.containers) && dyn(params).spec.containers != null ? dyn(params).spec.containers : [],
+          has(dyn(params).spec.initContainers) ? dyn(params).spec.initContainers : []].exists(containers, containers.exists(c,
+        has(c.resources) && has(c.resources.limits) && (size(c.resources.limits) > 64 || c.resources.limits.exists(k, k.contains('/') && (
+          ((k in ['nvidia.com/gpu', 'nvidia.com/gpu.shared'] || k in ['nvidia.com/pgpu'] || k.startsWith('nvidia.com/mig-')) && string(c.resources.limits[k]) != '0') ||
+          (k in ['nvidia.com/gpumem', 'nvidia.com/gpumem-percentage', 'nvidia.com/gpucores'] && !('nvidia.com/gpu' in c.resources.limits && string(c.resources.limits['nvidia.com/gpu']) == '0')) ||
+          ((k in ['volcano.sh/vgpu-number', 'volcano.sh/gpu-number', 'volcano.sh/gpu-memory']) && string(c.resources.limits[k]) != '0') ||
+          (k in ['volcano.sh/vgpu-memory'] && !('volcano.sh/vgpu-number' in c.resources.limits && string(c.resources.limits['volcano.sh/vgpu-number']) == '0')) ||
+          ((k in ['aliyun.com/gpu-mem', 'aliyun.com/gpu-core.percentage']) && string(c.resources.limits[k]) != '0') ||
+          ((k in ['koordinator.sh/gpu', 'koordinator.sh/gpu-core', 'koordinator.sh/gpu-memory', 'koordinator.sh/gpu-memory-ratio', 'koordinator.sh/gpu.shared']) && string(c.resources.limits[k]) != '0') ||
+          (k in ['quotient.dev/tflops', 'quotient.dev/vram'] && !('nvidia.com/gpu' in c.resources.limits && string(c.resources.limits['nvidia.com/gpu']) == '0')) ||
+          (k.startsWith('quotient.dev/') && !(k in ['quotient.dev/tflops', 'quotient.dev/vram']))))))))
+      ))
+    name: ends-the-charge-early
+  matchConstraints:
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-system
+        - quotient-system
+      - key: quotient.dev/ignore
+        operator: NotIn
+        values:
+        - "true"
+    resourceRules:
+    - apiGroups:
+      - ""
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      resources:
+      - pods/eviction
+  paramKind:
+    apiVersion: v1
+    kind: Pod
+  validations:
+  - expression: variables.operatesNodes
+    message: this GPU pod's containers could go on running uncharged, since the kubelet
+      does not cut short a postStart hook or a grace period that has begun; delete
+      the pod with --now rather than --force, and if it is already Terminating, wait
+      for it or end its processes with kubectl exec. Anyone may force it once its
+      node is NotReady, and an admin of Nodes at any time
+    reason: Forbidden
+  variables:
+  - expression: |
+      request.userInfo.username == 'system:kube-controller-manager' ||
+      request.userInfo.?groups.orValue([]).exists(g, g in ['system:nodes', 'system:serviceaccounts:kube-system']) ||
+      authorizer.group('').resource('nodes').check('patch').allowed() ||
+      authorizer.group('').resource('nodes').subresource('status').check('patch').allowed()
+    name: operatesNodes
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: quotient-evictions
+spec:
+  paramRef:
+    parameterNotFoundAction: Allow
+    selector: {}
+  policyName: quotient-evictions
   validationActions:
   - Deny
 ---

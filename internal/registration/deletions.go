@@ -1,0 +1,129 @@
+package registration
+
+import (
+	"fmt"
+	"slices"
+
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/claim"
+)
+
+// The policies in this file keep a count-only pod in the API server, and so charged, for as long as its containers run. A kubelet
+// finishes what it is doing for a pod before it looks at a shorter grace period, and no agent is there to stop them.
+
+// toleratedGrace is the longest grace period that anyone may cut short. It is Kubernetes' default, so that --force works on most pods.
+const toleratedGrace = 30
+
+const outlivesItsCharge = "this GPU pod's containers could go on running uncharged, since the kubelet does not cut short a postStart hook or a grace period that has begun; " +
+	"delete the pod with --now rather than --force, and if it is already Terminating, wait for it or end its processes with kubectl exec. " +
+	"Anyone may force it once its node is NotReady, and an admin of Nodes at any time"
+
+// deletionPolicies returns both policies with their bindings.
+func deletionPolicies(namespace string) []runtime.Object {
+	return slices.Concat(policyOverParams("quotient-deletions", deletions(namespace)), policyOverParams("quotient-evictions", evictions(namespace)))
+}
+
+// deletions is evaluated for each of a namespace's quotas, so it leaves alone a namespace that has none.
+func deletions(namespace string) admissionv1.ValidatingAdmissionPolicySpec {
+	constraints := matching(namespace, rule("", "v1", []string{"pods"}, admissionv1.Create, admissionv1.Delete))
+	constraints.ResourceRules = append(constraints.ResourceRules,
+		admissionv1.NamedRuleWithOperations{RuleWithOperations: rule("", "v1", []string{"pods/status"}, admissionv1.Update)})
+
+	// Every deletion of such a pod is a forced one, and those cannot all be refused.
+	alwaysForced := fmt.Sprintf("object.spec.?terminationGracePeriodSeconds.orValue(1) == 0 && %s &&\nobject.spec.schedulerName != '%s' && %s",
+		annotated("object", v1alpha1.AnnotationClaims), v1alpha1.SchedulerName, slowToStop("object"))
+	forced := cutsShort("oldObject", "dyn(request.options).?gracePeriodSeconds") + " &&\n" + unguarded("oldObject")
+	reportedGone := fmt.Sprintf("(%s && %s || %s) &&\n%s", bound("oldObject"), finished("object"), nodeLost("object"), unguarded("oldObject"))
+
+	return admissionv1.ValidatingAdmissionPolicySpec{
+		ParamKind:        &admissionv1.ParamKind{APIVersion: v1alpha1.GroupVersion.String(), Kind: "GPUResourceQuota"},
+		MatchConstraints: constraints,
+		MatchConditions: []admissionv1.MatchCondition{{
+			Name: "ends-the-charge-early",
+			Expression: fmt.Sprintf("params.spec.?enforcement.orValue('') != '%s' && (\nrequest.operation == 'CREATE' ? (%s) :\nrequest.operation == 'DELETE' ? (%s) :\n(%s))\n",
+				v1alpha1.EnforcementWarn, alwaysForced, forced, reportedGone),
+		}},
+		Variables: []admissionv1.Variable{operatorVariable()},
+		Validations: []admissionv1.Validation{
+			forbidUnless("request.operation != 'CREATE'", fmt.Sprintf("a GPU pod with a postStart hook, or with a probe whose grace period is over %d s, "+
+				"would go on running uncharged once it is deleted; set spec.terminationGracePeriodSeconds to 1 rather than 0", toleratedGrace)),
+			forbidUnless("request.operation != 'DELETE' || variables.operatesNodes", outlivesItsCharge),
+			forbidUnless("request.operation != 'UPDATE' || variables.operatesNodes",
+				"only its kubelet or an admin of Nodes may report that a GPU pod has ended or has lost its node, since its containers would go on running uncharged; delete the pod instead"),
+		},
+	}
+}
+
+// evictions does the same for the Eviction API, whose deletions pass no admission. An Eviction does not hold its pod, so the policy
+// finds that among the namespace's pods.
+func evictions(namespace string) admissionv1.ValidatingAdmissionPolicySpec {
+	return admissionv1.ValidatingAdmissionPolicySpec{
+		ParamKind:        &admissionv1.ParamKind{APIVersion: "v1", Kind: "Pod"},
+		MatchConstraints: matching(namespace, rule("", "v1", []string{"pods/eviction"}, admissionv1.Create)),
+		MatchConditions: []admissionv1.MatchCondition{{
+			Name: "ends-the-charge-early",
+			Expression: "has(object.deleteOptions) && has(object.deleteOptions.gracePeriodSeconds) && params.metadata.name == request.name &&\n" +
+				cutsShort("params", "object.deleteOptions.?gracePeriodSeconds") + " &&\n" + unguarded("params") + "\n",
+		}},
+		Variables:   []admissionv1.Variable{operatorVariable()},
+		Validations: []admissionv1.Validation{forbidUnless("variables.operatesNodes", outlivesItsCharge)},
+	}
+}
+
+// cutsShort returns CEL that is true if a deletion with this optional grace period could end the pod's charge before its containers.
+// A pod whose grace period is already 0 passes, since the API server asks again between storing that and removing the pod.
+func cutsShort(pod, grace string) string {
+	current, own := pod+".metadata.?deletionGracePeriodSeconds.orValue(-1)", pod+".spec.?terminationGracePeriodSeconds.orValue(0)"
+	return fmt.Sprintf("%[1]s.hasValue() && %[6]s && %[2]s != 0 && (\n"+
+		"  %[1]s.value() < %[2]s && %[2]s > %[4]d && %[2]s > %[3]s ||\n"+
+		"  %[1]s.value() == 0 && %[3]s != 0 && %[5]s)", grace, current, own, toleratedGrace, slowToStop(pod), bound(pod))
+}
+
+// slowToStop returns CEL that is true if the pod's spec lets it hold up its kubelet for longer than is tolerated.
+// It reads the fields that claim.ChargedUntil does.
+func slowToStop(pod string) string {
+	return fmt.Sprintf("(%[1]s.spec.?terminationGracePeriodSeconds.orValue(0) > %[2]d ||\n"+
+		"  [%[1]s.spec.containers, %[1]s.spec.?initContainers.orValue([])].exists(containers, containers.exists(c, c.?lifecycle.?postStart.hasValue() ||\n"+
+		"    c.?livenessProbe.?terminationGracePeriodSeconds.orValue(0) > %[2]d || c.?startupProbe.?terminationGracePeriodSeconds.orValue(0) > %[2]d)))", pod, toleratedGrace)
+}
+
+func bound(pod string) string { return pod + ".spec.?nodeName.orValue('') != ''" }
+
+// unguarded returns CEL that is true of a GPU pod that no agent would stop, unless it has finished or lost its node.
+func unguarded(pod string) string {
+	return fmt.Sprintf("!(%[2]s) && !(%[3]s) &&\n!(%[1]s.spec.schedulerName == '%[4]s' && %[5]s) && (%[6]s || (\n%[7]s))",
+		pod, finished(pod), nodeLost(pod), v1alpha1.SchedulerName, annotated(pod, v1alpha1.AnnotationAllocation), annotated(pod, v1alpha1.AnnotationClaims), wantsGPU(pod))
+}
+
+// nodeLost returns the rule of claim.ChargedUntil in CEL.
+func nodeLost(pod string) string {
+	return fmt.Sprintf("%s.?status.?conditions.orValue([]).exists(c, c.type == 'Ready' && c.status == 'False' && c.?reason.orValue('') == '' ||\n"+
+		"  c.type == 'DisruptionTarget' && c.status == 'True' && c.?reason.orValue('') == '%s')", pod, claim.ReasonTaintEviction)
+}
+
+// operatorVariable is true for kubelets, Kubernetes' own controllers, and whoever else may change Nodes.
+func operatorVariable() admissionv1.Variable {
+	return admissionv1.Variable{Name: "operatesNodes", Expression: "request.userInfo.username == 'system:kube-controller-manager' ||\n" +
+		"request.userInfo.?groups.orValue([]).exists(g, g in ['system:nodes', 'system:serviceaccounts:kube-system']) ||\n" +
+		"authorizer.group('').resource('nodes').check('patch').allowed() ||\n" +
+		"authorizer.group('').resource('nodes').subresource('status').check('patch').allowed()\n"}
+}
+
+// policyOverParams returns a policy that is evaluated for each object of its ParamKind in the request's namespace, and its binding.
+// It fails open: while the API server cannot list that kind, a policy that fails closed refuses every pod, with or without a GPU.
+func policyOverParams(name string, spec admissionv1.ValidatingAdmissionPolicySpec) []runtime.Object {
+	objects := policy(name, spec)
+	for _, object := range objects {
+		switch object := object.(type) {
+		case *admissionv1.ValidatingAdmissionPolicy:
+			object.Spec.FailurePolicy = new(admissionv1.Ignore)
+		case *admissionv1.ValidatingAdmissionPolicyBinding:
+			object.Spec.ParamRef = &admissionv1.ParamRef{Selector: &metav1.LabelSelector{}, ParameterNotFoundAction: new(admissionv1.AllowAction)}
+		}
+	}
+	return objects
+}
