@@ -84,7 +84,8 @@ func (a *Agent) Publish(ctx context.Context) (time.Duration, error) {
 	}
 	before := errors.Join(a.clearLeftovers(ctx, node), a.failPods(ctx), a.sendEvents(ctx))
 	status := a.Status()
-	if !sampled { // The last agent's account of the hardware is better than none.
+	// The last agent's account of the hardware is better than none. The first sample may have ended during the calls above.
+	if !sampled && status.Conditions[0].Status != metav1.ConditionTrue {
 		return 0, errors.Join(before, a.notReady(ctx, node, status.Conditions[0]))
 	}
 	wait, err := a.write(ctx, node, func(*v1alpha1.GPUNodeStatus) v1alpha1.GPUNodeStatus { return status })

@@ -312,3 +312,18 @@ func TestADevicePluginsLeftoversAreClearedFromTheNode(t *testing.T) {
 		})
 	}
 }
+
+func TestAFirstSampleThatEndsDuringPublishIsNotReportedAsReadyWithoutCards(t *testing.T) {
+	r := newRig(t)
+	r.relaunch()
+	r.SetNode(r.node)
+	r.fail = func(context.Context, string) error { // The first call is for the Lease.
+		r.fail = nil
+		r.connect()
+		return nil
+	}
+	_, err := r.Publish(t.Context())
+	r.must(err)
+	equal(t, "the status of Ready", metav1.ConditionTrue, r.storedReady().Status)
+	equal(t, "the number of cards", 4, len(r.stored().Status.GPUs))
+}
