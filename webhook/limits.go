@@ -15,12 +15,12 @@ type size struct {
 
 // The largest reviews. An update has the pod twice, and that has gained a status since it was created.
 var (
-	largestCreate = size{bytes: 3 << 20, entries: 10_000, fields: 100_000}
-	largestUpdate = size{bytes: 7 << 20, entries: 30_000, fields: 300_000}
+	largestCreate = size{bytes: 3 << 20, entries: 10_000, fields: 50_000}
+	largestUpdate = size{bytes: 7 << 20, entries: 25_000, fields: 125_000}
 )
 
 // entryBytes and fieldBytes are the lengths of plain text that take as much memory to work on as an entry and a field do.
-const entryBytes, fieldBytes = 100, 12
+const entryBytes, fieldBytes = 100, 20
 
 // weight returns the length of plain text that takes as much memory.
 func (s size) weight() int64 { return max(s.bytes, s.entries*entryBytes+s.fields*fieldBytes) }

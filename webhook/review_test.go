@@ -35,10 +35,10 @@ func TestAReviewOverALimitIsDeniedUndecodedWithTheLimitNamed(t *testing.T) {
 	for name, c := range map[string]struct{ body, want string }{
 		"entries at the limit":    {reviewOf(create, listOf(10_000)), ""},
 		"entries":                 {reviewOf(create, listOf(10_001)), "10001 list entries"},
-		"entries of an update":    {reviewOf(update, listOf(30_001)), "limit is 30000"},
+		"entries of an update":    {reviewOf(update, listOf(25_001)), "limit is 25000"},
 		"an update of a full pod": {reviewOf(update, listOf(20_000)), ""},
-		"fields":                  {reviewOf(create, fields(100_000)), "limit is 100000"},
-		"fields of an update":     {reviewOf(update, fields(300_000)), "limit is 300000"},
+		"fields":                  {reviewOf(create, fields(50_000)), "limit is 50000"},
+		"fields of an update":     {reviewOf(update, fields(125_000)), "limit is 125000"},
 		"a long text":             {reviewOf(create, text(2<<20)), ""},
 		"bytes":                   {reviewOf(create, text(3<<20)), "limit is 3 MiB"},
 		"bytes of an update":      {reviewOf(update, text(7<<20)), "limit is 7 MiB"},

@@ -2,6 +2,7 @@ package integration
 
 import (
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -51,8 +52,11 @@ func (c caller) awaitAnswer(status int, text string, paths ...string) {
 					return err
 				}
 				body, err := io.ReadAll(response.Body)
-				if response.Body.Close(); err != nil || response.StatusCode != status || !strings.Contains(string(body), text) {
-					return fmt.Errorf("%s%s: want status %d and %q, got %d: %s (%w)", name, path, status, text, response.StatusCode, body, err)
+				if err := errors.Join(err, response.Body.Close()); err != nil {
+					return err
+				}
+				if response.StatusCode != status || !strings.Contains(string(body), text) {
+					return fmt.Errorf("%s%s: want status %d and %q, got %d: %s", name, path, status, text, response.StatusCode, body)
 				}
 			}
 		}

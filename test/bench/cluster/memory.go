@@ -141,14 +141,14 @@ var bloats = []bloat{
 		for i := range n {
 			pod.Annotations[fmt.Sprint(i)] = ""
 		}
-	}, 99_000, 250_000},
+	}, 49_900, 250_000},
 	{"limits", func(pod *corev1.Pod, n int) {
 		limits := objects.ResourceList("cpu", "1")
 		for i := range n {
 			limits[corev1.ResourceName(fmt.Sprint("a/", i))] = limits["cpu"]
 		}
 		pod.Spec.Containers[0].Resources.Limits = limits
-	}, 99_000, 200_000},
+	}, 49_900, 200_000},
 }
 
 func requireTerms(pod *corev1.Pod, terms []corev1.NodeSelectorTerm) {
@@ -181,13 +181,13 @@ func (r *rig) worstInputs(t *table) {
 			largest = append(largest, review)
 			wantDenial(b.name, webhooks.send(review))
 		}
-		within = append(within, webhooks.reviews(b.pod(b.within), b.pod(b.within*3/2))...)
+		within = append(within, webhooks.reviews(b.pod(b.within), b.pod(b.within*5/4))...)
 	}
 	judge("Reviews of 3 MiB pods, from 64 clients", func() { webhooks.flood(largest, 64) })
 	judge("Reviews just within the limits, one at a time", func() { webhooks.flood(within, 1) })
 	judge("  from 320 clients", func() { webhooks.flood(within, 10*clients) })
 
-	judge("A YAML alias, and 3 MiB of affinity terms", func() {
+	judge("A YAML alias, and 200,000 affinity terms", func() {
 		alias := "[&a " + strings.Repeat("x", 20_000) + strings.Repeat(",*a", 5000) + "]"
 		if r.create(team, objects.Pod("alias", share(0), objects.Annotated(registration.AnnotationRequiredPlugins, alias))) == nil {
 			wrong++
@@ -227,7 +227,7 @@ func (r *rig) storeLargePods(team string, gpuPods int) {
 			objects.Annotated("note", text(i, 250_000))(pod)
 		}},
 		{"gpus", gpuPods, func(i int, pod *corev1.Pod) {
-			for c := range 16 { // Each gets a claim with the whole list.
+			for c := range 12 { // Each gets a claim with the whole list.
 				objects.Container(fmt.Sprint("c", c), "quotient.dev/vram", "1Gi")(pod)
 			}
 			var models []string
