@@ -46,7 +46,7 @@ controller:
   gpuResources: []
   # Schedulers that Quotient stands in for.
   replaceSchedulers: ["default-scheduler", "hami-scheduler", "tensor-fusion-scheduler", "kai-scheduler", "volcano"]
-  # Any of `hami`, `tensorfusion`, `kai` and `volcano`, whose keys are then not read.
+  # Any of `hami`, `tensorfusion`, `kai`, `volcano`, `alibaba` and `koordinator`, whose keys are then not read.
   disableDialects: []
   # MiB in one unit of HAMi's and Volcano's memory.
   vgpuMemoryFactor: 1

@@ -68,7 +68,7 @@ func controller() setting {
 			"The namespace label `quotient.dev/peer-shares` overrides it."),
 		value("gpuResources", none, listOf(resourceName), "Up to 32 further resources of which each unit is one whole GPU, such as `nvidia.com/A100`. They are charged, and left to their device plugin."),
 		value("replaceSchedulers", dialect.Schedulers(), listOf(name), "Schedulers that Quotient stands in for."),
-		value("disableDialects", none, listOf(oneOf(dialect.Peers()...)), "Any of `hami`, `tensorfusion`, `kai` and `volcano`, whose keys are then not read."),
+		value("disableDialects", none, listOf(oneOf(dialect.Peers()...)), "Any of `hami`, `tensorfusion`, `kai`, `volcano`, `alibaba` and `koordinator`, whose keys are then not read."),
 		value("vgpuMemoryFactor", 1, between(1, 1<<20), "MiB in one unit of HAMi's and Volcano's memory."),
 		value("referenceModel", gpu.DefaultReference, model, "The least that an unknown card costs: a catalogue name, or `NAME=TFLOPS/VRAM`."),
 		value("poolModels", none, listOf(model), "Models of node pools that may be scaled to zero, in the same form."),

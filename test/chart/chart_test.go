@@ -68,6 +68,14 @@ func TestEveryConfigurationRendersTheSameTwiceAndHasOnlyKnownFields(t *testing.T
 	}
 }
 
+func TestSuspendingAlsoCoversThePolicyThatReadsQuotas(t *testing.T) {
+	for value, want := range map[string]int{"false": 0, "true": 7} { // Six webhooks and that policy.
+		out, err := template(t, "suspended="+value)
+		must(t, err)
+		equal(t, "the match conditions with suspended="+value, want, strings.Count(out, "name: suspended\n"))
+	}
+}
+
 func TestTheChartAndThePlainManifestsInstallTheSame(t *testing.T) {
 	built, err := krusty.MakeKustomizer(krusty.MakeDefaultOptions()).Run(filesys.MakeFsOnDisk(), checkout+"/config/default")
 	must(t, err)
@@ -158,7 +166,7 @@ func TestBadValuesAreRefusedWithTheirRemedy(t *testing.T) {
 
 // A model that the chart lets through and the controller does not know would leave the webhooks with no replica.
 func TestTheChartKnowsTheModelsThatTheControllerDoes(t *testing.T) {
-	for _, model := range []string{"H100", "h100 pcie", "NVIDIA A100-SXM4-80GB", "Tesla T4", "L4", "A1", "NVIDIA", "H100 T4", "MyGPU=100/24Gi", "MyGPU=0/24Gi", "MyGPU=100/24", "My GPU = 62.5/0.5Gi", "-=1/1Gi", "MyGPU=1/0Gi"} {
+	for _, model := range []string{"H100", "h100 pcie", "NVIDIA A100-SXM4-80GB", "Tesla T4", "L4", "A1", "NVIDIA", "Tesla", "RTX 4090", "H100 T4", "MyGPU=100/24Gi", "MyGPU=0/24Gi", "MyGPU=100/24", "My GPU = 62.5/0.5Gi", "-=1/1Gi", "MyGPU=1/0Gi"} {
 		_, chartErr := template(t, "--set-literal=controller.referenceModel="+model)
 		_, err := gpu.ParseModel(model)
 		equal(t, "whether the chart takes "+model, err == nil, chartErr == nil)

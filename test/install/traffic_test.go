@@ -77,10 +77,10 @@ func (tr *traffic) note(count *int, err error) {
 	}
 }
 
-// createPod gates the pod, since the node could not run them all.
+// createPod creates a pod that selects no node, since the node could not run them all.
 func (tr *traffic) createPod() {
 	pod := sleeper("", objects.VRAM("1Gi"))
-	pod.GenerateName, pod.Spec.SchedulingGates = "steady-", []corev1.PodSchedulingGate{{Name: "quotient.test/held"}}
+	pod.GenerateName, pod.Spec.NodeSelector = "steady-", map[string]string{"quotient.test/held": "true"}
 	tr.note(&tr.pods, tr.tm.Create(tr.tm.ctx, pod))
 }
 

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
+	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/internal/objects"
@@ -34,6 +35,9 @@ func TestASuspensionLetsPodsInAndLeavesNoTrace(t *testing.T) {
 		}
 		return asJSON([]any{mutating.Webhooks, validating.Webhooks})
 	}
+	seesAll := func(pod *corev1.Pod) {
+		pod.Spec.Containers[0].Env = []corev1.EnvVar{{Name: "NVIDIA_VISIBLE_DEVICES", Value: "all"}}
+	}
 	tm := newTeam(t)
 	tm.addQuota(objects.VRAMQuota("q", "6Gi"))
 	before := webhooks()
@@ -44,6 +48,7 @@ func TestASuspensionLetsPodsInAndLeavesNoTrace(t *testing.T) {
 	whileDown(t, controllers, func() {
 		twice("suspend")
 		eventually(t, func() error { return tm.Create(tm.ctx, tm.pod("meanwhile", objects.VRAM("8Gi"))) })
+		eventually(t, func() error { return tm.Create(tm.ctx, tm.pod("sees-all", seesAll), client.DryRunAll) })
 	})
 	tm.awaitUsed("", "8Gi", 1)
 	report, _ := plugin("doctor")
@@ -53,6 +58,7 @@ func TestASuspensionLetsPodsInAndLeavesNoTrace(t *testing.T) {
 	if after := webhooks(); after != before {
 		t.Errorf("the webhooks were\n%s\nand are\n%s", before, after)
 	}
+	eventually(t, func() error { return forbidden(tm.Create(tm.ctx, tm.pod("sees-all", seesAll), client.DryRunAll)) })
 	onEveryReplica(t, func() error {
 		return forbidden(tm.Create(tm.ctx, tm.pod("after", objects.VRAM("1Gi")), client.DryRunAll), "exceeded quota: q")
 	})

@@ -19,6 +19,9 @@
 {{- $_ := set . "matchConditions" (append (.matchConditions | default list) (dict "name" "suspended" "expression" "false")) }}
 {{- end }}
 {{- end }}
+{{- if and $.Values.suspended (eq .kind "ValidatingAdmissionPolicy") (eq .metadata.name "quotient-visible-devices") }}
+{{- $_ := set .spec "matchConditions" (append .spec.matchConditions (dict "name" "suspended" "expression" "false")) }}
+{{- end }}
 ---
 {{ toYaml . }}
 {{- end }}

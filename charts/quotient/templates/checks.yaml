@@ -73,7 +73,7 @@
 {{- $words := contains "," $model | ternary list (without (regexFindAll "[a-z0-9]+" (lower $model) -1) "nvidia") -}}
 {{- range $.Files.Lines "files/models.txt" -}}
 {{- $name := regexFindAll "[a-z0-9]+" . -1 | uniq -}}
-{{- $known = or $known (and $words (eq (len $name) (concat $name $words | uniq | len))) -}}
+{{- $known = or $known (and (has (regexFind "[a-z]*[0-9][a-z0-9]*" .) $words) (eq (len $name) (concat $name $words | uniq | len))) -}}
 {{- end -}}
 {{- if not $known -}}
 {{- fail (printf "The GPU model %q in controller.referenceModel or poolModels is not in the catalogue. Name one such as H100, A100 or T4, or give its TFlops and VRAM, as in MyGPU=100/24Gi." $model) -}}
