@@ -32,6 +32,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/recorder"
 
 	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/internal/pricing"
 	"quotient.dev/quotient/internal/setup"
@@ -139,7 +140,8 @@ func (c *fakeCluster) addSyncer() {
 	c.metrics = prometheus.NewRegistry()
 	inventory, err := pricing.NewWatcher(c.t.Context(), c.cache, pricing.Config{Reference: objects.Card})
 	must(c.t, err)
-	o := &office{leases: c.leases, podSource: podstore.Source(c.pods, c.watchPods), options: SyncerOptions{Namespace: "quotient-system", Inventory: inventory, Metrics: c.metrics, Store: c.store, Watches: &c.watches}}
+	dialects := dialect.Options{WholeGPUResources: []string{"example.com/gpu"}}
+	o := &office{leases: c.leases, podSource: podstore.Source(c.pods, c.watchPods, dialects.WholeGPUResources...), options: SyncerOptions{Namespace: "quotient-system", Dialects: dialects, Inventory: inventory, Metrics: c.metrics, Store: c.store, Watches: &c.watches}}
 	must(c.t, o.addTo(c.t.Context(), c))
 }
 

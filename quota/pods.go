@@ -70,7 +70,7 @@ func (c *podCounter) Cached(ctx context.Context, namespace string) (map[types.UI
 }
 
 func (c *podCounter) Live(ctx context.Context, namespace string) (map[types.UID]ledger.Seen, string, error) {
-	pods, version, err := podstore.Live(ctx, c.live, namespace)
+	pods, version, err := podstore.Live(ctx, c.live, namespace, c.dialects.WholeGPUResources...)
 	if err != nil {
 		return nil, "", err
 	}

@@ -84,6 +84,20 @@ func TestStatusCountsTheNamespacesGPUPodsThatAreOlderThanTheQuota(t *testing.T) 
 	})
 }
 
+func TestOlderPodsWithAResourceThatTheAdminNamesAreCountedAtAGuess(t *testing.T) {
+	inCluster(t, func(t *testing.T, c *fakeCluster) {
+		c.pods.add(c.pod("listed", objects.Limits("example.com/gpu", "1")))
+		c.create(objects.VRAMQuota("budget", "100Gi"))
+		c.startSyncer()
+		c.wantVRAM("24Gi", "0")
+		c.pods.add(c.pod("watched", objects.Limits("example.com/gpu", "2")))
+		c.wantVRAM("72Gi", "0")
+		if message := c.wantReady("True InForce"); c.quota("budget").Status.GuessedPods != 2 || !strings.Contains(message, "That is a guess") {
+			t.Errorf("%d pods are guessed, and Ready says %q", c.quota("budget").Status.GuessedPods, message)
+		}
+	})
+}
+
 func TestStatusIsWrittenOnlyWhenItChanges(t *testing.T) {
 	withBudget(t, func(t *testing.T, c *fakeCluster) {
 		pod := c.run("a", 4)

@@ -77,7 +77,7 @@ func AddSyncer(ctx context.Context, mgr manager.Manager, options SyncerOptions) 
 	if err != nil {
 		return err
 	}
-	o := &office{options: options, leases: api, podSource: podstore.Source(mgr.GetAPIReader(), api.CoreV1().Pods(metav1.NamespaceAll).Watch)}
+	o := &office{options: options, leases: api, podSource: podstore.Source(mgr.GetAPIReader(), api.CoreV1().Pods(metav1.NamespaceAll).Watch, options.Dialects.WholeGPUResources...)}
 	o.evict = func(ctx context.Context, pod *metav1.ObjectMeta, dryRun bool) error {
 		return disruption.Evict(ctx, api, pod, dryRun)
 	}

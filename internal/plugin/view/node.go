@@ -86,13 +86,15 @@ type nodeParts struct {
 	gpus   *v1alpha1.GPUNode
 	pods   []*Pod
 	silent bool
+	// card is what its labels name.
+	card string
 }
 
-func buildNodes(in *Objects, pods []Pod, silent map[string]bool) []Node {
+func buildNodes(in *Objects, inventory *pricing.Inventory, pods []Pod, silent map[string]bool) []Node {
 	parts := map[string]*nodeParts{}
 	of := func(name string) *nodeParts {
 		if parts[name] == nil {
-			parts[name] = &nodeParts{silent: silent[name]}
+			parts[name] = &nodeParts{silent: silent[name], card: inventory.CardOf(name)}
 		}
 		return parts[name]
 	}
@@ -105,7 +107,7 @@ func buildNodes(in *Objects, pods []Pod, silent map[string]bool) []Node {
 		}
 	}
 	for i := range in.Nodes {
-		if n := &in.Nodes[i]; parts[n.Name] != nil || isManaged(n) || n.Labels[pricing.LabelProduct] != "" || len(devicesOf(n, nil)) > 0 {
+		if n := &in.Nodes[i]; parts[n.Name] != nil || isManaged(n) || inventory.CardOf(n.Name) != "" || len(devicesOf(n, nil)) > 0 {
 			of(n.Name).object = n
 		}
 	}
@@ -209,7 +211,7 @@ func (n *Node) sum(p *nodeParts) {
 		}
 	}
 	if n.Model = strings.Join(models, ", "); n.Model == "" && p.object != nil {
-		n.Model = p.object.Labels[pricing.LabelProduct]
+		n.Model = cmp.Or(p.object.Labels[v1alpha1.LabelGPUModel], p.object.Labels[pricing.LabelProduct], p.card)
 	}
 	n.request(gpu.Amounts{})
 	for _, pod := range p.pods {

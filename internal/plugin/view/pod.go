@@ -16,6 +16,7 @@ import (
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/plugin/kit"
+	"quotient.dev/quotient/internal/pricing"
 	"quotient.dev/quotient/internal/queue"
 )
 
@@ -59,8 +60,7 @@ type Pod struct {
 	devices corev1.ResourceList
 }
 
-func buildPods(in *Objects, silent map[string]bool, now time.Time) []Pod {
-	inventory := kit.Inventory(in.Nodes, in.GPUNodes)
+func buildPods(in *Objects, inventory *pricing.Inventory, silent map[string]bool, now time.Time) []Pod {
 	reported := map[types.UID]*v1alpha1.PodUse{}
 	for i := range in.GPUNodes {
 		if node := &in.GPUNodes[i]; !silent[node.Name] {
@@ -74,13 +74,14 @@ func buildPods(in *Objects, silent map[string]bool, now time.Time) []Pod {
 	for i := range in.Pods {
 		object := &in.Pods[i]
 		// The cost holds whatever cannot be read, and the pod's events tell of that.
-		cost, _ := inventory.Asked(object, dialect.Options{})
+		charge := inventory.Charge(object, dialect.Options{})
+		cost := charge.Asked
 		if cost.GPUs == 0 {
 			continue
 		}
 		p := Pod{
 			Namespace: object.Namespace, Name: object.Name, Description: clip(object.Annotations[annotationDescription]),
-			Created: object.CreationTimestamp.UTC(), Node: object.Spec.NodeName, GPUs: cost.GPUs, cost: cost.Total,
+			Created: object.CreationTimestamp.UTC(), Node: object.Spec.NodeName, GPUs: cost.GPUs, cost: charge.Current.Total,
 		}
 		p.State, p.Reason = podState(object)
 		p.readClaims(object)
@@ -128,7 +129,7 @@ func queuesOf(pods []corev1.Pod) map[string][]*corev1.Pod {
 // wait gives a queued pod its place. The reason is the same for all, so that they are shown together.
 func (p *Pod) wait(object *corev1.Pod, waiting []*corev1.Pod) {
 	before, _ := slices.BinarySearchFunc(waiting, object, queue.Compare)
-	p.Place, p.cost, p.Reason = before+1, gpu.Usage{}, "It is queued, uncharged, until its quota has room."
+	p.Place, p.Reason = before+1, "It is queued, uncharged, until its quota has room."
 }
 
 func (p *Pod) readClaims(object *corev1.Pod) {

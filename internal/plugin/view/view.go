@@ -12,6 +12,7 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/heartbeat"
+	"quotient.dev/quotient/internal/plugin/kit"
 )
 
 // Objects is what could be read of a cluster.
@@ -48,8 +49,9 @@ func Build(in *Objects, now time.Time) Model {
 			silent[node] = heartbeat.Remaining(&in.Leases[i], now) <= 0
 		}
 	}
-	pods := buildPods(in, silent, now)
-	return Model{Namespace: in.Namespace, Quotas: buildQuotas(in, pods), Nodes: buildNodes(in, pods, silent), Pods: pods, Notes: notes(in, pods)}
+	inventory := kit.Inventory(in.Nodes, in.GPUNodes)
+	pods := buildPods(in, inventory, silent, now)
+	return Model{Namespace: in.Namespace, Quotas: buildQuotas(in, pods), Nodes: buildNodes(in, inventory, pods, silent), Pods: pods, Notes: notes(in, pods)}
 }
 
 func notes(in *Objects, pods []Pod) []string {

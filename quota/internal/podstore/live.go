@@ -15,9 +15,9 @@ import (
 const firstPage, longestPage, pageBytes = 8, 500, 4 << 20
 
 // Source gives what Watch needs. Its lists are Live's, since a reflector's own may hold every pod whole, and be of any age.
-func Source(api client.Reader, changes toolscache.WatchFuncWithContext) *toolscache.ListWatch {
+func Source(api client.Reader, changes toolscache.WatchFuncWithContext, wholeGPUResources ...string) *toolscache.ListWatch {
 	return &toolscache.ListWatch{WatchFuncWithContext: changes, ListWithContextFunc: func(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
-		pods, version, err := Live(ctx, api, metav1.NamespaceAll)
+		pods, version, err := Live(ctx, api, metav1.NamespaceAll, wholeGPUResources...)
 		list := &internalversion.List{ListMeta: metav1.ListMeta{ResourceVersion: version}}
 		for _, p := range pods {
 			list.Items = append(list.Items, p)
@@ -27,7 +27,7 @@ func Source(api client.Reader, changes toolscache.WatchFuncWithContext) *toolsca
 }
 
 // Live lists a namespace's GPU pods as the API server has them now, with the list's resource version.
-func Live(ctx context.Context, api client.Reader, namespace string) ([]*Pod, string, error) {
+func Live(ctx context.Context, api client.Reader, namespace string, wholeGPUResources ...string) ([]*Pod, string, error) {
 	var pods []*Pod
 	for limit, next := firstPage, ""; ; {
 		var page corev1.PodList
@@ -36,7 +36,7 @@ func Live(ctx context.Context, api client.Reader, namespace string) ([]*Pod, str
 		}
 		largest := 1
 		for i := range page.Items {
-			if p := pack(&page.Items[i]); p != nil {
+			if p := pack(&page.Items[i], wholeGPUResources...); p != nil {
 				pods = append(pods, p)
 			}
 			largest = max(largest, page.Items[i].Size())

@@ -45,8 +45,8 @@ type deletion struct {
 var pricedKeys = sync.OnceValue(func() sets.Set[string] { return sets.New(dialect.AnnotationKeys()...) })
 
 // pack keeps what pricing and the queue read. It gives nil for a pod that asks for no GPU.
-func pack(pod *corev1.Pod) *Pod {
-	if !dialect.MayAsk(pod) {
+func pack(pod *corev1.Pod, wholeGPUResources ...string) *Pod {
+	if !dialect.MayAsk(pod, wholeGPUResources...) {
 		return nil
 	}
 	p := &Pod{
@@ -56,7 +56,7 @@ func pack(pod *corev1.Pod) *Pod {
 	if pod.DeletionTimestamp != nil {
 		p.deletion = &deletion{pod.DeletionTimestamp, claim.ChargedUntil(pod)}
 	}
-	trimmed := pricing.TrimPod(pod)
+	trimmed := pricing.TrimPod(pod, wholeGPUResources...)
 	if text, ok := trimmed.Annotations[v1alpha1.AnnotationAllocation]; ok {
 		p.allocation = &text
 		delete(trimmed.Annotations, v1alpha1.AnnotationAllocation)

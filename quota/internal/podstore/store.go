@@ -15,6 +15,9 @@ import (
 
 // Store holds the GPU pods as a watch delivers them. Its version is always in step with its content.
 type Store struct {
+	// wholeGPUResources is as in dialect.Options.
+	wholeGPUResources []string
+
 	changed  func(namespace string)
 	remember time.Duration
 	filled   chan struct{}
@@ -30,8 +33,8 @@ type Store struct {
 
 // Watch fills a Store from a Source, and keeps it current until ctx ends. It calls changed, which must not use the Store, for each change
 // to a namespace's GPU pods. It remembers for this long that a pod has gone.
-func Watch(ctx context.Context, source *toolscache.ListWatch, remember time.Duration, changed func(namespace string)) (*Store, error) {
-	s := &Store{changed: changed, remember: remember, filled: make(chan struct{}), pods: map[string]map[string]*Pod{}, deleted: map[types.UID]time.Time{}}
+func Watch(ctx context.Context, source *toolscache.ListWatch, remember time.Duration, changed func(namespace string), wholeGPUResources ...string) (*Store, error) {
+	s := &Store{wholeGPUResources: wholeGPUResources, changed: changed, remember: remember, filled: make(chan struct{}), pods: map[string]map[string]*Pod{}, deleted: map[types.UID]time.Time{}}
 	go toolscache.NewReflectorWithOptions(listing{source}, &corev1.Pod{}, feed{s}, toolscache.ReflectorOptions{Name: "GPU pods"}).RunWithContext(ctx)
 	select {
 	case <-s.filled:
@@ -127,7 +130,7 @@ func (f feed) Add(object any) error          { return f.Update(object) }
 
 func (f feed) Update(object any) error {
 	pod := object.(*corev1.Pod) // The reflector checks the type.
-	if p := pack(pod); p != nil {
+	if p := pack(pod, f.wholeGPUResources...); p != nil {
 		return f.at(p.Version, func() { f.put(p) })
 	}
 	return f.drop(pod, false)
