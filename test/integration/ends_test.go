@@ -105,6 +105,7 @@ func TestAPodOnADeadNodeIsFreedAndItsReplacementRuns(t *testing.T) {
 				}
 				tm.awaitUsed("", "", 1)
 				must(t, contains(tm.plugin("top", "pods", "-o", "wide"), "no longer charged"))
+				must(t, contains(tm.plugin("explain", "stuck"), "no longer charged"))
 			})
 		}
 	}

@@ -18,6 +18,8 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/objects"
+	"quotient.dev/quotient/internal/registration"
+	"quotient.dev/quotient/internal/scope"
 )
 
 func preferring(node string) objects.PodOption {
@@ -227,9 +229,12 @@ func TestABrokenGPUNodeOrAllocationTakesOnlyItsNodeOut(t *testing.T) {
 	tm.addManagedNode("no-size", 1, objects.Card)
 	tm.addManagedNode("unreadable", 1, objects.Card)
 	tm.editGPUNode("no-size", func(s *v1alpha1.GPUNodeStatus) { s.GPUs[0].VRAM = resource.Quantity{} })
-	damaged := objects.Pod(tm.name, objects.OnNode(tm.nodeName("unreadable")), objects.Annotated(v1alpha1.AnnotationAllocation, "{"))
-	damaged.Namespace = metav1.NamespaceSystem
-	must(t, admin.Create(tm.ctx, damaged))
+	damaged := objects.Pod(tm.name, objects.Scheduler("none"))
+	must(t, tm.Create(tm.ctx, damaged))
+	must(t, tm.actingAs(registration.SchedulerUser(scope.DefaultNamespace)).SubResource("binding").Create(tm.ctx, damaged, &corev1.Binding{
+		ObjectMeta: metav1.ObjectMeta{Name: damaged.Name, Annotations: map[string]string{v1alpha1.AnnotationAllocation: "{"}},
+		Target:     corev1.ObjectReference{Name: tm.nodeName("unreadable")},
+	}))
 	eventually(t, func() error {
 		var events eventsv1.EventList
 		must(t, admin.List(tm.ctx, &events, client.InNamespace(metav1.NamespaceDefault), client.MatchingFields{"regarding.kind": "Node"}))

@@ -219,7 +219,7 @@ func (p *plan) count(ctx context.Context, b *budget, namespace string) {
 // usage gives what stored pods cost.
 func (in *inspector) usage(ctx context.Context, pods []corev1.Pod) (sum gpu.Usage) {
 	for i := range pods {
-		if dialect.MayAsk(&pods[i]) {
+		if dialect.MayAsk(&pods[i]) && !claim.Abandoned(&pods[i], in.now) {
 			cost, _ := in.nodes(ctx).inventory.Current(&pods[i], dialect.Options{}) // The cost holds either way.
 			sum = sum.Add(cost.Total)
 		}

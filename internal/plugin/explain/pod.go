@@ -97,6 +97,10 @@ func (in *inspector) addCost(ctx context.Context, r *report, pod, written *corev
 		r.Cost = &cost{Usage: gpu.Usage{}.API(), Notes: []string{"a pod that has ended is not charged"}}
 		return
 	}
+	if claim.Abandoned(pod, in.now) {
+		r.Cost = &cost{Usage: gpu.Usage{}.API(), Notes: []string{"it is long past its grace period, and is no longer charged; its node may be down"}}
+		return
+	}
 	set, h := r.Request.Set, in.nodes(ctx)
 	charge := h.inventory.Charge(pod, dialect.Options{})
 	current := charge.Asked

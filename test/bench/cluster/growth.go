@@ -85,7 +85,7 @@ func measureSize(ctx context.Context, nodes int) (s size) {
 }
 
 // fill copies a pod that Quotient has admitted and bound onto every node, since to schedule them all would take too long.
-// Each namespace has five sizes and labels of its own. The webhooks are away meanwhile.
+// Each namespace has five sizes and labels of its own. The webhooks and the policy that refuses copies are away meanwhile.
 func (r *rig) fill(nodes int, model *corev1.Pod) {
 	var gpuNodes v1alpha1.GPUNodeList
 	check(r.api.List(r.ctx, &gpuNodes))
@@ -93,8 +93,11 @@ func (r *rig) fill(nodes int, model *corev1.Pod) {
 	modelsCard, _, _ = strings.Cut(modelsCard, `"`)
 	check(together(clients, nodes, func(i int) error { return r.addNamespace(nameOf(i), false) }))
 	named := metav1.ObjectMeta{Name: registration.Configuration}
-	webhooks := []client.Object{&registrationv1.MutatingWebhookConfiguration{ObjectMeta: named}, &registrationv1.ValidatingWebhookConfiguration{ObjectMeta: named}}
-	for _, o := range webhooks {
+	guards := []client.Object{
+		&registrationv1.MutatingWebhookConfiguration{ObjectMeta: named}, &registrationv1.ValidatingWebhookConfiguration{ObjectMeta: named},
+		&registrationv1.ValidatingAdmissionPolicyBinding{ObjectMeta: metav1.ObjectMeta{Name: "quotient-allocations"}},
+	}
+	for _, o := range guards {
 		check(r.api.Get(r.ctx, client.ObjectKeyFromObject(o), o))
 		check(r.api.Delete(r.ctx, o))
 	}
@@ -111,7 +114,7 @@ func (r *rig) fill(nodes int, model *corev1.Pod) {
 		pod.Spec.NodeName = node.Name
 		return r.create(nameOf(namespace), pod)
 	}))
-	for _, o := range webhooks {
+	for _, o := range guards {
 		o.SetResourceVersion("")
 		check(r.api.Create(r.ctx, o))
 	}

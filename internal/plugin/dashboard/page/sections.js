@@ -22,7 +22,7 @@ const podName = (pod) => `${pod.namespace}/${pod.name}`;
 
 export function overview({ model, hidden = [] }, ui) {
   const unlessHidden = (kind, whenEmpty) => (hidden.includes(kind) ? h("p", `You may not list ${kind}.`) : whenEmpty);
-  const allWaiting = model.pods.filter((pod) => pod.reason || pod.resizing);
+  const allWaiting = model.pods.filter((pod) => pod.state !== "Terminating" && (pod.reason || pod.resizing));
   const podsOn = Map.groupBy(model.pods, (pod) => pod.node);
   const quotas = pick(model.quotas, ui, {
     name: (q) => `${q.namespace}/${q.name ?? ""}`,
