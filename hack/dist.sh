@@ -64,7 +64,7 @@ for platform; do
 	else
 		echo "leaving quotient-agent out of $name.tar.gz: it is built only on Linux with gcc, for the same platform"
 	fi
-	cp -R README.md LICENSE docs "$work/$name/"
+	cp -R README.md CHANGELOG.md LICENSE docs "$work/$name/"
 	cp -R config "$work/$name/"
 	rm "$work/$name"/config/*.go
 	tar -C "$work" -czf "$out/$name.tar.gz" "$name"

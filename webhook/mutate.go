@@ -101,10 +101,22 @@ func (h *handlers) leaveAlone(pod *corev1.Pod, enforced bool, inventory *pricing
 		return nil
 	}
 	warnings := dropVisibleDevices(pod, h.options.Dialects)
+	if raiseZeroGrace(&pod.Spec) {
+		warnings = append(warnings, "spec.terminationGracePeriodSeconds became 1, since with 0 the pod would be gone, and uncharged, while a hook or a probe keeps its containers running")
+	}
 	if name := pod.Spec.NodeName; name != "" && !inventory.HasNode(name) && !isMirror(pod) {
 		warnings = append(warnings, unpin(&pod.Spec, "no such node exists yet, and it may turn out to have a more expensive GPU than the pod has paid for")...)
 	}
 	return warnings
+}
+
+// raiseZeroGrace keeps every deletion of a pod that can hold up its kubelet from being a forced one. It reports whether it changed the pod.
+func raiseZeroGrace(spec *corev1.PodSpec) bool {
+	if grace := spec.TerminationGracePeriodSeconds; grace == nil || *grace != 0 || !claim.HoldsUpKubelet(spec) {
+		return false
+	}
+	spec.TerminationGracePeriodSeconds = new(int64(1))
+	return true
 }
 
 // store gives a pod its priced claims.

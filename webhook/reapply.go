@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"quotient.dev/quotient/api/v1alpha1"
@@ -26,6 +27,9 @@ func (h *handlers) reapplyPod(_ context.Context, request admission.Request) admi
 		keepAffinity(&old.Spec, &pod.Spec)
 		if old.Spec.SchedulerName == v1alpha1.SchedulerName {
 			return nil, h.keepManaged(old, pod)
+		}
+		if ptr.Deref(old.Spec.TerminationGracePeriodSeconds, 0) == 1 {
+			raiseZeroGrace(&pod.Spec)
 		}
 		if !slices.ContainsFunc(claim.Containers(&old.Spec), func(c *corev1.Container) bool { return slices.ContainsFunc(c.Env, takesGPUs) }) {
 			dropVisibleDevices(pod, h.options.Dialects)

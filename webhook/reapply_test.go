@@ -13,13 +13,35 @@ import (
 	"quotient.dev/quotient/internal/objects"
 )
 
+func hookedWithoutGrace(pod *corev1.Pod) {
+	pod.Spec.TerminationGracePeriodSeconds, pod.Spec.Containers[0].Lifecycle = new(int64(0)), &corev1.Lifecycle{PostStart: &corev1.LifecycleHandler{}}
+}
+
+func TestACountOnlyPodThatCanHoldUpItsKubeletGetsAGracePeriod(t *testing.T) {
+	c := newCluster(t)
+	c.quota = objects.VRAMQuota("team", "1Ti")
+	unhooked := func(pod *corev1.Pod) { pod.Spec.Containers[0].Lifecycle = nil }
+	for name, tc := range map[string]struct {
+		pod  objects.PodOption
+		want int64
+	}{
+		"count-only": {all(oneGPU, hookedWithoutGrace), 1}, "without a hook": {all(oneGPU, hookedWithoutGrace, unhooked), 0},
+		"managed, whose agent stops it": {all(objects.VRAM("1Gi"), hookedWithoutGrace), 0},
+	} {
+		if got, _ := c.admitted(tc.pod); *got.Spec.TerminationGracePeriodSeconds != tc.want {
+			t.Errorf("%s: the grace period is %d, want %d", name, *got.Spec.TerminationGracePeriodSeconds, tc.want)
+		}
+	}
+}
+
 func TestAManifestAppliedAgainChangesNothing(t *testing.T) {
 	linux := requiring(corev1.NodeSelectorTerm{MatchExpressions: in(corev1.LabelOSStable, "linux")})
 	for name, written := range map[string]objects.PodOption{
-		"its own NRI plugins":           all(objects.VRAM("4Gi"), objects.Annotated(requiredPlugins, "[audit]", requiredPlugins+"/container.main", "- net")),
-		"a node name":                   all(objects.VRAM("4Gi"), objects.OnNode("n1"), linux),
-		"an affinity that was narrowed": all(oneGPU, linux),
-		"a variable that was removed":   all(oneGPU, withEnv(corev1.EnvVar{Name: void.Name, Value: "all"})),
+		"its own NRI plugins":            all(objects.VRAM("4Gi"), objects.Annotated(requiredPlugins, "[audit]", requiredPlugins+"/container.main", "- net")),
+		"a node name":                    all(objects.VRAM("4Gi"), objects.OnNode("n1"), linux),
+		"an affinity that was narrowed":  all(oneGPU, linux),
+		"a grace period that was raised": all(oneGPU, hookedWithoutGrace),
+		"a variable that was removed":    all(oneGPU, withEnv(corev1.EnvVar{Name: void.Name, Value: "all"})),
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := newCluster(t)

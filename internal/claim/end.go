@@ -47,6 +47,13 @@ func Abandoned(pod *corev1.Pod, now time.Time) bool {
 	return !until.IsZero() && !now.Before(until)
 }
 
+// HoldsUpKubelet reports whether a pod has a postStart hook or a probe with a grace period, which a kubelet waits out even after a forced deletion.
+func HoldsUpKubelet(spec *corev1.PodSpec) bool {
+	return slices.ContainsFunc(Containers(spec), func(c *corev1.Container) bool {
+		return c.Lifecycle != nil && c.Lifecycle.PostStart != nil || max(graceOf(c.LivenessProbe), graceOf(c.StartupProbe)) > 0
+	})
+}
+
 func graceOf(probe *corev1.Probe) int64 {
 	if probe == nil {
 		return 0

@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"quotient.dev/quotient/api/v1alpha1"
@@ -29,28 +28,23 @@ func deletionPolicies(namespace string) []runtime.Object {
 
 // deletions is evaluated for each of a namespace's quotas, so it leaves alone a namespace that has none.
 func deletions(namespace string) admissionv1.ValidatingAdmissionPolicySpec {
-	constraints := matching(namespace, rule("", "v1", []string{"pods"}, admissionv1.Create, admissionv1.Delete))
+	constraints := matching(namespace, rule("", "v1", []string{"pods"}, admissionv1.Delete))
 	constraints.ResourceRules = append(constraints.ResourceRules,
 		admissionv1.NamedRuleWithOperations{RuleWithOperations: rule("", "v1", []string{"pods/status"}, admissionv1.Update)})
 
-	// Every deletion of such a pod is a forced one, and those cannot all be refused.
-	alwaysForced := fmt.Sprintf("object.spec.?terminationGracePeriodSeconds.orValue(1) == 0 && %s &&\nobject.spec.schedulerName != '%s' && %s",
-		annotated("object", v1alpha1.AnnotationClaims), v1alpha1.SchedulerName, slowToStop("object"))
 	forced := cutsShort("oldObject", "dyn(request.options).?gracePeriodSeconds") + " &&\n" + unguarded("oldObject")
 	reportedGone := fmt.Sprintf("(%s && %s || %s) &&\n%s", bound("oldObject"), finished("object"), nodeLost("object"), unguarded("oldObject"))
 
 	return admissionv1.ValidatingAdmissionPolicySpec{
-		ParamKind:        &admissionv1.ParamKind{APIVersion: v1alpha1.GroupVersion.String(), Kind: "GPUResourceQuota"},
+		ParamKind:        overQuotas(),
 		MatchConstraints: constraints,
 		MatchConditions: []admissionv1.MatchCondition{{
 			Name: "ends-the-charge-early",
-			Expression: fmt.Sprintf("params.spec.?enforcement.orValue('') != '%s' && (\nrequest.operation == 'CREATE' ? (%s) :\nrequest.operation == 'DELETE' ? (%s) :\n(%s))\n",
-				v1alpha1.EnforcementWarn, alwaysForced, forced, reportedGone),
+			Expression: fmt.Sprintf("%s && (\nrequest.operation == 'DELETE' ? (%s) :\n(%s))\n",
+				quotaEnforces, forced, reportedGone),
 		}},
 		Variables: []admissionv1.Variable{operatorVariable()},
 		Validations: []admissionv1.Validation{
-			forbidUnless("request.operation != 'CREATE'", fmt.Sprintf("a GPU pod with a postStart hook, or with a probe whose grace period is over %d s, "+
-				"would go on running uncharged once it is deleted; set spec.terminationGracePeriodSeconds to 1 rather than 0", toleratedGrace)),
 			forbidUnless("request.operation != 'DELETE' || variables.operatesNodes", outlivesItsCharge),
 			forbidUnless("request.operation != 'UPDATE' || variables.operatesNodes",
 				"only its kubelet or an admin of Nodes may report that a GPU pod has ended or has lost its node, since its containers would go on running uncharged; delete the pod instead"),
@@ -111,19 +105,4 @@ func operatorVariable() admissionv1.Variable {
 		"request.userInfo.?groups.orValue([]).exists(g, g in ['system:nodes', 'system:serviceaccounts:kube-system']) ||\n" +
 		"authorizer.group('').resource('nodes').check('patch').allowed() ||\n" +
 		"authorizer.group('').resource('nodes').subresource('status').check('patch').allowed()\n"}
-}
-
-// policyOverParams returns a policy that is evaluated for each object of its ParamKind in the request's namespace, and its binding.
-// It fails open: while the API server cannot list that kind, a policy that fails closed refuses every pod, with or without a GPU.
-func policyOverParams(name string, spec admissionv1.ValidatingAdmissionPolicySpec) []runtime.Object {
-	objects := policy(name, spec)
-	for _, object := range objects {
-		switch object := object.(type) {
-		case *admissionv1.ValidatingAdmissionPolicy:
-			object.Spec.FailurePolicy = new(admissionv1.Ignore)
-		case *admissionv1.ValidatingAdmissionPolicyBinding:
-			object.Spec.ParamRef = &admissionv1.ParamRef{Selector: &metav1.LabelSelector{}, ParameterNotFoundAction: new(admissionv1.AllowAction)}
-		}
-	}
-	return objects
 }

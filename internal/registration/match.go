@@ -79,6 +79,7 @@ func WithoutFurtherResources(expression string) string {
 // undoesARewrite matches the update that comes from applying a pod's original manifest again.
 const undoesARewrite = `'` + v1alpha1.AnnotationClaims + `' in oldObject.metadata.?annotations.orValue({}) && (
   object.spec.?nodeName != oldObject.spec.?nodeName ||
+  object.spec.?terminationGracePeriodSeconds != oldObject.spec.?terminationGracePeriodSeconds ||
   object.spec.?affinity != oldObject.spec.?affinity ||
   object.spec.containers.map(c, c.?env) != oldObject.spec.containers.map(c, c.?env) ||
   object.spec.?initContainers.orValue([]).map(c, c.?env) != oldObject.spec.?initContainers.orValue([]).map(c, c.?env) ||

@@ -159,3 +159,26 @@ func policy(name string, spec admissionv1.ValidatingAdmissionPolicySpec) []runti
 		},
 	}
 }
+
+// policyOverParams returns a policy that is evaluated for each object of its ParamKind in the request's namespace, and its binding.
+// It fails open: while the API server cannot list that kind, as during an install, a policy that fails closed refuses every pod.
+func policyOverParams(name string, spec admissionv1.ValidatingAdmissionPolicySpec) []runtime.Object {
+	objects := policy(name, spec)
+	for _, object := range objects {
+		switch object := object.(type) {
+		case *admissionv1.ValidatingAdmissionPolicy:
+			object.Spec.FailurePolicy = new(admissionv1.Ignore)
+		case *admissionv1.ValidatingAdmissionPolicyBinding:
+			object.Spec.ParamRef = &admissionv1.ParamRef{Selector: &metav1.LabelSelector{}, ParameterNotFoundAction: new(admissionv1.AllowAction)}
+		}
+	}
+	return objects
+}
+
+// overQuotas is the ParamKind of a policy that acts only in namespaces with a quota.
+func overQuotas() *admissionv1.ParamKind {
+	return &admissionv1.ParamKind{APIVersion: v1alpha1.GroupVersion.String(), Kind: "GPUResourceQuota"}
+}
+
+// quotaEnforces is scope.Enforces in CEL, for the parameter of such a policy.
+const quotaEnforces = "params.?spec.?enforcement.orValue('') != '" + string(v1alpha1.EnforcementWarn) + "'"

@@ -25,18 +25,16 @@ const TakesUnchargedGPUs = " sets " + claim.VisibleDevices + ", which gives it G
 func visibleDevices(namespace string) []runtime.Object {
 	takes := fmt.Sprintf("c.?env.orValue([]).exists(e, e.name == '%s' && (has(e.valueFrom) || !(e.?value.orValue('') in %s)))", claim.VisibleDevices, list(claim.NoDeviceValues()))
 	spec := admissionv1.ValidatingAdmissionPolicySpec{
-		// A policy whose kind of parameter is not served would otherwise deny every pod, as it would during an install.
-		FailurePolicy: new(admissionv1.Ignore),
-		ParamKind:     &admissionv1.ParamKind{APIVersion: v1alpha1.GroupVersion.String(), Kind: "GPUResourceQuota"},
+		ParamKind: overQuotas(),
 		MatchConstraints: &admissionv1.MatchResources{NamespaceSelector: scope.Selector(namespace), ResourceRules: []admissionv1.NamedRuleWithOperations{
 			{RuleWithOperations: rule("", "v1", []string{"pods"}, admissionv1.Create)},
 			{RuleWithOperations: rule("", "v1", []string{"pods/ephemeralcontainers"}, admissionv1.Update)},
 		}},
 		MatchConditions: []admissionv1.MatchCondition{{
 			Name:       "not-checked-by-the-webhooks",
-			Expression: fmt.Sprintf("request.operation == 'UPDATE' || !('%s' in object.metadata.?annotations.orValue({}))", v1alpha1.AnnotationClaims),
+			Expression: fmt.Sprintf("request.operation == 'UPDATE' || !(%s)", annotated("object", v1alpha1.AnnotationClaims)),
 		}, {
-			Name: "the-quota-is-enforced", Expression: fmt.Sprintf("params.?spec.?enforcement.orValue('') != '%s'", v1alpha1.EnforcementWarn),
+			Name: "the-quota-is-enforced", Expression: quotaEnforces,
 		}},
 		Variables: []admissionv1.Variable{{
 			Name: "takers",
@@ -50,15 +48,5 @@ func visibleDevices(namespace string) []runtime.Object {
 			Reason:            new(metav1.StatusReasonForbidden),
 		}},
 	}
-	named := metav1.ObjectMeta{Name: VisibleDevicesPolicy}
-	return []runtime.Object{
-		&admissionv1.ValidatingAdmissionPolicy{TypeMeta: typeMeta("ValidatingAdmissionPolicy"), ObjectMeta: named, Spec: spec},
-		&admissionv1.ValidatingAdmissionPolicyBinding{
-			TypeMeta: typeMeta("ValidatingAdmissionPolicyBinding"), ObjectMeta: named,
-			Spec: admissionv1.ValidatingAdmissionPolicyBindingSpec{
-				PolicyName: VisibleDevicesPolicy, ValidationActions: []admissionv1.ValidationAction{admissionv1.Deny},
-				ParamRef: &admissionv1.ParamRef{Selector: &metav1.LabelSelector{}, ParameterNotFoundAction: new(admissionv1.AllowAction)},
-			},
-		},
-	}
+	return policyOverParams(VisibleDevicesPolicy, spec)
 }

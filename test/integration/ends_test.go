@@ -24,8 +24,6 @@ import (
 
 const daySeconds = 24 * 60 * 60
 
-var oneWholeGPU = objects.Limits("nvidia.com/gpu", "1")
-
 func withGrace(seconds int64) objects.PodOption {
 	return func(pod *corev1.Pod) { pod.Spec.TerminationGracePeriodSeconds = &seconds }
 }
@@ -94,11 +92,11 @@ func TestAPodOnADeadNodeIsFreedAndItsReplacementRuns(t *testing.T) {
 					}
 				}
 				tm.addQuota(objects.Quota("q", "enforcement: "+enforcement+"\ntotal: {maxWorkers: 1}"))
-				stuck := tm.awaitRunning(tm.admit("stuck", oneWholeGPU, withGrace(2)))
+				stuck := tm.awaitRunning(tm.admit("stuck", oneGPU, withGrace(2)))
 				tm.stopKubelet(stuck.Spec.NodeName)
 				tm.remove("stuck")
 
-				replacement := tm.pod("replacement", oneWholeGPU)
+				replacement := tm.pod("replacement", oneGPU)
 				eventually(t, func() error { return tm.Create(tm.ctx, replacement) })
 				if tm.awaitRunning(replacement).Spec.NodeName == tm.reread("stuck").Spec.NodeName {
 					t.Error("the replacement was given the card that the stuck pod still holds")
@@ -123,14 +121,14 @@ func TestATenantCannotRemoveACountOnlyPodWhoseContainersWouldRunOn(t *testing.T)
 		}
 	}
 	tm.ignoreNamespace()
-	tm.awaitRunning(tm.admit("older", oneWholeGPU, withGrace(daySeconds)))
+	tm.awaitRunning(tm.admit("older", oneGPU, withGrace(daySeconds)))
 	tm.labelNamespace(v1alpha1.LabelIgnore, "null")
 	eventually(t, func() error {
 		return forbidden(tm.Create(tm.ctx, tm.pod("probe", objects.VRAM("checked")), client.DryRunAll))
 	})
 	for name, options := range map[string][]objects.PodOption{
-		"slow": {oneWholeGPU, withGrace(daySeconds)}, "hooked": {oneWholeGPU, withPostStartHook}, "probed": {oneWholeGPU, slowProbe},
-		"deleted-slowly": {oneWholeGPU}, "ordinary": {oneWholeGPU}, "plain": {withGrace(daySeconds)}, "share": {objects.VRAM("1Gi"), withGrace(daySeconds)},
+		"slow": {oneGPU, withGrace(daySeconds)}, "hooked": {oneGPU, withPostStartHook}, "probed": {oneGPU, slowProbe},
+		"deleted-slowly": {oneGPU}, "ordinary": {oneGPU}, "plain": {withGrace(daySeconds)}, "share": {objects.VRAM("1Gi"), withGrace(daySeconds)},
 	} {
 		tm.awaitRunning(tm.admit(name, options...))
 	}
@@ -165,7 +163,11 @@ func TestATenantCannotRemoveACountOnlyPodWhoseContainersWouldRunOn(t *testing.T)
 		}
 	}
 	must(t, tenant.Delete(tm.ctx, tm.pod("deleted-slowly")))
-	tm.deny(tm.pod("always-forced", oneWholeGPU, withPostStartHook, withGrace(0)), "terminationGracePeriodSeconds to 1")
+	onEveryReplica(t, func() error {
+		pod := tm.pod("always-forced", oneGPU, withPostStartHook, withGrace(0))
+		must(t, tm.Create(tm.ctx, pod, client.DryRunAll))
+		return contains(asJSON(pod.Spec), `"terminationGracePeriodSeconds":1`)
+	})
 
 	nodeLost := client.RawPatch(types.StrategicMergePatchType, []byte(`{"status":{"conditions":[{"type":"Ready","status":"False"}]}}`))
 	for _, patch := range []client.Patch{phasePatch(corev1.PodSucceeded), phasePatch(corev1.PodFailed), nodeLost} {
@@ -208,7 +210,7 @@ func TestAGPUPodThatHasEndedCannotRunAgain(t *testing.T) {
 
 	tm.ignoreNamespace()
 	check(share)
-	older := tm.awaitRunning(tm.admit("older", oneWholeGPU))
+	older := tm.awaitRunning(tm.admit("older", oneGPU))
 	tm.labelNamespace(v1alpha1.LabelIgnore, "null")
 	eventually(t, func() error {
 		return forbidden(tm.Create(tm.ctx, tm.pod("probe", objects.VRAM("checked")), client.DryRunAll))

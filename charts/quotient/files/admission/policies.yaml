@@ -309,11 +309,7 @@ spec:
   failurePolicy: Ignore
   matchConditions:
   - expression: |
-      params.spec.?enforcement.orValue('') != 'Warn' && (
-      request.operation == 'CREATE' ? (object.spec.?terminationGracePeriodSeconds.orValue(1) == 0 && 'quotient.dev/claims' in object.metadata.?annotations.orValue({}) &&
-      object.spec.schedulerName != 'quotient' && (object.spec.?terminationGracePeriodSeconds.orValue(0) > 30 ||
-        [object.spec.containers, object.spec.?initContainers.orValue([])].exists(containers, containers.exists(c, c.?lifecycle.?postStart.hasValue() ||
-          c.?livenessProbe.?terminationGracePeriodSeconds.orValue(0) > 30 || c.?startupProbe.?terminationGracePeriodSeconds.orValue(0) > 30)))) :
+      params.?spec.?enforcement.orValue('') != 'Warn' && (
       request.operation == 'DELETE' ? (dyn(request.options).?gracePeriodSeconds.hasValue() && oldObject.spec.?nodeName.orValue('') != '' && oldObject.metadata.?deletionGracePeriodSeconds.orValue(-1) != 0 && (
         dyn(request.options).?gracePeriodSeconds.value() < oldObject.metadata.?deletionGracePeriodSeconds.orValue(-1) && oldObject.metadata.?deletionGracePeriodSeconds.orValue(-1) > 30 && oldObject.metadata.?deletionGracePeriodSeconds.orValue(-1) > oldObject.spec.?terminationGracePeriodSeconds.orValue(0) ||
         dyn(request.options).?gracePeriodSeconds.value() == 0 && oldObject.spec.?terminationGracePeriodSeconds.orValue(0) != 0 && (oldObject.spec.?terminationGracePeriodSeconds.orValue(0) > 30 ||
@@ -386,7 +382,6 @@ spec:
       apiVersions:
       - v1
       operations:
-      - CREATE
       - DELETE
       resources:
       - pods
@@ -402,11 +397,6 @@ spec:
     apiVersion: quotient.dev/v1alpha1
     kind: GPUResourceQuota
   validations:
-  - expression: request.operation != 'CREATE'
-    message: a GPU pod with a postStart hook, or with a probe whose grace period is
-      over 30 s, would go on running uncharged once it is deleted; set spec.terminationGracePeriodSeconds
-      to 1 rather than 0
-    reason: Forbidden
   - expression: request.operation != 'DELETE' || variables.operatesNodes
     message: this GPU pod's containers could go on running uncharged, since the kubelet
       does not cut short a postStart hook or a grace period that has begun; delete

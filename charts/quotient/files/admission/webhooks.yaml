@@ -73,6 +73,7 @@ webhooks:
   - expression: |
       'quotient.dev/claims' in oldObject.metadata.?annotations.orValue({}) && (
         object.spec.?nodeName != oldObject.spec.?nodeName ||
+        object.spec.?terminationGracePeriodSeconds != oldObject.spec.?terminationGracePeriodSeconds ||
         object.spec.?affinity != oldObject.spec.?affinity ||
         object.spec.containers.map(c, c.?env) != oldObject.spec.containers.map(c, c.?env) ||
         object.spec.?initContainers.orValue([]).map(c, c.?env) != oldObject.spec.?initContainers.orValue([]).map(c, c.?env) ||
