@@ -141,8 +141,15 @@ func (c *fakeCluster) addSyncer() {
 	inventory, err := pricing.NewWatcher(c.t.Context(), c.cache, pricing.Config{Reference: objects.Card})
 	must(c.t, err)
 	dialects := dialect.Options{WholeGPUResources: []string{"example.com/gpu"}}
-	o := &office{leases: c.leases, podSource: podstore.Source(c.pods, c.watchPods, dialects.WholeGPUResources...), options: SyncerOptions{Namespace: "quotient-system", Dialects: dialects, Inventory: inventory, Metrics: c.metrics, Store: c.store, Watches: &c.watches}}
+	o := &office{leases: c.leases, listPods: c.listPods, podSource: podstore.Source(c.pods.list, c.watchPods, dialects.WholeGPUResources...), options: SyncerOptions{Namespace: "quotient-system", Dialects: dialects, Inventory: inventory, Metrics: c.metrics, Store: c.store, Watches: &c.watches}}
 	must(c.t, o.addTo(c.t.Context(), c))
+}
+
+func (c *fakeCluster) listPods(ctx context.Context, namespace, selector string, visit func(*corev1.Pod)) (string, error) {
+	if err := c.call(func() error { return nil }); err != nil {
+		return "", err
+	}
+	return c.pods.list(ctx, namespace, selector, visit)
 }
 
 func (c *fakeCluster) watchPods(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
@@ -191,13 +198,7 @@ func (c *fakeCluster) GetAPIReader() client.Reader {
 			return c.call(func() error { return next.Get(ctx, key, o) })
 		},
 		List: func(ctx context.Context, next client.WithWatch, list client.ObjectList, options ...client.ListOption) error {
-			return c.call(func() error {
-				if pods, ok := list.(*corev1.PodList); ok {
-					*pods = *c.pods.in((&client.ListOptions{}).ApplyOptions(options).Namespace)
-					return nil
-				}
-				return next.List(ctx, list, options...)
-			})
+			return c.call(func() error { return next.List(ctx, list, options...) })
 		},
 	})
 }
@@ -288,7 +289,6 @@ func (*fakeCache) IndexField(context.Context, client.Object, string, client.Inde
 
 // podServer serves pods apart from the fake client, whose lists and deletions carry no resource version, and whose watch cannot break.
 type podServer struct {
-	client.Reader
 	mu      sync.Mutex
 	version int
 	pods    []corev1.Pod
@@ -296,9 +296,12 @@ type podServer struct {
 	silent  bool
 }
 
-func (s *podServer) List(_ context.Context, list client.ObjectList, _ ...client.ListOption) error {
-	*list.(*corev1.PodList) = *s.in(metav1.NamespaceAll)
-	return nil
+func (s *podServer) list(_ context.Context, namespace, _ string, visit func(*corev1.Pod)) (string, error) {
+	pods := s.in(namespace)
+	for i := range pods.Items {
+		visit(&pods.Items[i])
+	}
+	return pods.ResourceVersion, nil
 }
 
 func (s *podServer) in(namespace string) *corev1.PodList {

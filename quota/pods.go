@@ -10,7 +10,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 	"k8s.io/client-go/tools/events"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/pricing"
@@ -25,7 +24,7 @@ const reasonUnreadable = "UnreadableGPUClaims"
 type podCounter struct {
 	// store is set by a source, and so before any worker runs.
 	store     *podstore.Store
-	live      client.Reader
+	live      podstore.Lister
 	inventory func(context.Context) (*pricing.Inventory, error)
 	dialects  dialect.Options
 	recorder  events.EventRecorder

@@ -25,6 +25,7 @@ import (
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/disruption"
 	"quotient.dev/quotient/internal/metrics"
+	"quotient.dev/quotient/internal/podstream"
 	"quotient.dev/quotient/internal/pricing"
 	"quotient.dev/quotient/internal/setup"
 	"quotient.dev/quotient/quota/internal/ledger"
@@ -62,6 +63,7 @@ type office struct {
 	ledgers   ledger.API
 	recorder  events.EventRecorder
 	leases    kubernetes.Interface
+	listPods  podstore.Lister
 	podSource *toolscache.ListWatch
 	evict     func(ctx context.Context, pod *metav1.ObjectMeta, dryRun bool) error
 	running   controller.Options
@@ -77,7 +79,11 @@ func AddSyncer(ctx context.Context, mgr manager.Manager, options SyncerOptions) 
 	if err != nil {
 		return err
 	}
-	o := &office{options: options, leases: api, podSource: podstore.Source(mgr.GetAPIReader(), api.CoreV1().Pods(metav1.NamespaceAll).Watch, options.Dialects.WholeGPUResources...)}
+	pods, err := podstream.New(mgr.GetConfig(), mgr.GetHTTPClient())
+	if err != nil {
+		return err
+	}
+	o := &office{options: options, leases: api, listPods: pods.List, podSource: podstore.Source(pods.List, pods.Watch, options.Dialects.WholeGPUResources...)}
 	o.evict = func(ctx context.Context, pod *metav1.ObjectMeta, dryRun bool) error {
 		return disruption.Evict(ctx, api, pod, dryRun)
 	}
@@ -100,7 +106,7 @@ func (o *office) addTo(ctx context.Context, mgr manager.Manager) error {
 // Start runs a syncer for one term.
 func (o *office) Start(term context.Context) error {
 	s := &syncer{office: o, podWatch: o.podSource, lines: lines{all: map[string]*line{}}, pacer: pacer{last: map[string]pace{}}}
-	s.pods = &podCounter{live: o.live, inventory: o.options.Inventory.Inventory, dialects: o.options.Dialects, recorder: o.recorder, newest: map[string]podView{}}
+	s.pods = &podCounter{live: o.listPods, inventory: o.options.Inventory.Inventory, dialects: o.options.Dialects, recorder: o.recorder, newest: map[string]podView{}}
 	s.settler = ledger.NewSettler(o.ledgers, s.pods, s.inForce, clock.RealClock{})
 
 	if watches := o.options.Watches; watches != nil {

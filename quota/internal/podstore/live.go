@@ -8,14 +8,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	toolscache "k8s.io/client-go/tools/cache"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// Pages are sized by the pods of the one before, since a pod can have 1.5 MiB.
-const firstPage, longestPage, pageBytes = 8, 500, 4 << 20
+// Lister is podstream.Client's List, which holds one pod at a time.
+type Lister func(ctx context.Context, namespace, fieldSelector string, visit func(*corev1.Pod)) (version string, err error)
 
 // Source gives what Watch needs. Its lists are Live's, since a reflector's own may hold every pod whole, and be of any age.
-func Source(api client.Reader, changes toolscache.WatchFuncWithContext, wholeGPUResources ...string) *toolscache.ListWatch {
+func Source(api Lister, changes toolscache.WatchFuncWithContext, wholeGPUResources ...string) *toolscache.ListWatch {
 	return &toolscache.ListWatch{WatchFuncWithContext: changes, ListWithContextFunc: func(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
 		pods, version, err := Live(ctx, api, metav1.NamespaceAll, wholeGPUResources...)
 		list := &internalversion.List{ListMeta: metav1.ListMeta{ResourceVersion: version}}
@@ -27,23 +26,15 @@ func Source(api client.Reader, changes toolscache.WatchFuncWithContext, wholeGPU
 }
 
 // Live lists a namespace's GPU pods as the API server has them now, with the list's resource version.
-func Live(ctx context.Context, api client.Reader, namespace string, wholeGPUResources ...string) ([]*Pod, string, error) {
+func Live(ctx context.Context, api Lister, namespace string, wholeGPUResources ...string) ([]*Pod, string, error) {
 	var pods []*Pod
-	for limit, next := firstPage, ""; ; {
-		var page corev1.PodList
-		if err := api.List(ctx, &page, client.InNamespace(namespace), client.Limit(limit), client.Continue(next)); err != nil {
-			return nil, "", err
+	version, err := api(ctx, namespace, "", func(pod *corev1.Pod) {
+		if p := pack(pod, wholeGPUResources...); p != nil {
+			pods = append(pods, p)
 		}
-		largest := 1
-		for i := range page.Items {
-			if p := pack(&page.Items[i], wholeGPUResources...); p != nil {
-				pods = append(pods, p)
-			}
-			largest = max(largest, page.Items[i].Size())
-		}
-		if page.Continue == "" {
-			return pods, page.ResourceVersion, nil
-		}
-		limit, next = min(pageBytes/largest+1, longestPage), page.Continue
+	})
+	if err != nil {
+		return nil, "", err
 	}
+	return pods, version, nil
 }

@@ -65,6 +65,9 @@ func pack(pod *corev1.Pod, wholeGPUResources ...string) *Pod {
 		// Network plugins give each pod annotations of its own.
 		maps.DeleteFunc(trimmed.Annotations, func(key, _ string) bool { return !pricedKeys().Has(key) })
 	}
+	if !bound(trimmed, wholeGPUResources) {
+		return nil
+	}
 	p.labels = intern(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Labels: trimmed.Labels}})
 	trimmed.ObjectMeta, trimmed.Spec.NodeName = metav1.ObjectMeta{Annotations: trimmed.Annotations}, ""
 	p.shared = intern(trimmed)

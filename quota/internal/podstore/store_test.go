@@ -16,7 +16,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/objects"
@@ -53,7 +52,6 @@ func TestPackingKeepsWhatIsPricedAndHoldsAWorkloadOnce(t *testing.T) {
 }
 
 type lists struct {
-	client.Reader
 	next corev1.PodList
 }
 
@@ -64,9 +62,11 @@ func (l *lists) set(version int, pods ...*corev1.Pod) {
 	}
 }
 
-func (l *lists) List(_ context.Context, list client.ObjectList, _ ...client.ListOption) error {
-	*list.(*corev1.PodList) = l.next
-	return nil
+func (l *lists) list(_ context.Context, _, _ string, visit func(*corev1.Pod)) (string, error) {
+	for i := range l.next.Items {
+		visit(&l.next.Items[i])
+	}
+	return l.next.ResourceVersion, nil
 }
 
 func TestTheStoreFollowsGPUPodsThroughABrokenWatch(t *testing.T) {
@@ -76,7 +76,7 @@ func TestTheStoreFollowsGPUPodsThroughABrokenWatch(t *testing.T) {
 		var w *watch.RaceFreeFakeWatcher
 		kept := newPod("kept", 1, gpu)
 		api.set(5, kept, newPod("plain", 2), newPod("missed", 3, gpu), newPod("replaced", 4, gpu))
-		s, err := Watch(t.Context(), Source(api, func(context.Context, metav1.ListOptions) (watch.Interface, error) {
+		s, err := Watch(t.Context(), Source(api.list, func(context.Context, metav1.ListOptions) (watch.Interface, error) {
 			w = watch.NewRaceFreeFake()
 			return w, nil
 		}), time.Minute, func(string) { changes++ })
@@ -122,40 +122,4 @@ func TestTheStoreFollowsGPUPodsThroughABrokenWatch(t *testing.T) {
 			t.Error("a pod that a restore has brought back is still taken as deleted")
 		}
 	})
-}
-
-// pages serves this many pods of one size, of which every other wants a GPU.
-type pages struct {
-	client.Reader
-	pods, bytes int
-	limits      []int
-}
-
-func (p *pages) List(_ context.Context, list client.ObjectList, options ...client.ListOption) error {
-	asked, page := (&client.ListOptions{}).ApplyOptions(options), list.(*corev1.PodList)
-	from, _ := strconv.Atoi(asked.Continue)
-	to := min(from+int(asked.Limit), p.pods)
-	for i := from; i < to; i++ {
-		pod := newPod(fmt.Sprint("p-", i), 1)
-		if pod.Spec.Containers[0].Args = []string{strings.Repeat("x", p.bytes)}; i%2 == 0 {
-			objects.VRAM("1Gi")(pod)
-		}
-		page.Items = append(page.Items, *pod)
-	}
-	if page.ResourceVersion, p.limits = "7", append(p.limits, int(asked.Limit)); to < p.pods {
-		page.Continue = strconv.Itoa(to)
-	}
-	return nil
-}
-
-func TestALiveListIsWholeAndItsPagesAreSmall(t *testing.T) {
-	for _, c := range []struct {
-		pages
-		want []int
-	}{{pages{pods: 1000}, []int{8, 500, 500}}, {pages{pods: 16, bytes: 1500_000}, []int{8, 3, 3, 3}}} {
-		pods, version, err := Live(t.Context(), &c.pages, "team")
-		if err != nil || version != "7" || len(pods) != c.pods/2 || !slices.Equal(c.limits, c.want) {
-			t.Errorf("got %d of %d pods at version %q in pages of %v (%v), want half at 7 in pages of %v", len(pods), c.pods, version, c.limits, err, c.want)
-		}
-	}
 }

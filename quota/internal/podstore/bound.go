@@ -1,0 +1,78 @@
+package podstore
+
+import (
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/claim"
+	"quotient.dev/quotient/internal/dialect"
+	"quotient.dev/quotient/internal/queue"
+)
+
+const (
+	// maxWeight is the memory, in bytes, above which a trimmed pod loses what its cost does not depend on.
+	maxWeight = 32 << 10
+	// About what a container, and an entry of any other list or map, take once they are decoded.
+	containerWeight, entryWeight = 512, 64
+)
+
+// weight estimates the memory that a trimmed pod takes while it is unpacked, as a queued one stays.
+func weight(pod *corev1.Pod) int {
+	spec := &pod.Spec
+	entries := len(pod.Labels) + len(pod.Annotations) + len(spec.NodeSelector) + len(spec.Tolerations) + len(spec.SchedulingGates)
+	containers := claim.Containers(spec)
+	for _, c := range containers {
+		entries += len(c.Resources.Limits)
+	}
+	// An affinity can be all empty terms, which take two bytes each until they are decoded.
+	if a := spec.Affinity; a != nil && a.NodeAffinity != nil && a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution != nil {
+		entries += len(a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms)
+	}
+	return pod.Size() + 2*spec.Affinity.Size() + len(containers)*containerWeight + entries*entryWeight
+}
+
+// bound keeps a tenant from filling the leader's memory with a few large pods, and reports whether the trimmed pod is to be kept at all.
+//
+// Of a large pod that was admitted it keeps the claims, which say what it costs. The queue then takes it as a pod without labels that
+// any node would suit. A large pod that admission never saw is priced from its spec, so it stays whole if it asks for a GPU.
+func bound(pod *corev1.Pod, wholeGPUResources []string) (keep bool) {
+	if weight(pod) <= maxWeight {
+		return true
+	}
+	spec := &pod.Spec
+	text, admitted := pod.Annotations[v1alpha1.AnnotationClaims]
+	set, err := claim.Decode(text, spec)
+	if err != nil {
+		claims, _ := dialect.Existing(pod, dialect.Options{WholeGPUResources: wholeGPUResources}, admitted)
+		return len(claims) > 0
+	}
+	maps.DeleteFunc(pod.Annotations, func(key, _ string) bool { return key != v1alpha1.AnnotationClaims })
+	for _, c := range claim.Containers(spec) {
+		c.Resources.Limits = nil
+	}
+	unclaimed := func(c corev1.Container) bool {
+		return !slices.ContainsFunc(set.Claims, func(k claim.Claim) bool { return slices.Contains(k.Containers, c.Name) })
+	}
+	spec.InitContainers, spec.Containers = slices.DeleteFunc(spec.InitContainers, unclaimed), slices.DeleteFunc(spec.Containers, unclaimed)
+	// What matters of the gates is whether the pod has the quota's, and whether it has another.
+	gates := queue.OtherGates(pod)
+	if gates = slices.Clone(gates[:min(len(gates), 1)]); queue.Gated(pod) {
+		gates = append(gates, queue.Gate)
+	}
+	if spec.SchedulingGates = gates; weight(pod) <= maxWeight {
+		return true
+	}
+	pod.Labels, spec.NodeSelector, spec.Affinity, spec.Tolerations = nil, nil, nil, nil
+	// Each of up to 64 claims repeats the pod's lists of cards. Its price already allows for them.
+	for i := range set.Claims {
+		c := &set.Claims[i]
+		c.Models, c.ExcludedModels, c.UUIDs, c.ExcludedUUIDs = nil, nil, nil, nil
+	}
+	if shorter, err := set.Encode(); err == nil {
+		pod.Annotations[v1alpha1.AnnotationClaims] = shorter
+	}
+	return true
+}
