@@ -42,7 +42,8 @@ func (s *Store) Admit(ctx context.Context, pod *corev1.Pod, cost Cost, dryRun bo
 	return s.reserve(ctx, pod.Namespace, ledger.Request{UID: pod.UID, Name: pod.Name, DryRun: dryRun}, cost)
 }
 
-// checkAlone decides on a new pod that another controller's gate holds. It is refused only if a quota could not hold it even when empty.
+// checkAlone decides on a new pod that another controller's gate holds. It is refused only if a quota could not hold it even when empty,
+// or if the queue that it would join is full.
 func (s *Store) checkAlone(ctx context.Context, pod *corev1.Pod, cost Cost, dryRun bool) error {
 	set, err := listQuotas(ctx, s.quotas, pod.Namespace)
 	if err != nil {
@@ -51,6 +52,9 @@ func (s *Store) checkAlone(ctx context.Context, pod *corev1.Pod, cost Cost, dryR
 	refusals := set.exceeded(true, cost, ledger.Balance{})
 	if !dryRun {
 		s.denials.add(set, refusals)
+	}
+	if refusals == nil && queue.Gated(pod) {
+		return set.checkQueueLength(pod)
 	}
 	return refusals.orNil()
 }
@@ -120,28 +124,39 @@ func (s *Store) enqueue(ctx context.Context, pod *corev1.Pod, cost Cost, dryRun 
 			return nil, refusals
 		}
 	}
-	// One that outranks the head becomes the head, so a full queue takes few of them.
+	if err := set.checkQueueLength(pod); err != nil {
+		return nil, err
+	}
+	warnings := set.warnings(cost, balance)
+	if full := set.exceeded(true, cost, balance); full != nil {
+		warnings = append(warnings, fmt.Sprintf("the pod is queued until quota %s has room for it (%s); kubectl quotient explain gives its place", full[0].Quota, full[0].Breaches[0]))
+	} else if head := set.head(); head != nil && !set.outrankedBy(pod) {
+		warnings = append(warnings, fmt.Sprintf("the pod is queued behind %s, which waits for room; kubectl quotient explain gives its place", head.Head))
+	}
+	return warnings, nil
+}
+
+// outrankedBy reports whether a new pod would become the head of the queue.
+func (set quotaSet) outrankedBy(pod *corev1.Pod) bool {
 	head := set.head()
-	outranks := head != nil && schedulinghelpers.PodPriority(pod) > *head.Priority
+	return head != nil && schedulinghelpers.PodPriority(pod) > *head.Priority
+}
+
+// checkQueueLength refuses a new pod if a queue is full. One that outranks the head becomes the head, so a full queue takes few of them.
+func (set quotaSet) checkQueueLength(pod *corev1.Pod) error {
 	for i := range set {
-		if q := &set[i]; scope.Queues(q) && q.Status.Queued != nil && !outranks {
+		if q := &set[i]; scope.Queues(q) && q.Status.Queued != nil && !set.outrankedBy(pod) {
 			most, named := number(q.Spec.Queue.MaxPods)
 			if !named {
 				most = defaultMaxQueued
 			}
 			if waiting := int64(q.Status.Queued.Workers); waiting >= most {
-				return nil, fmt.Errorf("the queue of quota %s is full: it has %s, and takes %d. Create the pod once some have started, or have an admin raise spec.queue.maxPods",
+				return fmt.Errorf("the queue of quota %s is full: it has %s, and takes %d. Create the pod once some have started, or have an admin raise spec.queue.maxPods",
 					q.Name, plural.Count(int(waiting), "pod"), most)
 			}
 		}
 	}
-	warnings := set.warnings(cost, balance)
-	if full := set.exceeded(true, cost, balance); full != nil {
-		warnings = append(warnings, fmt.Sprintf("the pod is queued until quota %s has room for it (%s); kubectl quotient explain gives its place", full[0].Quota, full[0].Breaches[0]))
-	} else if head != nil && !outranks {
-		warnings = append(warnings, fmt.Sprintf("the pod is queued behind %s, which waits for room; kubectl quotient explain gives its place", head.Head))
-	}
-	return warnings, nil
+	return nil
 }
 
 // reserve completes a request with this cost and the namespace's quotas, and has it stored.

@@ -15,6 +15,7 @@ import (
 	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/queue"
 	"quotient.dev/quotient/internal/registration"
+	"quotient.dev/quotient/internal/routing"
 )
 
 var gpuNodeToleration = corev1.Toleration{Key: claim.ResourceGPU, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoSchedule}
@@ -49,14 +50,9 @@ func unpin(spec *corev1.PodSpec, because string) []string {
 	return []string{fmt.Sprintf("spec.nodeName %.64q became a required node affinity, since %s", name, because)}
 }
 
-// isMirror reports whether the pod only mirrors a static one, which runs whatever becomes of its mirror.
-func isMirror(pod *corev1.Pod) bool {
-	return metav1.HasAnnotation(pod.ObjectMeta, corev1.MirrorPodAnnotationKey)
-}
-
 // gate has a pod wait for its quotas, or takes off the gate that came with a copy.
 func gate(pod *corev1.Pod, queues bool) []string {
-	if !queues || isMirror(pod) {
+	if !queues || routing.IsMirror(pod) {
 		pod.Spec.SchedulingGates = queue.OtherGates(pod)
 		return nil
 	}

@@ -65,6 +65,10 @@ func (h *handlers) rewrite(ctx context.Context, pod *corev1.Pod) ([]string, erro
 		}
 	}
 
+	if asked.CountOnly && metav1.HasAnnotation(pod.ObjectMeta, v1alpha1.AnnotationClaims) {
+		inventory.Unpin(pod, asked.Claims)
+	}
+
 	headroom := terms.Headroom
 	if queue.Gated(pod) {
 		headroom = terms.Queue
@@ -104,7 +108,7 @@ func (h *handlers) leaveAlone(pod *corev1.Pod, enforced bool, inventory *pricing
 	if raiseZeroGrace(&pod.Spec) {
 		warnings = append(warnings, "spec.terminationGracePeriodSeconds became 1, since with 0 the pod would be gone, and uncharged, while a hook or a probe keeps its containers running")
 	}
-	if name := pod.Spec.NodeName; name != "" && !inventory.HasNode(name) && !isMirror(pod) {
+	if name := pod.Spec.NodeName; name != "" && !inventory.HasNode(name) && !routing.IsMirror(pod) {
 		warnings = append(warnings, unpin(&pod.Spec, "no such node exists yet, and it may turn out to have a more expensive GPU than the pod has paid for")...)
 	}
 	return warnings

@@ -33,7 +33,7 @@ func TestAPeersShareIsChargedAndLeftAsItIs(t *testing.T) {
 			asks: all(hamiShare, objects.Annotated("nvidia.com/vgpu-mode", "mig", "nvidia.com/nouse-gputype", "A10", "hami.io/gpu-scheduler-policy", "mutex")), want: amounts("0", "3000Mi"),
 		},
 		"HAMi's whole card, with a model that only HAMi matches": {
-			asks: all(oneGPU, objects.Scheduler("hami-scheduler"), objects.Annotated("nvidia.com/use-gputype", "Tesl")), want: h100.Capacity,
+			asks: all(oneGPU, objects.Scheduler("hami-scheduler"), objects.Annotated("nvidia.com/use-gputype", "Tesl")), want: t4.Capacity,
 		},
 		"KAI":          {asks: all(objects.Annotated("gpu-fraction", "0.5"), objects.Scheduler("kai-scheduler")), want: amounts("32.5", "7680Mi")},
 		"Volcano":      {asks: all(objects.Limits("volcano.sh/vgpu-number", "2", "volcano.sh/vgpu-memory", "1024"), objects.Scheduler("volcano")), want: amounts("0", "2Gi")},
@@ -45,6 +45,7 @@ func TestAPeersShareIsChargedAndLeftAsItIs(t *testing.T) {
 		"KAI's annotation beside a whole GPU":  {asks: all(oneGPU, objects.Annotated("gpu-fraction", "0.1")), want: t4.Capacity, warning: "whole cards"},
 		"TensorFusion's beside a whole GPU":    {asks: all(oneGPU, fusion("vram-request", "1Gi", "tflops-request", "1")), want: t4.Capacity, warning: "whole cards"},
 		"HAMi's resources at 0":                {asks: objects.Limits("nvidia.com/gpu", "1", "nvidia.com/gpumem", "0", "nvidia.com/gpucores", "0"), want: t4.Capacity, warning: "whole cards"},
+		"more memory than HAMi can read":       {asks: objects.Limits("nvidia.com/gpu", "1", "nvidia.com/gpumem", "2Gi"), want: t4.Capacity, warning: "whole cards"},
 		"HAMi's resources, past the scheduler": {asks: all(hamiShare, objects.OnNode("t4")), want: t4.Capacity, warning: "whole cards"},
 		"HAMi's priority and Quotient's keys": {
 			asks: all(objects.Limits("nvidia.com/gpu", "1", "nvidia.com/priority", "0"), objects.VRAM("1Gi")), want: t4.Capacity, warning: "have no effect",
@@ -155,11 +156,18 @@ func TestUnderAQuotaAContainerSeesOnlyTheGPUsThatItIsChargedFor(t *testing.T) {
 		want            []corev1.EnvVar
 		warning, denial string
 	}{
-		"one GPU, and all of them":    {pod: all(oneGPU, withEnv(every)), warning: "was removed"},
-		"a share of HAMi's, the same": {pod: all(hamiShare, withEnv(fromMap)), warning: "was removed"},
-		"a sidecar that needs none":   {pod: all(oneGPU, sidecar(void))},
-		"a sidecar that takes all":    {pod: all(oneGPU, sidecar(every)), denial: `container "side" sets NVIDIA_VISIBLE_DEVICES`},
-		"KAI's own variable":          {pod: all(fraction, objects.Scheduler("kai-scheduler"), withEnv(fromMap)), want: []corev1.EnvVar{fromMap}},
+		"one GPU, and all of them":     {pod: all(oneGPU, withEnv(every)), warning: "was removed"},
+		"a share of HAMi's, the same":  {pod: all(hamiShare, withEnv(fromMap)), warning: "was removed"},
+		"a sidecar that needs none":    {pod: all(oneGPU, sidecar(void))},
+		"a sidecar that takes all":     {pod: all(oneGPU, sidecar(every)), denial: `container "side" sets NVIDIA_VISIBLE_DEVICES`},
+		"KAI's own variable":           {pod: all(fraction, objects.Scheduler("kai-scheduler"), withEnv(fromMap)), want: []corev1.EnvVar{fromMap}},
+		"KAI's scheduler as a cover":   {pod: all(fraction, objects.Scheduler("kai-scheduler"), withEnv(every)), denial: "sets NVIDIA_VISIBLE_DEVICES"},
+		"a sidecar beside KAI's share": {pod: all(fraction, objects.Scheduler("kai-scheduler"), sidecar(fromMap)), denial: `container "side"`},
+		"past KAI's scheduler":         {pod: all(fraction, objects.Scheduler("kai-scheduler"), objects.OnNode("t4"), withEnv(fromMap)), denial: "sets NVIDIA_VISIBLE_DEVICES"},
+		"TensorFusion's own variable":  {pod: all(fusion("vram-request", "1Gi"), objects.Scheduler("tensor-fusion-scheduler"), withEnv(every)), want: []corev1.EnvVar{every}},
+		"past TensorFusion's scheduler": {
+			pod: all(fusion("vram-request", "1Gi"), objects.Scheduler("tensor-fusion-scheduler"), objects.OnNode("t4"), withEnv(every)), denial: "sets NVIDIA_VISIBLE_DEVICES",
+		},
 		"KAI's annotation as a cover": {pod: all(fraction, withEnv(every)), denial: "nvidia.com/gpu: 1"},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -16,12 +16,17 @@ func takesGPUs(env corev1.EnvVar) bool {
 	return env.Name == claim.VisibleDevices && (env.ValueFrom != nil || !slices.Contains(claim.NoDeviceValues(), env.Value))
 }
 
-// peerSetsVisibleDevices reports whether the pod's scheduler belongs to a system that hands out its shares through that variable.
-func peerSetsVisibleDevices(pod *corev1.Pod, set claim.Set) bool {
-	scheduler := pod.Spec.SchedulerName
-	return slices.ContainsFunc(set.Claims, func(c claim.Claim) bool {
-		return c.Resource == "" && (c.Dialect == string(dialect.KAI) && scheduler == dialect.KAIScheduler ||
-			c.Dialect == string(dialect.TensorFusion) && scheduler == dialect.TensorFusionScheduler)
+// setByPeer reports whether a container's variable is how the system that schedules the pod hands out its share.
+// KAI has it read from a ConfigMap in the share's container. TensorFusion sets it in a container of its own too.
+func setByPeer(pod *corev1.Pod, set claim.Set, container string, env corev1.EnvVar) bool {
+	return pod.Spec.NodeName == "" && slices.ContainsFunc(set.Claims, func(c claim.Claim) bool {
+		switch pod.Spec.SchedulerName {
+		case dialect.KAIScheduler:
+			return c.Resource == "" && c.Dialect == string(dialect.KAI) && slices.Contains(c.Containers, container) && env.ValueFrom != nil && env.ValueFrom.ConfigMapKeyRef != nil
+		case dialect.TensorFusionScheduler:
+			return c.Resource == "" && c.Dialect == string(dialect.TensorFusion)
+		}
+		return false
 	})
 }
 
@@ -39,7 +44,7 @@ func dropVisibleDevices(pod *corev1.Pod, options dialect.Options) (warnings []st
 
 func namesGPUResource(c *corev1.Container, options dialect.Options) bool {
 	for name, amount := range c.Resources.Limits {
-		if !amount.IsZero() && (dialect.IsResource(string(name)) || slices.Contains(options.WholeGPUResources, string(name))) {
+		if !amount.IsZero() && dialect.IsResource(string(name), options.WholeGPUResources...) {
 			return true
 		}
 	}
@@ -49,11 +54,8 @@ func namesGPUResource(c *corev1.Container, options dialect.Options) bool {
 // checkVisibleDevices refuses a pod with a container that takes GPUs which it is not charged for.
 // The admission policy quotient-visible-devices does the same for pods that have no claims.
 func checkVisibleDevices(pod *corev1.Pod, set claim.Set) error {
-	if peerSetsVisibleDevices(pod, set) {
-		return nil
-	}
 	for _, c := range claim.Containers(&pod.Spec) {
-		if slices.ContainsFunc(c.Env, takesGPUs) {
+		if slices.ContainsFunc(c.Env, func(env corev1.EnvVar) bool { return takesGPUs(env) && !setByPeer(pod, set, c.Name, env) }) {
 			return fmt.Errorf("container %q%s", c.Name, registration.TakesUnchargedGPUs)
 		}
 	}

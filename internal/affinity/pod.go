@@ -116,6 +116,22 @@ func Narrow(spec *corev1.PodSpec, allowed []Term) error {
 	return CheckSize(spec)
 }
 
+// Widen keeps of each term's expressions those that keep returns, and merges the terms that become equal.
+func Widen(spec *corev1.PodSpec, keep func([]Requirement) []Requirement) {
+	var terms []corev1.NodeSelectorTerm
+	for _, term := range Required(spec) {
+		widened := corev1.NodeSelectorTerm{MatchExpressions: keep(term.MatchExpressions), MatchFields: term.MatchFields}
+		if isEmpty(widened) && !isEmpty(term) { // It allows every node.
+			spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution = nil
+			return
+		}
+		if countEqual(terms, widened) == 0 {
+			terms = append(terms, widened)
+		}
+	}
+	SetRequired(spec, terms)
+}
+
 // useful returns the terms that add nodes to an alternative. If none does it returns the first, which then rules out every node.
 func (a alternative) useful(allowed []Term) []Term {
 	var kept []Term

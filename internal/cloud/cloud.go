@@ -17,11 +17,10 @@ type Label struct {
 	// Cards holds, for each known value, what one nvidia.com/gpu of such a node is.
 	// Where a value leaves the variant open, as the GPU name "a100" does, it is the most expensive one.
 	Cards map[string]gpu.Model
-	// Primary is true for the labels that every GPU node of a cloud has from its creation, also in an autoscaler's template.
-	Primary bool
 }
 
-// Labels returns the labels that name a card, the primary ones first. Callers must not change the result.
+// Labels returns the labels that name a card. The first are those that every GPU node of a cloud has, also in an autoscaler's template.
+// Callers must not change the result.
 func Labels() []Label { return allLabels() }
 
 var allLabels = sync.OnceValue(func() []Label {
@@ -30,8 +29,8 @@ var allLabels = sync.OnceValue(func() []Label {
 		types[name] = m.card
 	}
 	return []Label{
-		{Key: LabelGKEAccelerator, Cards: gkeAccelerators(), Primary: true},
-		{Key: "node.kubernetes.io/instance-type", Cards: types, Primary: true},
+		{Key: LabelGKEAccelerator, Cards: gkeAccelerators()},
+		{Key: "node.kubernetes.io/instance-type", Cards: types},
 		{Key: "cloud.google.com/machine-family", Cards: googleFamilies()},
 		{Key: "karpenter.k8s.aws/instance-family", Cards: awsFamilies()},
 		{Key: "karpenter.k8s.aws/instance-gpu-name", Cards: awsGPUNames()},

@@ -28,11 +28,9 @@ func cardsOf(t *testing.T, key string) map[string]gpu.Model {
 	return nil
 }
 
-func TestPrimaryLabelsComeFirst(t *testing.T) {
-	for i, label := range cloud.Labels() {
-		if want := slices.Index([]string{accelerator, instanceType}, label.Key) == i; label.Primary != want || (i < 2) != want {
-			t.Errorf("label %d is %s, and Primary is %v", i, label.Key, label.Primary)
-		}
+func TestTheLabelsThatEveryTemplateHasComeFirst(t *testing.T) {
+	if labels := cloud.Labels(); labels[0].Key != accelerator || labels[1].Key != instanceType {
+		t.Errorf("the first labels are %s and %s", labels[0].Key, labels[1].Key)
 	}
 }
 

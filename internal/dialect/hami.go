@@ -2,6 +2,7 @@ package dialect
 
 import (
 	"cmp"
+	"math"
 	"slices"
 	"strings"
 
@@ -57,7 +58,8 @@ func readHAMiResources(r *reader, c *corev1.Container) {
 	d := r.draftOf(c)
 	d.askedBy(HAMi)
 	d.virtual = true
-	d.needsHAMi = slices.ContainsFunc([]value{memory, percent, cores}, func(v value) bool { return v.key != "" && v.text != "0" })
+	amounts := []value{memory, percent, cores}
+	d.needsHAMi = slices.ContainsFunc(amounts, func(v value) bool { return v.key != "" && v.text != "0" }) && !slices.ContainsFunc(amounts, overflowsHAMi)
 
 	// In both memory keys 0 means the whole card.
 	var amount, share gpu.Size
@@ -85,6 +87,12 @@ func readHAMiResources(r *reader, c *corev1.Container) {
 		}
 		d.setCores(r, percentOfCard(min(n, 100)), cores)
 	}
+}
+
+// overflowsHAMi reports whether an amount is one such as "2Gi", for which HAMi drops the container's request.
+func overflowsHAMi(v value) bool {
+	q, err := gpu.ParseQuantity(v.text)
+	return err == nil && q.CmpInt64(math.MaxInt32) > 0
 }
 
 // setVGPUDefaults sets the defaults that HAMi and Volcano have in common: all the memory, and compute that is neither reserved nor capped.

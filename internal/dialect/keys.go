@@ -63,7 +63,7 @@ func MayAsk(pod *corev1.Pod, wholeGPUResources ...string) bool {
 	}
 	for _, c := range claim.Containers(&pod.Spec) {
 		for name := range c.Resources.Limits {
-			if IsResource(string(name)) || slices.Contains(wholeGPUResources, string(name)) {
+			if IsResource(string(name), wholeGPUResources...) {
 				return true
 			}
 		}
@@ -71,9 +71,9 @@ func MayAsk(pod *corev1.Pod, wholeGPUResources ...string) bool {
 	return false
 }
 
-// IsResource reports whether a resource of this name asks for a GPU in any dialect.
-func IsResource(name string) bool {
-	return slices.ContainsFunc(dialects(), func(d *dialect) bool { return d.keys.hasResource(name) })
+// IsResource reports whether a resource of this name asks for a GPU in any dialect, or is one of the others.
+func IsResource(name string, others ...string) bool {
+	return slices.Contains(others, name) || slices.ContainsFunc(dialects(), func(d *dialect) bool { return d.keys.hasResource(name) })
 }
 
 func (k *Keys) hasResource(name string) bool {

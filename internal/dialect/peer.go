@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
 )
@@ -46,7 +47,8 @@ func ParsePeerShare(pod *corev1.Pod, opts Options) (Result, bool, error) {
 	if r.wholeCards {
 		result.Warnings = append(result.Warnings, "a device plugin would serve "+claim.ResourceGPU+" with whole cards, so the pod is charged for those and not for its share")
 	}
-	if r.hasAny(slices.Concat(ownKeys.Asking, ownKeys.Modifying)) {
+	// A pod with claims has been here before, and may have got those annotations then.
+	if _, seen := pod.Annotations[v1alpha1.AnnotationClaims]; !seen && r.hasAny(slices.Concat(ownKeys.Asking, ownKeys.Modifying)) {
 		result.Warnings = append(result.Warnings, "the pod is left to the system that it was written for, so its quotient.dev/ annotations have no effect; set spec.schedulerName to quotient to use them")
 	}
 	return result, true, nil

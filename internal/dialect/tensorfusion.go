@@ -4,7 +4,10 @@ import (
 	"encoding/json"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
@@ -48,6 +51,12 @@ var tensorFusion = dialect{
 }
 
 func (r *reader) fusionEnabled() bool { return isTrue(r.pod.Labels[fusionEnabled]) }
+
+// WantsRemoteGPUs reports whether a pod asks TensorFusion for GPUs that a worker on another node holds.
+func WantsRemoteGPUs(pod *corev1.Pod) bool {
+	local, err := strconv.ParseBool(pod.Annotations[fusionLocal])
+	return err == nil && !local
+}
 
 func readFusionScope(r *reader, s *scope) {
 	if !r.fusionEnabled() {

@@ -211,7 +211,7 @@ func TestAPinHasOnlyWhatItsCloudAccepts(t *testing.T) {
 			t.Fatal(err)
 		}
 		terms := affinity.Required(&pinned(t, c.pod, quote.Pin).Spec)
-		if text, _ := json.Marshal(terms); len(terms) == 0 || len(text) > 6<<10 {
+		if text, _ := json.Marshal(terms); len(terms) == 0 || len(text) > 8<<10 {
 			t.Errorf("%s: the pin has %d terms in %d bytes, want some in a few KiB", name, len(terms), len(text))
 		}
 		for _, term := range terms {

@@ -13,12 +13,19 @@ func (s *search) counted() []candidate {
 	if name := s.pod.Spec.NodeName; name != "" {
 		return []candidate{s.boundTo(s.inv.byName[name])}
 	}
+	if s.remote() {
+		return []candidate{s.onHardware(s.inv.unknown)}
+	}
 	found := s.onNodes(s.onDevices)
 	if !namesNodes(&s.pod.Spec) {
 		found = slices.Concat(found, s.onNewNodes(found), s.onWholeCards(s.onModels(s.pools(), s.mayOffer)))
 	}
-	if slices.ContainsFunc(found, func(c candidate) bool { return !c.unwanted }) {
+	if slices.ContainsFunc(found, func(c candidate) bool { return c.likely() || !c.unwanted && namesNodes(&s.pod.Spec) }) {
 		return found
+	}
+	// The pod waits for a node to change or for a new one, and pays for either.
+	for i := range found {
+		found[i].barred = false
 	}
 	if named := s.onNamedModels(s.mayOffer); len(named) > 0 {
 		return append(found, s.onWholeCards(named)...)
@@ -28,7 +35,7 @@ func (s *search) counted() []candidate {
 
 // onHardware returns the candidate of a node with these labels.
 func (s *search) onHardware(h *hardware) candidate {
-	c := candidate{hardware: h, guessed: h.guessed, unwanted: !h.suits(s.claims), models: []gpu.Model{h.instance}}
+	c := candidate{hardware: h, guessed: h.guessed, unwanted: !s.suits(h), models: []gpu.Model{h.instance}}
 	for i := range s.claims {
 		c.prices = append(c.prices, h.priceOf(&s.claims[i]))
 	}
@@ -38,7 +45,9 @@ func (s *search) onHardware(h *hardware) candidate {
 // onWholeCards completes the candidates of models that no node has.
 func (s *search) onWholeCards(candidates []candidate) []candidate {
 	for i := range candidates {
-		candidates[i].hardware = s.inv.hardwareOfModel(candidates[i].models[0])
+		c := &candidates[i]
+		c.hardware = s.inv.hardwareOfModel(c.models[0])
+		c.unwanted = !s.suits(c.hardware)
 	}
 	return candidates
 }
@@ -71,7 +80,7 @@ func (s *search) onDevices(n *node) []candidate {
 	if !n.plugin || len(n.devices) == 0 && !s.mayOffer(n.hardware.whole) {
 		return nil
 	}
-	c := s.onHardware(n.hardware)
+	c := s.onHardware(s.pinnable(n.hardware))
 	c.exists = true
 	for i := range s.claims {
 		wanted := &s.claims[i]

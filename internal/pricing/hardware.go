@@ -209,11 +209,6 @@ func (h *hardware) priceOf(c *claim.Claim) claim.Price {
 	return price
 }
 
-// suits reports whether the claims' model lists allow the card. They allow one that has no name.
-func (h *hardware) suits(claims []claim.Claim) bool {
-	return h.source == fromNoLabel || !slices.ContainsFunc(claims, func(c claim.Claim) bool { return !c.AllowsModel(h.card.Name) })
-}
-
 // beforeDiscovery returns the labels that such a node has in its autoscaler's template, without GPU Feature Discovery's.
 func (h *hardware) beforeDiscovery() map[string]string {
 	labels := maps.Clone(h.labels)

@@ -145,9 +145,6 @@ func (inv *Inventory) hardwareOfModel(m gpu.Model) *hardware {
 // HasNode reports whether the cluster has a node of this name.
 func (inv *Inventory) HasNode(name string) bool { return inv.byName[name] != nil }
 
-// Guess returns what a node is taken to have if its card is not known.
-func (inv *Inventory) Guess() gpu.Model { return inv.guess }
-
 // CardOf returns the name of the card that a node's labels name, or "" if they name none.
 func (inv *Inventory) CardOf(name string) string {
 	if n := inv.byName[name]; n != nil && n.labelled() {
@@ -173,7 +170,7 @@ func (c Config) deviceCapacity(object *corev1.Node) map[string]int64 {
 	devices := map[string]int64{}
 	for _, list := range []corev1.ResourceList{object.Status.Capacity, object.Status.Allocatable} {
 		for name, q := range list {
-			if key, count := string(name), gpu.Scaled(q, 0); count > 0 && (dialect.IsResource(key) || slices.Contains(c.WholeGPUResources, key)) {
+			if key, count := string(name), gpu.Scaled(q, 0); count > 0 && dialect.IsResource(key, c.WholeGPUResources...) {
 				devices[key] = max(devices[key], count)
 			}
 		}

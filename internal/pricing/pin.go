@@ -3,12 +3,12 @@ package pricing
 import (
 	"maps"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/affinity"
+	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/cloud"
 	"quotient.dev/quotient/internal/gpu"
 )
@@ -40,6 +40,36 @@ func startsPin(r affinity.Requirement) bool {
 	return r.Key == v1alpha1.LabelGPUModel && len(r.Values) == 0
 }
 
+// Unpin takes an earlier Pin off a new count-only pod that has no node with it, and would have one without.
+// Such a pod is an edited copy, or another webhook has sent it elsewhere since it was priced.
+func (inv *Inventory) Unpin(pod *corev1.Pod, claims []claim.Claim) {
+	hasNode := func(pod *corev1.Pod) bool {
+		s := inv.search(pod, claims)
+		return slices.ContainsFunc(s.onNodes(s.onDevices), candidate.likely)
+	}
+	if len(affinity.Required(&pod.Spec)) == 0 || affinity.CheckSize(&pod.Spec) != nil || hasNode(pod) {
+		return
+	}
+	unpinned := &corev1.Pod{Spec: pod.Spec}
+	unpinned.Spec.Affinity = pod.Spec.Affinity.DeepCopy()
+	if affinity.Widen(&unpinned.Spec, withoutPin); hasNode(unpinned) {
+		pod.Spec.Affinity = unpinned.Spec.Affinity
+	}
+}
+
+// withoutPin returns a term's requirements without those of a Pin, which are the one that starts it and the next ones on hardware.
+func withoutPin(requirements []affinity.Requirement) []affinity.Requirement {
+	start := slices.IndexFunc(requirements, startsPin)
+	end := start + 1
+	for start >= 0 && end < len(requirements) && slices.Contains(hardwareKeys(), requirements[end].Key) {
+		end++
+	}
+	if end == start+1 { // A Pin never has the first alone.
+		return requirements
+	}
+	return slices.Concat(requirements[:start], requirements[end:])
+}
+
 // pinner builds one pod's Pin.
 type pinner struct {
 	*search
@@ -50,11 +80,12 @@ type pinner struct {
 	unknown bool
 }
 
-// pin returns the Pin that keeps the pod, whose candidates these are, to the allowed hardware. It has the rare spellings of the chosen models only.
+// pin returns the Pin that keeps the pod, whose candidates these are, to the allowed hardware.
+// It has the rare spellings of the chosen models, and of all if the pod may go to unknown nodes.
 func (s *search) pin(candidates []candidate, chosen func(gpu.Model) bool, allowed func(*hardware) bool) *Pin {
 	p := pinner{search: s, allowed: allowed, in: map[string][]string{}, out: map[string][]string{}}
 	// A pod with model lists is kept off unknown cards, unless those are what it has been priced on.
-	p.unknown = allowed(s.inv.unknown) && (!s.listsModels() || slices.ContainsFunc(candidates, func(c candidate) bool { return c.guessed }))
+	p.unknown = allowed(s.inv.unknown) && (!s.listsModels() || slices.ContainsFunc(candidates, func(c candidate) bool { return c.guessed && !c.unwanted }))
 	for _, spelled := range s.inv.spellings() {
 		into := p.out
 		if allowed(spelled.hardware) {
@@ -63,7 +94,7 @@ func (s *search) pin(candidates []candidate, chosen func(gpu.Model) bool, allowe
 		for key, values := range spelled.usual {
 			into[key] = append(into[key], values...)
 		}
-		if chosen(spelled.hardware.whole) {
+		if p.unknown || chosen(spelled.hardware.whole) {
 			for key, values := range spelled.rare {
 				into[key] = append(into[key], values...)
 			}
@@ -89,7 +120,7 @@ func (s *search) pin(candidates []candidate, chosen func(gpu.Model) bool, allowe
 		}
 	}
 	if p.onlyGKELabels() {
-		pin.terms = withOnlyGKELabels(pin.terms)
+		pin.terms = p.withOnlyGKELabels(pin.terms)
 	}
 	if len(pin.terms) == 0 { // No node can be allowed.
 		pin.terms = []affinity.Term{affinity.NewTerm(affinity.Absent(v1alpha1.LabelGPUModel), affinity.Exists(v1alpha1.LabelGPUModel))}
@@ -200,22 +231,4 @@ func (p pinner) exactTerms(h *hardware) []affinity.Term {
 		affinity.NewTerm(append(slices.Clone(requirements), same(labelMemory))...),
 		affinity.NewTerm(append(requirements, affinity.Below(labelMemory, h.whole.Capacity[gpu.VRAM]/gpu.MiB+1))...),
 	}
-}
-
-// onlyGKELabels reports whether GKE would refuse the pod if its affinity named any label but GKE's own.
-func (p pinner) onlyGKELabels() bool {
-	cluster := p.inv.cluster
-	return cluster.Autopilot || cluster.GKE && p.pod.Spec.NodeSelector[cloud.LabelGKEComputeClass] != ""
-}
-
-// withOnlyGKELabels drops the requirements that other labels be absent, and the terms that need one to be present.
-func withOnlyGKELabels(terms []affinity.Term) []affinity.Term {
-	foreign := func(r affinity.Requirement) bool { return !strings.HasPrefix(r.Key, "cloud.google.com/") }
-	var kept []affinity.Term
-	for _, term := range terms {
-		if !slices.ContainsFunc(term.Requirements, func(r affinity.Requirement) bool { return foreign(r) && !affinity.NewTerm(r).Matches(nil) }) {
-			kept = append(kept, affinity.NewTerm(slices.DeleteFunc(slices.Clone(term.Requirements), foreign)...))
-		}
-	}
-	return kept
 }

@@ -11,7 +11,6 @@ import (
 
 	"quotient.dev/quotient/internal/affinity"
 	"quotient.dev/quotient/internal/claim"
-	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
 )
 
@@ -44,12 +43,12 @@ type Quote struct {
 // Price prices a pod's claims. Of the models that the pod could land on it keeps those that fit the headroom, and charges
 // their maximum in each dimension. If none fits it charges the cheapest. Its error is the reason to deny the pod.
 func (inv *Inventory) Price(pod *corev1.Pod, set claim.Set, headroom Headroom) (Quote, error) {
+	s := inv.search(pod, set.Claims)
 	if set.CountOnly {
-		if err := inv.checkCountOnly(pod, set.Claims); err != nil {
+		if err := s.checkCountOnly(); err != nil {
 			return Quote{}, err
 		}
 	}
-	s := inv.search(pod, set.Claims)
 	s.enforced = headroom != nil
 	all, runnable := s.candidates(set.CountOnly)
 	likely := slices.DeleteFunc(slices.Clone(all), func(c candidate) bool { return !c.likely() })
@@ -66,7 +65,7 @@ func (inv *Inventory) Price(pod *corev1.Pod, set claim.Set, headroom Headroom) (
 
 	// Without an enforcing quota only the pod's own model keys call for a pin, and a peer acts on its own.
 	wishes := !leftToPeer(pod, set.Claims) && slices.ContainsFunc(all, func(c candidate) bool { return c.unwanted })
-	if set.CountOnly && pod.Spec.NodeName == "" && (s.enforced || wishes) {
+	if set.CountOnly && s.canBePinned() && (s.enforced || wishes) {
 		quote.Pin = s.pinFor(quote.Set, all, func(m gpu.Model) bool { return slices.Contains(quote.Set.PricedOn, m.Name) })
 	}
 	if !runnable {
@@ -79,18 +78,17 @@ func (inv *Inventory) Price(pod *corev1.Pod, set claim.Set, headroom Headroom) (
 }
 
 // checkCountOnly refuses a count-only pod that cannot be kept to the models that it wants.
-func (inv *Inventory) checkCountOnly(pod *corev1.Pod, claims []claim.Claim) error {
-	if n := inv.byName[pod.Spec.NodeName]; n != nil && !n.hardware.suits(claims) && !leftToPeer(pod, claims) {
+func (s *search) checkCountOnly() error {
+	pod := s.pod
+	if n := s.inv.byName[pod.Spec.NodeName]; n != nil && !s.suits(n.hardware) && !leftToPeer(pod, s.claims) {
 		return fmt.Errorf("spec.nodeName %q has the GPU model %s, which the pod's own model keys rule out; name another node, or remove spec.nodeName",
 			pod.Spec.NodeName, n.hardware.card.Name)
 	}
 	return affinity.CheckSize(&pod.Spec)
 }
 
-// leftToPeer reports whether another system picks the cards of a count-only pod, and reads its model lists by rules of its own.
-func leftToPeer(pod *corev1.Pod, claims []claim.Claim) bool {
-	return pod.Spec.SchedulerName == dialect.HAMiScheduler || slices.ContainsFunc(claims, func(c claim.Claim) bool { return c.Resource == "" })
-}
+// canBePinned reports whether an affinity decides which cards a count-only pod gets.
+func (s *search) canBePinned() bool { return s.pod.Spec.NodeName == "" && !s.remote() }
 
 // pinFor returns the Pin of a count-only pod at these prices. Under a quota a taint is not enough, since tolerations can be added to a pod later.
 func (s *search) pinFor(set claim.Set, candidates []candidate, chosen func(gpu.Model) bool) *Pin {
@@ -100,7 +98,7 @@ func (s *search) pinFor(set claim.Set, candidates []candidate, chosen func(gpu.M
 				return false
 			}
 		}
-		return h.suits(set.Claims)
+		return s.suits(h)
 	})
 }
 
@@ -238,7 +236,7 @@ func (inv *Inventory) Verify(pod *corev1.Pod, set claim.Set, enforced bool) erro
 		prices = append(prices, set.Claims[i].Price)
 	}
 	var paid bool
-	if set.CountOnly && pod.Spec.NodeName == "" {
+	if set.CountOnly && s.canBePinned() {
 		paid = affinity.CheckSize(&pod.Spec) == nil && affinity.Within(&pod.Spec, s.pinFor(set, all, func(gpu.Model) bool { return true }).terms)
 	} else {
 		paid = slices.ContainsFunc(all, func(c candidate) bool { return c.paidBy(prices) })

@@ -250,7 +250,7 @@ func TestAPinLeavesOpenEveryNodeThatThePodWantsAndHasPaidFor(t *testing.T) {
 		for _, m := range s.cluster {
 			n := inv.byName[m.node.Name]
 			paid := !slices.ContainsFunc(quote.Set.Claims, func(c claim.Claim) bool { return !c.Price.Covers(n.hardware.priceOf(&c)) })
-			if n.plugin && paid && n.hardware.suits(quote.Set.Claims) && reaches(s.pod, quote.Set.Claims, m.node) && !selects(pod, m.node) {
+			if n.plugin && paid && inv.search(pod, quote.Set.Claims).suits(n.hardware) && reaches(s.pod, quote.Set.Claims, m.node) && !selects(pod, m.node) {
 				t.Fatalf("the pod is kept off %v by %v", m.node.Labels, pod.Spec.Affinity)
 			}
 		}

@@ -13,7 +13,7 @@ import (
 // spelling is the label values that name one card.
 type spelling struct {
 	hardware *hardware
-	// usual holds them by key. A pin has the rare ones only for the models that the pod is priced on, which keeps it short.
+	// usual holds them by key. Most pins have the rare ones only for the models that the pod is priced on, which keeps them short.
 	usual, rare map[string][]string
 }
 

@@ -73,8 +73,7 @@ func (p Policy) Route(pod *corev1.Pod, namespaceLabels map[string]string, option
 	scheduler := pod.Spec.SchedulerName
 	ours := scheduler == v1alpha1.SchedulerName
 	replaced := ours || scheduler == "" || slices.Contains(p.ReplaceSchedulers, scheduler)
-	// A static pod runs where its file is, whatever becomes of its mirror.
-	mirror := metav1.HasAnnotation(pod.ObjectMeta, corev1.MirrorPodAnnotationKey)
+	mirror := IsMirror(pod)
 
 	switch {
 	case share >= 0 && device >= 0:
@@ -97,6 +96,11 @@ func (p Policy) Route(pod *corev1.Pod, namespaceLabels map[string]string, option
 		d.CountOnly, d.Warnings = !managed, append(d.Warnings, warnings...)
 	}
 	return d, nil
+}
+
+// IsMirror reports whether the pod only mirrors a static one, which runs where its file is, whatever becomes of its mirror.
+func IsMirror(pod *corev1.Pod) bool {
+	return metav1.HasAnnotation(pod.ObjectMeta, corev1.MirrorPodAnnotationKey)
 }
 
 // manages reads one of the namespace's two labels. It returns the default, with a warning, if the label makes no sense.

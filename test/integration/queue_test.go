@@ -184,6 +184,7 @@ func TestWhatCannotWaitIsDenied(t *testing.T) {
 	tm.admit("a", objects.VRAM("6Gi"))
 	tm.admit("b", objects.VRAM("6Gi"))
 	refuses("the queue of quota q is full: it has 2 pods", "spec.queue.maxPods")
+	tm.deny(tm.pod("held", objects.VRAM("6Gi"), gatedBy(kueueGate)), "the queue of quota q is full")
 	tm.awaitRunning(tm.admit("urgent", tm.priority(9, corev1.PreemptNever), objects.VRAM("1Gi")))
 }
 

@@ -48,7 +48,7 @@ func keysOf(pod *corev1.Pod) []key {
 	resources := dialect.ManagedResources()
 	for _, c := range claim.Containers(&pod.Spec) {
 		for _, name := range slices.Sorted(maps.Keys(c.Resources.Limits)) {
-			if q := c.Resources.Limits[name]; slices.Contains(resources, string(name)) || dialect.IsResource(string(name)) {
+			if q := c.Resources.Limits[name]; dialect.IsResource(string(name), resources...) {
 				keys = append(keys, key{c.Name, string(name), q.String()})
 			}
 		}
