@@ -91,7 +91,7 @@ func cutSeparator(line string) (rest string, found bool) {
 // hasContent reports whether some line is not blank, a comment or a directive.
 func hasContent(text string) bool {
 	for line := range strings.Lines(text) {
-		if rest := strings.TrimLeft(line, " \t"+byteOrderMark); rest != "" && !strings.Contains("\n\f#%", rest[:1]) {
+		if rest := strings.TrimLeft(line, " \t"+byteOrderMark); rest != "" && !strings.ContainsAny(rest[:1], "\n\f#%") {
 			return true
 		}
 	}

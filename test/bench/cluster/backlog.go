@@ -45,7 +45,7 @@ func backlog(ctx context.Context, t *table) {
 	defer stop()
 	r.fill()
 	stopPlainPods := r.startPlainPods()
-	defer stopPlainPods()
+	defer func() { _ = stopPlainPods() }() // For a round that fails; one that ends checks the error below.
 
 	quietWait, quietCores := r.windows()
 	quietRestart := r.restart()

@@ -12,7 +12,7 @@ import (
 	"quotient.dev/quotient/internal/objects"
 )
 
-// AnnotationKubelet, set to "dead" on a Node, stops its kubelet. No pod starts there, and deleted ones stay Terminating.
+// AnnotationKubelet stops the kubelet of a Node that has it with the value "dead". No pod starts there, and deleted ones stay Terminating.
 const AnnotationKubelet = "sandbox.quotient.dev/kubelet"
 
 func kubeletIsDead(node *corev1.Node) bool { return node.Annotations[AnnotationKubelet] == "dead" }
