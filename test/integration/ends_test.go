@@ -277,6 +277,10 @@ func manyAnnotations(pod *corev1.Pod) {
 func writesTo(tb testing.TB, pod *corev1.Pod) map[string]func() error {
 	note := merge(`{"metadata":{"annotations":{"note":"mine"}}}`)
 	return map[string]func() error{
+		"create": func() error {
+			twin := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: "twin", Annotations: pod.Annotations}, Spec: pod.Spec}
+			return admin.Create(tb.Context(), twin.DeepCopy(), client.DryRunAll)
+		},
 		"update": func() error { return admin.Patch(tb.Context(), pod.DeepCopy(), note, client.DryRunAll) },
 		"status": func() error { return admin.Status().Patch(tb.Context(), pod.DeepCopy(), note, client.DryRunAll) },
 		"delete": func() error { return admin.Delete(tb.Context(), pod, client.GracePeriodSeconds(0), client.DryRunAll) },

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
@@ -175,6 +174,18 @@ func (in *inspector) whyNoPod(ctx context.Context, r *report, w workload, missin
 	return causes
 }
 
+// decisiveReasons leaves out the causes whose remedy is not shown. Those are about nodes that were never meant for the pod,
+// which come and go between the attempts of one workload's pods.
+func decisiveReasons(causes []cause) []string {
+	var reasons []string
+	for i, c := range causes {
+		if i == 0 || c.Remedy != "" {
+			reasons = append(reasons, c.Reason)
+		}
+	}
+	return slices.Compact(reasons)
+}
+
 // groups tells each story among the pods once, the troubled first.
 func (in *inspector) groups(ctx context.Context, pods []corev1.Pod, events map[types.UID][]corev1.Event) []group {
 	var groups []group
@@ -182,11 +193,7 @@ func (in *inspector) groups(ctx context.Context, pods []corev1.Pod, events map[t
 	for i := range pods {
 		pod := &pods[i]
 		state, causes := stateOf(pod, events[pod.UID], in.now)
-		story := []string{string(state), pod.Annotations[v1alpha1.AnnotationClaims]}
-		for _, c := range causes {
-			story = append(story, c.Reason)
-		}
-		id := strings.Join(story, "\n")
+		id := fmt.Sprintf("%q", []any{state, pod.Annotations[v1alpha1.AnnotationClaims], decisiveReasons(causes)})
 		if _, told := index[id]; !told {
 			index[id], groups = len(groups), append(groups, group{Example: in.pod(ctx, pod, events[pod.UID])})
 		}
