@@ -9,6 +9,8 @@ import (
 	"quotient.dev/quotient/internal/cloud"
 )
 
+func isGKELabel(key string) bool { return strings.HasPrefix(key, "cloud.google.com/") }
+
 // onlyGKELabels reports whether GKE would refuse the pod if its affinity named any label but GKE's own.
 func (s *search) onlyGKELabels() bool {
 	cluster := s.inv.cluster
@@ -18,7 +20,7 @@ func (s *search) onlyGKELabels() bool {
 // foreignToGKE reports whether such a pod cannot be kept to a label, since that is neither GKE's nor in the pod's own selector.
 func (s *search) foreignToGKE(key string) bool {
 	_, selected := s.pod.Spec.NodeSelector[key]
-	return !selected && !strings.HasPrefix(key, "cloud.google.com/")
+	return !selected && !isGKELabel(key)
 }
 
 // pinnable returns a node's hardware as far as the pod can be kept to it.
@@ -33,7 +35,7 @@ func (s *search) pinnable(h *hardware) *hardware {
 
 // withOnlyGKELabels drops the requirements on other labels, and the terms that need what the pod's selector does not ensure.
 func (s *search) withOnlyGKELabels(terms []affinity.Term) []affinity.Term {
-	foreign := func(r affinity.Requirement) bool { return !strings.HasPrefix(r.Key, "cloud.google.com/") }
+	foreign := func(r affinity.Requirement) bool { return !isGKELabel(r.Key) }
 	unmet := func(r affinity.Requirement) bool {
 		return foreign(r) && !affinity.NewTerm(r).Matches(s.pod.Spec.NodeSelector)
 	}

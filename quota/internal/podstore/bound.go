@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/affinity"
 	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/queue"
@@ -28,9 +29,7 @@ func weight(pod *corev1.Pod) int {
 		entries += len(c.Resources.Limits)
 	}
 	// An affinity can be all empty terms, which take two bytes each until they are decoded.
-	if a := spec.Affinity; a != nil && a.NodeAffinity != nil && a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution != nil {
-		entries += len(a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms)
-	}
+	entries += len(affinity.Required(spec))
 	return pod.Size() + 2*spec.Affinity.Size() + len(containers)*containerWeight + entries*entryWeight
 }
 
