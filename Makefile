@@ -4,7 +4,7 @@ export CGO_ENABLED := 0
 CGO := $(shell [ "$$(go env GOOS)" = linux ] && command -v "$$(go env CC)" >/dev/null && echo 1)
 # go-nvml calls functions that its own header deprecates, and the compiler would list them at every build.
 export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
-CGO_PACKAGES := ./cmd/quotient-agent ./internal/device/... ./test/internal/standin/...
+CGO_PACKAGES := ./cmd/quotient-agent ./nodeagent/nvml ./test/internal/standin/...
 with_cgo = $(if $(CGO),CGO_ENABLED=1 $(1),echo 'skipping the node agent and its NVML tests: they need Linux and gcc')
 
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)

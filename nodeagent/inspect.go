@@ -21,40 +21,40 @@ import (
 	cdi "tags.cncf.io/container-device-interface/specs-go"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/agent"
-	"quotient.dev/quotient/internal/agent/state"
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/internal/host"
-	"quotient.dev/quotient/internal/mps"
+	"quotient.dev/quotient/nodeagent/agent"
+	"quotient.dev/quotient/nodeagent/checkpoint"
+	"quotient.dev/quotient/nodeagent/host"
 	"quotient.dev/quotient/nodeagent/internal/inject"
+	"quotient.dev/quotient/nodeagent/mps"
 )
 
 // inspection is what an agent would see.
 type inspection struct {
 	Status v1alpha1.GPUNodeStatus `json:"status"`
 	// Entries are the checkpoint's, and State is what they take of today's hardware.
-	Entries []state.Entry `json:"entries"`
-	State   state.Machine `json:"state"`
+	Entries []checkpoint.Entry `json:"entries"`
+	State   checkpoint.Machine `json:"state"`
 }
 
 // untouched is a machine and a disk that are only read.
 type untouched struct{ host.Machine }
 
-func (untouched) KeepSpec(*cdi.Spec) error     { return nil }
-func (untouched) Save(*state.Checkpoint) error { return nil }
-func (untouched) Settle() error                { return nil }
+func (untouched) KeepSpec(*cdi.Spec) error          { return nil }
+func (untouched) Save(*checkpoint.Checkpoint) error { return nil }
+func (untouched) Settle() error                     { return nil }
 
 // Inspect prints what the agent sees, as tables or as JSON. It changes nothing and needs no cluster, so it can run beside an agent.
 func Inspect(ctx context.Context, options Options, out io.Writer, asJSON bool) error {
-	file, checkpoint := state.Open(options.StateDir, options.Settings.Node, options.Settings.Policy)
+	file, stored := checkpoint.Open(options.StateDir, options.Settings.Node, options.Settings.Policy)
 	machine := untouched{options.Machine}
 	a := agent.New(options.Settings, agent.Parts{
 		Driver: options.Driver, Host: machine, MPS: mps.Remote{Dir: options.Settings.MPSDir},
-		Store: state.NewStore(machine, checkpoint), Clock: clock.RealClock{}, Changed: func() {},
+		Store: checkpoint.NewStore(machine, stored), Clock: clock.RealClock{}, Changed: func() {},
 	})
 	a.Disconnected(inject.Reachable(options.NRISocket))
 	a.Sample(ctx)
-	seen := inspection{a.Status(), checkpoint.Entries, a.Machine()}
+	seen := inspection{a.Status(), stored.Entries, a.Machine()}
 
 	// These two take an agent that runs.
 	meta.RemoveStatusCondition(&seen.Status.Conditions, v1alpha1.ConditionContainersGuarded)
@@ -159,7 +159,7 @@ func (seen *inspection) printState(t table) {
 			}
 		}
 	})
-	section(t, "POD CONTAINER GPU TFLOPS/VRAM PINNED-TO", seen.Entries, func(e state.Entry) {
+	section(t, "POD CONTAINER GPU TFLOPS/VRAM PINNED-TO", seen.Entries, func(e checkpoint.Entry) {
 		for _, g := range e.GPUs {
 			t.row(e.Pod.Namespace+"/"+e.Pod.Name, e.Container, g.UUID, pair(g.Amounts), strings.Trim(fmt.Sprint(e.Affinity), "[]"))
 		}

@@ -6,7 +6,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
-	"quotient.dev/quotient/internal/agent"
+	"quotient.dev/quotient/nodeagent/agent"
 )
 
 // The metrics endpoint asks who is scraping.

@@ -20,13 +20,13 @@ import (
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"quotient.dev/quotient/internal/agent"
-	"quotient.dev/quotient/internal/agent/state"
-	"quotient.dev/quotient/internal/device"
-	"quotient.dev/quotient/internal/host"
 	"quotient.dev/quotient/internal/metrics"
-	"quotient.dev/quotient/internal/mps"
+	"quotient.dev/quotient/nodeagent/agent"
+	"quotient.dev/quotient/nodeagent/checkpoint"
+	"quotient.dev/quotient/nodeagent/device"
+	"quotient.dev/quotient/nodeagent/host"
 	"quotient.dev/quotient/nodeagent/internal/inject"
+	"quotient.dev/quotient/nodeagent/mps"
 )
 
 // +kubebuilder:rbac:groups="",resources=nodes;namespaces;pods,verbs=list;watch
@@ -85,7 +85,7 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 	if ctx.Err() != nil {
 		return nil // It was told to stop.
 	}
-	file, checkpoint := state.Open(options.StateDir, options.Settings.Node, options.Settings.Policy)
+	file, stored := checkpoint.Open(options.StateDir, options.Settings.Node, options.Settings.Policy)
 	if file.Problem != nil && options.StopOnBadCheckpoint {
 		return fmt.Errorf("%w; move it away, or pass --on-bad-checkpoint=rebuild", file.Problem)
 	}
@@ -97,7 +97,7 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 	r := &runner{Options: options, changed: make(chan struct{}, 1)}
 	r.agent = agent.New(options.Settings, agent.Parts{
 		Driver: options.Driver, Host: options.Machine, MPS: mps.Remote{Dir: options.Settings.MPSDir},
-		Store: state.NewStore(file, checkpoint), Client: api, Clock: clock.RealClock{}, Changed: r.poke,
+		Store: checkpoint.NewStore(file, stored), Client: api, Clock: clock.RealClock{}, Changed: r.poke,
 	})
 	if file.Problem != nil {
 		r.agent.Rebuilding(file.Problem, file.Remedy)

@@ -19,7 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/agent"
+	"quotient.dev/quotient/nodeagent/agent"
 )
 
 // newClient gives a client that knows its few kinds without asking, so that the agent starts while the API server is away.

@@ -15,12 +15,12 @@ import (
 	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"quotient.dev/quotient/internal/agent"
 	"quotient.dev/quotient/internal/cli"
-	"quotient.dev/quotient/internal/device/nvml"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/heartbeat"
 	"quotient.dev/quotient/nodeagent"
+	"quotient.dev/quotient/nodeagent/agent"
+	"quotient.dev/quotient/nodeagent/nvml"
 )
 
 // flags holds the flags, those that need no reading already in their places.

@@ -10,8 +10,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/spf13/pflag"
 
-	"quotient.dev/quotient/internal/agent"
 	"quotient.dev/quotient/nodeagent"
+	"quotient.dev/quotient/nodeagent/agent"
 )
 
 func parse(t *testing.T, args ...string) (nodeagent.Options, error) {

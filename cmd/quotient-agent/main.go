@@ -16,8 +16,8 @@ import (
 	"k8s.io/client-go/rest"
 
 	"quotient.dev/quotient/internal/cli"
-	"quotient.dev/quotient/internal/device/nvml"
 	"quotient.dev/quotient/nodeagent"
+	"quotient.dev/quotient/nodeagent/nvml"
 )
 
 func main() {

@@ -16,8 +16,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"quotient.dev/quotient/internal/cli"
-	"quotient.dev/quotient/internal/device/nvml"
-	"quotient.dev/quotient/internal/mps/supervisor"
+	"quotient.dev/quotient/nodeagent/mps/supervisor"
+	"quotient.dev/quotient/nodeagent/nvml"
 )
 
 // tmpfsSize matches the sizes that mount takes, and 0.

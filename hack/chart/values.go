@@ -3,7 +3,7 @@ package main
 import (
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/internal/mps"
+	"quotient.dev/quotient/nodeagent/mps"
 )
 
 type fields = map[string]any

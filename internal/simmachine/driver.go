@@ -8,7 +8,7 @@ import (
 
 	cdi "tags.cncf.io/container-device-interface/specs-go"
 
-	"quotient.dev/quotient/internal/device"
+	"quotient.dev/quotient/nodeagent/device"
 )
 
 var errLost = errors.New("GPU is lost")

@@ -13,15 +13,15 @@ import (
 	"k8s.io/utils/cpuset"
 	cdi "tags.cncf.io/container-device-interface/specs-go"
 
-	"quotient.dev/quotient/internal/agent/state"
-	"quotient.dev/quotient/internal/device"
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/internal/host"
-	"quotient.dev/quotient/internal/mps"
 	"quotient.dev/quotient/internal/objects"
+	"quotient.dev/quotient/nodeagent/checkpoint"
+	"quotient.dev/quotient/nodeagent/device"
+	"quotient.dev/quotient/nodeagent/host"
+	"quotient.dev/quotient/nodeagent/mps"
 )
 
-// Machine is a device.Driver, an agent.Host, an agent.MPS and a state.Disk.
+// Machine is a device.Driver, an agent.Host, an agent.MPS and a checkpoint.Disk.
 type Machine struct {
 	mu sync.Mutex
 	s  State
@@ -35,7 +35,7 @@ type State struct {
 	NICs      []host.NIC
 	Kubelet   host.Kubelet
 	// Saved is the checkpoint on the disk, Spec is the CDI spec, and Killed holds the IDs of containers that were killed.
-	Saved  state.Checkpoint
+	Saved  checkpoint.Checkpoint
 	Spec   *cdi.Spec
 	Killed []string
 	// MPS is what the supervisor says, Terminated holds the containers whose work it ended, and Appended their files' text by ID and path.
@@ -199,8 +199,8 @@ func (m *Machine) Kill(_ int, container string) (err error) {
 	return err
 }
 
-// Save is as state.File's.
-func (m *Machine) Save(c *state.Checkpoint) (err error) {
+// Save is as checkpoint.File's.
+func (m *Machine) Save(c *checkpoint.Checkpoint) (err error) {
 	m.With(func(s *State) {
 		if err = s.DiskErr; err == nil {
 			s.Saved = *c

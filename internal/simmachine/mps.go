@@ -4,7 +4,7 @@ import (
 	"context"
 	"slices"
 
-	"quotient.dev/quotient/internal/mps"
+	"quotient.dev/quotient/nodeagent/mps"
 )
 
 // Status is as mps.Remote's. Unless the State says otherwise, MPS is ready on all cards, and the processes of containers are its clients.

@@ -8,11 +8,11 @@ import (
 	"syscall"
 	"testing"
 
-	"quotient.dev/quotient/internal/agent/state"
+	"quotient.dev/quotient/nodeagent/checkpoint"
 )
 
-func (n *node) entries() []state.Entry {
-	file, checkpoint := state.Open(filepath.Dir(n.checkpoint()), n.name, "pin")
+func (n *node) entries() []checkpoint.Entry {
+	file, checkpoint := checkpoint.Open(filepath.Dir(n.checkpoint()), n.name, "pin")
 	check(n, file.Problem)
 	return checkpoint.Entries
 }

@@ -17,8 +17,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/agent/state"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/nodeagent/checkpoint"
 )
 
 // files gives the size and time of all in the node's folder, but for the stand-in's count of its calls.
@@ -35,8 +35,8 @@ func (n *node) files() map[string]string {
 
 type inspection struct {
 	Status  v1alpha1.GPUNodeStatus
-	Entries []state.Entry
-	State   state.Machine
+	Entries []checkpoint.Entry
+	State   checkpoint.Machine
 }
 
 // inspect gives both forms, the tables with one space between their columns. Neither may change a file or act on a terminal.
@@ -58,18 +58,18 @@ func (n *node) inspect(flags ...string) (tables string, seen inspection) {
 	return tables, seen
 }
 
-func (n *node) saveEntry(e state.Entry) {
-	file, checkpoint := state.Open(filepath.Dir(n.checkpoint()), n.name, "pin")
-	checkpoint.Entries = []state.Entry{e}
+func (n *node) saveEntry(e checkpoint.Entry) {
+	file, checkpoint := checkpoint.Open(filepath.Dir(n.checkpoint()), n.name, "pin")
+	checkpoint.Entries = []checkpoint.Entry{e}
 	check(n, file.Save(&checkpoint))
 }
 
 func TestInspectShowsTheHardwareAndWhatIsHeldOfIt(t *testing.T) {
 	t.Parallel()
 	n := soundNode(t)
-	entry := state.Entry{
-		Pod: state.Pod{Namespace: "ml", Name: "train"}, Container: "main", GPUs: []state.GPU{{UUID: uuid(1), Amounts: gpu.Amounts{40_000, 4 << 30}}},
-		NICs: []state.NIC{{Name: "mlx5_0", PPM: 125_000}}, Affinity: []int32{1}, Blocks: []state.Block{{NUMANode: 1, Resource: "memory", Size: 8 << 30}},
+	entry := checkpoint.Entry{
+		Pod: checkpoint.Pod{Namespace: "ml", Name: "train"}, Container: "main", GPUs: []checkpoint.GPU{{UUID: uuid(1), Amounts: gpu.Amounts{40_000, 4 << 30}}},
+		NICs: []checkpoint.NIC{{Name: "mlx5_0", PPM: 125_000}}, Affinity: []int32{1}, Blocks: []checkpoint.Block{{NUMANode: 1, Resource: "memory", Size: 8 << 30}},
 	}
 	n.saveEntry(entry)
 	tables, seen := n.inspect("--gpu-tflops=H100=800")
@@ -99,7 +99,7 @@ LimitsEnforced True -
 TopologyKnown True -
 `)
 	same(t, "the number of cards", len(seen.Status.GPUs), 2)
-	same(t, "the entries", seen.Entries, []state.Entry{entry})
+	same(t, "the entries", seen.Entries, []checkpoint.Entry{entry})
 	same(t, "what is held", seen.State.GPUs, map[string]gpu.Amounts{uuid(1): {40_000, 4 << 30}})
 }
 
@@ -122,11 +122,11 @@ func TestInspectKeepsControlCharactersInNamesAsText(t *testing.T) {
 	n, driver := newNode(t), h100s(1)
 	driver.Cards[0].Name = "H100\x1b[2J"
 	n.installDriver(driver)
-	entry := state.Entry{Pod: state.Pod{Namespace: "ml", Name: "a\tb\nc\r\x7f\u009b\u202e\U000e0001é"}, Container: "\x1b]0;x\a", GPUs: []state.GPU{{UUID: uuid(0)}}}
+	entry := checkpoint.Entry{Pod: checkpoint.Pod{Namespace: "ml", Name: "a\tb\nc\r\x7f\u009b\u202e\U000e0001é"}, Container: "\x1b]0;x\a", GPUs: []checkpoint.GPU{{UUID: uuid(0)}}}
 	n.saveEntry(entry)
 	tables, seen := n.inspect()
 	says(t, tables, " H100?[2J ", "\nml/a?b?c?????é ?]0;x? "+uuid(0))
-	same(t, "the entries", seen.Entries, []state.Entry{entry})
+	same(t, "the entries", seen.Entries, []checkpoint.Entry{entry})
 }
 
 func TestABadFlagEndsTheAgentWithOneLineThatNamesIt(t *testing.T) {

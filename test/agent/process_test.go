@@ -19,7 +19,7 @@ import (
 	"github.com/containerd/nri/pkg/api"
 	"github.com/google/renameio/v2"
 
-	"quotient.dev/quotient/internal/mps"
+	"quotient.dev/quotient/nodeagent/mps"
 	"quotient.dev/quotient/test/internal/child"
 	"quotient.dev/quotient/test/internal/standin/control"
 )

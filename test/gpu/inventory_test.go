@@ -11,9 +11,9 @@ import (
 	"strings"
 	"testing"
 
-	"quotient.dev/quotient/internal/device"
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/internal/watchdog"
+	"quotient.dev/quotient/nodeagent/device"
+	"quotient.dev/quotient/nodeagent/watchdog"
 )
 
 // smi gives nvidia-smi's values of some fields, for one card.

@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"quotient.dev/quotient/internal/mps"
-	"quotient.dev/quotient/internal/watchdog"
+	"quotient.dev/quotient/nodeagent/mps"
+	"quotient.dev/quotient/nodeagent/watchdog"
 )
 
 var neighbour = container{name: "neighbour", percent: 50, gib: 4}

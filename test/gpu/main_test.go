@@ -24,9 +24,9 @@ import (
 	"github.com/go-logr/logr/funcr"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"quotient.dev/quotient/internal/device"
-	"quotient.dev/quotient/internal/device/nvml"
-	"quotient.dev/quotient/internal/mps"
+	"quotient.dev/quotient/nodeagent/device"
+	"quotient.dev/quotient/nodeagent/mps"
+	"quotient.dev/quotient/nodeagent/nvml"
 	"quotient.dev/quotient/test/internal/expect"
 )
 

@@ -14,11 +14,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"quotient.dev/quotient/internal/device"
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/internal/mps"
-	"quotient.dev/quotient/internal/mps/supervisor"
-	"quotient.dev/quotient/internal/watchdog"
+	"quotient.dev/quotient/nodeagent/device"
+	"quotient.dev/quotient/nodeagent/mps"
+	"quotient.dev/quotient/nodeagent/mps/supervisor"
+	"quotient.dev/quotient/nodeagent/watchdog"
 )
 
 // inOwnMounts calls f on a thread that has a mount namespace of its own, which the processes that f starts inherit.

@@ -19,7 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/internal/mps"
+	"quotient.dev/quotient/nodeagent/mps"
 )
 
 //go:embed tenant.py

@@ -16,8 +16,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"quotient.dev/quotient/internal/mps"
 	"quotient.dev/quotient/internal/scope"
+	"quotient.dev/quotient/nodeagent/mps"
 	"quotient.dev/quotient/test/internal/expect"
 )
 

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"quotient.dev/quotient/internal/mps"
+	"quotient.dev/quotient/nodeagent/mps"
 	"quotient.dev/quotient/test/internal/expect"
 	"quotient.dev/quotient/test/internal/standin/control"
 	"quotient.dev/quotient/test/internal/standin/control/files"

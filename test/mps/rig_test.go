@@ -21,9 +21,9 @@ import (
 	clocktesting "k8s.io/utils/clock/testing"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"quotient.dev/quotient/internal/device"
-	"quotient.dev/quotient/internal/mps"
-	"quotient.dev/quotient/internal/mps/supervisor"
+	"quotient.dev/quotient/nodeagent/device"
+	"quotient.dev/quotient/nodeagent/mps"
+	"quotient.dev/quotient/nodeagent/mps/supervisor"
 	"quotient.dev/quotient/test/internal/child"
 	"quotient.dev/quotient/test/internal/expect"
 	"quotient.dev/quotient/test/internal/standin/control"

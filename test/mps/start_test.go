@@ -17,9 +17,9 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"quotient.dev/quotient/internal/device"
-	"quotient.dev/quotient/internal/mps"
-	"quotient.dev/quotient/internal/mps/supervisor"
+	"quotient.dev/quotient/nodeagent/device"
+	"quotient.dev/quotient/nodeagent/mps"
+	"quotient.dev/quotient/nodeagent/mps/supervisor"
 	"quotient.dev/quotient/test/internal/expect"
 	"quotient.dev/quotient/test/internal/standin/control"
 	"quotient.dev/quotient/test/internal/standin/control/files"

@@ -12,7 +12,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"quotient.dev/quotient/internal/mps"
+	"quotient.dev/quotient/nodeagent/mps"
 	"quotient.dev/quotient/test/internal/expect"
 	"quotient.dev/quotient/test/internal/standin/control"
 )

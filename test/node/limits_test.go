@@ -15,8 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/mps"
 	"quotient.dev/quotient/internal/objects"
+	"quotient.dev/quotient/nodeagent/mps"
 	"quotient.dev/quotient/test/internal/realnode"
 	"quotient.dev/quotient/test/internal/standin"
 	"quotient.dev/quotient/test/internal/standin/control"

@@ -13,11 +13,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/agent"
-	"quotient.dev/quotient/internal/agent/state"
 	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/internal/placement"
 	"quotient.dev/quotient/internal/simmachine"
+	"quotient.dev/quotient/nodeagent/agent"
+	"quotient.dev/quotient/nodeagent/checkpoint"
 )
 
 func reasonsOf(causes []cause) []string {
@@ -94,13 +94,13 @@ func TestAContainerThatTheAgentRefusesAndThenItsFailedPodAreTold(t *testing.T) {
 	node, _ := objects.ManagedNode("n", 1, objects.Card)
 	c, clock, machine, settings := clusterOf(t, pod, node).Build(), clocktesting.NewFakeClock(time.Now()), simmachine.New("n", 1, objects.Model("T4")), agent.Defaults()
 	settings.Node = "n"
-	a := agent.New(settings, agent.Parts{Driver: machine, Host: machine, MPS: machine, Store: state.NewStore(machine, state.Checkpoint{}), Client: c, Clock: clock, Changed: func() {}})
+	a := agent.New(settings, agent.Parts{Driver: machine, Host: machine, MPS: machine, Store: checkpoint.NewStore(machine, checkpoint.Checkpoint{}), Client: c, Clock: clock, Changed: func() {}})
 	a.SetNode(node)
 	a.SetIgnored(nil)
 	a.Sample(t.Context())
 	a.Synchronize(nil, nil)
 	refuse := func() error {
-		_, err := a.Create(t.Context(), agent.Container{Pod: state.Pod{UID: pod.UID, Namespace: pod.Namespace, Name: pod.Name}, Annotations: pod.Annotations, Name: "main", ID: "1"})
+		_, err := a.Create(t.Context(), agent.Container{Pod: checkpoint.Pod{UID: pod.UID, Namespace: pod.Namespace, Name: pod.Name}, Annotations: pod.Annotations, Name: "main", ID: "1"})
 		_, _ = a.Publish(t.Context()) // Only its events and the pod's status matter here.
 		return err
 	}

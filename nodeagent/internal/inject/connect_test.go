@@ -10,8 +10,8 @@ import (
 
 	"github.com/containerd/nri/pkg/api"
 
-	"quotient.dev/quotient/internal/agent"
-	"quotient.dev/quotient/internal/agent/state"
+	"quotient.dev/quotient/nodeagent/agent"
+	"quotient.dev/quotient/nodeagent/checkpoint"
 	"quotient.dev/quotient/nodeagent/internal/inject"
 )
 
@@ -20,7 +20,7 @@ func TestThePluginWaitsForTheRuntimeAndFollowsItThroughRestarts(t *testing.T) {
 	r.plug(t, runtime)
 	listed := func(id string, pid int, granted bool) agent.Container {
 		return agent.Container{
-			Pod: state.Pod{UID: "7f3a", Namespace: "ml", Name: "train"}, Annotations: trainPod().GetAnnotations(), ID: id, Sandbox: "s1", PID: pid, Granted: granted, Exposed: granted,
+			Pod: checkpoint.Pod{UID: "7f3a", Namespace: "ml", Name: "train"}, Annotations: trainPod().GetAnnotations(), ID: id, Sandbox: "s1", PID: pid, Granted: granted, Exposed: granted,
 		}
 	}
 	runtime.Add(trainPod(), &api.Container{Id: "bare", State: api.ContainerState_CONTAINER_RUNNING, Pid: 42})

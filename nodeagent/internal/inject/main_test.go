@@ -17,7 +17,7 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"quotient.dev/quotient/internal/agent"
+	"quotient.dev/quotient/nodeagent/agent"
 	"quotient.dev/quotient/nodeagent/internal/inject"
 	"quotient.dev/quotient/test/agent/nriruntime"
 )

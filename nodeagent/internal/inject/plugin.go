@@ -15,13 +15,13 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/agent"
-	"quotient.dev/quotient/internal/agent/state"
 	"quotient.dev/quotient/internal/claim"
-	"quotient.dev/quotient/internal/device"
-	"quotient.dev/quotient/internal/host"
-	"quotient.dev/quotient/internal/mps"
 	"quotient.dev/quotient/internal/prerequisite"
+	"quotient.dev/quotient/nodeagent/agent"
+	"quotient.dev/quotient/nodeagent/checkpoint"
+	"quotient.dev/quotient/nodeagent/device"
+	"quotient.dev/quotient/nodeagent/host"
+	"quotient.dev/quotient/nodeagent/mps"
 )
 
 const (
@@ -122,7 +122,7 @@ func describe(pod *api.PodSandbox, c *api.Container) agent.Container {
 		visible = values[len(values)-1]
 	}
 	return agent.Container{
-		Pod:         state.Pod{UID: types.UID(pod.GetUid()), Namespace: pod.GetNamespace(), Name: pod.GetName()},
+		Pod:         checkpoint.Pod{UID: types.UID(pod.GetUid()), Namespace: pod.GetNamespace(), Name: pod.GetName()},
 		Annotations: pod.GetAnnotations(), Name: c.GetName(), ID: c.GetId(), Sandbox: c.GetPodSandboxId(), PID: int(c.GetPid()),
 		Exposed: !slices.Contains([]string{"", "none", claim.NoDevices}, visible) || slices.ContainsFunc(c.GetMounts(), namesAGPU),
 		All:     visible == "all",

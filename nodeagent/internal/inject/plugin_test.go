@@ -10,9 +10,9 @@ import (
 	"github.com/containerd/nri/pkg/adaptation/builtin"
 	"github.com/containerd/nri/pkg/api"
 
-	"quotient.dev/quotient/internal/agent"
-	"quotient.dev/quotient/internal/agent/state"
-	"quotient.dev/quotient/internal/host"
+	"quotient.dev/quotient/nodeagent/agent"
+	"quotient.dev/quotient/nodeagent/checkpoint"
+	"quotient.dev/quotient/nodeagent/host"
 )
 
 const deviceMounts = "/var/run/nvidia-container-devices/"
@@ -120,7 +120,7 @@ func TestTheAgentIsToldWhetherAContainerReachesForGPUs(t *testing.T) {
 		check(t, err)
 		told := r.awaitList(t, 1).created
 		same(t, name, told[len(told)-1], agent.Container{
-			Pod: state.Pod{UID: "7f3a", Namespace: "ml", Name: "train"}, Annotations: trainPod().GetAnnotations(), Name: "main", ID: name, Sandbox: "s1", Exposed: tc.exposed,
+			Pod: checkpoint.Pod{UID: "7f3a", Namespace: "ml", Name: "train"}, Annotations: trainPod().GetAnnotations(), Name: "main", ID: name, Sandbox: "s1", Exposed: tc.exposed,
 		})
 	}
 }

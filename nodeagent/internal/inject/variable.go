@@ -14,7 +14,7 @@ import (
 	cdi "tags.cncf.io/container-device-interface/specs-go"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/host"
+	"quotient.dev/quotient/nodeagent/host"
 )
 
 const (

@@ -9,7 +9,7 @@ import (
 	"github.com/containerd/nri/pkg/api"
 	cdi "tags.cncf.io/container-device-interface/specs-go"
 
-	"quotient.dev/quotient/internal/agent"
+	"quotient.dev/quotient/nodeagent/agent"
 )
 
 // variablesFrom gives those that a container's CDI devices set, by the specs in dir.

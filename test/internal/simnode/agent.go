@@ -19,15 +19,15 @@ import (
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"quotient.dev/quotient/internal/agent"
-	"quotient.dev/quotient/internal/agent/state"
 	"quotient.dev/quotient/internal/claim"
-	"quotient.dev/quotient/internal/device"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/registration"
 	"quotient.dev/quotient/internal/scope"
 	"quotient.dev/quotient/internal/setup"
 	"quotient.dev/quotient/internal/simmachine"
+	"quotient.dev/quotient/nodeagent/agent"
+	"quotient.dev/quotient/nodeagent/checkpoint"
+	"quotient.dev/quotient/nodeagent/device"
 )
 
 // Annotations that stage what happens on a node with an agent.
@@ -102,7 +102,7 @@ func newNodeAgent(node *corev1.Node, c client.Client, pace time.Duration) (*node
 	settings.MaxShares = 0
 	machine := simmachine.New(node.Name, count, model)
 	return &nodeAgent{machine: machine, uid: node.UID, gpus: gpus, tflops: model.Capacity[gpu.TFlops], running: map[types.UID]string{}, resized: map[types.UID]map[string]string{}, beaten: time.Now(), Agent: agent.New(settings, agent.Parts{
-		Driver: machine, Host: machine, MPS: machine, Store: state.NewStore(machine, state.Checkpoint{}), Client: c, Clock: clock.RealClock{}, Changed: func() {},
+		Driver: machine, Host: machine, MPS: machine, Store: checkpoint.NewStore(machine, checkpoint.Checkpoint{}), Client: c, Clock: clock.RealClock{}, Changed: func() {},
 	})}, nil
 }
 
@@ -164,7 +164,7 @@ func (a *nodeAgent) stageFailures(indices []string) {
 
 func containerOf(pod *corev1.Pod, c *corev1.Container) agent.Container {
 	return agent.Container{
-		Pod: state.Pod{UID: pod.UID, Namespace: pod.Namespace, Name: pod.Name}, Annotations: pod.Annotations,
+		Pod: checkpoint.Pod{UID: pod.UID, Namespace: pod.Namespace, Name: pod.Name}, Annotations: pod.Annotations,
 		Name: c.Name, ID: string(pod.UID) + "/" + c.Name, Sandbox: string(pod.UID),
 	}
 }
@@ -202,10 +202,10 @@ func (a *nodeAgent) work(pod *corev1.Pod) {
 	if err != nil {
 		load = defaultLoad
 	}
-	entries := state.Claims(a.Store.Current().Entries)
+	entries := checkpoint.Claims(a.Store.Current().Entries)
 	a.machine.With(func(s *simmachine.State) {
 		s.Processes = withoutPod(s.Processes, pod.UID)
-		for _, e := range slices.DeleteFunc(entries, func(e state.Entry) bool { return e.Pod.UID != pod.UID }) {
+		for _, e := range slices.DeleteFunc(entries, func(e checkpoint.Entry) bool { return e.Pod.UID != pod.UID }) {
 			for _, g := range e.GPUs {
 				a.lastPID++
 				s.Processes = append(s.Processes, simmachine.Process{GPU: g.UUID, Container: e.ID, Process: device.Process{

@@ -22,7 +22,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/agent"
+	"quotient.dev/quotient/nodeagent/agent"
 )
 
 const byNode = "node"

@@ -7,8 +7,8 @@ import (
 	"path/filepath"
 	"testing"
 
-	"quotient.dev/quotient/internal/device"
-	"quotient.dev/quotient/internal/device/nvml"
+	"quotient.dev/quotient/nodeagent/device"
+	"quotient.dev/quotient/nodeagent/nvml"
 	"quotient.dev/quotient/test/internal/standin"
 )
 

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"testing"
 
-	"quotient.dev/quotient/internal/device"
+	"quotient.dev/quotient/nodeagent/device"
 	"quotient.dev/quotient/test/internal/standin"
 )
 

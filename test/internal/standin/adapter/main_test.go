@@ -14,8 +14,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"quotient.dev/quotient/internal/device"
-	"quotient.dev/quotient/internal/device/nvml"
+	"quotient.dev/quotient/nodeagent/device"
+	"quotient.dev/quotient/nodeagent/nvml"
 	"quotient.dev/quotient/test/internal/standin"
 )
 

@@ -13,8 +13,8 @@ import (
 	registry "tags.cncf.io/container-device-interface/pkg/cdi"
 	cdi "tags.cncf.io/container-device-interface/specs-go"
 
-	"quotient.dev/quotient/internal/device"
-	"quotient.dev/quotient/internal/device/nvml"
+	"quotient.dev/quotient/nodeagent/device"
+	"quotient.dev/quotient/nodeagent/nvml"
 	"quotient.dev/quotient/test/internal/standin"
 )
 

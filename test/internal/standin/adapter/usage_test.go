@@ -5,7 +5,7 @@ package adapter
 import (
 	"testing"
 
-	"quotient.dev/quotient/internal/device"
+	"quotient.dev/quotient/nodeagent/device"
 	"quotient.dev/quotient/test/internal/standin"
 )
 

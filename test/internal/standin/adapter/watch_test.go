@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"quotient.dev/quotient/internal/device"
+	"quotient.dev/quotient/nodeagent/device"
 )
 
 // watch runs Watch until the test ends, and then expects it to return and to free its event sets.

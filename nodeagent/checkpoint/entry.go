@@ -1,0 +1,81 @@
+// Package checkpoint holds what the containers of a node have been given, what follows from that for the machine, and the
+// checkpoint that keeps it across restarts.
+package checkpoint
+
+import (
+	"cmp"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"quotient.dev/quotient/internal/gpu"
+)
+
+// Pod names a pod.
+type Pod struct {
+	UID       types.UID `json:"uid"`
+	Namespace string    `json:"namespace"`
+	Name      string    `json:"name"`
+}
+
+// Entry is what one container holds, from its creation until it stops. Only a resize changes it.
+type Entry struct {
+	Pod       Pod    `json:"pod"`
+	Container string `json:"container"`
+	// ID and Sandbox are the runtime's, which tell this container from an earlier one of the same name.
+	ID      string `json:"id"`
+	Sandbox string `json:"sandbox"`
+	// Claim is the index of its claim in the pod. Containers that share a claim hold it once.
+	Claim int   `json:"claim"`
+	GPUs  []GPU `json:"gpus"`
+	NICs  []NIC `json:"nics,omitempty"`
+	// Affinity holds the NUMA nodes of a strict claim, sorted, and Blocks what it has on each.
+	Affinity []int32 `json:"affinity,omitempty"`
+	Blocks   []Block `json:"blocks,omitempty"`
+}
+
+// GPU is a part of one card.
+type GPU struct {
+	UUID     string      `json:"uuid"`
+	Amounts  gpu.Amounts `json:"amounts"`
+	NUMANode *int32      `json:"numaNode,omitempty"`
+}
+
+// NIC is a part of one RDMA network card, in parts per million.
+type NIC struct {
+	Name     string `json:"name"`
+	PPM      int64  `json:"ppm"`
+	NUMANode *int32 `json:"numaNode,omitempty"`
+}
+
+// Block is bytes of memory or hugepages, or thousandths of a CPU, on one NUMA node.
+type Block struct {
+	NUMANode int32               `json:"numaNode"`
+	Resource corev1.ResourceName `json:"resource"`
+	Size     int64               `json:"size"`
+}
+
+// compareKeys orders entries by pod UID and container. No two entries of a node are equal in that.
+func compareKeys(a, b Entry) int {
+	return cmp.Or(cmp.Compare(a.Pod.UID, b.Pod.UID), cmp.Compare(a.Container, b.Container))
+}
+
+// Card is what is remembered of a GPU, so that it can still be published when it no longer answers.
+type Card struct {
+	UUID       string      `json:"uuid"`
+	Model      string      `json:"model"`
+	Capacity   gpu.Amounts `json:"capacity"`
+	PCIAddress string      `json:"pciAddress,omitempty"`
+	Fault      Fault       `json:"fault,omitzero"`
+	// Owner is the kubelet's resource that has, or lately had, the card.
+	Owner string `json:"owner,omitempty"`
+	// MissingSince is set while the driver does not list it.
+	MissingSince time.Time `json:"missingSince,omitzero"`
+}
+
+// Fault says why a card takes no pods.
+type Fault struct {
+	Reason  string `json:"reason"`
+	Message string `json:"message"`
+}

@@ -1,0 +1,52 @@
+//go:build linux
+
+package supervisor
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"quotient.dev/quotient/nodeagent/mps"
+)
+
+const faultMessage = "a share of the same GPU, maybe this one, had a fatal fault, and this container's processes lost their CUDA contexts; " +
+	"those that do not exit are killed, so that the GPU can serve again"
+
+// noteFaults reports the clients that the server's log names as hit. No command names them, and a fault whose clients
+// all exit can come and go between two probes.
+func (s *supervisor) noteFaults(ctx context.Context) {
+	d, known := s.daemon, s.current().Clients
+	var hit []mps.Client
+	for _, pid := range s.readLogs(ctx) {
+		if c := s.clientOf(known, pid); !d.faulted[keyOf(c)] && !d.terminated[keyOf(c)] {
+			d.faulted[keyOf(c)] = true
+			hit = append(hit, c)
+		}
+	}
+	s.report(ctx, mps.Faulted, faultMessage, hit)
+}
+
+// clearFault gets the server out of a fault. It takes no new client on any card until those that were hit have exited.
+func (s *supervisor) clearFault(ctx context.Context) {
+	d := s.daemon
+	if d.faultSince.IsZero() {
+		d.faultSince = s.Clock.Now()
+	}
+	s.setState(ctx, mps.Unavailable, "a share had a fatal GPU fault, and MPS takes no new client until those that it hit have exited")
+	waited := s.Clock.Since(d.faultSince)
+	if waited < s.FaultGrace {
+		return
+	}
+	hit := slices.DeleteFunc(slices.Clone(s.current().Clients), func(c mps.Client) bool { return !d.faulted[keyOf(c)] })
+	for _, c := range hit {
+		if err := kill(c.PID, func() bool { return s.lives(c) }); err != nil {
+			log.FromContext(ctx).Error(err, "Could not kill a client that a fault hit", "pid", c.PID)
+		}
+	}
+	if d.misses++; d.misses >= minMisses && waited >= s.FaultGrace+s.HangTimeout {
+		s.restart(ctx, mps.Faulted, fmt.Sprintf("the node's MPS was restarted after a fatal GPU fault that did not clear within %s", s.FaultGrace+s.HangTimeout))
+	}
+}
