@@ -8,7 +8,7 @@ CGO_PACKAGES := ./cmd/quotient-agent ./nodeagent/nvml ./test/internal/standin/..
 with_cgo = $(if $(CGO),CGO_ENABLED=1 $(1),echo 'skipping the node agent and its NVML tests: they need Linux and gcc')
 
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
-LDFLAGS := -X quotient.dev/quotient/internal/version.stamped=$(VERSION)
+LDFLAGS := -X quotient.dev/quotient/cmd/internal/version.stamped=$(VERSION)
 PLATFORMS ?= $(shell go env GOOS)/$(shell go env GOARCH)
 IMAGE_ARCHS ?= amd64,arm64
 TOOLS := bin/tools

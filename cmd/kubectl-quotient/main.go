@@ -2,8 +2,6 @@
 package main
 
 import (
-	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -15,24 +13,21 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager/signals"
 
-	"quotient.dev/quotient/internal/plugin"
-	"quotient.dev/quotient/internal/plugin/kit"
+	"quotient.dev/quotient/cmd/internal/version"
+	"quotient.dev/quotient/plugin"
 )
 
 func main() {
 	// The libraries would repeat at length what a command's error says in a line.
 	klog.SetLogger(logr.Discard())
 	log.SetLogger(logr.Discard())
-	env := kit.NewEnv(genericiooptions.IOStreams{In: os.Stdin, Out: os.Stdout, ErrOut: os.Stderr})
-	root := plugin.NewCommand(env)
+	root := plugin.NewCommand(genericiooptions.IOStreams{In: os.Stdin, Out: os.Stdout, ErrOut: os.Stderr}, version.String())
 	// kubectl completes a plugin's arguments by running a program of this name, which can be a link to this one.
 	if strings.HasPrefix(filepath.Base(os.Args[0]), "kubectl_complete-") {
 		root.SetArgs(append([]string{cobra.ShellCompRequestCmd}, os.Args[1:]...))
 	}
 	if err := root.ExecuteContext(signals.SetupSignalHandler()); err != nil {
-		if !errors.Is(err, kit.ErrReported) {
-			fmt.Fprintln(os.Stderr, "error:", kit.Line(err))
-		}
+		plugin.PrintError(os.Stderr, err)
 		os.Exit(1)
 	}
 }

@@ -15,7 +15,7 @@ import (
 	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"quotient.dev/quotient/internal/cli"
+	"quotient.dev/quotient/cmd/internal/cli"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/heartbeat"
 	"quotient.dev/quotient/nodeagent"

@@ -15,7 +15,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/client-go/rest"
 
-	"quotient.dev/quotient/internal/cli"
+	"quotient.dev/quotient/cmd/internal/cli"
 	"quotient.dev/quotient/nodeagent"
 	"quotient.dev/quotient/nodeagent/nvml"
 )

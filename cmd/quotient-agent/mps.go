@@ -15,7 +15,7 @@ import (
 	"github.com/spf13/cobra"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"quotient.dev/quotient/internal/cli"
+	"quotient.dev/quotient/cmd/internal/cli"
 	"quotient.dev/quotient/nodeagent/mps/supervisor"
 	"quotient.dev/quotient/nodeagent/nvml"
 )

@@ -17,7 +17,7 @@ import (
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"quotient.dev/quotient/internal/version"
+	"quotient.dev/quotient/cmd/internal/version"
 	"quotient.dev/quotient/test/sandbox"
 )
 

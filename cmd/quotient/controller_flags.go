@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/pflag"
 	ctrlwebhook "sigs.k8s.io/controller-runtime/pkg/webhook"
 
-	"quotient.dev/quotient/internal/cli"
+	"quotient.dev/quotient/cmd/internal/cli"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/metrics"

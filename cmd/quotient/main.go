@@ -4,7 +4,7 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"quotient.dev/quotient/internal/cli"
+	"quotient.dev/quotient/cmd/internal/cli"
 )
 
 func main() {

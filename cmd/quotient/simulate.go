@@ -13,7 +13,7 @@ import (
 	"golang.org/x/term"
 	"k8s.io/utils/clock"
 
-	"quotient.dev/quotient/internal/simulate"
+	"quotient.dev/quotient/simulate"
 )
 
 type simulateOptions struct {

@@ -9,7 +9,7 @@ import (
 
 	"github.com/google/renameio/v2/maybe"
 
-	"quotient.dev/quotient/internal/simulate"
+	"quotient.dev/quotient/simulate"
 )
 
 // namedPath is a flag and its value, which is empty if it was not given.

@@ -18,7 +18,7 @@ import (
 	"github.com/spf13/cobra"
 )
 
-const versionVariable = "quotient.dev/quotient/internal/version.stamped"
+const versionVariable = "quotient.dev/quotient/cmd/internal/version.stamped"
 
 var validTag = regexp.MustCompile(`^\w[\w.-]{0,127}$`)
 

@@ -32,11 +32,11 @@ func enterTinyCheckout(t *testing.T) {
 		t.Skip("the agent's image needs gcc")
 	}
 	t.Chdir(folderOf(t, map[string]string{
-		"go.mod":                      "module quotient.dev/quotient\ngo 1.26\n",
-		"LICENSE":                     "the licence",
-		"internal/version/version.go": "package version\nvar stamped string\nfunc String() string { return stamped }\n",
+		"go.mod":                          "module quotient.dev/quotient\ngo 1.26\n",
+		"LICENSE":                         "the licence",
+		"cmd/internal/version/version.go": "package version\nvar stamped string\nfunc String() string { return stamped }\n",
 		"cmd/quotient/main.go": `package main
-import "quotient.dev/quotient/internal/version"
+import "quotient.dev/quotient/cmd/internal/version"
 func main() { println(version.String()) }`,
 		"cmd/quotient-agent/main.go": `package main
 // #cgo LDFLAGS: -ldl
@@ -46,7 +46,7 @@ func main() { println(version.String()) }`,
 //   return driver ? ((const char *(*)(void))dlsym(driver, "answer"))() : dlerror();
 // }
 import "C"
-import "quotient.dev/quotient/internal/version"
+import "quotient.dev/quotient/cmd/internal/version"
 func main() { println(version.String(), C.GoString(C.load())) }`,
 	}))
 }

@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/internal/simulate"
+	"quotient.dev/quotient/simulate"
 )
 
 // placer is a policy under test.

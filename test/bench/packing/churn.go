@@ -5,7 +5,7 @@ import (
 	"math/rand"
 
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/internal/simulate"
+	"quotient.dev/quotient/simulate"
 )
 
 const (

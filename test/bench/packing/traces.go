@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/internal/simulate"
+	"quotient.dev/quotient/simulate"
 )
 
 const (

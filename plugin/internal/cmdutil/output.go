@@ -1,0 +1,110 @@
+package cmdutil
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"text/tabwriter"
+	"unicode"
+
+	"github.com/spf13/cobra"
+	"sigs.k8s.io/yaml"
+)
+
+// Output is the value of -o. It is empty for plain text.
+type Output string
+
+// The formats.
+const (
+	Wide Output = "wide"
+	JSON Output = "json"
+	YAML Output = "yaml"
+)
+
+var formats = []string{string(JSON), string(YAML), string(Wide)}
+
+// Bind adds -o to a command.
+func (o *Output) Bind(command *cobra.Command) {
+	command.Flags().VarP(o, "output", "o", "output format: json, yaml or wide")
+	// It fails only for a flag that is missing.
+	_ = command.RegisterFlagCompletionFunc("output", cobra.FixedCompletions(formats, cobra.ShellCompDirectiveNoFileComp))
+}
+
+func (o *Output) String() string { return string(*o) }
+
+// Type names the value in --help.
+func (*Output) Type() string { return "format" }
+
+// Set reads the flag.
+func (o *Output) Set(text string) error {
+	if text = strings.ToLower(strings.TrimSpace(text)); text != "" && !slices.Contains(formats, text) {
+		return fmt.Errorf("it is not one of %s", strings.Join(formats, ", "))
+	}
+	*o = Output(text)
+	return nil
+}
+
+// Print writes value as JSON or YAML, or else calls text.
+func (o Output) Print(out io.Writer, value any, text func() error) error {
+	var data []byte
+	var err error
+	switch o {
+	case JSON:
+		data, err = json.MarshalIndent(value, "", "  ")
+		data = append(data, '\n')
+	case YAML:
+		data, err = yaml.Marshal(value)
+	default:
+		return text()
+	}
+	if err == nil {
+		_, err = out.Write(data)
+	}
+	return err
+}
+
+// Text makes a string safe to show on one line of a terminal. What would act on it, or reorder the line, is spelled out.
+func Text(s string) string {
+	var b strings.Builder
+	for _, r := range s {
+		switch {
+		case r == '\n' || r == '\t':
+			b.WriteByte(' ')
+		case unicode.IsGraphic(r):
+			b.WriteRune(r)
+		default:
+			b.WriteString(strings.Trim(fmt.Sprintf("%+q", r), "'"))
+		}
+	}
+	return b.String()
+}
+
+// Table aligns columns as kubectl does. It is written by Flush.
+type Table struct{ *tabwriter.Writer }
+
+// NewTable starts a table with this header.
+func NewTable(out io.Writer, header ...string) Table {
+	t := Table{tabwriter.NewWriter(out, 6, 4, 3, ' ', 0)}
+	t.Row(header...)
+	return t
+}
+
+// Row adds a row, whose cells pass through Text.
+func (t Table) Row(cells ...string) {
+	safe := make([]string, len(cells))
+	for i, cell := range cells {
+		safe[i] = Text(cell)
+	}
+	fmt.Fprintln(t, strings.Join(safe, "\t"))
+}
+
+// Some names the first few.
+func Some(names []string) string {
+	const most = 3
+	if len(names) > most {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
+	}
+	return strings.Join(names, ", ")
+}

@@ -1,0 +1,95 @@
+package convert
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"sigs.k8s.io/yaml"
+
+	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/plugin/internal/cmdutil"
+)
+
+const (
+	commentWidth = 120
+	guessWarning = "Without --model a GPU is taken to be an " + gpu.DefaultReference + ". If yours are another model the budgets are wrong: pass it, as in --model A100."
+)
+
+// comment writes text as YAML comments. Nothing in it can end a line but the wrapping.
+func comment(out *bytes.Buffer, bullet, text string) {
+	line := "#" + bullet
+	empty := len(line)
+	for word := range strings.FieldsSeq(cmdutil.Text(text)) {
+		if len(line) > empty && len(line)+len(word) >= commentWidth {
+			out.WriteString(line + "\n")
+			line = "#" + strings.Repeat(" ", len(bullet))
+		}
+		line += " " + word
+	}
+	out.WriteString(line + "\n")
+}
+
+// warn goes to standard error in both formats, since nobody reads the comments in a pipe.
+func (r *result) warn(errOut io.Writer) {
+	if r.guessed {
+		fmt.Fprintln(errOut, "Warning:", guessWarning)
+	}
+	if len(r.strangers) > 0 {
+		fmt.Fprintf(errOut, "Warning: Left out %d object(s) of other kinds, such as %s.\n", len(r.strangers), cmdutil.Text(r.strangers[0]))
+	}
+	for _, q := range r.quotas {
+		if q.Spec.Enforcement == v1alpha1.EnforcementWarn {
+			fmt.Fprintf(errOut, "Warning: %s denies nothing, since its original has scopes; see its note.\n", q.name())
+		}
+	}
+}
+
+func (q *quota) name() string {
+	return strings.TrimPrefix(q.Metadata.Namespace+"/"+q.Metadata.Name, "/")
+}
+
+func (r *result) writeYAML(out, errOut io.Writer) error {
+	var text bytes.Buffer
+	if r.guessed {
+		comment(&text, "", guessWarning)
+	}
+	for _, note := range slices.Concat(r.general, r.skipped) {
+		comment(&text, "", note)
+	}
+	for i, q := range r.quotas {
+		if i == 0 {
+			text.WriteString("\n")
+		} else {
+			text.WriteString("---\n")
+		}
+		comment(&text, "", "From "+q.origin)
+		for _, note := range q.notes {
+			comment(&text, " -", note)
+		}
+		data, err := yaml.Marshal(q)
+		if err != nil {
+			return fmt.Errorf("writing the quota for %s: %w", q.origin, err)
+		}
+		text.Write(data)
+	}
+	r.warn(errOut)
+	_, err := text.WriteTo(out)
+	return err
+}
+
+func (r *result) writeJSON(out, errOut io.Writer) error {
+	r.warn(errOut)
+	for _, note := range slices.Concat(r.general, r.skipped) {
+		fmt.Fprintln(errOut, "Note:", cmdutil.Text(note))
+	}
+	for _, q := range r.quotas {
+		for _, note := range q.notes {
+			fmt.Fprintf(errOut, "Note on %s: %s\n", q.name(), cmdutil.Text(note))
+		}
+	}
+	return cmdutil.JSON.Print(out, map[string]any{"apiVersion": "v1", "kind": "List", "items": r.quotas}, nil)
+}

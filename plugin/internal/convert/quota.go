@@ -1,0 +1,204 @@
+package convert
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/validation"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	validationfield "k8s.io/apimachinery/pkg/util/validation/field"
+
+	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/scope"
+	"quotient.dev/quotient/plugin/internal/manifest"
+)
+
+const kind = "GPUResourceQuota"
+
+// maxTotal is the largest cap that the webhook takes.
+var maxTotal = gpu.Amounts{1e12 * gpu.TFlop, 1 << 60}
+
+// quota is a GPUResourceQuota as a person would write it. The API's own type would spell 247.25 TFlops as 247250m.
+type quota struct {
+	metav1.TypeMeta `json:",inline"`
+	Metadata        metav1.ObjectMeta `json:"metadata"`
+	Spec            struct {
+		Enforcement v1alpha1.Enforcement `json:"enforcement,omitempty"`
+		Total       struct {
+			Requests              caps   `json:"requests,omitzero"`
+			Limits                caps   `json:"limits,omitzero"`
+			MaxWorkers            *int64 `json:"maxWorkers,omitempty"`
+			AlertThresholdPercent *int64 `json:"alertThresholdPercent,omitempty"`
+		} `json:"total,omitzero"`
+		Single struct {
+			MaxRequests     caps   `json:"maxRequests,omitzero"`
+			MaxLimits       caps   `json:"maxLimits,omitzero"`
+			DefaultRequests caps   `json:"defaultRequests,omitzero"`
+			DefaultLimits   caps   `json:"defaultLimits,omitzero"`
+			MaxGPUCount     *int64 `json:"maxGPUCount,omitempty"`
+		} `json:"single,omitzero"`
+	} `json:"spec"`
+
+	origin string
+	notes  []string
+}
+
+// caps holds an amount for each dimension that has one.
+type caps [2]*int64
+
+func (c caps) MarshalJSON() ([]byte, error) {
+	texts := map[string]string{}
+	for _, d := range gpu.Dimensions {
+		if c[d] != nil {
+			texts[d.String()] = d.Format(*c[d])
+		}
+	}
+	return json.Marshal(texts)
+}
+
+func (q *quota) note(format string, args ...any) {
+	q.notes = append(q.notes, fmt.Sprintf(format, args...))
+}
+
+// result is the quotas, and what is said of the input as a whole.
+type result struct {
+	options
+	quotas []*quota
+	// general holds the notes that are the same for many quotas, and skipped a line for each object that gave none.
+	general, skipped []string
+	// guessed is true if some amount rests on the assumed model.
+	guessed bool
+	// strangers holds the origin of each object that is of no known kind, which may be a misspelt quota.
+	strangers []string
+}
+
+func (r *result) noteOnce(text string) {
+	if !slices.Contains(r.general, text) {
+		r.general = append(r.general, text)
+	}
+}
+
+func convert(documents []manifest.Document, o options) (*result, error) {
+	r, fusions := &result{options: o}, map[string]int{}
+	taken := names{used: map[string]bool{}, renamed: map[string]int{}}
+	for _, d := range documents {
+		var err error
+		root, object := field{value: d.Object.Object, err: &err}, d.Object
+		q := &quota{TypeMeta: metav1.TypeMeta{APIVersion: v1alpha1.GroupVersion.String(), Kind: kind}}
+		name := strings.TrimPrefix(object.GetNamespace()+"/"+object.GetName(), "/")
+		q.origin = fmt.Sprintf("%.64s %.320s in %s", object.GetKind(), name, d.Where)
+		skip := ""
+		switch object.GroupVersionKind().GroupKind() {
+		case schema.GroupKind{Kind: "ResourceQuota"}:
+			if !r.fromResourceQuota(q, root) {
+				skip = "it caps none of NVIDIA's or HAMi's GPU resources"
+			}
+		case schema.GroupKind{Group: "tensor-fusion.ai", Kind: kind}:
+			r.fromTensorFusion(q, root)
+			if fusions[object.GetNamespace()]++; fusions[object.GetNamespace()] > 1 {
+				q.note("The namespace has another TensorFusion quota. TensorFusion enforced only one of them; now all apply.")
+			}
+		case v1alpha1.GroupVersion.WithKind(kind).GroupKind():
+			skip = "it is Quotient's already"
+		default:
+			skip = fmt.Sprintf("it is neither a ResourceQuota of v1 nor a %s of tensor-fusion.ai, but of %.64s", kind, object.GetAPIVersion())
+			r.strangers = append(r.strangers, q.origin)
+		}
+		if skip == "" {
+			q.copyMetadata(root.only("apiVersion", "kind", "metadata", "spec", "status").at("metadata"), o.namespace)
+		}
+		switch {
+		case err != nil:
+			return nil, fmt.Errorf("%s: %w", d.Where, err)
+		case skip != "":
+			r.skipped = append(r.skipped, fmt.Sprintf("Left out %s: %s.", q.origin, skip))
+		default:
+			q.makeUnique(taken)
+			r.quotas = append(r.quotas, q)
+		}
+	}
+	if len(r.quotas) == 0 {
+		return nil, errors.New("there is no quota to convert; pass TensorFusion quotas, or ResourceQuotas on GPUs. " + r.skipped[0])
+	}
+	return r, nil
+}
+
+// ownerMarks start the labels and annotations by which a tool knows its own objects. It would prune a copy that has them.
+var ownerMarks = []string{
+	"meta.helm.sh/", "helm.sh/", "app.kubernetes.io/managed-by", "app.kubernetes.io/instance", "argocd.argoproj.io/",
+	"kustomize.toolkit.fluxcd.io/", "helm.toolkit.fluxcd.io/", "applyset.kubernetes.io/",
+}
+
+// copyMetadata keeps what the author wrote, and not what the server set.
+func (q *quota) copyMetadata(from field, namespace string) {
+	from.only("name", "namespace", "labels", "annotations", "ownerReferences", "finalizers", "generateName", "uid", "resourceVersion",
+		"generation", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "managedFields", "selfLink")
+	var dropped []string
+	pairs := func(f field) map[string]string {
+		kept := map[string]string{}
+		for _, key := range f.keys() {
+			if slices.ContainsFunc(ownerMarks, func(mark string) bool { return strings.HasPrefix(key, mark) }) {
+				dropped = append(dropped, key)
+			} else if key != corev1.LastAppliedConfigAnnotation {
+				kept[key] = f.at(key).text()
+			}
+		}
+		return kept
+	}
+	m := &q.Metadata
+	m.Name, m.Namespace, m.Labels, m.Annotations = from.at("name").text(), from.at("namespace").text(), pairs(from.at("labels")), pairs(from.at("annotations"))
+	for _, key := range []string{"ownerReferences", "finalizers"} {
+		if from.at(key).present() {
+			dropped = append(dropped, key)
+		}
+	}
+	if len(dropped) > 0 {
+		q.note("Left out, since they tie the original to whatever manages it: %s.", strings.Join(dropped, ", "))
+	}
+	if from.at("deletionTimestamp").present() {
+		q.note("The original is being deleted.")
+	}
+
+	if m.Namespace == "" {
+		m.Namespace = namespace
+	} else if namespace != "" && namespace != m.Namespace {
+		from.at("namespace").fail("is %.64q, but --namespace is %.64q; leave the flag out", m.Namespace, namespace)
+	}
+	if m.Name == "" {
+		from.at("name").fail("is missing; give the quota a name")
+	}
+	if errs := validation.ValidateObjectMeta(m, m.Namespace != "", validation.NameIsDNSSubdomain, validationfield.NewPath(from.path)); len(errs) > 0 {
+		from.fail("is not valid: %.400s", errs[0])
+	}
+	if m.Namespace == metav1.NamespaceSystem || m.Namespace == scope.DefaultNamespace {
+		q.note(scope.IgnoredNotice)
+	}
+}
+
+// names holds the quotas' names so far, each as NAMESPACE/NAME.
+type names struct {
+	used map[string]bool
+	// renamed counts the numbered names that were tried for each stem, so that none is tried twice.
+	renamed map[string]int
+}
+
+// makeUnique renames a quota that would replace an earlier one when both are applied.
+func (q *quota) makeUnique(taken names) {
+	m := &q.Metadata
+	original := m.Name
+	stem := strings.TrimRight(original[:min(len(original), 240)], ".")
+	for key := m.Namespace + "/" + stem; taken.used[m.Namespace+"/"+m.Name]; {
+		taken.renamed[key]++
+		m.Name = fmt.Sprintf("%s-%d", stem, taken.renamed[key]+1)
+	}
+	taken.used[m.Namespace+"/"+m.Name] = true
+	if m.Name != original {
+		q.note("It is named %s, since an earlier quota here is named %s. Both apply.", m.Name, original)
+	}
+}

@@ -1,0 +1,178 @@
+package dashboard
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"quotient.dev/quotient/plugin/internal/cmdutil"
+	"quotient.dev/quotient/plugin/internal/view"
+)
+
+const (
+	// Frames are at least minPause apart, and restFactor times as long as the last one took to make.
+	minPause   = time.Second
+	restFactor = 5
+	// A watch on a server that hangs only goes quiet, so the server is asked for a sign of life.
+	probeEvery   = 5 * time.Second
+	probeTimeout = 15 * time.Second
+)
+
+// feed follows the cluster, and makes frames while somebody asks for them.
+type feed struct {
+	client  client.WithWatch
+	scope   view.Scope
+	context string
+	hidden  []view.Kind
+	sources []*source
+
+	changed atomic.Bool
+	// contact is the last probe's outcome.
+	contact health
+
+	mu        sync.Mutex
+	last      *frame
+	notBefore time.Time
+}
+
+// frame is all that the page shows. Equal frames in a row are one pointer.
+type frame struct{ json []byte }
+
+// content is the JSON of a frame. Only the embedded page reads it.
+type content struct {
+	Context string `json:"context"`
+	// Model is nil until everything has been listed.
+	Model  *view.Model `json:"model"`
+	Hidden []view.Kind `json:"hidden,omitempty"`
+	// Problem says why the model may have been out of date since Since.
+	Problem string    `json:"problem,omitempty"`
+	Since   time.Time `json:"since,omitzero"`
+}
+
+// newFeed finds out what the user may see. With widen, that is every namespace if they may list it all.
+func newFeed(ctx context.Context, c client.WithWatch, s view.Scope, widen bool) (*feed, error) {
+	f := &feed{client: c, scope: s}
+	if everywhere := (view.Scope{Own: s.Own}); widen && probe(ctx, c, everywhere, view.Quotas) == nil && probe(ctx, c, everywhere, view.Pods) == nil {
+		f.scope = everywhere
+	}
+	for _, kind := range []view.Kind{view.Quotas, view.Pods, view.GPUNodes, view.Nodes, view.Leases} {
+		switch err := probe(ctx, c, f.scope, kind); {
+		case err == nil:
+			f.sources = append(f.sources, newSource(kind, &f.changed))
+		case apierrors.IsForbidden(err) && (f.scope.Namespace != "" || kind != view.Quotas):
+			f.hidden = append(f.hidden, kind)
+		default:
+			return nil, fmt.Errorf("listing %s: %w", kind, err)
+		}
+	}
+	if slices.Contains(f.hidden, view.Quotas) && slices.Contains(f.hidden, view.Pods) {
+		return nil, fmt.Errorf("you may list neither the quotas nor the pods of namespace %s; name your namespace with -n", f.scope.Namespace)
+	}
+	return f, nil
+}
+
+func probe(ctx context.Context, c client.Reader, s view.Scope, kind view.Kind) error {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	list, options := s.Query(kind)
+	options.Limit = 1
+	return c.List(ctx, list, options)
+}
+
+// run lasts until ctx ends.
+func (f *feed) run(ctx context.Context) {
+	for _, s := range f.sources {
+		go s.follow(ctx, f.client, f.scope)
+	}
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(probeEvery):
+		}
+		f.contact.note(probe(ctx, f.client, f.scope, f.sources[0].kind))
+		f.changed.Store(true) // A Lease runs out with no event.
+	}
+}
+
+// current gives the newest frame, and makes one first if that is due.
+func (f *feed) current() *frame {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	began := time.Now()
+	if began.Before(f.notBefore) || !f.changed.Swap(false) && f.last != nil {
+		return f.last
+	}
+	c := f.content(began)
+	data, err := json.Marshal(c)
+	if err != nil {
+		data, _ = json.Marshal(content{Problem: err.Error(), Since: began}) // These fields cannot fail.
+	}
+	if f.last == nil || !bytes.Equal(data, f.last.json) {
+		f.last = &frame{data}
+	}
+	if c.Model != nil {
+		f.notBefore = time.Now().Add(max(minPause, restFactor*time.Since(began)))
+	}
+	return f.last
+}
+
+func (f *feed) content(now time.Time) content {
+	c := content{Context: f.context, Hidden: f.hidden}
+	in, listed := &view.Objects{Namespace: f.scope.Namespace, Hidden: f.hidden}, true
+	failures := []*failure{f.contact.Load()}
+	for _, s := range f.sources {
+		listed, failures = listed && s.listed.Load(), append(failures, s.health.Load())
+		for _, object := range s.List() {
+			in.Add(object)
+		}
+	}
+	for _, failed := range failures {
+		if failed == nil {
+			continue
+		}
+		// The clock stops with the news, or every agent would seem to have gone silent.
+		if failed.since.Before(now) {
+			now = failed.since
+		}
+		err := failed.err
+		if apierrors.IsNotFound(err) { // Of a list, that says that its kind has gone.
+			err = &meta.NoKindMatchError{}
+		}
+		c.Problem, c.Since = cmp.Or(c.Problem, cmdutil.Line(err)), now
+	}
+	if listed {
+		c.Model = new(view.Build(in, now))
+	}
+	return c
+}
+
+// health holds a failure for as long as it lasts. It has one writer at a time.
+type health struct{ atomic.Pointer[failure] }
+
+type failure struct {
+	err   error
+	since time.Time
+}
+
+func (h *health) note(err error) {
+	switch before := h.Load(); {
+	case err == nil || errors.Is(err, context.Canceled):
+		h.Store(nil)
+	case before != nil:
+		h.Store(&failure{err, before.since})
+	default:
+		h.Store(&failure{err, time.Now()})
+	}
+}

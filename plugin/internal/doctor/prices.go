@@ -1,0 +1,29 @@
+package doctor
+
+import (
+	"fmt"
+
+	"quotient.dev/quotient/internal/plural"
+	"quotient.dev/quotient/plugin/internal/cmdutil"
+)
+
+// checkPrices finds the nodes whose card is not known. Someone who may not read nodes is told of the quotas that pay for such a node.
+func (e examination) checkPrices(c *check) {
+	if !visible(c, e.nodes, "Nodes") {
+		for i := range e.quotas.value.Items {
+			if q := &e.quotas.value.Items[i]; q.Status.GuessedPods > 0 {
+				c.found(priceGuessed, q.Namespace+"/"+q.Name, "it is charged so for "+plural.Count(int(q.Status.GuessedPods), "pod"))
+			}
+		}
+		return
+	}
+	inventory := cmdutil.Inventory(e.nodes.value.Items, e.gpuNodes.value.Items)
+	c.Summary = "the card of every node with a device plugin is known"
+	for _, name := range inventory.UnknownNodes() {
+		detail := "no label names its card"
+		if card := inventory.CardOf(name); card != "" {
+			detail = fmt.Sprintf("%q is not in the catalogue", card)
+		}
+		c.found(priceGuessed, name, detail)
+	}
+}

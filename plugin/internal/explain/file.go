@@ -1,0 +1,228 @@
+package explain
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/json"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/claim"
+	"quotient.dev/quotient/internal/dialect"
+	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/plural"
+	"quotient.dev/quotient/internal/scope"
+	"quotient.dev/quotient/plugin/internal/manifest"
+)
+
+// maxChecked bounds the pods, workloads and quotas of one run, since each takes a few calls to the server.
+const maxChecked = 1000
+
+var (
+	quotaKind = v1alpha1.GroupVersion.WithKind("GPUResourceQuota")
+	// endlessQuantity finds, in compact JSON, an amount such as "1e-999999999", which Kubernetes' parser would work on for hours.
+	endlessQuantity = regexp.MustCompile(`(?:(?:[lL]imits|[rR]equests|overhead)":\{[^{}]*?|sizeLimit"|divisor"):" *([-+0-9.]+[eE][-+]?[0-9]{4,}) *"`)
+)
+
+// plan goes through documents as if each were applied in turn.
+type plan struct {
+	*inspector
+	// defined holds every document as "Kind/name", a CRD also by its kind, and created the namespaces that only the documents so far make.
+	defined, created map[string]bool
+	// seen holds the objects that were explained, to notice one that comes twice.
+	seen map[string]manifest.Where
+}
+
+// documents explains what applying these would do. They go to the given namespace, which with enforce they must not contradict.
+func (in *inspector) documents(ctx context.Context, documents []manifest.Document, namespace string, enforce bool) ([]*report, error) {
+	p := plan{in, map[string]bool{}, map[string]bool{}, map[string]manifest.Where{}}
+	checked := 0
+	for _, d := range documents {
+		p.defined[d.Object.GetKind()+"/"+d.Object.GetName()] = true
+		if kind, found, _ := unstructured.NestedString(d.Object.Object, "spec", "names", "kind"); found {
+			p.defined["CustomResourceDefinition/"+kind] = true
+		}
+		if kindOf(d.Object) == nil && d.Object.GroupVersionKind() != quotaKind {
+			continue
+		}
+		if own := d.Object.GetNamespace(); enforce && own != "" && own != namespace {
+			return nil, fmt.Errorf("%s: its namespace %q is not that of --namespace, %q; leave out one of the two", d.Where, own, namespace)
+		}
+		if checked++; checked > maxChecked {
+			return nil, fmt.Errorf("%s: at most %d pods, workloads and quotas are explained at once; pass them in parts", d.Where, maxChecked)
+		}
+	}
+
+	reports, skipped := []*report{}, []string(nil)
+	for _, d := range documents {
+		k, gvk := kindOf(d.Object), d.Object.GroupVersionKind()
+		switch {
+		case in.fatal != nil:
+			return nil, in.fatal
+		case gvk == corev1.SchemeGroupVersion.WithKind("Namespace"):
+			p.addNamespace(ctx, d.Object)
+			continue
+		case k == nil && gvk != quotaKind && p.unserved(gvk):
+			reports = append(reports, &report{Kind: gvk.Kind, Namespace: cmp.Or(d.Object.GetNamespace(), namespace), Name: d.Object.GetName(), Source: &d.Where, Verdict: verdictDenied, Causes: []cause{{
+				Reason: reasonInvalid, Message: fmt.Sprintf("the cluster has no kind %.64q in %.64q", gvk.Kind, d.Object.GetAPIVersion()),
+				Remedy: "Check the spelling and case of kind and apiVersion, or install its CRD first.",
+			}}})
+			continue
+		case k == nil && gvk != quotaKind:
+			skipped = append(skipped, gvk.Kind+" ("+d.Object.GetAPIVersion()+")")
+			continue
+		}
+		r := &report{Kind: gvk.Kind, Namespace: cmp.Or(d.Object.GetNamespace(), namespace), Name: cmp.Or(d.Object.GetName(), d.Object.GetGenerateName()), Source: &d.Where}
+		reports = append(reports, r)
+		var typed client.Object = &v1alpha1.GPUResourceQuota{}
+		if k != nil {
+			typed = k.empty()
+		}
+		if !p.read(d, typed, r) {
+			continue
+		}
+		if quota, ok := typed.(*v1alpha1.GPUResourceQuota); ok {
+			p.quota(ctx, r, d.Object, quota)
+		} else {
+			p.workload(ctx, r, k, d.Object, workloadOf(typed))
+		}
+	}
+	if slices.Sort(skipped); skipped != nil {
+		in.couldNotCheck("%s of other kinds, and any pods that come of those: %s", plural.Count(len(skipped), "document"), strings.Join(slices.Compact(skipped), ", "))
+	}
+	return reports, nil
+}
+
+func kindOf(object *unstructured.Unstructured) *kind {
+	if i := slices.IndexFunc(kinds, func(k kind) bool { return k.GroupVersionKind == object.GroupVersionKind() }); i >= 0 {
+		return &kinds[i]
+	}
+	return nil
+}
+
+// unserved reports whether neither the cluster nor a CRD among the documents has a kind, as when it is misspelt.
+func (p *plan) unserved(gvk schema.GroupVersionKind) bool {
+	if p.defined["CustomResourceDefinition/"+gvk.Kind] {
+		return false
+	}
+	// The mapper also knows each kind in lower case, which the server does not.
+	_, err := p.client.RESTMapper().RESTMapping(gvk.GroupKind(), gvk.Version)
+	return meta.IsNoMatchError(err) || gvk.Kind == strings.ToLower(gvk.Kind)
+}
+
+// read decodes a document, or else completes its report.
+func (p *plan) read(d manifest.Document, typed client.Object, r *report) bool {
+	data, err := d.Object.MarshalJSON()
+	if found := endlessQuantity.FindSubmatch(data); found != nil {
+		err = fmt.Errorf("the quantity %.32q has an exponent of over three digits", found[1])
+	} else if err == nil {
+		err = json.Unmarshal(data, typed)
+	}
+	id := r.Kind + "/" + r.Namespace + "/" + r.Name
+	earlier, twice := p.seen[id]
+	switch {
+	case err != nil:
+		r.deny(because(reasonInvalid, strings.TrimPrefix(err.Error(), "json: ")))
+	case r.Name == "":
+		r.deny(cause{Reason: reasonInvalid, Message: "it has no name", Remedy: "Add metadata.name."})
+	case twice && typed.GetName() != "":
+		r.Verdict, r.Summary = verdictUnverified, fmt.Sprintf("it would overwrite %s, and only that one is counted", earlier)
+	default:
+		p.seen[id] = d.Where
+		typed.SetNamespace(r.Namespace)
+		d.Object.SetNamespace(r.Namespace)
+		// What was saved from a cluster has these, and the server takes none of them.
+		for _, field := range []string{"resourceVersion", "uid", "managedFields"} {
+			unstructured.RemoveNestedField(d.Object.Object, "metadata", field)
+		}
+		return true
+	}
+	return false
+}
+
+func (p *plan) addNamespace(ctx context.Context, object *unstructured.Unstructured) {
+	if object.GetName() == "" {
+		return
+	}
+	namespace := p.namespace(ctx, object.GetName())
+	p.created[namespace.Name] = namespace.UID == ""
+	for name, value := range object.GetLabels() {
+		metav1.SetMetaDataLabel(&namespace.ObjectMeta, name, value)
+	}
+}
+
+// apply makes a dry run of the document itself, as an update if existing can be read.
+func (p *plan) apply(ctx context.Context, object *unstructured.Unstructured, existing client.Object) (a answer, exists bool) {
+	if p.created[object.GetNamespace()] {
+		p.couldNotCheck("%s: the namespace %s does not exist yet", localOnly, object.GetNamespace())
+		return answer{}, false
+	}
+	exists = object.GetName() != "" && p.client.Get(ctx, client.ObjectKeyFromObject(object), existing) == nil // The dry run meets any error again.
+	strict := client.FieldValidation(metav1.FieldValidationStrict)
+	a = p.ask(func() error {
+		if exists {
+			return p.client.Apply(ctx, client.ApplyConfigurationFromUnstructured(object), client.DryRunAll, client.ForceOwnership, client.FieldOwner("kubectl"))
+		}
+		return p.client.Create(ctx, object, client.DryRunAll, strict)
+	})
+	if !a.given && object.GetKind() != "Pod" {
+		p.couldNotCheck("whether the server takes a %s as it is written: you may not write one in %s", object.GetKind(), object.GetNamespace())
+	}
+	return a, exists
+}
+
+// quota puts a document's quota in force for the documents after it.
+func (p *plan) quota(ctx context.Context, r *report, object *unstructured.Unstructured, quota *v1alpha1.GPUResourceQuota) {
+	a, _ := p.apply(ctx, object, &v1alpha1.GPUResourceQuota{})
+	if r.warn(a.warnings...); a.refusal != "" {
+		r.deny(denialCauses(a.refusal, 1)...)
+		return
+	}
+	if r.Verdict, r.Summary = verdictAdmitted, "it applies to the documents after it"; !a.given {
+		r.Verdict = verdictUnverified
+	}
+	if p.ignores(ctx, r.Namespace) {
+		r.Summary = scope.IgnoredNotice
+		return
+	}
+	b := p.budget(ctx, r.Namespace)
+	p.count(ctx, b, r.Namespace)
+	b.quotas = append(slices.DeleteFunc(b.quotas, func(q v1alpha1.GPUResourceQuota) bool { return q.Name == quota.Name }), *quota)
+	b.sort()
+	b.differs = true
+	for i := range caps {
+		k := &caps[i]
+		used := k.asked(claim.Cost{Total: b.used})
+		if allowed, capped := k.allowed(&quota.Spec); capped && used > allowed {
+			r.warn(fmt.Sprintf("%s allows %s, and the pods that exist or come before it use %s; none is evicted, but no new one fits", k.name, k.describe(allowed), k.describe(used)))
+		}
+	}
+}
+
+// count adds the pods that exist to a budget that no quota has counted yet.
+func (p *plan) count(ctx context.Context, b *budget, namespace string) {
+	if !b.counted && !p.created[namespace] {
+		b.used, b.counted = b.used.Add(p.usage(ctx, p.pods(ctx, namespace))), true
+	}
+}
+
+// usage gives what stored pods cost.
+func (in *inspector) usage(ctx context.Context, pods []corev1.Pod) (sum gpu.Usage) {
+	for i := range pods {
+		if dialect.MayAsk(&pods[i]) && !claim.Abandoned(&pods[i], in.now) {
+			cost, _ := in.nodes(ctx).inventory.Current(&pods[i], dialect.Options{}) // The cost holds either way.
+			sum = sum.Add(cost.Total)
+		}
+	}
+	return sum
+}

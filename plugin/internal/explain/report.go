@@ -1,0 +1,133 @@
+package explain
+
+import (
+	"slices"
+
+	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/claim"
+	"quotient.dev/quotient/plugin/internal/manifest"
+)
+
+// result is what -o json prints. Scripts read it, so its fields, verdicts and reasons keep their names.
+type result struct {
+	Items []*report `json:"items"`
+	// NotChecked says what could not be seen or tried.
+	NotChecked []string `json:"notChecked,omitempty"`
+}
+
+// verdict is the state of a pod or workload in a word.
+type verdict string
+
+const (
+	verdictRunning     verdict = "Running"
+	verdictWaiting     verdict = "Waiting"
+	verdictDenied      verdict = "Denied"
+	verdictFailed      verdict = "Failed"
+	verdictSucceeded   verdict = "Succeeded"
+	verdictTerminating verdict = "Terminating"
+	verdictGone        verdict = "Gone"
+	// verdictIdle is a workload that wants no pod just now.
+	verdictIdle verdict = "Idle"
+	// verdictAdmitted is a document that the server would take, and verdictUnverified one that it could not be asked about.
+	verdictAdmitted   verdict = "Admitted"
+	verdictUnverified verdict = "Unverified"
+)
+
+// report is the explanation of one object.
+type report struct {
+	Kind      string          `json:"kind"`
+	Namespace string          `json:"namespace,omitempty"`
+	Name      string          `json:"name"`
+	Source    *manifest.Where `json:"source,omitempty"`
+	Verdict   verdict         `json:"verdict"`
+	Summary   string          `json:"summary,omitempty"`
+	Causes    []cause         `json:"causes,omitempty"`
+	// WouldFit lists changes, any one of which would let the pod run now.
+	WouldFit  []string  `json:"wouldFit,omitempty"`
+	Queue     *place    `json:"queue,omitempty"`
+	Request   *request  `json:"request,omitempty"`
+	Cost      *cost     `json:"cost,omitempty"`
+	Placement *location `json:"placement,omitempty"`
+	Replicas  *replicas `json:"replicas,omitempty"`
+	Pods      []group   `json:"pods,omitempty"`
+	Warnings  []string  `json:"warnings,omitempty"`
+}
+
+// cause is one thing that stands in a pod's way.
+type cause struct {
+	Reason  string   `json:"reason"`
+	Message string   `json:"message"`
+	Remedy  string   `json:"remedy,omitempty"`
+	Quota   string   `json:"quota,omitempty"`
+	Cap     string   `json:"cap,omitempty"`
+	Nodes   []string `json:"nodes,omitempty"`
+}
+
+// request is what a pod asks for. It has no claims if that is no GPU.
+type request struct {
+	claim.Set
+	Keys []key `json:"keys,omitempty"`
+}
+
+// key is a GPU key that the pod's author wrote. Container is empty for an annotation or a label.
+type key struct {
+	Container string `json:"container,omitempty"`
+	Name      string `json:"name"`
+	Value     string `json:"value"`
+}
+
+// cost is what one pod is charged, and why.
+type cost struct {
+	v1alpha1.Usage
+	Notes []string `json:"notes,omitempty"`
+}
+
+// location is where a pod runs.
+type location struct {
+	Node     string              `json:"node"`
+	Claims   []placedClaim       `json:"claims,omitempty"`
+	Measured *v1alpha1.Resources `json:"measured,omitempty"`
+}
+
+type placedClaim struct {
+	Containers []string `json:"containers"`
+	GPUs       []card   `json:"gpus"`
+	NICs       []string `json:"nics,omitempty"`
+	// NUMANodes are those that a strict claim is pinned to.
+	NUMANodes []int32 `json:"numaNodes,omitempty"`
+}
+
+type card struct {
+	UUID     string           `json:"uuid"`
+	Model    string           `json:"model,omitempty"`
+	NUMANode *int32           `json:"numaNode,omitempty"`
+	Reserved v1alpha1.Amounts `json:"reserved"`
+}
+
+// replicas counts a workload's pods. Admitted and Placed are for a document: those that the quotas, and then the nodes, have room for.
+type replicas struct {
+	Wanted   int64  `json:"wanted"`
+	Existing int64  `json:"existing"`
+	Admitted *int64 `json:"admitted,omitempty"`
+	Placed   *int64 `json:"placed,omitempty"`
+}
+
+// group is the pods of a workload that share one story, told of the first.
+type group struct {
+	Names   []string `json:"names"`
+	Example *report  `json:"example"`
+}
+
+func (r *report) deny(causes ...cause) { r.Verdict, r.Causes = verdictDenied, causes }
+
+func (r *report) warn(texts ...string) {
+	for _, text := range texts {
+		if !slices.Contains(r.Warnings, text) {
+			r.Warnings = append(r.Warnings, text)
+		}
+	}
+}
+
+func hasReason(causes []cause, reasons ...string) bool {
+	return slices.ContainsFunc(causes, func(c cause) bool { return slices.Contains(reasons, c.Reason) })
+}

@@ -1,0 +1,102 @@
+// Package release is `kubectl quotient release`. It needs nothing of Quotient to be installed.
+package release
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"quotient.dev/quotient/internal/queue"
+	"quotient.dev/quotient/plugin/internal/cmdutil"
+)
+
+// NewCommand gives `release`.
+func NewCommand(env *cmdutil.Env) *cobra.Command {
+	var everywhere bool
+	command := &cobra.Command{
+		Use:   "release (POD... | -A)",
+		Short: "Lift the quota's scheduling gate by hand",
+		Long: `Lift the scheduling gate ` + queue.Gate.Name + ` by hand, and no other.
+
+While Quotient is in force, a pod goes only if its quotas have room for it, ahead of those before it in the queue. Once Quotient
+has been removed or suspended, nothing is checked.`,
+		Example: `  # After removing Quotient, let every pod go that still waits for it
+  kubectl quotient release -A`,
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: func(c *cobra.Command, args []string) error {
+			if everywhere == (len(args) > 0) {
+				return errors.New("name the pods to release, or pass -A for all that wait in any namespace")
+			}
+			return run(c.Context(), env, args)
+		},
+	}
+	command.Flags().BoolVarP(&everywhere, "all-namespaces", "A", false, "release every pod that has the gate")
+	return command
+}
+
+func run(ctx context.Context, env *cmdutil.Env, args []string) error {
+	api, err := env.Connect()
+	if err != nil {
+		return err
+	}
+	pods, err := find(ctx, env, api, args)
+	if err != nil {
+		return err
+	}
+	if len(pods) == 0 {
+		fmt.Fprintln(env.ErrOut, "No pod has the gate "+queue.Gate.Name+".")
+	}
+	var refused error
+	for _, pod := range pods {
+		name := pod.Namespace + "/" + pod.Name
+		if !queue.Gated(pod) {
+			fmt.Fprintln(env.Out, cmdutil.Text(name+" does not wait for its quota"))
+		} else if err := api.Patch(ctx, pod, client.RawPatch(types.StrategicMergePatchType, queue.Lift(""))); apierrors.IsNotFound(err) {
+			fmt.Fprintln(env.Out, cmdutil.Text(name+" has gone"))
+		} else if err != nil {
+			refused = cmdutil.ErrReported
+			fmt.Fprintln(env.ErrOut, cmdutil.Text(name+" stays in the queue: "+err.Error()))
+		} else {
+			fmt.Fprintln(env.Out, cmdutil.Text(name+" released"))
+		}
+	}
+	return refused
+}
+
+// find gives the named pods, or else all that have the gate in the order of their queues.
+func find(ctx context.Context, env *cmdutil.Env, api client.Reader, args []string) (pods []*corev1.Pod, err error) {
+	if len(args) == 0 {
+		var list corev1.PodList
+		err = api.List(ctx, &list, client.MatchingFields{"spec.nodeName": ""})
+		for i := range list.Items {
+			if queue.Gated(&list.Items[i]) {
+				pods = append(pods, &list.Items[i])
+			}
+		}
+		slices.SortFunc(pods, queue.Compare)
+		return pods, err
+	}
+	namespace, _, err := env.Namespace(false)
+	if err != nil {
+		return nil, err
+	}
+	for _, arg := range args {
+		name, err := cmdutil.PodName(arg)
+		if err != nil {
+			return nil, err
+		}
+		pod := &corev1.Pod{}
+		if err := api.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, pod); err != nil {
+			return nil, fmt.Errorf("in the namespace %s: %w", namespace, err)
+		}
+		pods = append(pods, pod)
+	}
+	return pods, nil
+}

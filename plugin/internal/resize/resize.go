@@ -1,0 +1,147 @@
+// Package resize is `kubectl quotient resize`.
+package resize
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/claim"
+	"quotient.dev/quotient/internal/dialect"
+	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/plugin/internal/cmdutil"
+)
+
+// patience is how long the scheduler is given to say what became of a bound pod's resize.
+const patience = 5 * time.Second
+
+// denial matches what the API server puts before the reason of a webhook or a policy.
+var denial = regexp.MustCompile(`^.*(denied the request|denied request): `)
+
+// NewCommand gives `resize`.
+func NewCommand(env *cmdutil.Env) *cobra.Command {
+	var dryRun bool
+	command := &cobra.Command{
+		Use:   "resize POD",
+		Short: "Change what a pod requests of each of its GPUs, with no restart",
+		Long: `Change what a pod with one GPU claim requests of each of its GPUs, with no restart.
+
+An amount is a quantity, or a share of the card such as 25%. A request can grow up to its limit, if the quota has room, and
+then waits for room on the pod's cards. Limits can change only until the pod is bound to a node.`,
+		Example: `  # Give back what a pod does not use; kubectl quotient top pods suggests how much
+  kubectl quotient resize trainer --vram-request 4Gi`,
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) != 1 {
+				return errors.New("resize takes one pod, as in: kubectl quotient resize trainer --vram-request 4Gi")
+			}
+			return nil
+		},
+		ValidArgsFunction: cobra.NoFileCompletions,
+	}
+	flagOf := func(key string) string { return strings.TrimPrefix(key, v1alpha1.KeyPrefix) }
+	for _, key := range dialect.AmountKeys() {
+		command.Flags().String(flagOf(key), "", "the new value of the annotation "+key)
+	}
+	command.Flags().BoolVar(&dryRun, "dry-run", false, "only ask whether it would be admitted")
+	command.RunE = func(c *cobra.Command, args []string) error {
+		amounts := map[string]string{}
+		for _, key := range dialect.AmountKeys() {
+			if flag := c.Flags().Lookup(flagOf(key)); flag.Changed {
+				amounts[key] = flag.Value.String()
+			}
+		}
+		if len(amounts) == 0 {
+			return errors.New("say what to change, with --vram-request, --tflops-request, --vram-limit or --tflops-limit")
+		}
+		return run(c.Context(), env, args[0], amounts, dryRun)
+	}
+	return command
+}
+
+func run(ctx context.Context, env *cmdutil.Env, arg string, amounts map[string]string, dryRun bool) error {
+	name, err := cmdutil.PodName(arg)
+	if err != nil {
+		return err
+	}
+	namespace, _, err := env.Namespace(false)
+	if err != nil {
+		return err
+	}
+	api, err := env.Connect()
+	if err != nil {
+		return err
+	}
+	patch, err := json.Marshal(map[string]any{"metadata": map[string]any{"annotations": amounts}})
+	if err != nil {
+		return err
+	}
+	pod, options := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name}}, &client.PatchOptions{FieldManager: "kubectl-quotient"}
+	if dryRun {
+		options.DryRun = []string{metav1.DryRunAll}
+	}
+	switch err := api.Patch(ctx, pod, client.RawPatch(types.MergePatchType, patch), options); {
+	case apierrors.IsNotFound(err):
+		return fmt.Errorf("there is no pod %.253q in the namespace %s; kubectl quotient top pods -A lists those that have GPUs", name, namespace)
+	case err != nil && denial.MatchString(err.Error()):
+		return errors.New(denial.ReplaceAllString(err.Error(), ""))
+	case err != nil:
+		return err
+	}
+	outcome := "would be admitted (dry run)"
+	if !dryRun {
+		outcome = await(ctx, api, pod)
+	}
+	_, err = fmt.Fprintln(env.Out, cmdutil.Text("pod/"+name+" "+outcome))
+	return err
+}
+
+// await says what became of a resize that was admitted.
+func await(ctx context.Context, api client.Reader, pod *corev1.Pod) (outcome string) {
+	earlier := claim.ResizePending(pod)                                                                                   // It tells of the resize before this one.
+	_ = wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, patience, true, func(ctx context.Context) (bool, error) { // The last outcome holds.
+		var settled bool
+		if outcome, settled = outcomeOf(pod); settled {
+			return true, nil
+		}
+		var now corev1.Pod
+		err := api.Get(ctx, client.ObjectKeyFromObject(pod), &now)
+		pod = &now
+		if pending := claim.ResizePending(pod); err == nil && pending != "" && pending != earlier {
+			outcome, _ = outcomeOf(pod)
+			return true, nil
+		}
+		return false, err
+	})
+	return outcome
+}
+
+func outcomeOf(pod *corev1.Pod) (outcome string, settled bool) {
+	set, err := claim.DecodeAlone(pod.Annotations[v1alpha1.AnnotationClaims])
+	if err != nil {
+		return "is annotated, but Quotient's webhooks did not admit it, so that changes nothing", true
+	}
+	allocation, err := claim.DecodeAllocation(pod.Annotations[v1alpha1.AnnotationAllocation], set.Claims)
+	switch {
+	case err != nil:
+		return "resized; it has no node yet", true
+	case allocation.Revision == set.Revision:
+		has := allocation.Claims[0].GPUs[0].Requests
+		return fmt.Sprintf("resized to %s TFlops and %s on each GPU", gpu.TFlops.Describe(has[gpu.TFlops]), gpu.VRAM.Describe(has[gpu.VRAM])), true
+	case claim.ResizePending(pod) != "":
+		return "is charged for its new size, and waits for room. " + claim.ResizePending(pod), false
+	}
+	return "is charged for its new size, but the scheduler has not followed yet; if that lasts, run kubectl quotient doctor", false
+}

@@ -1,0 +1,112 @@
+package top
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/util/duration"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/plugin/internal/cmdutil"
+	"quotient.dev/quotient/plugin/internal/view"
+)
+
+func pods() subject[view.Pod] {
+	var suggestAfter time.Duration
+	s := subject[view.Pod]{
+		help: &cobra.Command{
+			Use: "pods [NAME]", Aliases: []string{"pod", "po"},
+			Short: "Show what each GPU pod really uses against what it requests",
+			Long: `Show what each GPU pod really uses against what it requests, on all its GPUs, largest first.
+
+"-" is not known: the pod does not run yet, is count-only, or is on a node whose agent is silent.`,
+			Example: `  # The pods of one app, with their nodes and why they wait
+  kubectl quotient top pods -l app=trainer -o wide
+
+  # The pods that hold the most that they do not use
+  kubectl quotient top pods -A --sort-by unused`,
+		},
+		noun: "GPU pod", namespaced: true, selectable: true, none: "Those that have finished are left out.",
+		read: func(ctx context.Context, c client.Reader, s view.Scope) (view.Model, []view.Pod, error) {
+			model, err := build(ctx, c, s, view.Pods, view.GPUNodes, view.Nodes, view.Leases)
+			for i := range model.Pods {
+				if p := &model.Pods[i]; p.Suggestion != nil && p.Suggestion.Watched(time.Now()) < suggestAfter {
+					p.Suggestion = nil
+				}
+			}
+			return model, model.Pods, err
+		},
+		name: func(p *view.Pod) (string, string) { return p.Namespace, p.Name },
+		orders: map[string]func(*view.Pod) int64{
+			"tflops": func(p *view.Pod) int64 { return p.TFlops.Requested.Rank() },
+			"vram":   func(p *view.Pod) int64 { return p.VRAM.Requested.Rank() },
+			"unused": func(p *view.Pod) int64 { return unused(&p.Uses) },
+		},
+		print: printPods,
+	}
+	s.help.Flags().DurationVar(&suggestAfter, "suggest-after", 10*time.Minute, "how long a pod's use must have stayed at half of its request or less, for a smaller one to be suggested")
+	return s
+}
+
+func printPods(out io.Writer, pods []view.Pod, o options) error {
+	table := cmdutil.NewTable(out, o.row("NAMESPACE", []string{"NAME", "GPUS", "TFLOPS(MEASURED/REQUESTED)", "VRAM(MEASURED/REQUESTED)", "STATE"},
+		"NODE", "MODELS", "REASON")...)
+	drawn := func(u *view.Use) string { return bar(u.MeasuredPercent()) + " " + against(u.Measured, u.Requested) }
+	for i := range pods {
+		p := &pods[i]
+		state := p.State
+		if p.Place > 0 {
+			state = "Queued"
+			if o.selector == "" { // Its place among some of the pods would mislead.
+				state = fmt.Sprintf("Queued(#%d)", p.Place)
+			}
+		}
+		if p.Resizing != "" {
+			state += ",Resizing"
+		}
+		if p.CountOnly {
+			state += ",CountOnly"
+		}
+		if p.Idle {
+			state += ",Idle"
+		}
+		table.Row(o.row(p.Namespace, []string{p.Name, strconv.FormatInt(p.GPUs, 10), drawn(&p.TFlops), drawn(&p.VRAM), state},
+			cmp.Or(p.Node, "-"), cmp.Or(strings.Join(p.Models, ","), "-"), cmp.Or(p.Reason, p.Resizing, "-"))...)
+	}
+	if err := table.Flush(); err != nil {
+		return err
+	}
+	printSuggestions(out, pods)
+	return nil
+}
+
+// mostSuggestions keeps them from pushing the table off the screen.
+const mostSuggestions = 10
+
+func printSuggestions(out io.Writer, pods []view.Pod) {
+	pods = slices.DeleteFunc(slices.Clone(pods), func(p view.Pod) bool { return p.Suggestion == nil })
+	if len(pods) > 0 {
+		fmt.Fprintln(out, "\nThese have never used more than half of their requests, and could give the rest back with no restart:")
+	}
+	for _, p := range pods[:min(len(pods), mostSuggestions)] {
+		s, command, peaks := p.Suggestion, "  kubectl quotient resize -n "+p.Namespace+" "+p.Name, []string{}
+		if s.TFlops != "" {
+			command, peaks = command+" --tflops-request "+s.TFlops, append(peaks, gpu.TFlops.Describe(gpu.TFlops.Value(*s.Peak.TFlops))+" TFlops")
+		}
+		if s.VRAM != "" {
+			command, peaks = command+" --vram-request "+s.VRAM, append(peaks, gpu.VRAM.Describe(gpu.VRAM.Value(*s.Peak.VRAM)))
+		}
+		fmt.Fprintf(out, "  %s   # at most %s in %s\n", cmdutil.Text(strings.TrimSpace(command)), strings.Join(peaks, " and "), duration.HumanDuration(s.Watched(time.Now())))
+	}
+	if more := len(pods) - mostSuggestions; more > 0 {
+		fmt.Fprintf(out, "  # and %d more, which -o json lists\n", more)
+	}
+}

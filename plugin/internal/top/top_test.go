@@ -1,0 +1,158 @@
+package top
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/cli-runtime/pkg/genericiooptions"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/client/fake"
+	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
+
+	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/objects"
+	"quotient.dev/quotient/internal/setup"
+	"quotient.dev/quotient/plugin/internal/cmdutil"
+	"quotient.dev/quotient/plugin/internal/view"
+)
+
+func TestABarPassesItsMarkOnlyOnceTheAlertIsOn(t *testing.T) {
+	for _, tc := range []struct {
+		percent, threshold int64
+		want               string
+	}{
+		{0, 95, "[.........|.]   0%"},
+		{1, 95, "[#........|.]   1%"},
+		{94, 95, "[#########|.]  94%"},
+		{95, 95, "[#########|#]  95%"},
+		{49, 50, "[####.|.....]  49%"},
+		{50, 50, "[#####|#....]  50%"},
+		{2, 5, "[|..........]   2%"},
+		{99, 100, "[#########.|]  99%"},
+		{250, 100, "[##########|] 250%"},
+	} {
+		if got := markedBar(view.Gauge{Percent: &tc.percent, Alert: tc.percent >= tc.threshold}, tc.threshold); got != tc.want {
+			t.Errorf("%d%% at a threshold of %d: got %q, want %q", tc.percent, tc.threshold, got, tc.want)
+		}
+	}
+}
+
+func quotaUsing(namespace string, gib int64) *v1alpha1.GPUResourceQuota {
+	q := objects.VRAMQuota("budget", "100Gi")
+	q.Namespace, q.Status.Used = namespace, new(gpu.Usage{Requests: gpu.Amounts{gpu.TFlop, gib * gpu.GiB}, Workers: 1}.API())
+	q.Status.Conditions = []metav1.Condition{{Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue}}
+	return q
+}
+
+// run gives what top prints about a small cluster, to an admin or to a tenant of namespace a.
+func run(t *testing.T, tenant bool, args string) (out, errOut string, err error) {
+	t.Helper()
+	scheme, err := setup.Scheme()
+	if err != nil {
+		t.Fatal(err)
+	}
+	node, gpuNode := objects.ManagedNode("n", 1, objects.Card)
+	gpuNode.Status.GPUs[0].Model = "Test\x1b[2JGPU"
+	pod := objects.Pod("old", objects.Limits("nvidia.com/gpu", "1"), objects.OnNode("p"), objects.Labelled("app", "x"))
+	pod.Namespace, pod.Status.Phase = "a", corev1.PodRunning
+	cluster := fake.NewClientBuilder().WithScheme(scheme).
+		WithObjects(quotaUsing("a", 20), quotaUsing("b", 96), node, gpuNode, objects.DevicePluginNode("p", 4, objects.Model("T4")), pod).
+		WithInterceptorFuncs(interceptor.Funcs{List: func(ctx context.Context, c client.WithWatch, list client.ObjectList, opts ...client.ListOption) error {
+			options := (&client.ListOptions{}).ApplyOptions(opts)
+			if tenant && options.Namespace != "a" {
+				return apierrors.NewForbidden(schema.GroupResource{}, "", errors.New("not yours"))
+			}
+			options.FieldSelector = nil // The fake knows none.
+			return c.List(ctx, list, options)
+		}}).Build()
+
+	streams, _, stdout, stderr := genericiooptions.NewTestIOStreams()
+	env := cmdutil.NewEnv(streams)
+	env.Connect = func() (client.WithWatch, error) { return cluster, nil }
+	command := NewCommand(env)
+	env.Flags.AddFlags(command.PersistentFlags())
+	command.SilenceErrors, command.SilenceUsage = true, true
+	command.SetOut(stdout)
+	command.SetErr(stderr)
+	words := strings.Fields(args)
+	command.SetArgs(append([]string{words[0], "--kubeconfig=/dev/null", "--namespace=a"}, words[1:]...))
+	err = command.ExecuteContext(t.Context())
+	return stdout.String(), stderr.String(), err
+}
+
+func TestTablesAreFullestFirstAndShowWhatIsUnknownAsADash(t *testing.T) {
+	for args, want := range map[string]string{
+		"quota -A": `
+NAMESPACE NAME TFLOPS VRAM WORKERS MEASURED BUSY STATE
+b budget 1/- [#########|#] 96% 96Gi/100Gi 1/- - - Alert(requests.vram)
+a budget 1/- [##.......|.] 20% 20Gi/100Gi 1/- - - OK`,
+		"quotas gpuquota/budget -A --sort-by NAME": `
+NAMESPACE NAME TFLOPS VRAM WORKERS MEASURED BUSY STATE
+a budget 1/- [##.......|.] 20% 20Gi/100Gi 1/- - - OK
+b budget 1/- [#########|#] 96% 96Gi/100Gi 1/- - - Alert(requests.vram)`,
+		"nodes": `
+NAME GPUS TFLOPS VRAM MEASURED PODS STATE
+p 1/4 65/- 15Gi/- - 1 DevicePlugin
+n 0/1 [..........] 0% 0/100 [..........] 0% 0/24Gi - 0 Ready`,
+		"node n -o wide": `
+NAME GPUS TFLOPS VRAM MEASURED PODS STATE MODEL DEVICE-PLUGIN MESSAGE
+n 0/1 [..........] 0% 0/100 [..........] 0% 0/24Gi - 0 Ready Test\x1b[2JGPU - -
+
+GPU TFLOPS VRAM MEASURED STATE HELD BY MESSAGE
+` + objects.UUID("n", 0) + ` [..........] 0% 0/100 [..........] 0% 0/24Gi - Ready - -`,
+		"pod -l app=x": `
+NAME GPUS TFLOPS(MEASURED/REQUESTED) VRAM(MEASURED/REQUESTED) STATE
+old 1 -/65 -/15Gi Running,CountOnly`,
+		"pods -l app=y -o json": "\n{\n\"items\": []\n}",
+	} {
+		out, errOut, err := run(t, false, args)
+		got := ""
+		for line := range strings.Lines(out) {
+			got += "\n" + strings.Join(strings.Fields(line), " ")
+		}
+		if diff := cmp.Diff(want, got); diff != "" || errOut != "" || err != nil {
+			t.Errorf("top %s: %v %s\n%s", args, err, errOut, diff)
+		}
+	}
+}
+
+func TestTopSaysWhatItCannotShow(t *testing.T) {
+	for args, tc := range map[string]struct {
+		tenant, fails bool
+		want          string
+	}{
+		"quota":               {true, false, "quotient-node-viewer"},
+		"nodes":               {true, false, "only those of a are counted"},
+		"nodes -n b":          {true, true, "neither GPUNodes nor the pods of namespace b"},
+		"quota -A":            {true, true, "listing GPUResourceQuotas: forbidden"},
+		"quota -n c":          {false, false, "Found no GPUResourceQuota in namespace c."},
+		"pods gone":           {false, true, `found no GPU pod named "gone" in namespace a`},
+		"node hidden":         {true, true, "quotient-node-viewer"},
+		"pods a b":            {false, true, "one name at most"},
+		"pods -l =":           {false, true, "an example is app=trainer"},
+		"nodes --sort-by cpu": {false, true, `"cpu" is not one of name, tflops, unused, vram`},
+		"cards":               {false, true, "it shows quota, nodes or pods"},
+	} {
+		_, said, err := run(t, tc.tenant, args)
+		if err != nil {
+			said = err.Error()
+		}
+		if (err != nil) != tc.fails || !strings.Contains(said, tc.want) {
+			t.Errorf("top %s: got %q (error: %t), want %q (error: %t)", args, said, err != nil, tc.want, tc.fails)
+		}
+	}
+}
+
+func TestNamesComplete(t *testing.T) {
+	if out, _, err := run(t, false, "__complete quota -A b"); err != nil || !strings.HasPrefix(out, "budget\n:") {
+		t.Errorf("got %q, %v", out, err)
+	}
+}

@@ -1,0 +1,93 @@
+// Package view is the model that `top` and the dashboard show: quotas, nodes and pods, with what is requested against
+// what is measured. Build is pure, and Read fetches what it needs. The JSON form is what `top -o json` prints.
+package view
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+
+	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/heartbeat"
+	"quotient.dev/quotient/plugin/internal/cmdutil"
+)
+
+// Objects is what could be read of a cluster.
+type Objects struct {
+	// Namespace is the one that the quotas and pods are from. It is empty for all.
+	Namespace string
+	Quotas    []v1alpha1.GPUResourceQuota
+	Pods      []corev1.Pod
+	GPUNodes  []v1alpha1.GPUNode
+	Nodes     []corev1.Node
+	Leases    []coordinationv1.Lease
+	// Hidden lists the kinds that the user may not read.
+	Hidden []Kind
+}
+
+func (o *Objects) hides(kind Kind) bool { return slices.Contains(o.Hidden, kind) }
+
+// Model is a cluster at one moment. Each list has its fullest or largest item first.
+type Model struct {
+	// Namespace is set if the quotas and pods are only that namespace's.
+	Namespace string  `json:"namespace,omitempty"`
+	Quotas    []Quota `json:"quotas"`
+	Nodes     []Node  `json:"nodes"`
+	Pods      []Pod   `json:"pods"`
+	// Notes say what could not be seen, and what follows from that.
+	Notes []string `json:"notes"`
+}
+
+// Build makes the model as of now, which decides whose agent is silent and whose charge has ended. It changes none of the objects.
+func Build(in *Objects, now time.Time) Model {
+	silent := map[string]bool{}
+	for i := range in.Leases {
+		if node, ok := strings.CutPrefix(in.Leases[i].Name, heartbeat.LeasePrefix); ok {
+			silent[node] = heartbeat.Remaining(&in.Leases[i], now) <= 0
+		}
+	}
+	inventory := cmdutil.Inventory(in.Nodes, in.GPUNodes)
+	pods := buildPods(in, inventory, silent, now)
+	return Model{Namespace: in.Namespace, Quotas: buildQuotas(in, pods), Nodes: buildNodes(in, inventory, pods, silent), Pods: pods, Notes: notes(in, pods)}
+}
+
+func notes(in *Objects, pods []Pod) []string {
+	all := []string{}
+	if in.hides(Quotas) {
+		all = append(all, "You may not list GPUResourceQuotas, so no budget is shown. The role view in a namespace allows it.")
+	}
+	if in.hides(Pods) {
+		all = append(all, "You may not list pods, so who holds which GPU is not shown. The role view in a namespace allows it.")
+	}
+	if in.hides(GPUNodes) {
+		all = append(all, "You may not list GPUNodes, so the cards' sizes and health and each pod's measured use are not shown. "+
+			"An admin can bind you to the ClusterRole quotient-node-viewer.")
+	} else if in.hides(Leases) && len(in.GPUNodes) > 0 {
+		all = append(all, "You may not list the agents' Leases, so a silent node's last measurements pass for current ones.")
+	}
+	if in.hides(Nodes) && slices.ContainsFunc(pods, func(p Pod) bool { return p.CountOnly }) {
+		all = append(all, "You may not list Nodes, so count-only pods are shown at their price on admission, which can be above what their cards cost.")
+	} else if in.hides(Nodes) && !in.hides(GPUNodes) {
+		all = append(all, "You may not list Nodes, so those whose GPUs a device plugin hands out are left out.")
+	}
+	return all
+}
+
+// annotationDescription is Kubernetes' own key for a few words about any object.
+const annotationDescription = "kubernetes.io/description"
+
+// maxText is the most characters of a description or a message.
+const maxText = 1000
+
+func clip(text string) string {
+	count := 0
+	for i := range text {
+		if count++; count > maxText {
+			return text[:i] + "…"
+		}
+	}
+	return text
+}
