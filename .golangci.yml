@@ -55,9 +55,9 @@ linters:
           files: ["!$test", "!${base-path}/internal/simmachine/**", "!${base-path}/test/**", "!${base-path}/cmd/quotient-sandbox/**"]
           deny:
           - {pkg: quotient.dev/quotient/test, desc: only the sandbox may hold fakes}
-          - {pkg: quotient.dev/quotient/internal/objects, desc: only tests and the sandbox build objects}
-          - {pkg: quotient.dev/quotient/internal/simmachine, desc: only tests and the sandbox simulate machines}
-          - {pkg: quotient.dev/quotient/internal/metrics/metricstest, desc: it is for tests}
+          - {pkg: quotient.dev/quotient/test/objects, desc: only tests and the sandbox build objects}
+          - {pkg: quotient.dev/quotient/test/simmachine, desc: only tests and the sandbox simulate machines}
+          - {pkg: quotient.dev/quotient/test/metricstest, desc: it is for tests}
   exclusions:
     presets: [std-error-handling]
     rules:

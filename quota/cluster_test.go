@@ -33,10 +33,10 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/dialect"
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/internal/pricing"
 	"quotient.dev/quotient/internal/setup"
 	"quotient.dev/quotient/quota/internal/podstore"
+	"quotient.dev/quotient/test/objects"
 )
 
 const team = "team"

@@ -13,7 +13,7 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/heartbeat"
-	"quotient.dev/quotient/internal/objects"
+	"quotient.dev/quotient/test/objects"
 )
 
 // measuring gives a GPUNode whose pods use VRAM, given as namespace, amount, namespace, amount.

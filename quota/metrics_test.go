@@ -12,9 +12,9 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/internal/metrics/metricstest"
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/quota/internal/ledger"
+	"quotient.dev/quotient/test/metricstest"
+	"quotient.dev/quotient/test/objects"
 )
 
 type series = metricstest.Series

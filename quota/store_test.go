@@ -13,8 +13,8 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/internal/pricing"
+	"quotient.dev/quotient/test/objects"
 )
 
 // admit has the deadline that the webhook gives.

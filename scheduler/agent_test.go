@@ -16,8 +16,8 @@ import (
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/heartbeat"
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/internal/pricing"
+	"quotient.dev/quotient/test/objects"
 )
 
 func TestSilentNodeTakesNoGPUPodUntilItsAgentIsBack(t *testing.T) {

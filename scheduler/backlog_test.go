@@ -12,8 +12,8 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/internal/parking"
+	"quotient.dev/quotient/test/objects"
 )
 
 // backlogSize is above the number of pods that wait unparked.

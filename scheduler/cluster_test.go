@@ -28,8 +28,8 @@ import (
 	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/scheduler/internal/cache"
+	"quotient.dev/quotient/test/objects"
 )
 
 const namespace, home = "ml", "quotient-system"

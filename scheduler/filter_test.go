@@ -12,7 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/objects"
+	"quotient.dev/quotient/test/objects"
 )
 
 var bigCard = objects.Model("Big=200/48Gi")

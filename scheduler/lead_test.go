@@ -16,8 +16,8 @@ import (
 	toolscache "k8s.io/client-go/tools/cache"
 	extenderv1 "k8s.io/kube-scheduler/extender/v1"
 
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/scheduler/internal/cache"
+	"quotient.dev/quotient/test/objects"
 )
 
 // pass lets time go by in a synctest bubble, and on the extender's clock.

@@ -9,8 +9,8 @@ import (
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/scheduler/internal/cache"
+	"quotient.dev/quotient/test/objects"
 )
 
 var roomy = objects.Annotated(v1alpha1.AnnotationVRAMLimit, "24Gi", v1alpha1.AnnotationTFlopsRequest, "1")

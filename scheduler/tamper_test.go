@@ -8,8 +8,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/scheduler/internal/cache"
+	"quotient.dev/quotient/test/objects"
 )
 
 func without(keys ...string) func(*corev1.Pod) {

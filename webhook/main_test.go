@@ -6,7 +6,7 @@ import (
 	"github.com/go-logr/logr"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"quotient.dev/quotient/internal/seeded"
+	"quotient.dev/quotient/test/seeded"
 )
 
 func TestMain(m *testing.M) {

@@ -12,8 +12,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus/testutil"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
-	"quotient.dev/quotient/internal/metrics/metricstest"
-	"quotient.dev/quotient/internal/objects"
+	"quotient.dev/quotient/test/metricstest"
+	"quotient.dev/quotient/test/objects"
 )
 
 func TestRequestsAreCountedByWhoseFaultARefusalIs(t *testing.T) {

@@ -11,8 +11,8 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/claim"
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/internal/pricing"
+	"quotient.dev/quotient/test/objects"
 )
 
 func oneOf[T any](t *rapid.T, label string, values ...T) T {

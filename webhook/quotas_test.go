@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/objects"
+	"quotient.dev/quotient/test/objects"
 )
 
 func TestCheckQuota(t *testing.T) {

@@ -18,10 +18,10 @@ import (
 	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/internal/pricing"
 	"quotient.dev/quotient/internal/routing"
 	"quotient.dev/quotient/quota"
+	"quotient.dev/quotient/test/objects"
 )
 
 var (

@@ -13,8 +13,8 @@ import (
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/quota"
+	"quotient.dev/quotient/test/objects"
 )
 
 func TestAnInitContainerAloneIsCharged(t *testing.T) {

@@ -10,7 +10,7 @@ import (
 	"pgregory.net/rapid"
 
 	"quotient.dev/quotient/internal/affinity"
-	"quotient.dev/quotient/internal/seeded"
+	"quotient.dev/quotient/test/seeded"
 )
 
 func TestMain(m *testing.M) {

@@ -19,8 +19,8 @@ import (
 	"k8s.io/client-go/rest"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/internal/parking"
+	"quotient.dev/quotient/test/objects"
 )
 
 func must(t testing.TB, err error) {

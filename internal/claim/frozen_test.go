@@ -11,7 +11,7 @@ import (
 
 	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/internal/objects"
+	"quotient.dev/quotient/test/objects"
 )
 
 var sampleSpec = &objects.Pod("p", objects.InitContainer("setup"), objects.Container("helper")).Spec

@@ -3,7 +3,7 @@ package claim_test
 import (
 	"testing"
 
-	"quotient.dev/quotient/internal/seeded"
+	"quotient.dev/quotient/test/seeded"
 )
 
 func TestMain(m *testing.M) {

@@ -12,7 +12,7 @@ import (
 	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/internal/objects"
+	"quotient.dev/quotient/test/objects"
 )
 
 // Keys are spelt out in these tests, so that a slip in a constant shows.

@@ -7,7 +7,7 @@ import (
 
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/internal/objects"
+	"quotient.dev/quotient/test/objects"
 )
 
 func TestExistingPodsAreNeverFree(t *testing.T) {

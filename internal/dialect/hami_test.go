@@ -6,7 +6,7 @@ import (
 	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/internal/objects"
+	"quotient.dev/quotient/test/objects"
 )
 
 func hamiLimits(pairs ...string) objects.PodOption { return limits(prefixed("nvidia.com/", pairs)...) }

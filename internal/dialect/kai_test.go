@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"quotient.dev/quotient/internal/dialect"
-	"quotient.dev/quotient/internal/objects"
+	"quotient.dev/quotient/test/objects"
 )
 
 func TestKAI(t *testing.T) {

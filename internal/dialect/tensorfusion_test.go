@@ -8,7 +8,7 @@ import (
 	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/internal/objects"
+	"quotient.dev/quotient/test/objects"
 )
 
 // fusion adds TensorFusion's label, and annotations under its prefix.

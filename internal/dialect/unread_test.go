@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"quotient.dev/quotient/internal/dialect"
-	"quotient.dev/quotient/internal/objects"
+	"quotient.dev/quotient/test/objects"
 )
 
 func TestNearMissesAreDenied(t *testing.T) {

@@ -3,7 +3,7 @@ package gpu_test
 import (
 	"testing"
 
-	"quotient.dev/quotient/internal/seeded"
+	"quotient.dev/quotient/test/seeded"
 )
 
 func TestMain(m *testing.M) {

@@ -25,7 +25,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/cert"
 
-	"quotient.dev/quotient/internal/metrics/metricstest"
+	"quotient.dev/quotient/test/metricstest"
 )
 
 const leading = `quotient_leader{component="test"} 1`

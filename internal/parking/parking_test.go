@@ -6,8 +6,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/internal/parking"
+	"quotient.dev/quotient/test/objects"
 )
 
 const before, after = "0/3 nodes are available: 3 needs 8Gi VRAM", ". preemption: not eligible."

@@ -8,8 +8,8 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/claim"
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/internal/placement"
+	"quotient.dev/quotient/test/objects"
 )
 
 // strictPod asks for a little of so many cards, and for no CPU or memory.

@@ -5,8 +5,8 @@ import (
 	"testing"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/internal/placement"
+	"quotient.dev/quotient/test/objects"
 )
 
 func maxShares(limit int32) nodeOption {

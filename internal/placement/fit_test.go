@@ -12,8 +12,8 @@ import (
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/internal/placement"
+	"quotient.dev/quotient/test/objects"
 )
 
 func TestSharesThatAddUpToACardFitOnEveryModel(t *testing.T) {

@@ -14,8 +14,8 @@ import (
 	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/internal/placement"
+	"quotient.dev/quotient/test/objects"
 )
 
 // failer is what testing.T and rapid.T share.

@@ -10,8 +10,8 @@ import (
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/internal/placement"
+	"quotient.dev/quotient/test/objects"
 )
 
 // fourNUMANodes gives each socket of an eight-card node two NUMA nodes of two cards.

@@ -9,8 +9,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"pgregory.net/rapid"
 
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/internal/placement"
+	"quotient.dev/quotient/test/objects"
 )
 
 func candidate(t *testing.T, card int, percent int64, priority int32, budget string, options ...objects.PodOption) placement.Candidate {

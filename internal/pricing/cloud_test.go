@@ -13,7 +13,7 @@ import (
 	"quotient.dev/quotient/internal/affinity"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/internal/objects"
+	"quotient.dev/quotient/test/objects"
 )
 
 const (

@@ -5,10 +5,10 @@ import (
 	"testing"
 
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/internal/metrics/metricstest"
 	"quotient.dev/quotient/nodeagent/agent"
 	"quotient.dev/quotient/nodeagent/device"
 	"quotient.dev/quotient/nodeagent/mps"
+	"quotient.dev/quotient/test/metricstest"
 )
 
 // upTo raises the VRAM limit.

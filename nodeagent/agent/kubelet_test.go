@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"quotient.dev/quotient/internal/claim"
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/nodeagent/agent"
 	"quotient.dev/quotient/nodeagent/host"
+	"quotient.dev/quotient/test/objects"
 )
 
 func nvidia(card int) host.Device { return host.Device{Resource: claim.ResourceGPU, ID: uuid(card)} }

@@ -5,9 +5,9 @@ import (
 	"testing"
 
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/internal/metrics/metricstest"
 	"quotient.dev/quotient/nodeagent/agent"
 	"quotient.dev/quotient/nodeagent/device"
+	"quotient.dev/quotient/test/metricstest"
 )
 
 type series = metricstest.Series

@@ -8,8 +8,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"quotient.dev/quotient/internal/metrics/metricstest"
 	"quotient.dev/quotient/nodeagent/agent"
+	"quotient.dev/quotient/test/metricstest"
 )
 
 // graces is what the watch of pods says: the grace period of each pod, or nil if it is not being deleted.

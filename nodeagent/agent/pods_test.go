@@ -7,9 +7,9 @@ import (
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/nodeagent/agent"
 	"quotient.dev/quotient/nodeagent/checkpoint"
+	"quotient.dev/quotient/test/objects"
 )
 
 // part is a claim with what the scheduler chose for it.

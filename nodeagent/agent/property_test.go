@@ -10,9 +10,9 @@ import (
 	"pgregory.net/rapid"
 
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/nodeagent/agent"
 	"quotient.dev/quotient/nodeagent/checkpoint"
+	"quotient.dev/quotient/test/objects"
 )
 
 // model is a runtime that keeps its own books of what it was granted.

@@ -18,8 +18,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/nodeagent/device"
+	"quotient.dev/quotient/test/objects"
 )
 
 var oneWrite = []string{"update GPUNode"}

@@ -27,10 +27,10 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/internal/objects"
-	"quotient.dev/quotient/internal/simmachine"
 	"quotient.dev/quotient/nodeagent/agent"
 	"quotient.dev/quotient/nodeagent/checkpoint"
+	"quotient.dev/quotient/test/objects"
+	"quotient.dev/quotient/test/simmachine"
 )
 
 const (

@@ -10,10 +10,10 @@ import (
 
 	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/internal/placement"
 	"quotient.dev/quotient/nodeagent/agent"
 	"quotient.dev/quotient/nodeagent/device"
+	"quotient.dev/quotient/test/objects"
 )
 
 // asScheduled gives the empty node that the scheduler makes of what the agent publishes.

@@ -11,11 +11,11 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/internal/placement"
 	"quotient.dev/quotient/nodeagent/agent"
 	"quotient.dev/quotient/nodeagent/device"
 	"quotient.dev/quotient/nodeagent/host"
+	"quotient.dev/quotient/test/objects"
 )
 
 const wholeNUMANode = "cpu=48 gpus=2 memory=384Gi nics=1 tflops=200 vram=48Gi"

@@ -10,8 +10,8 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/internal/simmachine"
 	"quotient.dev/quotient/nodeagent/device"
+	"quotient.dev/quotient/test/simmachine"
 )
 
 type process = simmachine.Process

@@ -5,9 +5,9 @@ import (
 	"testing"
 	"time"
 
-	"quotient.dev/quotient/internal/metrics/metricstest"
 	"quotient.dev/quotient/nodeagent/agent"
 	"quotient.dev/quotient/nodeagent/device"
+	"quotient.dev/quotient/test/metricstest"
 )
 
 // pass has the agent sample and enforce for this long.

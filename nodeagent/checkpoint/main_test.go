@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/internal/seeded"
+	"quotient.dev/quotient/test/seeded"
 )
 
 func TestMain(m *testing.M) {

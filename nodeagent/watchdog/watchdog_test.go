@@ -10,9 +10,9 @@ import (
 	"pgregory.net/rapid"
 
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/internal/seeded"
 	"quotient.dev/quotient/nodeagent/device"
 	"quotient.dev/quotient/nodeagent/watchdog"
+	"quotient.dev/quotient/test/seeded"
 )
 
 func TestMain(m *testing.M) {

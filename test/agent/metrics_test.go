@@ -10,7 +10,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"quotient.dev/quotient/internal/metrics/metricstest"
+	"quotient.dev/quotient/test/metricstest"
 )
 
 // BenchmarkScrape times a scrape of a full node over HTTPS, and gives the memory of an agent that serves metrics.

@@ -27,11 +27,11 @@ import (
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/internal/registration"
 	"quotient.dev/quotient/internal/scope"
 	"quotient.dev/quotient/test/agent/nriruntime"
 	"quotient.dev/quotient/test/internal/standin"
+	"quotient.dev/quotient/test/objects"
 )
 
 var nodes atomic.Int32

@@ -19,8 +19,8 @@ import (
 	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/plugin/internal/view"
+	"quotient.dev/quotient/test/objects"
 )
 
 // largeCluster has 1,000 nodes of 8 cards, 200 quotas, and 6,000 pods of which every 20th waits.

@@ -19,8 +19,8 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/test/internal/simnode"
+	"quotient.dev/quotient/test/objects"
 )
 
 // newTeam makes a namespace with a quota of 20Gi, and a node of the same name with two cards.

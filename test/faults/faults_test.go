@@ -18,9 +18,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/test/internal/expect"
 	"quotient.dev/quotient/test/internal/simnode"
+	"quotient.dev/quotient/test/objects"
 )
 
 // fault strikes once. It draws all that it needs before it acts, and says what it did. Most go on in the background.

@@ -15,10 +15,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/internal/queue"
 	"quotient.dev/quotient/test/faults/history"
 	"quotient.dev/quotient/test/internal/expect"
+	"quotient.dev/quotient/test/objects"
 )
 
 type size = history.Size

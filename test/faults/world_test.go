@@ -29,10 +29,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/internal/setup"
 	"quotient.dev/quotient/test/faults/history"
 	"quotient.dev/quotient/test/internal/expect"
+	"quotient.dev/quotient/test/objects"
 	"quotient.dev/quotient/test/sandbox"
 )
 

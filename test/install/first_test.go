@@ -12,9 +12,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"quotient.dev/quotient/internal/claim"
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/test/internal/realnode"
 	"quotient.dev/quotient/test/internal/standin"
+	"quotient.dev/quotient/test/objects"
 )
 
 // offer sets the Node's nvidia.com/gpu, as a device plugin would. "null" takes it away.

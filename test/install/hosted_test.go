@@ -12,7 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"quotient.dev/quotient/internal/claim"
-	"quotient.dev/quotient/internal/objects"
+	"quotient.dev/quotient/test/objects"
 )
 
 // addCloudNode registers a Node with one GPU and these labels. It has no kubelet, so its pods are bound and never start.

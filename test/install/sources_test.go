@@ -5,7 +5,7 @@ package install
 import (
 	"testing"
 
-	"quotient.dev/quotient/internal/objects"
+	"quotient.dev/quotient/test/objects"
 )
 
 // awaitAdmitting waits until the API server reaches the webhooks.

@@ -17,8 +17,8 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/claim"
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/test/internal/standin"
+	"quotient.dev/quotient/test/objects"
 )
 
 const visibleDevices = "NVIDIA_VISIBLE_DEVICES"

@@ -26,8 +26,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/internal/registration"
+	"quotient.dev/quotient/test/objects"
 )
 
 // traffic creates a GPU pod each second, and meanwhile checks that the webhooks can be trusted. The API server keeps its

@@ -14,7 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/objects"
+	"quotient.dev/quotient/test/objects"
 )
 
 const vram = v1alpha1.ResourceVRAM

@@ -16,10 +16,10 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/heartbeat"
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/internal/registration"
 	"quotient.dev/quotient/internal/scope"
 	"quotient.dev/quotient/test/internal/simnode"
+	"quotient.dev/quotient/test/objects"
 )
 
 // addAgentNode adds a node whose GPUNode is written by an agent, with cards of 100 TFlops and 24Gi.

@@ -17,8 +17,8 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/internal/scope"
+	"quotient.dev/quotient/test/objects"
 )
 
 // refusals returns kube-scheduler's message on each of the team's pods that has no node.

@@ -17,8 +17,8 @@ import (
 	"k8s.io/client-go/util/cert"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/test/internal/simnode"
+	"quotient.dev/quotient/test/objects"
 )
 
 // None of these tests is parallel, since doctor sees the whole sandbox.

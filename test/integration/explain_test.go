@@ -25,9 +25,9 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/heartbeat"
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/internal/scope"
 	"quotient.dev/quotient/test/internal/simnode"
+	"quotient.dev/quotient/test/objects"
 )
 
 // explainer runs the real `kubectl quotient explain` in a team's namespace: as a cluster admin, or with one role there.

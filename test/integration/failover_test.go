@@ -14,8 +14,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/internal/scope"
+	"quotient.dev/quotient/test/objects"
 	"quotient.dev/quotient/test/sandbox"
 )
 

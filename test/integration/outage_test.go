@@ -27,7 +27,7 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/dialect"
-	"quotient.dev/quotient/internal/objects"
+	"quotient.dev/quotient/test/objects"
 	"quotient.dev/quotient/test/sandbox"
 )
 

@@ -10,7 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/objects"
+	"quotient.dev/quotient/test/objects"
 )
 
 // The guess for an unknown card depends on every node of the cluster, so the tests that add a B200 or rely on the guess are not parallel.

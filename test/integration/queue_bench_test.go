@@ -14,8 +14,8 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/internal/queue"
+	"quotient.dev/quotient/test/objects"
 )
 
 // quotientsWrites matches the API server's counts of what the controller can write. The benchmark itself only creates and deletes.

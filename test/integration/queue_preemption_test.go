@@ -11,8 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/internal/queue"
+	"quotient.dev/quotient/test/objects"
 )
 
 const preempts = "queue: {preemption: LowerPriority}"

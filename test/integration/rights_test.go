@@ -11,8 +11,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/internal/queue"
+	"quotient.dev/quotient/test/objects"
 )
 
 func TestANamespacesUsersCanReadTheirQuotaButNotChangeIt(t *testing.T) {

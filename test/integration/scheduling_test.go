@@ -17,9 +17,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/internal/registration"
 	"quotient.dev/quotient/internal/scope"
+	"quotient.dev/quotient/test/objects"
 )
 
 func preferring(node string) objects.PodOption {

@@ -10,8 +10,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/internal/registration"
+	"quotient.dev/quotient/test/objects"
 )
 
 // It is not parallel, since a suspension is the whole cluster's.

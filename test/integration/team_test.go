@@ -18,8 +18,8 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/test/internal/simnode"
+	"quotient.dev/quotient/test/objects"
 )
 
 // labelTeam keeps a test's pods to its own nodes.

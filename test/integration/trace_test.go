@@ -15,7 +15,7 @@ import (
 	"k8s.io/client-go/util/retry"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/objects"
+	"quotient.dev/quotient/test/objects"
 )
 
 // tracePod is a row of Alibaba's cluster-trace-gpu-v2023.

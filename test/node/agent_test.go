@@ -17,9 +17,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/internal/scope"
 	"quotient.dev/quotient/test/internal/realnode"
+	"quotient.dev/quotient/test/objects"
 )
 
 const stateDir = "/var/lib/quotient"

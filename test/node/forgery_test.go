@@ -10,10 +10,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/internal/registration"
 	"quotient.dev/quotient/internal/scope"
 	"quotient.dev/quotient/test/internal/realnode"
+	"quotient.dev/quotient/test/objects"
 )
 
 // No webhook vouches for the claims of a pod in an ignored namespace, so the agent refuses even an allocation from the scheduler's account.

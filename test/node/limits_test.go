@@ -15,11 +15,11 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/nodeagent/mps"
 	"quotient.dev/quotient/test/internal/realnode"
 	"quotient.dev/quotient/test/internal/standin"
 	"quotient.dev/quotient/test/internal/standin/control"
+	"quotient.dev/quotient/test/objects"
 )
 
 // memoryCap is also set by the image, so that a pod which sets it has it twice.

@@ -20,8 +20,8 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/claim"
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/test/internal/realnode"
+	"quotient.dev/quotient/test/objects"
 )
 
 func TestAWholeGPURunsDespiteALeftoverZero(t *testing.T) {

@@ -14,8 +14,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/test/internal/realnode"
+	"quotient.dev/quotient/test/objects"
 )
 
 func TestRestartsLeaveARunningPodAlone(t *testing.T) {

@@ -16,8 +16,8 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/claim"
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/test/internal/standin"
+	"quotient.dev/quotient/test/objects"
 )
 
 // startsDir is a volume in which each container notes its view whenever it starts.

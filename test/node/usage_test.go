@@ -8,8 +8,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/test/internal/standin"
+	"quotient.dev/quotient/test/objects"
 )
 
 func TestMeasuredUseReachesThePodsOwnQuota(t *testing.T) {

@@ -14,8 +14,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/internal/scope"
+	"quotient.dev/quotient/test/objects"
 )
 
 // patience bounds each wait of a start. It is long since a laptop may be busy, and a program that dies is reported at once.

@@ -18,8 +18,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
 
 	"quotient.dev/quotient/internal/heartbeat"
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/plugin/internal/view"
+	"quotient.dev/quotient/test/objects"
 )
 
 func TestItListensOnlyOnLoopback(t *testing.T) {

@@ -32,9 +32,9 @@ import (
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/config"
 	"quotient.dev/quotient/internal/heartbeat"
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/internal/registration"
 	"quotient.dev/quotient/internal/setup"
+	"quotient.dev/quotient/test/objects"
 )
 
 const (

@@ -18,7 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/objects"
+	"quotient.dev/quotient/test/objects"
 )
 
 type (

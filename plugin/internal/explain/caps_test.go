@@ -13,8 +13,8 @@ import (
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/quota" //nolint:depguard // The test holds explain to the real arithmetic and words.
+	"quotient.dev/quotient/test/objects"
 )
 
 const deniedBy = `admission webhook "validate-pod.quotient.dev" denied the request: `

@@ -27,9 +27,9 @@ import (
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/dialect"
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/internal/setup"
 	"quotient.dev/quotient/plugin/internal/cmdutil"
+	"quotient.dev/quotient/test/objects"
 )
 
 func must(t *testing.T, err error) {

@@ -13,11 +13,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/internal/placement"
-	"quotient.dev/quotient/internal/simmachine"
 	"quotient.dev/quotient/nodeagent/agent"
 	"quotient.dev/quotient/nodeagent/checkpoint"
+	"quotient.dev/quotient/test/objects"
+	"quotient.dev/quotient/test/simmachine"
 )
 
 func reasonsOf(causes []cause) []string {

@@ -18,10 +18,10 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/internal/setup"
 	"quotient.dev/quotient/plugin/internal/cmdutil"
 	"quotient.dev/quotient/plugin/internal/view"
+	"quotient.dev/quotient/test/objects"
 )
 
 func TestABarPassesItsMarkOnlyOnceTheAlertIsOn(t *testing.T) {

@@ -18,7 +18,7 @@ import (
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/heartbeat"
-	"quotient.dev/quotient/internal/objects"
+	"quotient.dev/quotient/test/objects"
 )
 
 var now = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)

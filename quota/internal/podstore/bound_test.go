@@ -11,9 +11,9 @@ import (
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/dialect"
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/internal/pricing"
 	"quotient.dev/quotient/internal/queue"
+	"quotient.dev/quotient/test/objects"
 )
 
 func TestALargePodIsKeptSmallAndCostsTheSame(t *testing.T) {

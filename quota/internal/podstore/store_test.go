@@ -18,9 +18,9 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/internal/pricing"
 	"quotient.dev/quotient/internal/queue"
+	"quotient.dev/quotient/test/objects"
 )
 
 func newPod(name string, version int, options ...objects.PodOption) *corev1.Pod {

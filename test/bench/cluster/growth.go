@@ -12,8 +12,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/internal/registration"
+	"quotient.dev/quotient/test/objects"
 )
 
 // podsEach is the number of pods of each namespace, and on each node.

@@ -24,8 +24,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/internal/registration"
+	"quotient.dev/quotient/test/objects"
 )
 
 // capMiB is the memory that no input may take the controller past.

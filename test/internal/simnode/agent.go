@@ -24,10 +24,10 @@ import (
 	"quotient.dev/quotient/internal/registration"
 	"quotient.dev/quotient/internal/scope"
 	"quotient.dev/quotient/internal/setup"
-	"quotient.dev/quotient/internal/simmachine"
 	"quotient.dev/quotient/nodeagent/agent"
 	"quotient.dev/quotient/nodeagent/checkpoint"
 	"quotient.dev/quotient/nodeagent/device"
+	"quotient.dev/quotient/test/simmachine"
 )
 
 // Annotations that stage what happens on a node with an agent.

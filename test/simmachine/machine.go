@@ -14,11 +14,11 @@ import (
 	cdi "tags.cncf.io/container-device-interface/specs-go"
 
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/internal/objects"
 	"quotient.dev/quotient/nodeagent/checkpoint"
 	"quotient.dev/quotient/nodeagent/device"
 	"quotient.dev/quotient/nodeagent/host"
 	"quotient.dev/quotient/nodeagent/mps"
+	"quotient.dev/quotient/test/objects"
 )
 
 // Machine is a device.Driver, an agent.Host, an agent.MPS and a checkpoint.Disk.
