@@ -12,8 +12,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/workload"
 )
 
 // Usage is what a set of pods costs. Its Requests and Limits each hold milli-TFlops and then bytes.
@@ -21,7 +21,7 @@ import (
 type Usage = gpu.Usage
 
 // Cost is what one pod costs.
-type Cost = claim.Cost
+type Cost = workload.Cost
 
 // defaultAlertThreshold is the schema's default, for quotas that did not come from an API server.
 const defaultAlertThreshold = 95

@@ -11,8 +11,8 @@ import (
 	"pgregory.net/rapid"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/test/objects"
 )
 
@@ -23,12 +23,12 @@ func amounts(tflops, gi int64) gpu.Amounts { return gpu.Amounts{tflops * gpu.TFl
 // vram is a pod with this many GiB of one GPU, and no TFlops.
 func vram(gi int64) Cost {
 	a := amounts(0, gi)
-	return Cost{Total: Usage{Requests: a, Limits: a, Workers: 1}, PerGPU: claim.Price{Requests: a, Limits: a}, GPUs: 1}
+	return Cost{Total: Usage{Requests: a, Limits: a, Workers: 1}, PerGPU: workload.Price{Requests: a, Limits: a}, GPUs: 1}
 }
 
 // threeGPUs is a pod whose every figure differs, so that no cap can pass for another.
 var threeGPUs = Cost{
-	PerGPU: claim.Price{Requests: amounts(10, 4), Limits: amounts(20, 7)}, GPUs: 3,
+	PerGPU: workload.Price{Requests: amounts(10, 4), Limits: amounts(20, 7)}, GPUs: 3,
 	Total: Usage{Requests: amounts(30, 12), Limits: amounts(60, 21), Workers: 1},
 }
 

@@ -18,7 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/disruption"
+	"quotient.dev/quotient/internal/eviction"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/plural"
 	"quotient.dev/quotient/internal/queue"
@@ -75,9 +75,9 @@ func (s *shortage) shortfalls(pool []int) (all []victims.Shortfall) {
 func (s *shortage) plan(budgets []policyv1.PodDisruptionBudget, spared sets.Set[types.UID]) (chosen []*corev1.Pod, ok bool) {
 	choice := victims.Choice{Allowed: map[string]int{}}
 	for _, p := range s.candidates {
-		name, allowed := disruption.Budget(budgets, p.pod.Labels, p.pod.Status.Phase)
+		name, allowed := eviction.Budget(budgets, p.pod.Labels, p.pod.Status.Phase)
 		if spared.Has(p.pod.UID) {
-			name, allowed = disruption.Never, 0
+			name, allowed = eviction.Never, 0
 		}
 		choice.Candidates, choice.Allowed[name] = append(choice.Candidates, victims.Candidate{Priority: schedulinghelpers.PodPriority(p.pod), Budget: name}), allowed
 	}
@@ -155,7 +155,7 @@ func (r *round) leaves(pod *corev1.Pod) bool {
 	if pod.DeletionTimestamp != nil {
 		since = pod.DeletionTimestamp.Time
 	}
-	left := time.Until(since.Add(disruption.LeavingFor))
+	left := time.Until(since.Add(eviction.LeavingFor))
 	if left > 0 {
 		r.due(left)
 	}
@@ -180,7 +180,7 @@ func (r *round) evictFor(ctx context.Context, head *corev1.Pod, s *shortage) (st
 	}
 	stalled = "Evicting pods of lower priority would make room, but their disruption budgets do not allow that; see kubectl get pdb."
 	spared := sets.New[types.UID]()
-	for range disruption.PlanAttempts {
+	for range eviction.PlanAttempts {
 		chosen, ok := s.plan(budgets.Items, spared)
 		if !ok {
 			break
@@ -213,11 +213,11 @@ func (r *round) evictAll(ctx context.Context, head *corev1.Pod, chosen []*corev1
 		r.lines.mu.Lock()
 		r.evictions++
 		r.lines.mu.Unlock()
-		r.recorder.Eventf(victim, nil, corev1.EventTypeNormal, disruption.ReasonPreempted, "Queue", "Evicted to make room in the namespace's quota for pod %s of priority %d; this pod has priority %d",
+		r.recorder.Eventf(victim, nil, corev1.EventTypeNormal, eviction.ReasonPreempted, "Queue", "Evicted to make room in the namespace's quota for pod %s of priority %d; this pod has priority %d",
 			head.Name, schedulinghelpers.PodPriority(head), schedulinghelpers.PodPriority(victim))
 	}
-	r.due(disruption.LeavingFor)
-	r.recorder.Eventf(head, nil, corev1.EventTypeNormal, disruption.ReasonPreempting, "Queue", "Evicted %s of lower priority to make room in the namespace's quota: %.800s",
+	r.due(eviction.LeavingFor)
+	r.recorder.Eventf(head, nil, corev1.EventTypeNormal, eviction.ReasonPreempting, "Queue", "Evicted %s of lower priority to make room in the namespace's quota: %.800s",
 		plural.Count(len(chosen), "pod"), strings.Join(names, ", "))
 	return nil
 }

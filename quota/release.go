@@ -15,9 +15,9 @@ import (
 	schedulinghelpers "k8s.io/component-helpers/scheduling/corev1"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/pricing"
 	"quotient.dev/quotient/internal/queue"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/quota/internal/ledger"
 )
 
@@ -188,7 +188,7 @@ func (r *round) advance(ctx context.Context, waiting []*corev1.Pod) (next v1alph
 
 // quote gives what the webhooks would charge for lifting a pod's gate on top of a balance, and whether it would have no node to go to.
 func (r *round) quote(pod *corev1.Pod, balance ledger.Balance) (cost Cost, homeless bool) {
-	set, err := claim.Decode(pod.Annotations[v1alpha1.AnnotationClaims], &pod.Spec)
+	set, err := workload.Decode(pod.Annotations[v1alpha1.AnnotationClaims], &pod.Spec)
 	if err != nil {
 		return Cost{}, false // It is charged from its spec already.
 	}
@@ -196,9 +196,9 @@ func (r *round) quote(pod *corev1.Pod, balance ledger.Balance) (cost Cost, homel
 	lifted.Spec.SchedulingGates = queue.OtherGates(pod)
 	quote, err := r.inventory.Price(&lifted, set, func(cost Cost) pricing.Fit { return r.quotas.exceeded(true, cost, balance).fit() })
 	if err != nil { // The webhooks give the reason why it has no price any more.
-		return claim.PodCost(&pod.Spec, set.Claims), true
+		return workload.PodCost(&pod.Spec, set.Claims), true
 	}
-	return claim.PodCost(&pod.Spec, quote.Set.Claims), quote.Homeless
+	return workload.PodCost(&pod.Spec, quote.Set.Claims), quote.Homeless
 }
 
 // releaseAll lets through what still waits in a namespace in which no quota is in force.

@@ -23,13 +23,13 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/dialect"
-	"quotient.dev/quotient/internal/disruption"
+	"quotient.dev/quotient/internal/eviction"
 	"quotient.dev/quotient/internal/metrics"
-	"quotient.dev/quotient/internal/podstream"
 	"quotient.dev/quotient/internal/pricing"
 	"quotient.dev/quotient/internal/setup"
 	"quotient.dev/quotient/quota/internal/ledger"
 	"quotient.dev/quotient/quota/internal/podstore"
+	"quotient.dev/quotient/quota/podstream"
 )
 
 const (
@@ -85,7 +85,7 @@ func AddSyncer(ctx context.Context, mgr manager.Manager, options SyncerOptions) 
 	}
 	o := &office{options: options, leases: api, listPods: pods.List, podSource: podstore.Source(pods.List, pods.Watch, options.Dialects.WholeGPUResources...)}
 	o.evict = func(ctx context.Context, pod *metav1.ObjectMeta, dryRun bool) error {
-		return disruption.Evict(ctx, api, pod, dryRun)
+		return eviction.Evict(ctx, api, pod, dryRun)
 	}
 	return o.addTo(ctx, mgr)
 }

@@ -14,9 +14,9 @@ import (
 	clienttesting "k8s.io/client-go/testing"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/heartbeat"
 	"quotient.dev/quotient/internal/pricing"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/test/objects"
 )
 
@@ -91,8 +91,8 @@ func TestNodeWithoutADriverSaysWhyItIsNotReady(t *testing.T) {
 // listing sets the Node's allocatable nvidia.com/gpu, or with "" removes it. The Node is trimmed as the real watch does it.
 func (c *cluster) listing(name, amount string) {
 	c.republish(name, func(node *corev1.Node, _ *v1alpha1.GPUNode) {
-		if delete(node.Status.Allocatable, claim.ResourceGPU); amount != "" {
-			node.Status.Allocatable[claim.ResourceGPU] = resource.MustParse(amount)
+		if delete(node.Status.Allocatable, workload.ResourceGPU); amount != "" {
+			node.Status.Allocatable[workload.ResourceGPU] = resource.MustParse(amount)
 		}
 		trimmed, err := pricing.TrimNode(node)
 		must(c.t, err)
@@ -102,8 +102,8 @@ func (c *cluster) listing(name, amount string) {
 
 func TestPodThatNamesAResourceWaitsUntilTheNodeNoLongerListsIt(t *testing.T) {
 	for amount, asks := range map[string]objects.PodOption{
-		"0": objects.Limits(claim.ResourceGPU, "1", "nvidia.com/gpumem", "1000"),
-		"8": objects.InitContainer("init", claim.ResourceGPU, "1", "nvidia.com/gpumem", "1000"),
+		"0": objects.Limits(workload.ResourceGPU, "1", "nvidia.com/gpumem", "1000"),
+		"8": objects.InitContainer("init", workload.ResourceGPU, "1", "nvidia.com/gpumem", "1000"),
 	} {
 		c := newCluster(t, "n1")
 		c.listing("n1", amount)
@@ -122,7 +122,7 @@ func TestListedResourceStopsNoPodThatDoesNotAskForIt(t *testing.T) {
 	c.listing("n1", "0")
 	c.create("annotated", "1Gi")
 	c.admit("other", objects.Limits(v1alpha1.ResourceVRAM, "1Gi"))
-	c.admit("zero", objects.Limits(v1alpha1.ResourceVRAM, "1Gi"), objects.Container("side", claim.ResourceGPU, "0"))
+	c.admit("zero", objects.Limits(v1alpha1.ResourceVRAM, "1Gi"), objects.Container("side", workload.ResourceGPU, "0"))
 	for _, name := range list("annotated", "other", "zero") {
 		equal(t, "the node of "+name, "n1", c.schedule(name))
 	}
@@ -133,7 +133,7 @@ func TestNobodyIsEvictedOrWokenForANodeThatListsThePodsResource(t *testing.T) {
 	c.run("low", "12Gi", "n1")
 	c.run("leaves", "12Gi", "n1")
 	c.listing("n1", "0")
-	c.admit("high", objects.Limits(claim.ResourceGPU, "1", "nvidia.com/gpumem", "20000"), priority(10))
+	c.admit("high", objects.Limits(workload.ResourceGPU, "1", "nvidia.com/gpumem", "20000"), priority(10))
 	equal(t, "the nodes", nil, c.fits("high"))
 	equal(t, "the evicted pods", nil, c.api.take("evict"))
 	c.delete("leaves")

@@ -17,7 +17,7 @@ import (
 	"k8s.io/utils/clock"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/scheduler/internal/cache"
 )
 
@@ -90,7 +90,7 @@ func (s *apiServer) unfinished() []*corev1.Pod {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	pods := slices.SortedFunc(maps.Values(s.pods), func(a, b *corev1.Pod) int { return strings.Compare(a.Name, b.Name) })
-	return slices.DeleteFunc(pods, claim.Finished)
+	return slices.DeleteFunc(pods, workload.Finished)
 }
 
 // take gives the sorted names of the pods that got a verb since it was last asked.

@@ -15,10 +15,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/parking"
 	"quotient.dev/quotient/internal/setup"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/scheduler/internal/cache"
 )
 
@@ -51,7 +51,7 @@ func (e *extender) bind(ctx context.Context, args *extenderv1.ExtenderBindingArg
 	return &extenderv1.ExtenderBindingResult{}, nil
 }
 
-func describe(allocation claim.Allocation) string {
+func describe(allocation workload.Allocation) string {
 	var text strings.Builder
 	for _, c := range allocation.Claims {
 		for _, g := range c.GPUs {
@@ -63,14 +63,14 @@ func describe(allocation claim.Allocation) string {
 }
 
 // place checks the node again, takes the room, and fills in and sends the Binding.
-func (e *extender) place(ctx context.Context, binding *corev1.Binding) (claim.Allocation, error) {
+func (e *extender) place(ctx context.Context, binding *corev1.Binding) (workload.Allocation, error) {
 	r, err := e.requestFor(ctx, &binding.ObjectMeta)
 	if err != nil {
-		return claim.Allocation{}, err
+		return workload.Allocation{}, err
 	}
 	allocation, version, err := e.cache.Reserve(r, binding.Target.Name)
 	if err != nil {
-		return claim.Allocation{}, err
+		return workload.Allocation{}, err
 	}
 	binding.ResourceVersion = version
 	if r.WantsGPU {

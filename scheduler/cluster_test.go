@@ -25,9 +25,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/scheduler/internal/cache"
 	"quotient.dev/quotient/test/objects"
 )
@@ -139,7 +139,7 @@ func (c *cluster) republish(name string, edit func(*corev1.Node, *v1alpha1.GPUNo
 
 func (c *cluster) deliverOne() {
 	read := func(pod *corev1.Pod) *cache.Pod {
-		if pod == nil || claim.Finished(pod) {
+		if pod == nil || workload.Finished(pod) {
 			return nil
 		}
 		return cache.ReadPod(pod)
@@ -186,7 +186,7 @@ func (c *cluster) admit(name string, options ...objects.PodOption) {
 	for i := range parsed.Claims {
 		parsed.Claims[i].Price = parsed.Claims[i].On(objects.Card)
 	}
-	text, err := claim.Set{Claims: parsed.Claims}.Encode()
+	text, err := workload.Set{Claims: parsed.Claims}.Encode()
 	must(c.t, err)
 	objects.Annotated(v1alpha1.AnnotationClaims, text)(pod)
 	c.api.create(pod)

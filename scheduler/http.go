@@ -9,7 +9,7 @@ import (
 
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"quotient.dev/quotient/internal/registration"
+	"quotient.dev/quotient/internal/manifests"
 )
 
 // maxRequest is far above the largest pod with the names of 5,000 nodes.
@@ -30,8 +30,8 @@ func (e *extender) serving() bool { return e.current.Load() && e.leads() }
 func (e *extender) routes() http.Handler {
 	mux := http.NewServeMux()
 	for name, handle := range map[string]http.HandlerFunc{
-		registration.VerbFilter: verb(e.filter), registration.VerbPrioritize: verb(e.prioritize),
-		registration.VerbPreempt: verb(e.preemptFor), registration.VerbBind: verb(e.bind),
+		manifests.VerbFilter: verb(e.filter), manifests.VerbPrioritize: verb(e.prioritize),
+		manifests.VerbPreempt: verb(e.preemptFor), manifests.VerbBind: verb(e.bind),
 	} {
 		mux.Handle("POST /"+name, e.timed(name, handle))
 	}

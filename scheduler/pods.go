@@ -16,7 +16,7 @@ import (
 	"k8s.io/client-go/tools/pager"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/disruption"
+	"quotient.dev/quotient/internal/eviction"
 	"quotient.dev/quotient/scheduler/internal/cache"
 )
 
@@ -100,7 +100,7 @@ func (c clusterPods) resize(ctx context.Context, r *cache.Resized) error {
 }
 
 func (c clusterPods) evict(ctx context.Context, pod *metav1.ObjectMeta, dryRun bool) error {
-	return disruption.Evict(ctx, c.api, pod, dryRun)
+	return eviction.Evict(ctx, c.api, pod, dryRun)
 }
 
 func (c clusterPods) list(ctx context.Context, each func(*corev1.Pod)) error {

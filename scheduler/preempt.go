@@ -18,7 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"quotient.dev/quotient/internal/disruption"
+	"quotient.dev/quotient/internal/eviction"
 	"quotient.dev/quotient/internal/plural"
 	"quotient.dev/quotient/scheduler/internal/cache"
 )
@@ -55,7 +55,7 @@ func (e *extender) preemptFor(ctx context.Context, args *extenderv1.ExtenderPree
 func (e *extender) preempt(ctx context.Context, r *cache.Request, candidates map[string][]types.UID) (outlook string) {
 	ctx = context.WithoutCancel(ctx) // Half a plan would evict for nothing.
 	spared := sets.New[types.UID]()
-	for range disruption.PlanAttempts {
+	for range eviction.PlanAttempts {
 		plan := e.cache.Preempt(r, candidates, budgets(ctx, e.cached, spared))
 		if plan == nil {
 			break
@@ -136,12 +136,12 @@ func (e *extender) carryOut(ctx context.Context, r *cache.Request, plan *cache.P
 			case !dryRun:
 				e.cache.Evicted(victim.UID, r.UID)
 				// The other pod's name is its own namespace's business.
-				e.event(victim.Reference(), corev1.EventTypeNormal, disruption.ReasonPreempted,
+				e.event(victim.Reference(), corev1.EventTypeNormal, eviction.ReasonPreempted,
 					"Evicted from node %s for a GPU pod of priority %d (UID %s); this pod has priority %d", plan.Node, r.Priority, r.UID, victim.Priority)
 			}
 		}
 	}
-	e.event(r.Reference(), corev1.EventTypeNormal, disruption.ReasonPreempting, "Evicted %s of lower priority from node %s", plural.Count(len(plan.Victims), "pod"), plan.Node)
+	e.event(r.Reference(), corev1.EventTypeNormal, eviction.ReasonPreempting, "Evicted %s of lower priority from node %s", plural.Count(len(plan.Victims), "pod"), plan.Node)
 	return nil, nil
 }
 
@@ -154,7 +154,7 @@ func (e *extender) overBudget(ctx context.Context, victims []*cache.Pod) *cache.
 	for _, victim := range victims {
 		name, _ := cached(victim)
 		if drawn[name]++; name != "" && drawn[name] > 1 {
-			if name, allowed := live(victim); name != "" && drawn[name] > allowed || name == disruption.Never {
+			if name, allowed := live(victim); name != "" && drawn[name] > allowed || name == eviction.Never {
 				return victim
 			}
 		}
@@ -176,8 +176,8 @@ func budgets(ctx context.Context, reader client.Reader, spared sets.Set[types.UI
 	return func(pod *cache.Pod) (string, int) {
 		var all policyv1.PodDisruptionBudgetList
 		if spared.Has(pod.UID) || reader.List(ctx, &all, client.InNamespace(pod.Namespace), client.UnsafeDisableDeepCopy) != nil {
-			return disruption.Never, 0
+			return eviction.Never, 0
 		}
-		return disruption.Budget(all.Items, pod.Labels, pod.Phase)
+		return eviction.Budget(all.Items, pod.Labels, pod.Phase)
 	}
 }

@@ -7,8 +7,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/scheduler/internal/cache"
 	"quotient.dev/quotient/test/objects"
 )
@@ -18,7 +18,7 @@ var roomy = objects.Annotated(v1alpha1.AnnotationVRAMLimit, "24Gi", v1alpha1.Ann
 // resize changes a pod's request as admission would.
 func (c *cluster) resize(name string, gib int64) {
 	c.api.update(name, func(pod *corev1.Pod) {
-		set, err := claim.DecodeAlone(pod.Annotations[v1alpha1.AnnotationClaims])
+		set, err := workload.DecodeAlone(pod.Annotations[v1alpha1.AnnotationClaims])
 		must(c.t, err)
 		set.Claims[0].Requests[gpu.VRAM].Value = gib * gpu.GiB
 		set.Claims[0].Price = set.Claims[0].On(objects.Card)
@@ -63,7 +63,7 @@ func TestGrowthThatWaitsIsWrittenOnceAndNeverOvercommits(t *testing.T) {
 	c.sync()
 	c.wantHolding("a", "4Gi")
 	c.wantHolding("b", "16Gi")
-	contains(t, claim.ResizePending(c.api.pod("a")), "asks for 16Gi", "it has 4Gi", "leave 8Gi")
+	contains(t, workload.ResizePending(c.api.pod("a")), "asks for 16Gi", "it has 4Gi", "leave 8Gi")
 	equal(t, "the writes while nothing changes", nil, c.followed(time.Hour))
 	c.delete("b")
 	c.followed(0)

@@ -24,9 +24,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
-	"quotient.dev/quotient/internal/apiproxy"
 	"quotient.dev/quotient/internal/metrics"
 	"quotient.dev/quotient/internal/setup"
+	"quotient.dev/quotient/scheduler/apiproxy"
 	"quotient.dev/quotient/scheduler/internal/cache"
 )
 

@@ -16,7 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/disruption"
+	"quotient.dev/quotient/internal/eviction"
 	"quotient.dev/quotient/internal/scope"
 	"quotient.dev/quotient/scheduler/internal/cache"
 )
@@ -91,7 +91,7 @@ func (e *extender) quotaChanged(before, after *v1alpha1.GPUResourceQuota) {
 }
 
 func (e *extender) budgetChanged(before, after *policyv1.PodDisruptionBudget) {
-	if before != nil && (after == nil || disruption.Allowed(after) > disruption.Allowed(before) || after.Generation != before.Generation) {
+	if before != nil && (after == nil || eviction.Allowed(after) > eviction.Allowed(before) || after.Generation != before.Generation) {
 		e.cache.ReconsiderPreemptors()
 	}
 }

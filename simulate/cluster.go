@@ -12,9 +12,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/placement"
+	"quotient.dev/quotient/internal/workload"
 )
 
 // cardSize is that of every card. Traces only know thousandths of a card, and with this size they stay exact.
@@ -55,7 +55,7 @@ type podKey struct {
 type guest struct {
 	row        *Pod
 	pod        *placement.Pod
-	allocation claim.Allocation
+	allocation workload.Allocation
 }
 
 // NewCluster gives an empty cluster of nodes with distinct names. Ties go to the earlier one.
@@ -100,9 +100,9 @@ func (p *Pod) forPlacement() *placement.Pod {
 	for _, d := range gpu.Dimensions {
 		share[d] = gpu.Size{Kind: gpu.Share, Value: p.Share[d] * (gpu.WholeShare / WholeGPU)}
 	}
-	return placement.NewPod(pod, []claim.Claim{{
+	return placement.NewPod(pod, []workload.Claim{{
 		Containers: []string{container}, Count: p.GPUs, Requests: share, Limits: share, Models: p.Models,
-		NUMA: claim.NUMAPrefer, Placement: claim.PlacementPack,
+		NUMA: workload.NUMAPrefer, Placement: workload.PlacementPack,
 	}}, false)
 }
 

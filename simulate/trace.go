@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/workload"
 )
 
 // WholeGPU is one card in a trace's unit, thousandths.
@@ -53,7 +53,7 @@ func parseNodes(text string) ([]Node, error) {
 	var nodes []Node
 	lines := map[string]int{}
 	err := eachRow(text, []string{"sn", "cpu_milli", "memory_mib", "gpu", "model"}, nil, func(r *row) {
-		n := Node{r.name("sn"), r.number("cpu_milli", maxCPUMilli), r.number("memory_mib", maxMemoryMiB), int(r.number("gpu", claim.MaxCount)), r.text("model")}
+		n := Node{r.name("sn"), r.number("cpu_milli", maxCPUMilli), r.number("memory_mib", maxMemoryMiB), int(r.number("gpu", workload.MaxCount)), r.text("model")}
 		if line, twice := lines[n.Name]; twice {
 			r.fail("the node %.64q is also on line %d; give each its own name", n.Name, line)
 		}
@@ -73,7 +73,7 @@ func parsePods(text string) ([]Pod, error) {
 	err := eachRow(text, []string{"name", "cpu_milli", "memory_mib", "num_gpu", "gpu_milli"}, []string{"gpu_spec"}, func(r *row) {
 		p := Pod{
 			Name: r.name("name"), CPUMilli: r.number("cpu_milli", maxCPUMilli), MemoryMiB: r.number("memory_mib", maxMemoryMiB),
-			GPUs: int(r.number("num_gpu", claim.MaxCount)),
+			GPUs: int(r.number("num_gpu", workload.MaxCount)),
 		}
 		if p.GPUs > 0 {
 			share := r.number("gpu_milli", WholeGPU)

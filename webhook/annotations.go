@@ -7,7 +7,7 @@ import (
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
+	"quotient.dev/quotient/internal/workload"
 )
 
 const (
@@ -34,7 +34,7 @@ func checkAnnotationCount(pod *corev1.Pod) error {
 
 // checkAnnotationSize refuses a pod that would pass the API server's limit on annotations once it is bound.
 // The API server does not check a Binding against that limit, and would refuse every later update of the pod, its status too.
-func checkAnnotationSize(pod *corev1.Pod, set claim.Set) error {
+func checkAnnotationSize(pod *corev1.Pod, set workload.Set) error {
 	// The allocation repeats the claims' lists of containers.
 	room := roomForPod + len(pod.Annotations[v1alpha1.AnnotationClaims])
 	for i := range set.Claims {

@@ -11,14 +11,14 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/affinity"
-	"quotient.dev/quotient/internal/claim"
+	"quotient.dev/quotient/internal/manifests"
+	"quotient.dev/quotient/internal/pricing/affinity"
 	"quotient.dev/quotient/internal/queue"
-	"quotient.dev/quotient/internal/registration"
 	"quotient.dev/quotient/internal/routing"
+	"quotient.dev/quotient/internal/workload"
 )
 
-var gpuNodeToleration = corev1.Toleration{Key: claim.ResourceGPU, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoSchedule}
+var gpuNodeToleration = corev1.Toleration{Key: workload.ResourceGPU, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoSchedule}
 
 // manage hands a pod to Quotient's scheduler and node agent. Doing it twice is the same as doing it once.
 func manage(pod *corev1.Pod) ([]string, error) {
@@ -28,9 +28,9 @@ func manage(pod *corev1.Pod) ([]string, error) {
 		spec.Tolerations = append(spec.Tolerations, gpuNodeToleration)
 	}
 	warnings := unpin(spec, "the scheduler has to pick the pod's GPUs")
-	for _, c := range claim.Containers(spec) {
+	for _, c := range workload.Containers(spec) {
 		if hideGPUs(c) {
-			warnings = append(warnings, fmt.Sprintf("container %.64q sets %s, which became void; Quotient gives each container the GPUs that it asked for", c.Name, claim.VisibleDevices))
+			warnings = append(warnings, fmt.Sprintf("container %.64q sets %s, which became void; Quotient gives each container the GPUs that it asked for", c.Name, workload.VisibleDevices))
 		}
 		if c.SecurityContext != nil && c.SecurityContext.Privileged != nil && *c.SecurityContext.Privileged {
 			warnings = append(warnings, fmt.Sprintf("container %.64q is privileged and sees every GPU on its node, so its share cannot be isolated", c.Name))
@@ -63,15 +63,15 @@ func gate(pod *corev1.Pod, queues bool) []string {
 }
 
 func toleratesGPUNodes(t corev1.Toleration) bool {
-	return t.Operator == corev1.TolerationOpExists && (t.Key == "" || t.Key == claim.ResourceGPU) &&
+	return t.Operator == corev1.TolerationOpExists && (t.Key == "" || t.Key == workload.ResourceGPU) &&
 		(t.Effect == "" || t.Effect == corev1.TaintEffectNoSchedule)
 }
 
 // hideGPUs makes sure that a container which starts without the node agent sees no GPU. It reports whether that overrode the pod's own value.
 func hideGPUs(c *corev1.Container) (overrode bool) {
-	void, found := corev1.EnvVar{Name: claim.VisibleDevices, Value: claim.NoDevices}, false
+	void, found := corev1.EnvVar{Name: workload.VisibleDevices, Value: workload.NoDevices}, false
 	for i, env := range c.Env {
-		if env.Name == claim.VisibleDevices {
+		if env.Name == workload.VisibleDevices {
 			overrode, found = overrode || env != void, true
 			c.Env[i] = void
 		}
@@ -87,29 +87,29 @@ const maxPluginList = 1024
 
 // requirePlugin has the runtime refuse the pod's containers while the node agent is away.
 func requirePlugin(pod *corev1.Pod) error {
-	if !metav1.HasAnnotation(pod.ObjectMeta, registration.AnnotationRequiredPlugins) {
-		metav1.SetMetaDataAnnotation(&pod.ObjectMeta, registration.AnnotationRequiredPlugins, `["`+registration.NRIPlugin+`"]`)
+	if !metav1.HasAnnotation(pod.ObjectMeta, manifests.AnnotationRequiredPlugins) {
+		metav1.SetMetaDataAnnotation(&pod.ObjectMeta, manifests.AnnotationRequiredPlugins, `["`+manifests.NRIPlugin+`"]`)
 	}
 	return joinPluginLists(pod)
 }
 
 // joinPluginLists adds the node agent to every list of NRI plugins that the pod has, since NRI reads only the most specific for each container.
 func joinPluginLists(pod *corev1.Pod) error {
-	const key = registration.AnnotationRequiredPlugins
+	const key = manifests.AnnotationRequiredPlugins
 	for scoped, text := range pod.Annotations {
 		if scoped != key && !strings.HasPrefix(scoped, key+"/") {
 			continue
 		}
 		// An alias is expanded as often as it is used, so a short text could take gigabytes here and in the node's runtime.
 		if len(text) > maxPluginList || strings.Contains(text, "*") {
-			return fmt.Errorf(`annotation %.128q: a list of NRI plugins may have at most %d characters and no YAML alias; a valid example is ["%s"]`, scoped, maxPluginList, registration.NRIPlugin)
+			return fmt.Errorf(`annotation %.128q: a list of NRI plugins may have at most %d characters and no YAML alias; a valid example is ["%s"]`, scoped, maxPluginList, manifests.NRIPlugin)
 		}
 		var plugins []string
 		if err := yaml.Unmarshal([]byte(text), &plugins); err != nil {
-			return fmt.Errorf(`annotation %.128q: %.64q is not a list of NRI plugins; a valid example is ["%s"]`, scoped, text, registration.NRIPlugin)
+			return fmt.Errorf(`annotation %.128q: %.64q is not a list of NRI plugins; a valid example is ["%s"]`, scoped, text, manifests.NRIPlugin)
 		}
-		if !slices.Contains(plugins, registration.NRIPlugin) {
-			merged, err := json.Marshal(append(plugins, registration.NRIPlugin))
+		if !slices.Contains(plugins, manifests.NRIPlugin) {
+			merged, err := json.Marshal(append(plugins, manifests.NRIPlugin))
 			if err != nil {
 				return err
 			}

@@ -10,12 +10,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/pricing"
 	"quotient.dev/quotient/internal/queue"
 	"quotient.dev/quotient/internal/routing"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/quota"
 )
 
@@ -116,7 +116,7 @@ func (h *handlers) leaveAlone(pod *corev1.Pod, enforced bool, inventory *pricing
 
 // raiseZeroGrace keeps every deletion of a pod that can hold up its kubelet from being a forced one. It reports whether it changed the pod.
 func raiseZeroGrace(spec *corev1.PodSpec) bool {
-	if grace := spec.TerminationGracePeriodSeconds; grace == nil || *grace != 0 || !claim.HoldsUpKubelet(spec) {
+	if grace := spec.TerminationGracePeriodSeconds; grace == nil || *grace != 0 || !workload.HoldsUpKubelet(spec) {
 		return false
 	}
 	spec.TerminationGracePeriodSeconds = new(int64(1))
@@ -124,7 +124,7 @@ func raiseZeroGrace(spec *corev1.PodSpec) bool {
 }
 
 // store gives a pod its priced claims.
-func store(pod *corev1.Pod, set claim.Set) error {
+func store(pod *corev1.Pod, set workload.Set) error {
 	encoded, err := set.Encode()
 	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, v1alpha1.AnnotationClaims, encoded)
 	return err
@@ -141,7 +141,7 @@ func (h *handlers) dialects(terms quota.Terms) dialect.Options {
 const contextVRAM = 768 * gpu.MiB
 
 // crampedLimits warns of the first priced claim whose VRAM limit a CUDA context would fill, on the best card that it may get.
-func crampedLimits(claims []claim.Claim) []string {
+func crampedLimits(claims []workload.Claim) []string {
 	for i := range claims {
 		if limit := claims[i].Price.Limits[gpu.VRAM]; limit < contextVRAM {
 			return []string{fmt.Sprintf("container %.64q has a VRAM limit of %s, and each process's CUDA context takes up to about %s of it, so CUDA may fail to start; raise the limit to 1Gi or more",
@@ -152,9 +152,9 @@ func crampedLimits(claims []claim.Claim) []string {
 }
 
 // unplacedWishes warns of what a count-only pod asks for that only Quotient's own placement could grant.
-func unplacedWishes(claims []claim.Claim) []string {
-	if !slices.ContainsFunc(claims, func(c claim.Claim) bool {
-		return c.NUMA != claim.NUMAPrefer || c.RDMA || c.Placement != claim.PlacementPack || len(c.UUIDs)+len(c.ExcludedUUIDs) > 0
+func unplacedWishes(claims []workload.Claim) []string {
+	if !slices.ContainsFunc(claims, func(c workload.Claim) bool {
+		return c.NUMA != workload.NUMAPrefer || c.RDMA || c.Placement != workload.PlacementPack || len(c.UUIDs)+len(c.ExcludedUUIDs) > 0
 	}) {
 		return nil
 	}

@@ -14,8 +14,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/podstream"
 	"quotient.dev/quotient/internal/scope"
+	"quotient.dev/quotient/quota/podstream"
 )
 
 const (

@@ -10,8 +10,8 @@ import (
 	"pgregory.net/rapid"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/pricing"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/test/objects"
 )
 
@@ -122,7 +122,7 @@ func TestASecondPassChangesNothing(t *testing.T) {
 		}
 		*list = slices.Insert(*list, at, corev1.Container{Name: "proxy"})
 		want := pod.DeepCopy()
-		for _, container := range claim.Containers(&want.Spec) {
+		for _, container := range workload.Containers(&want.Spec) {
 			if _, managed := want.Annotations[requiredPlugins]; managed && container.Name == "proxy" {
 				container.Env = []corev1.EnvVar{void}
 			}
@@ -139,9 +139,9 @@ func TestASecondPassChangesNothing(t *testing.T) {
 func TestValidationAcceptsWhatMutationLeaves(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		c, _, pod := drawMutated(t)
-		var cost claim.Cost
+		var cost workload.Cost
 		if _, ok := pod.Annotations[v1alpha1.AnnotationClaims]; ok {
-			cost = claim.PodCost(&pod.Spec, c.claims(pod).Claims)
+			cost = workload.PodCost(&pod.Spec, c.claims(pod).Claims)
 		}
 		if c.quota != nil && cost.GPUs > 0 && slices.ContainsFunc(pod.Spec.Containers[0].Env, takesGPUs) { // The container asks for no resource.
 			wantRefused(t, c.validate(pod), 403, "NVIDIA_VISIBLE_DEVICES")
@@ -170,7 +170,7 @@ func TestMutationKeepsWhatTheUserWrote(t *testing.T) {
 		for _, pod := range []*corev1.Pod{written, mutated} {
 			spec := &pod.Spec
 			pod.Annotations, spec.SchedulerName, spec.NodeName, spec.Affinity, spec.Tolerations = nil, "", "", nil, nil
-			for _, container := range claim.Containers(spec) {
+			for _, container := range workload.Containers(spec) {
 				container.Env = nil
 			}
 		}

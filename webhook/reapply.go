@@ -9,8 +9,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/affinity"
-	"quotient.dev/quotient/internal/claim"
+	"quotient.dev/quotient/internal/pricing/affinity"
+	"quotient.dev/quotient/internal/workload"
 )
 
 // reapplyPod keeps a pod's rewrites when its original manifest is applied again. They are in fields that cannot
@@ -31,7 +31,7 @@ func (h *handlers) reapplyPod(_ context.Context, request admission.Request) admi
 		if ptr.Deref(old.Spec.TerminationGracePeriodSeconds, 0) == 1 {
 			raiseZeroGrace(&pod.Spec)
 		}
-		if !slices.ContainsFunc(claim.Containers(&old.Spec), func(c *corev1.Container) bool { return slices.ContainsFunc(c.Env, takesGPUs) }) {
+		if !slices.ContainsFunc(workload.Containers(&old.Spec), func(c *corev1.Container) bool { return slices.ContainsFunc(c.Env, takesGPUs) }) {
 			dropVisibleDevices(pod, h.options.Dialects)
 		}
 		return nil, nil
@@ -46,7 +46,7 @@ func (h *handlers) keepManaged(old, pod *corev1.Pod) error {
 	if slices.Contains(old.Spec.Tolerations, gpuNodeToleration) && !slices.Contains(spec.Tolerations, gpuNodeToleration) {
 		spec.Tolerations = append(spec.Tolerations, gpuNodeToleration)
 	}
-	for _, c := range claim.Containers(spec) {
+	for _, c := range workload.Containers(spec) {
 		hideGPUs(c)
 	}
 	return joinPluginLists(pod)

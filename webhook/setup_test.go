@@ -15,11 +15,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/pricing"
 	"quotient.dev/quotient/internal/routing"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/quota"
 	"quotient.dev/quotient/test/objects"
 )
@@ -203,9 +203,9 @@ func (c *cluster) denied(pod *corev1.Pod, parts ...string) {
 	}
 }
 
-func (c *cluster) claims(pod *corev1.Pod) claim.Set {
+func (c *cluster) claims(pod *corev1.Pod) workload.Set {
 	c.t.Helper()
-	set, err := claim.Decode(pod.Annotations[v1alpha1.AnnotationClaims], &pod.Spec)
+	set, err := workload.Decode(pod.Annotations[v1alpha1.AnnotationClaims], &pod.Spec)
 	c.must(err)
 	return set
 }

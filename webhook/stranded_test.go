@@ -5,7 +5,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"quotient.dev/quotient/internal/affinity"
+	"quotient.dev/quotient/internal/pricing/affinity"
 	"quotient.dev/quotient/test/objects"
 )
 

@@ -11,11 +11,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/pricing"
 	"quotient.dev/quotient/internal/queue"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/quota"
 )
 
@@ -32,9 +32,9 @@ type update struct {
 	old       *corev1.Pod
 	inventory *pricing.Inventory
 	// before is what the pod costs until then.
-	before claim.Cost
+	before workload.Cost
 	// set is its claims afterwards, at their old price. It is empty if they cannot be read, or no longer matter.
-	set claim.Set
+	set workload.Set
 	// cards holds the models that a bound pod is on.
 	cards []gpu.Model
 }
@@ -49,9 +49,9 @@ func (h *handlers) readUpdate(ctx context.Context, request admission.Request, po
 		return nil, unavailable(err)
 	}
 	u.before, _ = u.inventory.Current(old, h.options.Dialects) // The syncer reports what cannot be read.
-	set, unreadable := claim.Decode(old.Annotations[v1alpha1.AnnotationClaims], &old.Spec)
+	set, unreadable := workload.Decode(old.Annotations[v1alpha1.AnnotationClaims], &old.Spec)
 	if !dialect.Resized(old, pod) {
-		if !claim.Finished(old) {
+		if !workload.Finished(old) {
 			u.set = set
 		}
 		return u, nil
@@ -61,7 +61,7 @@ func (h *handlers) readUpdate(ctx context.Context, request admission.Request, po
 	switch {
 	case unreadable != nil:
 		return nil, fmt.Errorf("the pod cannot be resized, since %s cannot be read: %w%s", v1alpha1.AnnotationClaims, unreadable, anew)
-	case claim.Finished(old):
+	case workload.Finished(old):
 		return nil, errors.New("the pod cannot be resized, since it has ended" + anew)
 	case set.CountOnly:
 		return nil, errors.New("the pod cannot be resized, since a device plugin hands out its GPUs and Quotient only counts them" + anew)
@@ -108,7 +108,7 @@ func (h *handlers) mutateUpdate(ctx context.Context, request admission.Request) 
 func (h *handlers) requote(ctx context.Context, u *update, pod *corev1.Pod) (pricing.Quote, error) {
 	if u.cards != nil {
 		c := &u.set.Claims[0]
-		c.Price = claim.Price{}
+		c.Price = workload.Price{}
 		for _, m := range u.cards {
 			c.Price = c.Price.Max(c.On(m))
 		}
@@ -122,7 +122,7 @@ func (h *handlers) requote(ctx context.Context, u *update, pod *corev1.Pod) (pri
 	if queue.Gated(pod) && terms.Queue != nil {
 		headroom = terms.Queue
 	} else if headroom != nil {
-		headroom = func(cost claim.Cost) pricing.Fit { return terms.Headroom(cost.Above(u.before)) }
+		headroom = func(cost workload.Cost) pricing.Fit { return terms.Headroom(cost.Above(u.before)) }
 	}
 	return u.inventory.Price(pod, u.set, headroom)
 }
@@ -176,7 +176,7 @@ func (u *update) verify(pod *corev1.Pod, terms quota.Terms) error {
 	if len(u.set.Claims) == 0 && text == u.old.Annotations[v1alpha1.AnnotationClaims] {
 		return nil
 	}
-	stored, err := claim.Decode(text, &pod.Spec)
+	stored, err := workload.Decode(text, &pod.Spec)
 	if err != nil || stored.CountOnly != u.set.CountOnly || stored.Revision != u.set.Revision || !sameClaims(stored.Claims, u.set.Claims) {
 		return altered(v1alpha1.AnnotationClaims + " is not what it asks for")
 	}

@@ -14,10 +14,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/pricing"
 	"quotient.dev/quotient/internal/queue"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/quota"
 )
 
@@ -41,7 +41,7 @@ func (h *handlers) admit(ctx context.Context, pod *corev1.Pod, dryRun bool) ([]s
 	if err != nil || len(set.Claims) == 0 {
 		return nil, err
 	}
-	warnings, err := h.quotas.Admit(ctx, pod, claim.PodCost(&pod.Spec, set.Claims), dryRun)
+	warnings, err := h.quotas.Admit(ctx, pod, workload.PodCost(&pod.Spec, set.Claims), dryRun)
 	if _, exceeded := errors.AsType[*quota.ExceededError](err); exceeded && slices.ContainsFunc(set.Claims, dependsOnCard) {
 		err = fmt.Errorf("%w. What the pod leaves open, or asks for as a share, is priced on %.200s", err, strings.Join(set.PricedOn, ", "))
 		if set.Guessed {
@@ -54,7 +54,7 @@ func (h *handlers) admit(ctx context.Context, pod *corev1.Pod, dryRun bool) ([]s
 	return warnings, err
 }
 
-func dependsOnCard(c claim.Claim) bool { return c.Price != c.On(gpu.Model{}) }
+func dependsOnCard(c workload.Claim) bool { return c.Price != c.On(gpu.Model{}) }
 
 // altered is the error for a pod that is not as mutation would leave it.
 func altered(how string) error {
@@ -63,16 +63,16 @@ func altered(how string) error {
 }
 
 // verifiedClaims returns the pod's stored claims, having derived them again.
-func (h *handlers) verifiedClaims(ctx context.Context, pod *corev1.Pod) (claim.Set, error) {
+func (h *handlers) verifiedClaims(ctx context.Context, pod *corev1.Pod) (workload.Set, error) {
 	if err := checkAnnotationCount(pod); err != nil {
-		return claim.Set{}, err
+		return workload.Set{}, err
 	}
 	terms, err := h.quotas.Terms(ctx, pod.Namespace)
 	if err != nil {
-		return claim.Set{}, unavailable(err)
+		return workload.Set{}, unavailable(err)
 	}
 	if metav1.HasAnnotation(pod.ObjectMeta, v1alpha1.AnnotationAllocation) {
-		return claim.Set{}, altered("it has the annotation " + v1alpha1.AnnotationAllocation)
+		return workload.Set{}, altered("it has the annotation " + v1alpha1.AnnotationAllocation)
 	}
 	text, stored := pod.Annotations[v1alpha1.AnnotationClaims]
 	if !stored {
@@ -80,31 +80,31 @@ func (h *handlers) verifiedClaims(ctx context.Context, pod *corev1.Pod) (claim.S
 		if err == nil && len(asked.Claims) > 0 {
 			err = altered("it lacks the annotation " + v1alpha1.AnnotationClaims)
 		}
-		return claim.Set{}, err
+		return workload.Set{}, err
 	}
-	set, err := claim.Decode(text, &pod.Spec)
+	set, err := workload.Decode(text, &pod.Spec)
 	if err != nil {
-		return claim.Set{}, altered(fmt.Sprintf("%s cannot be read: %v", v1alpha1.AnnotationClaims, err))
+		return workload.Set{}, altered(fmt.Sprintf("%s cannot be read: %v", v1alpha1.AnnotationClaims, err))
 	}
 	if err := h.verifyRoute(pod, set, terms); err != nil {
-		return claim.Set{}, err
+		return workload.Set{}, err
 	}
 	if err := checkAnnotationSize(pod, set); err != nil {
-		return claim.Set{}, err
+		return workload.Set{}, err
 	}
 	if terms.Headroom != nil {
 		if err := checkVisibleDevices(pod, set); err != nil {
-			return claim.Set{}, err
+			return workload.Set{}, err
 		}
 	}
 	inventory, err := h.inventory(ctx)
 	if err != nil {
-		return claim.Set{}, unavailable(err)
+		return workload.Set{}, unavailable(err)
 	}
 	return set, verifyPrice(inventory, pod, set, terms)
 }
 
-func verifyPrice(inventory *pricing.Inventory, pod *corev1.Pod, set claim.Set, terms quota.Terms) error {
+func verifyPrice(inventory *pricing.Inventory, pod *corev1.Pod, set workload.Set, terms quota.Terms) error {
 	if err := inventory.Verify(pod, set, terms.Headroom != nil); err != nil {
 		return unavailable(fmt.Errorf("the pod, its quotas or the cluster's nodes changed after it was priced: %w", err))
 	}
@@ -112,8 +112,8 @@ func verifyPrice(inventory *pricing.Inventory, pod *corev1.Pod, set claim.Set, t
 }
 
 // sameClaims compares all but the prices.
-func sameClaims(stored, derived []claim.Claim) bool {
-	return slices.EqualFunc(stored, derived, func(a, b claim.Claim) bool {
+func sameClaims(stored, derived []workload.Claim) bool {
+	return slices.EqualFunc(stored, derived, func(a, b workload.Claim) bool {
 		b.Price = a.Price
 		return reflect.DeepEqual(a, b)
 	})
@@ -121,7 +121,7 @@ func sameClaims(stored, derived []claim.Claim) bool {
 
 // verifyRoute makes sure that the stored claims are what the pod asks for, and that a pod whose price holds only on Quotient's
 // scheduler goes there. The namespace's labels may have changed since mutation, so the stored route stands in for them.
-func (h *handlers) verifyRoute(pod *corev1.Pod, set claim.Set, terms quota.Terms) error {
+func (h *handlers) verifyRoute(pod *corev1.Pod, set workload.Set, terms quota.Terms) error {
 	policy := h.options.Policy
 	policy.ManageWholeGPUs, policy.ManagePeerShares = !set.CountOnly, !set.CountOnly
 	asked, err := policy.Route(pod, nil, h.dialects(terms))

@@ -6,20 +6,20 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/dialect"
-	"quotient.dev/quotient/internal/registration"
+	"quotient.dev/quotient/internal/manifests"
+	"quotient.dev/quotient/internal/workload"
 )
 
 // takesGPUs reports whether a variable has NVIDIA's runtime give its container GPUs. It may if its value is not known yet.
 func takesGPUs(env corev1.EnvVar) bool {
-	return env.Name == claim.VisibleDevices && (env.ValueFrom != nil || !slices.Contains(claim.NoDeviceValues(), env.Value))
+	return env.Name == workload.VisibleDevices && (env.ValueFrom != nil || !slices.Contains(workload.NoDeviceValues(), env.Value))
 }
 
 // setByPeer reports whether a container's variable is how the system that schedules the pod hands out its share.
 // KAI has it read from a ConfigMap in the share's container. TensorFusion sets it in a container of its own too.
-func setByPeer(pod *corev1.Pod, set claim.Set, container string, env corev1.EnvVar) bool {
-	return pod.Spec.NodeName == "" && slices.ContainsFunc(set.Claims, func(c claim.Claim) bool {
+func setByPeer(pod *corev1.Pod, set workload.Set, container string, env corev1.EnvVar) bool {
+	return pod.Spec.NodeName == "" && slices.ContainsFunc(set.Claims, func(c workload.Claim) bool {
 		switch pod.Spec.SchedulerName {
 		case dialect.KAIScheduler:
 			return c.Resource == "" && c.Dialect == string(dialect.KAI) && slices.Contains(c.Containers, container) && env.ValueFrom != nil && env.ValueFrom.ConfigMapKeyRef != nil
@@ -33,10 +33,10 @@ func setByPeer(pod *corev1.Pod, set claim.Set, container string, env corev1.EnvV
 // dropVisibleDevices takes the variable off the containers that a device plugin serves, and returns warnings.
 // The plugin sets it to their own GPUs, and the pod's value would override that.
 func dropVisibleDevices(pod *corev1.Pod, options dialect.Options) (warnings []string) {
-	for _, c := range claim.Containers(&pod.Spec) {
+	for _, c := range workload.Containers(&pod.Spec) {
 		if slices.ContainsFunc(c.Env, takesGPUs) && namesGPUResource(c, options) {
 			c.Env = slices.DeleteFunc(c.Env, takesGPUs)
-			warnings = append(warnings, fmt.Sprintf("container %.64q sets %s, which was removed; the device plugin sets it to the GPUs that the container asked for", c.Name, claim.VisibleDevices))
+			warnings = append(warnings, fmt.Sprintf("container %.64q sets %s, which was removed; the device plugin sets it to the GPUs that the container asked for", c.Name, workload.VisibleDevices))
 		}
 	}
 	return warnings
@@ -53,10 +53,10 @@ func namesGPUResource(c *corev1.Container, options dialect.Options) bool {
 
 // checkVisibleDevices refuses a pod with a container that takes GPUs which it is not charged for.
 // The admission policy quotient-visible-devices does the same for pods that have no claims.
-func checkVisibleDevices(pod *corev1.Pod, set claim.Set) error {
-	for _, c := range claim.Containers(&pod.Spec) {
+func checkVisibleDevices(pod *corev1.Pod, set workload.Set) error {
+	for _, c := range workload.Containers(&pod.Spec) {
 		if slices.ContainsFunc(c.Env, func(env corev1.EnvVar) bool { return takesGPUs(env) && !setByPeer(pod, set, c.Name, env) }) {
-			return fmt.Errorf("container %q%s", c.Name, registration.TakesUnchargedGPUs)
+			return fmt.Errorf("container %q%s", c.Name, manifests.TakesUnchargedGPUs)
 		}
 	}
 	return nil

@@ -18,16 +18,16 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
+	"quotient.dev/quotient/internal/manifests"
 	"quotient.dev/quotient/internal/metrics"
 	"quotient.dev/quotient/internal/pricing"
-	"quotient.dev/quotient/internal/registration"
 	"quotient.dev/quotient/quota"
 )
 
 // +kubebuilder:rbac:groups="",resources=namespaces,verbs=get;list;watch
 
 // answerWithin leaves time to give a reason before the API server gives up.
-const answerWithin = registration.Timeout - 2*time.Second
+const answerWithin = manifests.Timeout - 2*time.Second
 
 // quotas is the part of quota.Store that the webhooks use.
 type quotas interface {
@@ -68,12 +68,12 @@ func Add(ctx context.Context, mgr manager.Manager, options Options) error {
 		name, path string
 		handle     admission.HandlerFunc
 	}{
-		{"mutate-pod", registration.PathMutatePod, namingRetries(h.mutatePod, options.Quotas.RetryName)},
-		{"reapply-pod", registration.PathReapplyPod, h.reapplyPod},
-		{"validate-pod", registration.PathValidatePod, h.validatePod},
-		{"mutate-pod-update", registration.PathMutateUpdate, h.mutateUpdate},
-		{"validate-pod-update", registration.PathValidateUpdate, h.validateUpdate},
-		{"validate-quota", registration.PathValidateQuota, h.validateQuota},
+		{"mutate-pod", manifests.PathMutatePod, namingRetries(h.mutatePod, options.Quotas.RetryName)},
+		{"reapply-pod", manifests.PathReapplyPod, h.reapplyPod},
+		{"validate-pod", manifests.PathValidatePod, h.validatePod},
+		{"mutate-pod-update", manifests.PathMutateUpdate, h.mutateUpdate},
+		{"validate-pod-update", manifests.PathValidateUpdate, h.validateUpdate},
+		{"validate-quota", manifests.PathValidateQuota, h.validateQuota},
 	} {
 		refused := func(status int) {
 			result := "denied"

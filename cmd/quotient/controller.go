@@ -23,10 +23,10 @@ import (
 	"quotient.dev/quotient/internal/metrics"
 	"quotient.dev/quotient/internal/pricing"
 	"quotient.dev/quotient/internal/scope"
-	"quotient.dev/quotient/internal/selfsigned"
 	"quotient.dev/quotient/internal/setup"
 	"quotient.dev/quotient/quota"
 	"quotient.dev/quotient/webhook"
+	"quotient.dev/quotient/webhook/selfsigned"
 )
 
 func newControllerCommand() *cobra.Command {

@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	ctrlwebhook "sigs.k8s.io/controller-runtime/pkg/webhook"
 
-	"quotient.dev/quotient/internal/registration"
+	"quotient.dev/quotient/internal/manifests"
 )
 
 // drainingServer lets a replica stop without failing a request. Left to itself, the manager would first stop the caches
@@ -41,7 +41,7 @@ func (s *drainingServer) outlast(ctx context.Context, delay time.Duration) (cont
 		s.draining.Store(true)
 		<-time.After(delay)
 		// The API server gives up on any request by then.
-		_ = wait.PollUntilContextTimeout(later, 10*time.Millisecond, registration.Timeout, true, func(context.Context) (bool, error) { return s.inFlight.Load() == 0, nil })
+		_ = wait.PollUntilContextTimeout(later, 10*time.Millisecond, manifests.Timeout, true, func(context.Context) (bool, error) { return s.inFlight.Load() == 0, nil })
 	})
 	return later, cancel
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	ctrlwebhook "sigs.k8s.io/controller-runtime/pkg/webhook"
 
-	"quotient.dev/quotient/internal/registration"
+	"quotient.dev/quotient/internal/manifests"
 )
 
 func TestAStoppingReplicaAnswersItsRequestsFirst(t *testing.T) {
@@ -21,7 +21,7 @@ func TestAStoppingReplicaAnswersItsRequestsFirst(t *testing.T) {
 		Connection string
 		StopsAfter time.Duration
 	}
-	for takes, want := range map[time.Duration]time.Duration{time.Second: delay, 8 * time.Second: 9 * time.Second, time.Hour: delay + registration.Timeout} {
+	for takes, want := range map[time.Duration]time.Duration{time.Second: delay, 8 * time.Second: 9 * time.Second, time.Hour: delay + manifests.Timeout} {
 		synctest.Test(t, func(t *testing.T) {
 			server := &drainingServer{Server: ctrlwebhook.NewServer(ctrlwebhook.Options{})}
 			server.Register("/hook", http.HandlerFunc(func(http.ResponseWriter, *http.Request) { <-time.After(takes) }))

@@ -7,7 +7,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"quotient.dev/quotient/cmd/internal/cli"
-	"quotient.dev/quotient/internal/registration"
+	"quotient.dev/quotient/internal/manifests"
 	"quotient.dev/quotient/scheduler"
 )
 
@@ -37,7 +37,7 @@ func newSchedulerCommand() *cobra.Command {
 		},
 	}
 	flags.Bind(command.Flags())
-	command.Flags().StringVar(&address, "extender-bind-address", registration.ExtenderAddress,
+	command.Flags().StringVar(&address, "extender-bind-address", manifests.ExtenderAddress,
 		"address of the extender and of /nodes; it has no authentication, so keep it on loopback")
 	command.Flags().StringVar(&proxyAddress, "api-proxy-bind-address", "",
 		"address at which kube-scheduler reaches the API server, such as 127.0.0.1:9445; its certificate is self-signed, so keep it on loopback (default: none)")

@@ -1,4 +1,4 @@
-# Generated from internal/registration by `make generate`. Do not edit.
+# Generated from internal/manifests by `make generate`. Do not edit.
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration

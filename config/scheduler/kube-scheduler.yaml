@@ -1,4 +1,4 @@
-# Generated from internal/registration by `make generate`. Do not edit.
+# Generated from internal/manifests by `make generate`. Do not edit.
 ---
 apiVersion: kubescheduler.config.k8s.io/v1
 extenders:

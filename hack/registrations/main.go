@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/yaml"
 
-	"quotient.dev/quotient/internal/registration"
+	"quotient.dev/quotient/internal/manifests"
 	"quotient.dev/quotient/internal/scope"
 )
 
@@ -20,9 +20,9 @@ func main() {
 		os.Exit(2)
 	}
 	for name, objects := range map[string][]runtime.Object{
-		"admission/webhooks.yaml":       registration.Webhooks(scope.DefaultNamespace),
-		"admission/policies.yaml":       registration.Policies(scope.DefaultNamespace),
-		"scheduler/kube-scheduler.yaml": {registration.KubeScheduler("http://" + registration.ExtenderAddress)},
+		"admission/webhooks.yaml":       manifests.Webhooks(scope.DefaultNamespace),
+		"admission/policies.yaml":       manifests.Policies(scope.DefaultNamespace),
+		"scheduler/kube-scheduler.yaml": {manifests.KubeScheduler("http://" + manifests.ExtenderAddress)},
 	} {
 		if err := write(filepath.Join(os.Args[1], name), objects); err != nil {
 			fmt.Fprintln(os.Stderr, "registrations:", err)
@@ -32,7 +32,7 @@ func main() {
 }
 
 func write(path string, objects []runtime.Object) error {
-	out := bytes.NewBufferString("# Generated from internal/registration by `make generate`. Do not edit.\n")
+	out := bytes.NewBufferString("# Generated from internal/manifests by `make generate`. Do not edit.\n")
 	for _, object := range objects {
 		fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(object)
 		if err != nil {

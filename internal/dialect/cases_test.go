@@ -9,9 +9,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/test/objects"
 )
 
@@ -20,7 +20,7 @@ const nvidiaGPU = "nvidia.com/gpu"
 
 type (
 	pod    = []objects.PodOption
-	claims = []claim.Claim
+	claims = []workload.Claim
 	words  = []string
 )
 
@@ -64,11 +64,11 @@ func gi(n int64) gpu.Size         { return gpu.Size{Value: n << 30} }
 func percent(n int64) gpu.Size    { return gpu.Size{Kind: gpu.Share, Value: n * 10_000} }
 func atLeast(s gpu.Size) gpu.Size { return gpu.Size{Kind: gpu.AtLeast, Value: s.Value} }
 
-type claimOption func(*claim.Claim)
+type claimOption func(*workload.Claim)
 
 // asks gives the claim of "main" for one GPU, with limits that equal the requests.
-func asks(from dialect.Name, tflops, vram gpu.Size, options ...claimOption) claim.Claim {
-	c := claim.Claim{
+func asks(from dialect.Name, tflops, vram gpu.Size, options ...claimOption) workload.Claim {
+	c := workload.Claim{
 		Containers: words{"main"}, Dialect: string(from), Count: 1, NUMA: "prefer", Placement: "pack",
 		Requests: gpu.Sizes{tflops, vram}, Limits: gpu.Sizes{tflops, vram},
 	}
@@ -79,24 +79,30 @@ func asks(from dialect.Name, tflops, vram gpu.Size, options ...claimOption) clai
 }
 
 // wholeGPUs gives the claim of a plain nvidia.com/gpu.
-func wholeGPUs(n int, options ...claimOption) claim.Claim {
+func wholeGPUs(n int, options ...claimOption) workload.Claim {
 	return asks(dialect.Kubernetes, whole, whole, append(options, count(n), device(nvidiaGPU))...)
 }
 
 func upTo(tflops, vram gpu.Size) claimOption {
-	return func(c *claim.Claim) { c.Limits = gpu.Sizes{tflops, vram} }
+	return func(c *workload.Claim) { c.Limits = gpu.Sizes{tflops, vram} }
 }
-func count(n int) claimOption               { return func(c *claim.Claim) { c.Count = n } }
-func in(containers ...string) claimOption   { return func(c *claim.Claim) { c.Containers = containers } }
-func device(name string) claimOption        { return func(c *claim.Claim) { c.Resource = name } }
-func models(names ...string) claimOption    { return func(c *claim.Claim) { c.Models = names } }
-func notModels(names ...string) claimOption { return func(c *claim.Claim) { c.ExcludedModels = names } }
-func uuids(names ...string) claimOption     { return func(c *claim.Claim) { c.UUIDs = names } }
-func notUUIDs(names ...string) claimOption  { return func(c *claim.Claim) { c.ExcludedUUIDs = names } }
-func uncappedTFlops(c *claim.Claim)         { c.Limits[gpu.TFlops] = whole }
-func strictNUMA(c *claim.Claim)             { c.NUMA = "strict" }
-func spread(c *claim.Claim)                 { c.Placement = "spread" }
-func rdma(c *claim.Claim)                   { c.RDMA = true }
+func count(n int) claimOption { return func(c *workload.Claim) { c.Count = n } }
+func in(containers ...string) claimOption {
+	return func(c *workload.Claim) { c.Containers = containers }
+}
+func device(name string) claimOption     { return func(c *workload.Claim) { c.Resource = name } }
+func models(names ...string) claimOption { return func(c *workload.Claim) { c.Models = names } }
+func notModels(names ...string) claimOption {
+	return func(c *workload.Claim) { c.ExcludedModels = names }
+}
+func uuids(names ...string) claimOption { return func(c *workload.Claim) { c.UUIDs = names } }
+func notUUIDs(names ...string) claimOption {
+	return func(c *workload.Claim) { c.ExcludedUUIDs = names }
+}
+func uncappedTFlops(c *workload.Claim) { c.Limits[gpu.TFlops] = whole }
+func strictNUMA(c *workload.Claim)     { c.NUMA = "strict" }
+func spread(c *workload.Claim)         { c.Placement = "spread" }
+func rdma(c *workload.Claim)           { c.RDMA = true }
 
 type cases map[string]struct {
 	pod  pod
@@ -171,7 +177,7 @@ func checkAccepted(t interface{ Errorf(string, ...any) }, p *corev1.Pod, opts di
 		t.Errorf("after adding %v: error %v (-first +second):\n%s", got.Annotations, err, diff)
 	}
 
-	set := claim.Set{Claims: slices.Clone(got.Claims)}
+	set := workload.Set{Claims: slices.Clone(got.Claims)}
 	for i := range set.Claims {
 		set.Claims[i].Price = set.Claims[i].On(objects.Card)
 	}
@@ -179,7 +185,7 @@ func checkAccepted(t interface{ Errorf(string, ...any) }, p *corev1.Pod, opts di
 	if err != nil {
 		t.Errorf("Encode: %v", err)
 	}
-	stored, err := claim.Decode(text, &p.Spec)
+	stored, err := workload.Decode(text, &p.Spec)
 	if diff := cmp.Diff(set, stored); err != nil || diff != "" {
 		t.Errorf("stored as %s: error %v (-written +read):\n%s", text, err, diff)
 	}

@@ -13,7 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
+	"quotient.dev/quotient/internal/workload"
 )
 
 // Name identifies a dialect.
@@ -91,7 +91,7 @@ type Options struct {
 // Result is what a new pod asks for.
 type Result struct {
 	// Claims are not priced yet. There are none if the pod wants no GPU.
-	Claims []claim.Claim
+	Claims []workload.Claim
 	// Annotations restates a pod's only claim in Quotient's keys, as far as they can say it. Adding them changes no claim.
 	Annotations map[string]string
 	// Gang is true if the pod is part of a group that its scheduler starts all at once.
@@ -133,7 +133,7 @@ func Parse(pod *corev1.Pod, opts Options) (Result, error) {
 
 // Existing reads a pod that is already stored and so cannot be denied. If its keys cannot be read, it gives claims for
 // whole GPUs together with the error. If known is true the pod is known to want a GPU, and there is always a claim.
-func Existing(pod *corev1.Pod, opts Options, known bool) ([]claim.Claim, error) {
+func Existing(pod *corev1.Pod, opts Options, known bool) ([]workload.Claim, error) {
 	placed := pod.Spec.SchedulerName == v1alpha1.SchedulerName
 	if !placed {
 		if r := readForPeer(pod, opts); r != nil {
@@ -143,7 +143,7 @@ func Existing(pod *corev1.Pod, opts Options, known bool) ([]claim.Claim, error) 
 	}
 	r := newReader(pod, opts)
 	r.read()
-	var claims []claim.Claim
+	var claims []workload.Claim
 	if placed {
 		claims = r.resolveAll()
 	} else {
@@ -159,9 +159,9 @@ func Existing(pod *corev1.Pod, opts Options, known bool) ([]claim.Claim, error) 
 }
 
 func newReader(pod *corev1.Pod, opts Options) *reader {
-	r := &reader{pod: pod, opts: opts, containers: claim.Containers(&pod.Spec), seen: map[string]bool{}}
+	r := &reader{pod: pod, opts: opts, containers: workload.Containers(&pod.Spec), seen: map[string]bool{}}
 	r.dialects = slices.DeleteFunc(dialects(), func(d *dialect) bool { return slices.Contains(opts.Disabled, d.name) })
-	r.resized = pod.Spec.SchedulerName == v1alpha1.SchedulerName && claim.WasResized(pod.Annotations)
+	r.resized = pod.Spec.SchedulerName == v1alpha1.SchedulerName && workload.WasResized(pod.Annotations)
 	return r
 }
 
@@ -191,8 +191,8 @@ func (r *reader) read() {
 	}
 	r.dropZeroCounts()
 	r.sortDrafts()
-	if len(r.drafts) > claim.MaxClaims && r.err == nil {
-		r.err = fmt.Errorf("the pod has %d GPU claims, and at most %d are allowed; split it into several pods", len(r.drafts), claim.MaxClaims)
+	if len(r.drafts) > workload.MaxClaims && r.err == nil {
+		r.err = fmt.Errorf("the pod has %d GPU claims, and at most %d are allowed; split it into several pods", len(r.drafts), workload.MaxClaims)
 	}
 }
 

@@ -7,8 +7,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/workload"
 )
 
 // field is one thing that a pod can say about a claim, with the key that said it.
@@ -63,11 +63,11 @@ type draft struct {
 
 	models, excludedModels, uuids, excludedUUIDs field[[]string]
 
-	numa      field[claim.NUMA]
+	numa      field[workload.NUMA]
 	rdma      field[bool]
-	placement field[claim.Placement]
+	placement field[workload.Placement]
 
-	cardPlacement claim.Placement
+	cardPlacement workload.Placement
 }
 
 // askedBy notes that a peer's keys ask for the claim.
@@ -100,7 +100,7 @@ func (d *draft) setWhole(r *reader, v value) {
 }
 
 // isPartition reports whether the draft is for a resource other than nvidia.com/gpu that a device plugin hands out, such as a MIG instance.
-func (d *draft) isPartition() bool { return d.resource != "" && d.resource != claim.ResourceGPU }
+func (d *draft) isPartition() bool { return d.resource != "" && d.resource != workload.ResourceGPU }
 
 // draftOf gives the container's own draft, and makes it if need be.
 func (r *reader) draftOf(c *corev1.Container) *draft {
@@ -186,7 +186,7 @@ func (r *reader) dropZeroCounts() {
 		}
 		var v value
 		for _, name := range d.containers {
-			if v, _ = resource(r.containers[r.position(name)], claim.ResourceGPU); v.text != "0" {
+			if v, _ = resource(r.containers[r.position(name)], workload.ResourceGPU); v.text != "0" {
 				return false
 			}
 		}

@@ -8,8 +8,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/workload"
 )
 
 const (
@@ -33,7 +33,7 @@ var hami = dialect{
 	name: HAMi,
 	keys: Keys{
 		Amounts:     []string{hamiMemory, hamiMemoryPercent, hamiCores},
-		CancelledBy: claim.ResourceGPU,
+		CancelledBy: workload.ResourceGPU,
 		Modifying:   []string{hamiModels, hamiExcludedModels, hamiUUIDs, hamiExcludedUUIDs, hamiNUMA, hamiMode, hamiNodePolicy, hamiCardPolicy},
 	},
 	container:  readHAMiResources,
@@ -46,7 +46,7 @@ func readHAMiResources(r *reader, c *corev1.Container) {
 	cores, hasCores := resource(c, hamiCores)
 	if v, ok := resource(c, hamiPriority); ok {
 		r.warn(v, notActedOn)
-		if count, ok := resource(c, claim.ResourceGPU); ok && count.text != "0" {
+		if count, ok := resource(c, workload.ResourceGPU); ok && count.text != "0" {
 			d := r.draftOf(c)
 			d.askedBy(HAMi)
 			d.virtual = true
@@ -117,12 +117,12 @@ func (d *draft) setCores(r *reader, share gpu.Size, v value) {
 func readHAMiAnnotations(r *reader, d *draft) {
 	r.readVGPUAnnotations(d, hamiUUIDs, hamiExcludedUUIDs, hamiMode)
 	if v, ok := r.annotation(hamiNUMA); ok && r.boolean(v) {
-		d.numa.set(r, claim.NUMAStrict, v)
+		d.numa.set(r, workload.NUMAStrict, v)
 	}
 	if v, ok := r.annotation(hamiNodePolicy); ok {
-		placement := claim.PlacementPack
+		placement := workload.PlacementPack
 		if r.word(v, "binpack", "spread") == "spread" {
-			placement = claim.PlacementSpread
+			placement = workload.PlacementSpread
 		}
 		d.placement.set(r, placement, v)
 	}
@@ -132,14 +132,14 @@ func readHAMiAnnotations(r *reader, d *draft) {
 }
 
 // readHAMiCardPolicy reads a comma list of policies. As in HAMi, the first of binpack and spread decides.
-func readHAMiCardPolicy(r *reader, v value) claim.Placement {
-	var placement claim.Placement
+func readHAMiCardPolicy(r *reader, v value) workload.Placement {
+	var placement workload.Placement
 	for word := range strings.SplitSeq(strings.ToLower(v.text), ",") {
 		switch strings.TrimSpace(word) {
 		case "binpack":
-			placement = cmp.Or(placement, claim.PlacementPack)
+			placement = cmp.Or(placement, workload.PlacementPack)
 		case "spread":
-			placement = cmp.Or(placement, claim.PlacementSpread)
+			placement = cmp.Or(placement, workload.PlacementSpread)
 		case "", "numa", "topology-aware": // Quotient always prefers cards that are close together.
 		default:
 			r.warn(v, "names a policy that "+notActedOn+", which knows binpack, spread, numa and topology-aware")

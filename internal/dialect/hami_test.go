@@ -3,16 +3,16 @@ package dialect_test
 import (
 	"testing"
 
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/test/objects"
 )
 
 func hamiLimits(pairs ...string) objects.PodOption { return limits(prefixed("nvidia.com/", pairs)...) }
 
 // hamiMemory gives the claim of a container that reserves no TFlops and caps none.
-func hamiMemory(vram gpu.Size, options ...claimOption) claim.Claim {
+func hamiMemory(vram gpu.Size, options ...claimOption) workload.Claim {
 	return asks(dialect.HAMi, none, vram, append(options, uncappedTFlops)...)
 }
 
@@ -56,8 +56,8 @@ func TestHAMiResources(t *testing.T) {
 	}.run(t)
 }
 
-func onCards(placement claim.Placement) claimOption {
-	return func(c *claim.Claim) { c.CardPlacement = placement }
+func onCards(placement workload.Placement) claimOption {
+	return func(c *workload.Claim) { c.CardPlacement = placement }
 }
 
 func TestHAMiAnnotations(t *testing.T) {

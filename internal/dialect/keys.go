@@ -7,7 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
+	"quotient.dev/quotient/internal/workload"
 )
 
 // Keys describes a dialect's keys to those who must recognise a GPU pod without parsing it, such as the API server's CEL rules.
@@ -61,7 +61,7 @@ func MayAsk(pod *corev1.Pod, wholeGPUResources ...string) bool {
 			return true
 		}
 	}
-	for _, c := range claim.Containers(&pod.Spec) {
+	for _, c := range workload.Containers(&pod.Spec) {
 		for name := range c.Resources.Limits {
 			if IsResource(string(name), wholeGPUResources...) {
 				return true
@@ -93,5 +93,5 @@ func ManagedResources() []string {
 			names = slices.Concat(names, keys.Counts, keys.Amounts)
 		}
 	}
-	return slices.DeleteFunc(names, func(name string) bool { return name == claim.ResourceSharedGPU || name == claim.ResourceKataGPU })
+	return slices.DeleteFunc(names, func(name string) bool { return name == workload.ResourceSharedGPU || name == workload.ResourceKataGPU })
 }

@@ -3,8 +3,8 @@ package dialect
 import (
 	corev1 "k8s.io/api/core/v1"
 
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/workload"
 )
 
 const (
@@ -39,8 +39,8 @@ func readKoordinator(r *reader, c *corev1.Container) {
 		share.named = v
 		return r.number(v, 1, most, example)
 	}
-	const mostPercent = 100 * claim.MaxCount
-	cards := number(koordinatorCount, claim.MaxCount, `"2"`)
+	const mostPercent = 100 * workload.MaxCount
+	cards := number(koordinatorCount, workload.MaxCount, `"2"`)
 	cores := number(koordinatorCores, mostPercent, `"50"`)
 	memory := number(koordinatorMemory, gpu.MaxPerGPU[gpu.VRAM], examples[gpu.VRAM])
 	ratio := number(koordinatorMemoryRatio, mostPercent, `"50"`)

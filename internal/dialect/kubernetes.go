@@ -9,21 +9,21 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/validate/content"
 
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/workload"
 )
 
 // kubernetes reads the resources of NVIDIA's device plugins, and those that the admin names as whole GPUs.
 var kubernetes = dialect{
 	name:      Kubernetes,
-	keys:      Keys{Counts: []string{claim.ResourceGPU, claim.ResourceSharedGPU, claim.ResourceKataGPU}, CountPrefix: claim.ResourceMIGPrefix},
+	keys:      Keys{Counts: []string{workload.ResourceGPU, workload.ResourceSharedGPU, workload.ResourceKataGPU}, CountPrefix: workload.ResourceMIGPrefix},
 	container: readDevices,
 }
 
 func readDevices(r *reader, c *corev1.Container) {
 	for _, name := range slices.Sorted(maps.Keys(c.Resources.Limits)) {
 		key := string(name)
-		if !claim.IsDeviceResource(key) && !slices.Contains(r.opts.WholeGPUResources, key) {
+		if !workload.IsDeviceResource(key) && !slices.Contains(r.opts.WholeGPUResources, key) {
 			continue
 		}
 		v, _ := resource(c, key)
@@ -34,11 +34,11 @@ func readDevices(r *reader, c *corev1.Container) {
 		d := r.newDraft(c.Name)
 		d.resource = key
 		d.setCount(r, n, v)
-		if key == claim.ResourceGPU {
+		if key == workload.ResourceGPU {
 			continue
 		}
 		sizes := wholeCard
-		if strings.HasPrefix(key, claim.ResourceMIGPrefix) {
+		if strings.HasPrefix(key, workload.ResourceMIGPrefix) {
 			if profile, ok := gpu.MIGProfile(key); ok {
 				sizes = profile
 			} else {
@@ -64,7 +64,7 @@ func ParseWholeGPUResources(texts []string) ([]string, error) {
 		switch name := strings.TrimSpace(text); {
 		case len(content.IsPrefixedLabelKey(name)) > 0:
 			return nil, fmt.Errorf("%q is not the name of an extended resource; a valid example is nvidia.com/A100", text)
-		case claim.IsDeviceResource(name): // It is charged anyway.
+		case workload.IsDeviceResource(name): // It is charged anyway.
 		case IsResource(name) || slices.Contains(ManagedResources(), name):
 			return nil, fmt.Errorf("%s already asks for a share of a GPU; leave it out", name)
 		default:

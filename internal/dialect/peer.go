@@ -7,8 +7,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/workload"
 )
 
 // ParsePeerShare reads a new pod that is left to HAMi, TensorFusion, KAI or Volcano. It reports false for a pod that asks
@@ -36,7 +36,7 @@ func ParsePeerShare(pod *corev1.Pod, opts Options) (Result, bool, error) {
 		return Result{}, false, r.refusal
 	}
 	claims := r.resolveLeftAlone()
-	if r.err != nil && (len(claims) > claim.MaxClaims || slices.ContainsFunc(claims, func(c claim.Claim) bool { return c.Count == claim.MaxCount })) {
+	if r.err != nil && (len(claims) > workload.MaxClaims || slices.ContainsFunc(claims, func(c workload.Claim) bool { return c.Count == workload.MaxCount })) {
 		return Result{}, false, r.err // It may ask for more than can be charged.
 	}
 
@@ -45,7 +45,7 @@ func ParsePeerShare(pod *corev1.Pod, opts Options) (Result, bool, error) {
 		result.Warnings = append(result.Warnings, fmt.Sprintf("the pod is charged for whole GPUs, since %v", r.err))
 	}
 	if r.wholeCards {
-		result.Warnings = append(result.Warnings, "a device plugin would serve "+claim.ResourceGPU+" with whole cards, so the pod is charged for those and not for its share")
+		result.Warnings = append(result.Warnings, "a device plugin would serve "+workload.ResourceGPU+" with whole cards, so the pod is charged for those and not for its share")
 	}
 	// A pod with claims has been here before, and may have got those annotations then.
 	if _, seen := pod.Annotations[v1alpha1.AnnotationClaims]; !seen && r.hasAny(slices.Concat(ownKeys.Asking, ownKeys.Modifying)) {
@@ -56,7 +56,7 @@ func ParsePeerShare(pod *corev1.Pod, opts Options) (Result, bool, error) {
 
 // readForPeer reads a pod without Quotient's own dialect and defaults. It returns nil unless the pod is a peer's share.
 func readForPeer(pod *corev1.Pod, opts Options) *reader {
-	if slices.ContainsFunc(claim.Containers(&pod.Spec), func(c *corev1.Container) bool {
+	if slices.ContainsFunc(workload.Containers(&pod.Spec), func(c *corev1.Container) bool {
 		return slices.ContainsFunc(resourceKeys[:], func(key string) bool { _, ok := resource(c, key); return ok })
 	}) {
 		return nil
@@ -72,10 +72,10 @@ func readForPeer(pod *corev1.Pod, opts Options) *reader {
 
 // resolveLeftAlone returns the claims of a pod that Quotient does not place. A device plugin reads only its own resource, so it hands out
 // whole cards whatever else the pod says, unless one of HAMi's resources keeps the pod off the nodes of a plain plugin.
-func (r *reader) resolveLeftAlone() []claim.Claim {
-	var claims []claim.Claim
+func (r *reader) resolveLeftAlone() []workload.Claim {
+	var claims []workload.Claim
 	for _, d := range r.drafts {
-		if d.resource == claim.ResourceGPU && !d.needsHAMi {
+		if d.resource == workload.ResourceGPU && !d.needsHAMi {
 			r.wholeCards = r.wholeCards || d.vgpu || r.annotationsAsk
 			if d.virtual {
 				d.count.value = d.largestCount

@@ -10,9 +10,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"pgregory.net/rapid"
 
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/test/objects"
 )
 
@@ -120,9 +120,9 @@ func checkAnyPod(t *rapid.T) {
 			t.Errorf("the claim %+v is free", c)
 		}
 	}
-	for _, container := range claim.Containers(&p.Spec) {
+	for _, container := range workload.Containers(&p.Spec) {
 		for name, q := range container.Resources.Limits {
-			if claim.IsDeviceResource(string(name)) && !q.IsZero() && !slices.ContainsFunc(existing, func(c claim.Claim) bool {
+			if workload.IsDeviceResource(string(name)) && !q.IsZero() && !slices.ContainsFunc(existing, func(c workload.Claim) bool {
 				return slices.Contains(c.Containers, container.Name) && int64(c.Count) >= q.Value()
 			}) {
 				t.Errorf("no claim covers %s of container %s: %+v", name, container.Name, existing)

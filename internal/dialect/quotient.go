@@ -4,8 +4,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/workload"
 )
 
 // Quotient's own keys, by dimension.
@@ -17,7 +17,7 @@ var (
 
 var ownKeys = Keys{
 	Amounts:     resourceKeys[:],
-	CancelledBy: claim.ResourceGPU,
+	CancelledBy: workload.ResourceGPU,
 	Asking: []string{
 		v1alpha1.AnnotationVRAMRequest, v1alpha1.AnnotationVRAMLimit, v1alpha1.AnnotationTFlopsRequest, v1alpha1.AnnotationTFlopsLimit,
 		v1alpha1.AnnotationGPUCount, v1alpha1.AnnotationGPUModel, v1alpha1.AnnotationGPUModelExclude, v1alpha1.AnnotationContainers,
@@ -72,13 +72,13 @@ func readOwnAnnotations(r *reader, d *draft) {
 		d.excludedModels.set(r, r.nonEmptyList(v, modelsExample), v)
 	}
 	if v, ok := r.annotation(v1alpha1.AnnotationNUMA); ok {
-		d.numa.set(r, claim.NUMA(r.word(v, string(claim.NUMAPrefer), string(claim.NUMAStrict))), v)
+		d.numa.set(r, workload.NUMA(r.word(v, string(workload.NUMAPrefer), string(workload.NUMAStrict))), v)
 	}
 	if v, ok := r.annotation(v1alpha1.AnnotationRDMA); ok {
 		d.rdma.set(r, r.boolean(v), v)
 	}
 	if v, ok := r.annotation(v1alpha1.AnnotationPlacement); ok {
-		d.placement.set(r, claim.Placement(r.word(v, string(claim.PlacementPack), string(claim.PlacementSpread))), v)
+		d.placement.set(r, workload.Placement(r.word(v, string(workload.PlacementPack), string(workload.PlacementSpread))), v)
 	}
 }
 

@@ -9,8 +9,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/workload"
 )
 
 // Bounds on a comma list.
@@ -139,7 +139,7 @@ func (r *reader) number(v value, low, high int64, example string) int64 {
 
 // count reads a number of GPUs. It is 0 only if low is, and the text says so.
 func (r *reader) count(v value, low int64) int {
-	n := r.number(v, low, claim.MaxCount, `"1"`)
+	n := r.number(v, low, workload.MaxCount, `"1"`)
 	if r.err != nil && v.text != "0" {
 		n = max(n, 1)
 	}

@@ -8,22 +8,22 @@ import (
 	"strings"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/workload"
 )
 
 var wholeCard = gpu.Sizes{gpu.Whole, gpu.Whole}
 
-func (r *reader) resolveAll() []claim.Claim {
-	var claims []claim.Claim
+func (r *reader) resolveAll() []workload.Claim {
+	var claims []workload.Claim
 	for _, d := range r.drafts {
 		claims = append(claims, r.resolve(d))
 	}
 	return claims
 }
 
-func (r *reader) resolveAllUnreadable() []claim.Claim {
-	var claims []claim.Claim
+func (r *reader) resolveAllUnreadable() []workload.Claim {
+	var claims []workload.Claim
 	for _, d := range r.drafts {
 		claims = append(claims, r.resolveUnreadable(d))
 	}
@@ -31,8 +31,8 @@ func (r *reader) resolveAllUnreadable() []claim.Claim {
 }
 
 // resolve fills in what the pod left open.
-func (r *reader) resolve(d *draft) claim.Claim {
-	c := claim.Claim{
+func (r *reader) resolve(d *draft) workload.Claim {
+	c := workload.Claim{
 		Containers:     d.containers,
 		Dialect:        string(cmp.Or(d.peer, Quotient)),
 		Count:          d.count.or(1),
@@ -40,12 +40,12 @@ func (r *reader) resolve(d *draft) claim.Claim {
 		ExcludedModels: d.excludedModels.value,
 		UUIDs:          d.uuids.value,
 		ExcludedUUIDs:  d.excludedUUIDs.value,
-		NUMA:           d.numa.or(claim.NUMAPrefer),
+		NUMA:           d.numa.or(workload.NUMAPrefer),
 		RDMA:           d.rdma.value,
-		Placement:      d.placement.or(claim.PlacementPack),
+		Placement:      d.placement.or(workload.PlacementPack),
 		CardPlacement:  d.cardPlacement,
 	}
-	if d.resource == claim.ResourceGPU && !d.vgpu && d.asksOnlyWhole() {
+	if d.resource == workload.ResourceGPU && !d.vgpu && d.asksOnlyWhole() {
 		c.Requests, c.Limits = wholeCard, wholeCard
 	} else {
 		c.Requests = r.resolveRequests(d)
@@ -63,7 +63,7 @@ func (r *reader) resolve(d *draft) claim.Claim {
 
 // resolveUnreadable gives the most that a draft can hold when the pod's keys cannot be trusted: whole cards of any model.
 // What a device plugin hands out is known all the same, since the plugin reads only its own resource.
-func (r *reader) resolveUnreadable(d *draft) claim.Claim {
+func (r *reader) resolveUnreadable(d *draft) workload.Claim {
 	plain := draft{containers: d.containers, peer: d.peer, resource: d.resource, virtual: d.virtual, count: d.count}
 	if d.resource == "" || d.virtual {
 		plain.count = field[int]{value: max(d.largestCount, 1), isSet: true}
@@ -167,12 +167,12 @@ func (r *reader) canRestate() bool {
 }
 
 // annotationsFor restates a claim in Quotient's keys, leaving out what they cannot say or would read back as something else.
-func annotationsFor(d *draft, c *claim.Claim) map[string]string {
+func annotationsFor(d *draft, c *workload.Claim) map[string]string {
 	out := map[string]string{
 		v1alpha1.AnnotationGPUCount:   strconv.Itoa(c.Count),
 		v1alpha1.AnnotationContainers: strings.Join(c.Containers, ","),
 	}
-	if c.Resource == claim.ResourceSharedGPU {
+	if c.Resource == workload.ResourceSharedGPU {
 		return out // Its share of the card is the node's to say.
 	}
 	for _, dim := range gpu.Dimensions {

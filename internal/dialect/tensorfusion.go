@@ -9,8 +9,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/workload"
 )
 
 const (
@@ -112,7 +112,7 @@ func readFusionSplit(r *reader, s *scope, v value) {
 		switch n, i := counts[written], r.position(name); {
 		case i < len(r.pod.Spec.InitContainers):
 			r.fail(v, "names "+quote(name)+", which is not an app container of this pod", example)
-		case n < 0 || n > claim.MaxCount:
+		case n < 0 || n > workload.MaxCount:
 			r.fail(v, "has a count that is not from 0 to 128", example)
 		case n == 0:
 			s.containers.value = slices.DeleteFunc(s.containers.value, func(listed string) bool { return listed == name })
@@ -164,7 +164,7 @@ func readFusion(r *reader, d *draft) {
 	// the count it also asks for all the compute.
 	none, whole := gpu.Size{}, gpu.Whole
 	d.peerRequests, d.peerLimits, d.quotaFirst = [2]*gpu.Size{&none, &none}, [2]*gpu.Size{&whole, &whole}, true
-	if d.resource == claim.ResourceGPU && !countGiven {
+	if d.resource == workload.ResourceGPU && !countGiven {
 		d.peerRequests[gpu.TFlops] = &whole
 	}
 }
@@ -176,7 +176,7 @@ func readFusionCount(r *reader, d *draft) bool {
 	if ok {
 		indices := map[int64]bool{}
 		for _, index := range r.nonEmptyList(v, `"0,1"`) {
-			indices[r.number(value{v.place, v.key, index}, 0, claim.MaxCount-1, `"0,1"`)] = true
+			indices[r.number(value{v.place, v.key, index}, 0, workload.MaxCount-1, `"0,1"`)] = true
 		}
 		r.warn(v, "only gives the number of GPUs; Quotient picks the cards")
 		n = max(len(indices), 1)

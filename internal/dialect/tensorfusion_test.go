@@ -5,9 +5,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/test/objects"
 )
 
@@ -19,7 +19,7 @@ func fusion(pairs ...string) objects.PodOption {
 	}
 }
 
-func fused(tflops, vram gpu.Size, options ...claimOption) claim.Claim {
+func fused(tflops, vram gpu.Size, options ...claimOption) workload.Claim {
 	return asks(dialect.TensorFusion, tflops, vram, options...)
 }
 
@@ -28,7 +28,7 @@ func fusionLimits(pairs ...string) objects.PodOption {
 	return fusion(append(pairs, "tflops-limit", "10", "vram-limit", "4Gi")...)
 }
 
-func fusionClaim(options ...claimOption) claim.Claim { return fused(tflops(10), gi(4), options...) }
+func fusionClaim(options ...claimOption) workload.Claim { return fused(tflops(10), gi(4), options...) }
 
 func TestTensorFusionAmounts(t *testing.T) {
 	uncapped := upTo(whole, whole)

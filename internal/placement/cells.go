@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"quotient.dev/quotient/internal/claim"
+	"quotient.dev/quotient/internal/workload"
 )
 
 // cell is a set of zones that strict claims are pinned to. As in the kubelet's memory manager, cells that are in use
@@ -21,7 +21,7 @@ const lostZone zoneSet = 1 << maxZones
 // clashes reports whether two sets overlap without being equal.
 func (s zoneSet) clashes(t zoneSet) bool { return s != t && s&t != 0 }
 
-func (h *hardware) zonesOf(numa []claim.AllocatedNUMA) (zones zoneSet) {
+func (h *hardware) zonesOf(numa []workload.AllocatedNUMA) (zones zoneSet) {
 	for _, given := range numa {
 		if z := h.zoneIndex(given.ID); z != unknown {
 			zones |= 1 << z

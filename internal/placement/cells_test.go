@@ -7,8 +7,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/placement"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/test/objects"
 )
 
@@ -18,17 +18,17 @@ func strictPod(t *testing.T, cards int) *placement.Pod {
 }
 
 // pinnedTo gives a pod that holds a little of the first card, and these NUMA nodes with nothing pinned.
-func pinnedTo(t *testing.T, ids ...int32) (*placement.Pod, claim.Allocation) {
+func pinnedTo(t *testing.T, ids ...int32) (*placement.Pod, workload.Allocation) {
 	p, a := tenant(t, 0, 1)
 	for _, id := range ids {
-		a.Claims[0].NUMA = append(a.Claims[0].NUMA, claim.AllocatedNUMA{ID: id})
+		a.Claims[0].NUMA = append(a.Claims[0].NUMA, workload.AllocatedNUMA{ID: id})
 	}
 	return p, a
 }
 
 func TestAStrictClaimListsItsNUMANodesThoughItPinsNothing(t *testing.T) {
 	got := place(placement.NewPolicy(), strictPod(t, 2), node(t, "n", 2)).Allocation.Claims[0].NUMA
-	if diff := cmp.Diff([]claim.AllocatedNUMA{{ID: 0}, {ID: 1}}, got); diff != "" {
+	if diff := cmp.Diff([]workload.AllocatedNUMA{{ID: 0}, {ID: 1}}, got); diff != "" {
 		t.Error(diff)
 	}
 }

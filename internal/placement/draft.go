@@ -3,8 +3,8 @@ package placement
 import (
 	"slices"
 
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/workload"
 )
 
 // ask is what a claim comes to on one card.
@@ -185,20 +185,20 @@ func (d *draft) untake(i int) {
 }
 
 // allocation gives a finished draft in the form that is stored.
-func (d *draft) allocation() claim.Allocation {
-	var a claim.Allocation
+func (d *draft) allocation() workload.Allocation {
+	var a workload.Allocation
 	for i, pick := range d.picks {
 		w := &d.pod.wants[i]
-		given := claim.AllocatedClaim{Containers: slices.Clone(w.Containers)}
+		given := workload.AllocatedClaim{Containers: slices.Clone(w.Containers)}
 		for _, c := range slices.Sorted(slices.Values(pick.cards)) {
-			given.GPUs = append(given.GPUs, claim.AllocatedGPU{UUID: d.node.uuids[c], Requests: d.ask(i, c).request})
+			given.GPUs = append(given.GPUs, workload.AllocatedGPU{UUID: d.node.uuids[c], Requests: d.ask(i, c).request})
 		}
 		if w.RDMA {
 			given.NICs = d.nicsOf(i)
 		}
 		for z, pin := range pick.pins {
 			if pick.zones.has(z) {
-				given.NUMA = append(given.NUMA, claim.AllocatedNUMA{ID: d.node.zones[z].id, Resources: pin.stored()})
+				given.NUMA = append(given.NUMA, workload.AllocatedNUMA{ID: d.node.zones[z].id, Resources: pin.stored()})
 			}
 		}
 		a.Claims = append(a.Claims, given)

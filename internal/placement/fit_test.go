@@ -10,9 +10,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/placement"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/test/objects"
 )
 
@@ -151,7 +151,7 @@ func TestExplain(t *testing.T) {
 	place(placement.NewPolicy(), pod(t, asks("tflops-request=100 vram-request=1Gi")), noCompute)
 	paid := objects.Pod("p", objects.VRAM("50%"))
 	cheap := claimsOf(t, paid)
-	cheap[0].Price = claim.Price{Requests: gpu.Amounts{50_000, 8 * gpu.GiB}, Limits: objects.Card.Capacity}
+	cheap[0].Price = workload.Price{Requests: gpu.Amounts{50_000, 8 * gpu.GiB}, Limits: objects.Card.Capacity}
 
 	for want, c := range map[string]struct {
 		pod  *placement.Pod

@@ -10,8 +10,8 @@ import (
 	"k8s.io/utils/ptr"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/workload"
 )
 
 // unknown stands for a NUMA node or socket that was not published.
@@ -104,8 +104,8 @@ func holdsGPU(gpus []v1alpha1.GPU, numaID int32) bool {
 }
 
 func (h *hardware) readCards(gpuNode *v1alpha1.GPUNode) error {
-	if n := len(gpuNode.Status.GPUs); n > claim.MaxCount {
-		return fmt.Errorf("it lists %d GPUs, and a node may have %d", n, claim.MaxCount)
+	if n := len(gpuNode.Status.GPUs); n > workload.MaxCount {
+		return fmt.Errorf("it lists %d GPUs, and a node may have %d", n, workload.MaxCount)
 	}
 	for i := range gpuNode.Status.GPUs {
 		g := &gpuNode.Status.GPUs[i]

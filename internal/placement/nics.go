@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/workload"
 )
 
 type nic struct {
@@ -48,7 +48,7 @@ func (h *hardware) readNICs(nics []v1alpha1.NIC) error {
 }
 
 // nicsOf gives claim i the nearest of its cards' NICs, in the node's ratio of NICs to cards.
-func (d *draft) nicsOf(i int) []claim.AllocatedNIC {
+func (d *draft) nicsOf(i int) []workload.AllocatedNIC {
 	n, pick := d.node, &d.picks[i]
 	var wires []wire
 	ppm := map[int]int64{}
@@ -67,9 +67,9 @@ func (d *draft) nicsOf(i int) []claim.AllocatedNIC {
 		return cmp.Or(cmp.Compare(a.distance, b.distance), cmp.Compare(ppm[b.nic], ppm[a.nic]), cmp.Compare(a.nic, b.nic))
 	})
 	count := max(len(pick.cards)*len(n.nics)/len(n.cards), 1)
-	var nics []claim.AllocatedNIC
+	var nics []workload.AllocatedNIC
 	for _, w := range wires {
-		if given := (claim.AllocatedNIC{Name: n.nics[w.nic].name, PPM: ppm[w.nic]}); len(nics) < count && !slices.Contains(nics, given) {
+		if given := (workload.AllocatedNIC{Name: n.nics[w.nic].name, PPM: ppm[w.nic]}); len(nics) < count && !slices.Contains(nics, given) {
 			nics = append(nics, given)
 		}
 	}

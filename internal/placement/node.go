@@ -9,8 +9,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/workload"
 )
 
 // Node is a node's hardware and what is taken of it. Only Add changes it.
@@ -77,13 +77,13 @@ func (n *Node) Clone() *Node {
 
 // Add books a pod with its allocation, which is empty for a pod without GPUs. It may go over capacity, and it skips
 // cards and NUMA nodes that the node no longer has.
-func (n *Node) Add(p *Pod, a claim.Allocation) {
+func (n *Node) Add(p *Pod, a workload.Allocation) {
 	n.add(n.takenBy(p, a))
 	n.updateState()
 }
 
 // With gives a copy with these pods booked, as by Add.
-func (n *Node) With(pods iter.Seq2[*Pod, claim.Allocation]) *Node {
+func (n *Node) With(pods iter.Seq2[*Pod, workload.Allocation]) *Node {
 	with := n.Clone()
 	for p, a := range pods {
 		with.add(n.takenBy(p, a))
@@ -92,7 +92,7 @@ func (n *Node) With(pods iter.Seq2[*Pod, claim.Allocation]) *Node {
 	return with
 }
 
-func (h *hardware) takenBy(p *Pod, a claim.Allocation) taken {
+func (h *hardware) takenBy(p *Pod, a workload.Allocation) taken {
 	t := h.nothingTaken()
 	t.used = p.requests
 	for uuid, held := range p.Holds(a) {

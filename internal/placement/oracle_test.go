@@ -12,9 +12,9 @@ import (
 	"pgregory.net/rapid"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/placement"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/test/objects"
 )
 
@@ -32,7 +32,7 @@ type machine struct {
 // job is a pod with a container for each claim, and a helper in some.
 type job struct {
 	pod      *corev1.Pod
-	claims   []claim.Claim
+	claims   []workload.Claim
 	cpus     []int64
 	phases   [][]int
 	paidOnly bool
@@ -40,7 +40,7 @@ type job struct {
 
 type guest struct {
 	job
-	allocation claim.Allocation
+	allocation workload.Allocation
 }
 
 func oneIn(t *rapid.T, n int, label string) bool {
@@ -91,9 +91,9 @@ func drawJob(t *rapid.T, maxClaims int) job {
 	// Small strict claims have to meet often for their NUMA nodes to be what keeps them apart.
 	crowded := rapid.Bool().Draw(t, "crowded")
 	for i := range rapid.IntRange(0, maxClaims).Draw(t, "claims") {
-		c := claim.Claim{
+		c := workload.Claim{
 			Count: 1, Requests: gpu.Sizes{drawSize(t, 0), drawSize(t, 1)}, Limits: gpu.Sizes{gpu.Whole, gpu.Whole},
-			NUMA: claim.NUMAPrefer, Placement: claim.PlacementPack,
+			NUMA: workload.NUMAPrefer, Placement: workload.PlacementPack,
 		}
 		c.Price = c.On(rapid.SampledFrom(smallModels).Draw(t, "pricedOn"))
 		if oneIn(t, 3, "several") {
@@ -101,11 +101,11 @@ func drawJob(t *rapid.T, maxClaims int) job {
 		}
 		switch rapid.Uint().Draw(t, "extra") % 12 {
 		case 1, 2, 3:
-			c.NUMA = claim.NUMAStrict
+			c.NUMA = workload.NUMAStrict
 		case 4, 5:
 			c.RDMA = true
 		case 6:
-			c.Placement = claim.PlacementSpread
+			c.Placement = workload.PlacementSpread
 		case 7:
 			c.Models = []string{"Large"}
 		case 8:
@@ -114,7 +114,7 @@ func drawJob(t *rapid.T, maxClaims int) job {
 			c.Limits[gpu.VRAM] = gpu.Size{Value: 6}
 		}
 		if crowded {
-			c.NUMA, c.RDMA, c.Requests = claim.NUMAStrict, false, gpu.Sizes{{Value: 1}, {Value: 1}}
+			c.NUMA, c.RDMA, c.Requests = workload.NUMAStrict, false, gpu.Sizes{{Value: 1}, {Value: 1}}
 		}
 		if i > 0 && oneIn(t, 4, "twin") {
 			c = j.claims[i-1]
@@ -203,10 +203,10 @@ func (g guest) pinned(id int32) int64 {
 }
 
 // clash reports whether two claims' NUMA nodes overlap without being the same.
-func clash(a, b claim.AllocatedClaim) bool {
+func clash(a, b workload.AllocatedClaim) bool {
 	shared := 0
 	for _, numa := range a.NUMA {
-		if slices.ContainsFunc(b.NUMA, func(other claim.AllocatedNUMA) bool { return other.ID == numa.ID }) {
+		if slices.ContainsFunc(b.NUMA, func(other workload.AllocatedNUMA) bool { return other.ID == numa.ID }) {
 			shared++
 		}
 	}
@@ -276,13 +276,13 @@ func (m *machine) claimFault(g guest, i int) string {
 			continue
 		}
 		cards++
-		near := func(numa claim.AllocatedNUMA) bool { return card.NUMANode != nil && *card.NUMANode == numa.ID }
+		near := func(numa workload.AllocatedNUMA) bool { return card.NUMANode != nil && *card.NUMANode == numa.ID }
 		switch {
 		case !g.suits(i, card) || !card.Healthy || slices.Contains(m.gpuNode.Spec.ExcludedGPUs, card.UUID):
 			return "a card that it may not have"
 		case amounts != c.On(modelOf(card)).Requests:
 			return "other amounts than it asked for"
-		case c.NUMA == claim.NUMAStrict && !slices.ContainsFunc(given.NUMA, near):
+		case c.NUMA == workload.NUMAStrict && !slices.ContainsFunc(given.NUMA, near):
 			return "a card outside its NUMA nodes"
 		}
 	}
@@ -295,7 +295,7 @@ func (m *machine) claimFault(g guest, i int) string {
 		return "another number of distinct cards"
 	case c.RDMA && len(m.gpuNode.Status.NICs) == 0:
 		return "no NIC"
-	case c.NUMA == claim.NUMAStrict && (len(given.NUMA) != m.width(g.job, i) || pinned != g.cpus[i]):
+	case c.NUMA == workload.NUMAStrict && (len(given.NUMA) != m.width(g.job, i) || pinned != g.cpus[i]):
 		return "other NUMA nodes or CPUs than it needs"
 	}
 	return ""
@@ -312,13 +312,13 @@ func (m *machine) fault(g guest) string {
 		}
 	}
 	for _, phase := range g.phases {
-		var inUse []claim.AllocatedClaim
+		var inUse []workload.AllocatedClaim
 		for _, other := range m.guests {
 			inUse = append(inUse, other.allocation.Claims...)
 		}
 		for _, i := range phase {
 			given := g.allocation.Claims[i]
-			if slices.ContainsFunc(inUse, func(other claim.AllocatedClaim) bool { return clash(given, other) }) {
+			if slices.ContainsFunc(inUse, func(other workload.AllocatedClaim) bool { return clash(given, other) }) {
 				return "NUMA nodes that overlap another set"
 			}
 			inUse = append(inUse, given)
@@ -358,28 +358,28 @@ func (m *machine) hasRoom(g guest) bool {
 	if i == len(g.claims) {
 		return m.fault(g) == ""
 	}
-	pins := [][]claim.AllocatedNUMA{nil}
-	if g.claims[i].NUMA == claim.NUMAStrict {
-		on := func(id int32, cpu int64) claim.AllocatedNUMA {
-			return claim.AllocatedNUMA{ID: id, Resources: map[corev1.ResourceName]int64{corev1.ResourceCPU: cpu}}
+	pins := [][]workload.AllocatedNUMA{nil}
+	if g.claims[i].NUMA == workload.NUMAStrict {
+		on := func(id int32, cpu int64) workload.AllocatedNUMA {
+			return workload.AllocatedNUMA{ID: id, Resources: map[corev1.ResourceName]int64{corev1.ResourceCPU: cpu}}
 		}
-		pins = [][]claim.AllocatedNUMA{{on(0, g.cpus[i])}, {on(1, g.cpus[i])}}
+		pins = [][]workload.AllocatedNUMA{{on(0, g.cpus[i])}, {on(1, g.cpus[i])}}
 		for cpu := range g.cpus[i] + 1 {
-			pins = append(pins, []claim.AllocatedNUMA{on(0, cpu), on(1, g.cpus[i]-cpu)})
+			pins = append(pins, []workload.AllocatedNUMA{on(0, cpu), on(1, g.cpus[i]-cpu)})
 		}
 	}
 	for set := range uint(1) << len(m.gpuNode.Status.GPUs) {
 		if bits.OnesCount(set) != g.claims[i].Count {
 			continue
 		}
-		var cards []claim.AllocatedGPU
+		var cards []workload.AllocatedGPU
 		for k, card := range m.gpuNode.Status.GPUs {
 			if set&(1<<k) != 0 {
-				cards = append(cards, claim.AllocatedGPU{UUID: card.UUID, Requests: g.claims[i].On(modelOf(card)).Requests})
+				cards = append(cards, workload.AllocatedGPU{UUID: card.UUID, Requests: g.claims[i].On(modelOf(card)).Requests})
 			}
 		}
 		for _, numa := range pins {
-			g.allocation.Claims = append(g.allocation.Claims[:i:i], claim.AllocatedClaim{GPUs: cards, NUMA: numa})
+			g.allocation.Claims = append(g.allocation.Claims[:i:i], workload.AllocatedClaim{GPUs: cards, NUMA: numa})
 			if m.claimFault(g, i) == "" && m.hasRoom(g) {
 				return true
 			}
@@ -399,7 +399,7 @@ func (m *machine) rebuilt(t *rapid.T) *placement.Node {
 		if err != nil {
 			t.Fatal(err)
 		}
-		stored, err := claim.DecodeAllocation(text, g.claims)
+		stored, err := workload.DecodeAllocation(text, g.claims)
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -11,8 +11,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	resourcehelper "k8s.io/component-helpers/resource"
 
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/workload"
 )
 
 // Pod is what a pod asks of a node. It never changes.
@@ -28,7 +28,7 @@ type Pod struct {
 
 // want is a claim, and what else decides where it may go.
 type want struct {
-	claim.Claim
+	workload.Claim
 	paidOnly bool
 	// local is what a strict claim's containers need on its NUMA nodes.
 	local resources
@@ -41,7 +41,7 @@ type digest [sha256.Size]byte
 
 func digestOf(values ...any) digest { return sha256.Sum256(fmt.Appendf(nil, "%#v", values)) }
 
-// claimSet has a bit for each of a pod's claims, of which there are at most claim.MaxClaims.
+// claimSet has a bit for each of a pod's claims, of which there are at most workload.MaxClaims.
 type claimSet uint64
 
 func (s claimSet) has(i int) bool { return s&(1<<i) != 0 }
@@ -54,9 +54,9 @@ func (s claimSet) all() iter.Seq[int] {
 	}
 }
 
-// NewPod reads what pod asks for; claims may be empty, and must be ones that claim.Decode would give for it.
+// NewPod reads what pod asks for; claims may be empty, and must be ones that workload.Decode would give for it.
 // If paidOnly is true, a claim only goes to cards where it costs no more than its price.
-func NewPod(pod *corev1.Pod, claims []claim.Claim, paidOnly bool) *Pod {
+func NewPod(pod *corev1.Pod, claims []workload.Claim, paidOnly bool) *Pod {
 	// Like kube-scheduler, count what a pod still has while it is being resized in place.
 	options := resourcehelper.PodResourcesOptions{UseStatusResources: true}
 	p := &Pod{requests: resourcesOf(resourcehelper.PodRequests(pod, options))}
@@ -66,7 +66,7 @@ func NewPod(pod *corev1.Pod, claims []claim.Claim, paidOnly bool) *Pod {
 		w := newWant(pod, c, paidOnly)
 		p.wants, keys = append(p.wants, w), append(keys, string(w.key[:]))
 	}
-	for _, phase := range claim.Phases(&pod.Spec, claims) {
+	for _, phase := range workload.Phases(&pod.Spec, claims) {
 		var set claimSet
 		for _, i := range phase {
 			set |= 1 << i
@@ -78,12 +78,12 @@ func NewPod(pod *corev1.Pod, claims []claim.Claim, paidOnly bool) *Pod {
 	return p
 }
 
-func newWant(pod *corev1.Pod, c claim.Claim, paidOnly bool) want {
+func newWant(pod *corev1.Pod, c workload.Claim, paidOnly bool) want {
 	for _, list := range []*[]string{&c.Containers, &c.Models, &c.ExcludedModels, &c.UUIDs, &c.ExcludedUUIDs} {
 		*list = slices.Clone(*list)
 	}
 	if !paidOnly {
-		c.Price = claim.Price{}
+		c.Price = workload.Price{}
 	}
 	w := want{Claim: c, paidOnly: paidOnly}
 	if w.strict() {
@@ -99,18 +99,18 @@ func newWant(pod *corev1.Pod, c claim.Claim, paidOnly bool) want {
 	return w
 }
 
-func (w *want) strict() bool { return w.NUMA == claim.NUMAStrict }
+func (w *want) strict() bool { return w.NUMA == workload.NUMAStrict }
 
-func (w *want) spread() bool { return w.Placement == claim.PlacementSpread }
+func (w *want) spread() bool { return w.Placement == workload.PlacementSpread }
 
 func (w *want) spreadOnCards() bool {
-	return cmp.Or(w.CardPlacement, w.Placement) == claim.PlacementSpread
+	return cmp.Or(w.CardPlacement, w.Placement) == workload.PlacementSpread
 }
 
 func (w *want) namesUUIDs() bool { return len(w.UUIDs)+len(w.ExcludedUUIDs) > 0 }
 
 // Holds gives what a pod with this allocation holds on each card, by UUID: the largest sum over its phases.
-func (p *Pod) Holds(a claim.Allocation) map[string]gpu.Amounts {
+func (p *Pod) Holds(a workload.Allocation) map[string]gpu.Amounts {
 	holds := map[string]gpu.Amounts{}
 	for _, phase := range p.phases {
 		sums := map[string]gpu.Amounts{}
@@ -128,11 +128,11 @@ func (p *Pod) Holds(a claim.Allocation) map[string]gpu.Amounts {
 }
 
 // clients gives the most containers that the pod has on a card at a time. A claim counts with all of its own.
-func (p *Pod) clients(a claim.Allocation, uuid string) (most int64) {
+func (p *Pod) clients(a workload.Allocation, uuid string) (most int64) {
 	for _, phase := range p.phases {
 		var sum int64
 		for i, c := range a.Claims {
-			if phase.has(i) && slices.ContainsFunc(c.GPUs, func(g claim.AllocatedGPU) bool { return g.UUID == uuid }) {
+			if phase.has(i) && slices.ContainsFunc(c.GPUs, func(g workload.AllocatedGPU) bool { return g.UUID == uuid }) {
 				sum += int64(len(c.Containers))
 			}
 		}
@@ -142,7 +142,7 @@ func (p *Pod) clients(a claim.Allocation, uuid string) (most int64) {
 }
 
 // pins is Holds for NUMA nodes.
-func (p *Pod) pins(a claim.Allocation) map[int32]resources {
+func (p *Pod) pins(a workload.Allocation) map[int32]resources {
 	pins := map[int32]resources{}
 	for _, phase := range p.phases {
 		sums := map[int32]resources{}

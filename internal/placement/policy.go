@@ -6,7 +6,7 @@ import (
 	"slices"
 	"unique"
 
-	"quotient.dev/quotient/internal/claim"
+	"quotient.dev/quotient/internal/workload"
 )
 
 const (
@@ -29,7 +29,7 @@ type Policy struct {
 // Choice is a place for a pod.
 type Choice struct {
 	Node       *Node
-	Allocation claim.Allocation
+	Allocation workload.Allocation
 }
 
 // score says how good a node is for a pod. Less is better.

@@ -11,10 +11,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/placement"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/test/objects"
 )
 
@@ -116,7 +116,7 @@ func requests(pairs ...string) objects.PodOption {
 	return func(pod *corev1.Pod) { pod.Spec.Containers[0].Resources.Requests = objects.ResourceList(pairs...) }
 }
 
-func claimsOf(t failer, pod *corev1.Pod) []claim.Claim {
+func claimsOf(t failer, pod *corev1.Pod) []workload.Claim {
 	t.Helper()
 	parsed, err := dialect.Parse(pod, dialect.Options{})
 	if err != nil {
@@ -132,12 +132,12 @@ func pod(t failer, options ...objects.PodOption) *placement.Pod {
 }
 
 // tenant gives a pod that holds a share of one card in both dimensions.
-func tenant(t failer, card int, percent int64, options ...objects.PodOption) (*placement.Pod, claim.Allocation) {
+func tenant(t failer, card int, percent int64, options ...objects.PodOption) (*placement.Pod, workload.Allocation) {
 	t.Helper()
 	size := objects.Card.Capacity
-	return pod(t, append(options, objects.VRAM(fmt.Sprint(percent, "%")))...), claim.Allocation{Claims: []claim.AllocatedClaim{{
+	return pod(t, append(options, objects.VRAM(fmt.Sprint(percent, "%")))...), workload.Allocation{Claims: []workload.AllocatedClaim{{
 		Containers: []string{"main"},
-		GPUs:       []claim.AllocatedGPU{{UUID: strconv.Itoa(card), Requests: gpu.Amounts{size[0] * percent / 100, size[1] * percent / 100}}},
+		GPUs:       []workload.AllocatedGPU{{UUID: strconv.Itoa(card), Requests: gpu.Amounts{size[0] * percent / 100, size[1] * percent / 100}}},
 	}}}
 }
 

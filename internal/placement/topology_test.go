@@ -8,9 +8,9 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/placement"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/test/objects"
 )
 
@@ -46,7 +46,7 @@ func TestOneCardComesFromTheNUMANodeThatIsInUse(t *testing.T) {
 }
 
 func TestNICsComeAlongNearestFirstInTheNodesRatio(t *testing.T) {
-	type given = []claim.AllocatedNIC
+	type given = []workload.AllocatedNIC
 	for name, c := range map[string]struct {
 		node *placement.Node
 		asks string
@@ -74,21 +74,21 @@ func TestRDMATakesTheCardBesideTheNIC(t *testing.T) {
 
 func TestStrictClaimsReserveCPUAndMemoryOnTheFewestNUMANodes(t *testing.T) {
 	y, n := placement.NewPolicy(), node(t, "n", 2)
-	on := func(id int32, cpu, memory int64) claim.AllocatedNUMA {
-		return claim.AllocatedNUMA{ID: id, Resources: map[corev1.ResourceName]int64{"cpu": cpu * 1000, "memory": memory * gpu.GiB}}
+	on := func(id int32, cpu, memory int64) workload.AllocatedNUMA {
+		return workload.AllocatedNUMA{ID: id, Resources: map[corev1.ResourceName]int64{"cpu": cpu * 1000, "memory": memory * gpu.GiB}}
 	}
 	strict := func(cpu, memory string) *placement.Pod {
 		return pod(t, asks("vram-request=1Gi numa=strict"), requests("cpu", cpu, "memory", memory))
 	}
 	first := place(y, strict("30", "8Gi"), n)
-	if diff := cmp.Diff([]claim.AllocatedNUMA{on(0, 30, 8)}, first.Allocation.Claims[0].NUMA); diff != "" {
+	if diff := cmp.Diff([]workload.AllocatedNUMA{on(0, 30, 8)}, first.Allocation.Claims[0].NUMA); diff != "" {
 		t.Errorf("a claim that one NUMA node holds: %s", diff)
 	}
 	smaller := status(func(s *v1alpha1.GPUNodeStatus) {
 		s.Sockets[0].NUMANodes[0].Allocatable["cpu"] = resource.MustParse("18")
 	})
 	second := place(y, strict("50", "8Gi"), node(t, "n", 2, smaller))
-	if diff := cmp.Diff([]claim.AllocatedNUMA{on(0, 18, 4), on(1, 32, 4)}, second.Allocation.Claims[0].NUMA); diff != "" {
+	if diff := cmp.Diff([]workload.AllocatedNUMA{on(0, 18, 4), on(1, 32, 4)}, second.Allocation.Claims[0].NUMA); diff != "" {
 		t.Errorf("a claim that needs both: %s", diff)
 	}
 	const want = "needs 400Gi memory on 2 NUMA nodes for numa: strict, at most 372Gi free"
@@ -107,7 +107,7 @@ func TestHugepagesAreNotSplitBetweenNUMANodes(t *testing.T) {
 	})
 	p := pod(t, asks("vram-request=1Gi numa=strict"), requests("hugepages-1Gi", "3Gi"))
 	got := place(placement.NewPolicy(), p, node(t, "n", 1, pages, allocatable("hugepages-1Gi", "4Gi"))).Allocation.Claims[0].NUMA
-	want := []claim.AllocatedNUMA{
+	want := []workload.AllocatedNUMA{
 		{ID: 0, Resources: map[corev1.ResourceName]int64{"hugepages-1Gi": gpu.GiB}},
 		{ID: 1, Resources: map[corev1.ResourceName]int64{"hugepages-1Gi": 2 * gpu.GiB}},
 	}

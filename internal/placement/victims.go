@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"slices"
 
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/victims"
+	"quotient.dev/quotient/internal/workload"
 )
 
 // maxTargets bounds the placements that Victims tries to clear. Four cards out of eight make 70.
@@ -15,7 +15,7 @@ const maxTargets = 256
 // Candidate is a pod that may be evicted.
 type Candidate struct {
 	Pod        *Pod
-	Allocation claim.Allocation
+	Allocation workload.Allocation
 	Priority   int32
 	// Budget names the disruption budget that an eviction draws on, or is empty.
 	Budget string
@@ -23,19 +23,19 @@ type Candidate struct {
 
 // Victims picks the candidates to evict so that p fits, and gives their indices and where p then goes. base has all
 // pods booked that stay in any case, and none of the candidates. At most allowed[b] victims have the budget b.
-func Victims(p *Pod, base *Node, candidates []Candidate, allowed map[string]int) (chosen []int, a claim.Allocation, ok bool) {
+func Victims(p *Pod, base *Node, candidates []Candidate, allowed map[string]int) (chosen []int, a workload.Allocation, ok bool) {
 	e := eviction{pod: p, base: base, Choice: victims.Choice{Allowed: allowed}}
 	for _, c := range candidates {
 		e.takes, e.Candidates = append(e.takes, base.takenBy(c.Pod, c.Allocation)), append(e.Candidates, victims.Candidate{Priority: c.Priority, Budget: c.Budget})
 	}
 	if chosen, ok = e.Choose(e.fewest, func(gone []int) bool { return fit(p, e.without(gone)) != nil }); !ok {
-		return nil, claim.Allocation{}, false
+		return nil, workload.Allocation{}, false
 	}
 	return chosen, fit(p, e.without(chosen)).tightest(), true
 }
 
 // tightest gives the closest and then the fullest cards that a pod which fits can have, for want of a Policy.
-func (d *draft) tightest() claim.Allocation {
+func (d *draft) tightest() workload.Allocation {
 	s := newSearch(d.pod, d.node)
 	s.draft = d
 	return s.prefer(func(d *draft) float64 {

@@ -3,14 +3,14 @@ package pricing
 import (
 	"slices"
 
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/workload"
 )
 
 // candidate is one way for a pod to land, and what its claims would cost there.
 type candidate struct {
 	models []gpu.Model
-	prices []claim.Price
+	prices []workload.Price
 	// hardware is set for a count-only pod, and exists is true if a node has it now.
 	hardware *hardware
 	exists   bool
@@ -25,7 +25,7 @@ type candidate struct {
 // merge raises c to cover other as well.
 func (c *candidate) merge(other candidate) {
 	if c.prices == nil {
-		c.prices = make([]claim.Price, len(other.prices))
+		c.prices = make([]workload.Price, len(other.prices))
 	}
 	c.guessed = c.guessed || other.guessed
 	for i, price := range other.prices {
@@ -47,12 +47,12 @@ func mergeAll(candidates []candidate) candidate {
 }
 
 // paidBy reports whether prices cover the candidate.
-func (c *candidate) paidBy(prices []claim.Price) bool {
-	return slices.EqualFunc(prices, c.prices, claim.Price.Covers)
+func (c *candidate) paidBy(prices []workload.Price) bool {
+	return slices.EqualFunc(prices, c.prices, workload.Price.Covers)
 }
 
 // onModel gives the candidate of all claims landing on one model.
-func onModel(claims []claim.Claim, m gpu.Model) candidate {
+func onModel(claims []workload.Claim, m gpu.Model) candidate {
 	c := candidate{models: []gpu.Model{m}}
 	for i := range claims {
 		c.prices = append(c.prices, claims[i].On(m))
@@ -62,13 +62,13 @@ func onModel(claims []claim.Claim, m gpu.Model) candidate {
 }
 
 // holds reports whether a card of model m could serve a claim that Quotient places.
-func holds(c *claim.Claim, m gpu.Model) bool {
+func holds(c *workload.Claim, m gpu.Model) bool {
 	_, aboveLimit := c.AboveLimitOn(m)
 	return c.AllowsModel(m.Name) && c.FitsOn(m) && !aboveLimit
 }
 
-func holdsAll(claims []claim.Claim, m gpu.Model) bool {
-	return !slices.ContainsFunc(claims, func(c claim.Claim) bool { return !holds(&c, m) })
+func holdsAll(claims []workload.Claim, m gpu.Model) bool {
+	return !slices.ContainsFunc(claims, func(c workload.Claim) bool { return !holds(&c, m) })
 }
 
 // onNodes gathers what offers makes of each kind of node that the pod selects.
@@ -142,7 +142,7 @@ func (s *search) managed() ([]candidate, bool) {
 func (s *search) onStock(n *node) []candidate {
 	models := n.stocked()
 	// On a node with several models a pod may get some cards of each.
-	mixed := candidate{prices: make([]claim.Price, len(s.claims))}
+	mixed := candidate{prices: make([]workload.Price, len(s.claims))}
 	for i := range s.claims {
 		c, cards := &s.claims[i], 0
 		for _, m := range models {
@@ -161,7 +161,7 @@ func (s *search) onStock(n *node) []candidate {
 	for _, m := range models {
 		if holdsAll(s.claims, m) {
 			c := onModel(s.claims, m)
-			c.barred = slices.ContainsFunc(s.claims, func(wanted claim.Claim) bool { return n.stock[m] < wanted.Count })
+			c.barred = slices.ContainsFunc(s.claims, func(wanted workload.Claim) bool { return n.stock[m] < wanted.Count })
 			found = append(found, c)
 		}
 	}

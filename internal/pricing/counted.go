@@ -4,8 +4,8 @@ import (
 	"slices"
 	"strings"
 
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/workload"
 )
 
 // counted returns the candidates of a count-only pod. Its own keys choose among them, and never say what a node costs.
@@ -71,7 +71,7 @@ func (s *search) boundTo(n *node) candidate {
 
 // mayOffer reports whether a device plugin could serve the claims from cards of model m.
 func (s *search) mayOffer(m gpu.Model) bool {
-	return !slices.ContainsFunc(s.claims, func(c claim.Claim) bool { return strings.HasPrefix(c.Resource, claim.ResourceMIGPrefix) }) || m.MayHaveMIG()
+	return !slices.ContainsFunc(s.claims, func(c workload.Claim) bool { return strings.HasPrefix(c.Resource, workload.ResourceMIGPrefix) }) || m.MayHaveMIG()
 }
 
 // onDevices returns the candidate among the resources that a device plugin offers on n, if it offers all that the pod asks for.

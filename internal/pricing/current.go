@@ -8,18 +8,18 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/queue"
+	"quotient.dev/quotient/internal/workload"
 )
 
 // Charge is what a stored pod costs.
 type Charge struct {
 	// Current is nothing while the pod has a scheduling gate or once it has finished, its real cards once it is bound, and else its price.
-	Current claim.Cost
+	Current workload.Cost
 	// Asked is Current, but for a gated pod is its price.
-	Asked claim.Cost
+	Asked workload.Cost
 	// Guessed is true if Current rests on a card that is not known.
 	Guessed bool
 	// Problem is something to report about the pod. The costs hold either way.
@@ -29,7 +29,7 @@ type Charge struct {
 // Charge prices a stored pod. One that admission never saw, or whose stored claims cannot be read, is charged from its spec.
 // It is charged while gated too, since no webhook will charge it when its gates are lifted.
 func (inv *Inventory) Charge(pod *corev1.Pod, opts dialect.Options) Charge {
-	if claim.Finished(pod) {
+	if workload.Finished(pod) {
 		return Charge{}
 	}
 	set, admitted, problem := inv.claimsOf(pod, opts)
@@ -42,7 +42,7 @@ func (inv *Inventory) Charge(pod *corev1.Pod, opts dialect.Options) Charge {
 	}
 	// On any other pod an allocation is not the scheduler's, but something that its author wrote or copied.
 	if text, ok := pod.Annotations[v1alpha1.AnnotationAllocation]; ok && admitted && !set.CountOnly && pod.Spec.NodeName != "" {
-		allocation, err := claim.DecodeAllocation(text, claims)
+		allocation, err := workload.DecodeAllocation(text, claims)
 		if err != nil {
 			problem = fmt.Errorf("annotation %s cannot be read, so the pod is charged for its node's dearest card: %w", v1alpha1.AnnotationAllocation, err)
 		}
@@ -50,7 +50,7 @@ func (inv *Inventory) Charge(pod *corev1.Pod, opts dialect.Options) Charge {
 			claims[i].Price = inv.allocatedPrice(pod.Spec.NodeName, &claims[i], allocated.GPUs)
 		}
 	}
-	charge := Charge{Asked: claim.PodCost(&pod.Spec, claims), Problem: problem}
+	charge := Charge{Asked: workload.PodCost(&pod.Spec, claims), Problem: problem}
 	if !admitted || !queue.Held(pod) {
 		charge.Current, charge.Guessed = charge.Asked, set.Guessed
 	}
@@ -58,11 +58,11 @@ func (inv *Inventory) Charge(pod *corev1.Pod, opts dialect.Options) Charge {
 }
 
 // claimsOf returns a stored pod's priced claims, and reports whether they are those that admission stored.
-func (inv *Inventory) claimsOf(pod *corev1.Pod, opts dialect.Options) (claim.Set, bool, error) {
+func (inv *Inventory) claimsOf(pod *corev1.Pod, opts dialect.Options) (workload.Set, bool, error) {
 	var problem error
 	text, stored := pod.Annotations[v1alpha1.AnnotationClaims]
 	if stored {
-		set, err := claim.Decode(text, &pod.Spec)
+		set, err := workload.Decode(text, &pod.Spec)
 		if err == nil {
 			return set, true, nil
 		}
@@ -73,37 +73,37 @@ func (inv *Inventory) claimsOf(pod *corev1.Pod, opts dialect.Options) (claim.Set
 		problem = fmt.Errorf("the pod's GPU request cannot be read, so it is charged for whole GPUs: %w", err)
 	}
 	if len(claims) == 0 {
-		return claim.Set{}, false, problem
+		return workload.Set{}, false, problem
 	}
 	// Whoever else runs a pod, only Quotient can serve a share in Quotient's own keys.
 	countOnly := pod.Spec.SchedulerName != v1alpha1.SchedulerName &&
-		!slices.ContainsFunc(claims, func(c claim.Claim) bool { return c.Dialect == string(dialect.Quotient) })
+		!slices.ContainsFunc(claims, func(c workload.Claim) bool { return c.Dialect == string(dialect.Quotient) })
 	all, _ := inv.search(pod, claims).candidates(countOnly)
 	likely := mergeAll(slices.DeleteFunc(all, func(c candidate) bool { return !c.likely() }))
-	return claim.Set{CountOnly: countOnly, Claims: priced(claims, likely.prices), Guessed: likely.guessed}, false, problem
+	return workload.Set{CountOnly: countOnly, Claims: priced(claims, likely.prices), Guessed: likely.guessed}, false, problem
 }
 
 // Current returns the Current and the Problem of a pod's Charge.
-func (inv *Inventory) Current(pod *corev1.Pod, opts dialect.Options) (claim.Cost, error) {
+func (inv *Inventory) Current(pod *corev1.Pod, opts dialect.Options) (workload.Cost, error) {
 	charge := inv.Charge(pod, opts)
 	return charge.Current, charge.Problem
 }
 
 // Asked returns the Asked and the Problem of a pod's Charge.
-func (inv *Inventory) Asked(pod *corev1.Pod, opts dialect.Options) (claim.Cost, error) {
+func (inv *Inventory) Asked(pod *corev1.Pod, opts dialect.Options) (workload.Cost, error) {
 	charge := inv.Charge(pod, opts)
 	return charge.Asked, charge.Problem
 }
 
 // allocatedPrice gives what a claim costs on the dearest of the cards that it was given.
-func (inv *Inventory) allocatedPrice(nodeName string, c *claim.Claim, gpus []claim.AllocatedGPU) claim.Price {
+func (inv *Inventory) allocatedPrice(nodeName string, c *workload.Claim, gpus []workload.AllocatedGPU) workload.Price {
 	var cards map[string]gpu.Model
 	if n := inv.byName[nodeName]; n != nil {
 		cards = n.cards
 	}
 	price := c.On(gpu.Model{}) // What it asks for on any card.
 	for _, g := range gpus {
-		price = price.Max(claim.Price{Requests: g.Requests, Limits: g.Requests})
+		price = price.Max(workload.Price{Requests: g.Requests, Limits: g.Requests})
 		if m, ok := cards[g.UUID]; ok {
 			price = price.Max(c.On(m))
 			continue
@@ -119,8 +119,8 @@ func (inv *Inventory) allocatedPrice(nodeName string, c *claim.Claim, gpus []cla
 }
 
 // Cards gives the models of the cards that a bound pod's claims were given.
-func (inv *Inventory) Cards(pod *corev1.Pod, claims []claim.Claim) ([]gpu.Model, error) {
-	allocation, err := claim.DecodeAllocation(pod.Annotations[v1alpha1.AnnotationAllocation], claims)
+func (inv *Inventory) Cards(pod *corev1.Pod, claims []workload.Claim) ([]gpu.Model, error) {
+	allocation, err := workload.DecodeAllocation(pod.Annotations[v1alpha1.AnnotationAllocation], claims)
 	if err != nil {
 		return nil, fmt.Errorf("annotation %s cannot be read: %w", v1alpha1.AnnotationAllocation, err)
 	}

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
-	"quotient.dev/quotient/internal/affinity"
-	"quotient.dev/quotient/internal/cloud"
+	"quotient.dev/quotient/internal/pricing/affinity"
+	"quotient.dev/quotient/internal/pricing/cloud"
 )
 
 func isGKELabel(key string) bool { return strings.HasPrefix(key, "cloud.google.com/") }

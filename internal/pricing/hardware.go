@@ -9,9 +9,9 @@ import (
 	"sync"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
-	"quotient.dev/quotient/internal/cloud"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/pricing/cloud"
+	"quotient.dev/quotient/internal/workload"
 )
 
 // Labels of NVIDIA's GPU Feature Discovery.
@@ -185,9 +185,9 @@ func (h *hardware) complete(guess gpu.Model) *hardware {
 // unit returns what a pod gets for one of a device plugin's resource.
 func (h *hardware) unit(resource string) gpu.Model {
 	switch resource {
-	case claim.ResourceGPU:
+	case workload.ResourceGPU:
 		return divided(h.instance, h.tenants)
-	case claim.ResourceSharedGPU:
+	case workload.ResourceSharedGPU:
 		return divided(h.instance, h.sharedTenants)
 	}
 	return h.card
@@ -201,7 +201,7 @@ func divided(m gpu.Model, tenants int64) gpu.Model {
 }
 
 // priceOf returns what a claim costs there. That is never more than on the card that any one label names.
-func (h *hardware) priceOf(c *claim.Claim) claim.Price {
+func (h *hardware) priceOf(c *workload.Claim) workload.Price {
 	price := c.On(h.unit(c.Resource)).Min(c.On(h.whole))
 	for _, m := range h.cloudCards {
 		price = price.Min(c.On(m))

@@ -12,10 +12,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
-	"quotient.dev/quotient/internal/cloud"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/pricing/cloud"
+	"quotient.dev/quotient/internal/workload"
 )
 
 // GuessNotice is said wherever a price rests on a card that is not known.
@@ -100,7 +100,7 @@ func NewInventory(config Config, nodes []corev1.Node, gpuNodes []v1alpha1.GPUNod
 	for _, name := range slices.Sorted(maps.Keys(inv.byName)) {
 		n := inv.byName[name]
 		if n.cards == nil && n.labelled() && n.managed() {
-			n.stock = map[gpu.Model]int{n.hardware.card: claim.MaxCount} // Until its GPUNode says better.
+			n.stock = map[gpu.Model]int{n.hardware.card: workload.MaxCount} // Until its GPUNode says better.
 		}
 		if n.plugin || len(n.stock) > 0 {
 			key := fmt.Sprintf("%#v", []any{n.stock, n.models, n.hardware.labels, n.devices, n.plugin})
@@ -231,10 +231,10 @@ func largestFirst(a, b gpu.Model) int {
 func (n *node) stocked() []gpu.Model { return slices.SortedFunc(maps.Keys(n.stock), largestFirst) }
 
 // priceOf returns what a claim costs on the node, where it is not known which of its cards the claim has.
-func (n *node) priceOf(c *claim.Claim) claim.Price {
+func (n *node) priceOf(c *workload.Claim) workload.Price {
 	h := n.hardware
 	if len(n.cards) > 0 && (h.guessed || !n.plugin) {
-		var price claim.Price
+		var price workload.Price
 		for _, m := range n.models {
 			price = price.Max(c.On(m))
 		}
@@ -256,9 +256,9 @@ func (n *node) unlabelledTenants(resource string) int64 {
 	cards := int64(cloud.GPUCount(h.labels[corev1.LabelInstanceTypeStable]))
 	switch offered := n.devices[resource]; {
 	case cards == 0 || h.instance.Name != h.whole.Name:
-	case resource == claim.ResourceSharedGPU && h.sharedTenants == 1:
+	case resource == workload.ResourceSharedGPU && h.sharedTenants == 1:
 		return max(offered/cards, 1)
-	case resource == claim.ResourceGPU && h.tenants == 1 && offered == migSlices*cards && h.whole.MayHaveMIG():
+	case resource == workload.ResourceGPU && h.tenants == 1 && offered == migSlices*cards && h.whole.MayHaveMIG():
 		return migSlices
 	}
 	return 1

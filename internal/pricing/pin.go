@@ -7,10 +7,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/affinity"
-	"quotient.dev/quotient/internal/claim"
-	"quotient.dev/quotient/internal/cloud"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/pricing/affinity"
+	"quotient.dev/quotient/internal/pricing/cloud"
+	"quotient.dev/quotient/internal/workload"
 )
 
 // Pin is the node affinity that keeps a count-only pod to the cards that it wants and has paid for, whatever nodes join later.
@@ -42,7 +42,7 @@ func startsPin(r affinity.Requirement) bool {
 
 // Unpin takes an earlier Pin off a new count-only pod that has no node with it, and would have one without.
 // Such a pod is an edited copy, or another webhook has sent it elsewhere since it was priced.
-func (inv *Inventory) Unpin(pod *corev1.Pod, claims []claim.Claim) {
+func (inv *Inventory) Unpin(pod *corev1.Pod, claims []workload.Claim) {
 	hasNode := func(pod *corev1.Pod) bool {
 		s := inv.search(pod, claims)
 		return slices.ContainsFunc(s.onNodes(s.onDevices), candidate.likely)

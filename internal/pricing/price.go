@@ -9,9 +9,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"quotient.dev/quotient/internal/affinity"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/pricing/affinity"
+	"quotient.dev/quotient/internal/workload"
 )
 
 // Fit says how a cost stands against the enforcing quotas. Lower is better.
@@ -27,11 +27,11 @@ const (
 )
 
 // Headroom rates a cost. It is nil in a namespace without an enforcing quota.
-type Headroom func(claim.Cost) Fit
+type Headroom func(workload.Cost) Fit
 
 // Quote is a priced pod.
 type Quote struct {
-	Set claim.Set
+	Set workload.Set
 	// Pin, if set, must be added to the pod's node affinity. It keeps a count-only pod off the models that it has not paid for.
 	Pin *Pin
 	// Homeless is true if no node that the pod may use could hold it, even when empty.
@@ -42,7 +42,7 @@ type Quote struct {
 
 // Price prices a pod's claims. Of the models that the pod could land on it keeps those that fit the headroom, and charges
 // their maximum in each dimension. If none fits it charges the cheapest. Its error is the reason to deny the pod.
-func (inv *Inventory) Price(pod *corev1.Pod, set claim.Set, headroom Headroom) (Quote, error) {
+func (inv *Inventory) Price(pod *corev1.Pod, set workload.Set, headroom Headroom) (Quote, error) {
 	s := inv.search(pod, set.Claims)
 	if set.CountOnly {
 		if err := s.checkCountOnly(); err != nil {
@@ -52,9 +52,9 @@ func (inv *Inventory) Price(pod *corev1.Pod, set claim.Set, headroom Headroom) (
 	s.enforced = headroom != nil
 	all, runnable := s.candidates(set.CountOnly)
 	likely := slices.DeleteFunc(slices.Clone(all), func(c candidate) bool { return !c.likely() })
-	kept := mergeAll(affordable(likely, func(c candidate) claim.Cost { return claim.PodCost(&pod.Spec, priced(set.Claims, c.prices)) }, headroom))
+	kept := mergeAll(affordable(likely, func(c candidate) workload.Cost { return workload.PodCost(&pod.Spec, priced(set.Claims, c.prices)) }, headroom))
 
-	quote := Quote{Set: claim.Set{CountOnly: set.CountOnly, Revision: set.Revision, Claims: priced(set.Claims, kept.prices)}}
+	quote := Quote{Set: workload.Set{CountOnly: set.CountOnly, Revision: set.Revision, Claims: priced(set.Claims, kept.prices)}}
 	for _, m := range kept.models {
 		quote.Set.PricedOn = append(quote.Set.PricedOn, m.Name)
 	}
@@ -91,7 +91,7 @@ func (s *search) checkCountOnly() error {
 func (s *search) canBePinned() bool { return s.pod.Spec.NodeName == "" && !s.remote() }
 
 // pinFor returns the Pin of a count-only pod at these prices. Under a quota a taint is not enough, since tolerations can be added to a pod later.
-func (s *search) pinFor(set claim.Set, candidates []candidate, chosen func(gpu.Model) bool) *Pin {
+func (s *search) pinFor(set workload.Set, candidates []candidate, chosen func(gpu.Model) bool) *Pin {
 	return s.pin(candidates, chosen, func(h *hardware) bool {
 		for i := range set.Claims {
 			if c := &set.Claims[i]; s.enforced && !c.Price.Covers(h.priceOf(c)) {
@@ -102,7 +102,7 @@ func (s *search) pinFor(set claim.Set, candidates []candidate, chosen func(gpu.M
 	})
 }
 
-func priced(claims []claim.Claim, prices []claim.Price) []claim.Claim {
+func priced(claims []workload.Claim, prices []workload.Price) []workload.Claim {
 	claims = slices.Clone(claims)
 	for i := range claims {
 		claims[i].Price = prices[i]
@@ -111,7 +111,7 @@ func priced(claims []claim.Claim, prices []claim.Price) []claim.Claim {
 }
 
 // affordable keeps the candidates whose joint price fits the headroom, or else the one that comes closest.
-func affordable(candidates []candidate, cost func(candidate) claim.Cost, headroom Headroom) []candidate {
+func affordable(candidates []candidate, cost func(candidate) workload.Cost, headroom Headroom) []candidate {
 	if headroom == nil || len(candidates) == 1 {
 		return candidates
 	}
@@ -170,7 +170,7 @@ func (inv *Inventory) stocked() []gpu.Model {
 }
 
 // describeShortage tells why a pod will wait.
-func (inv *Inventory) describeShortage(spec *corev1.PodSpec, claims []claim.Claim, pricedOn []string) string {
+func (inv *Inventory) describeShortage(spec *corev1.PodSpec, claims []workload.Claim, pricedOn []string) string {
 	const mostNamed = 3
 	c := &claims[0]
 	var amounts []string
@@ -196,7 +196,7 @@ func (inv *Inventory) describeShortage(spec *corev1.PodSpec, claims []claim.Clai
 }
 
 // restrictions lists what narrows a pod's choice of nodes, which is more often the cause of a shortage than its size.
-func restrictions(spec *corev1.PodSpec, c *claim.Claim) string {
+func restrictions(spec *corev1.PodSpec, c *workload.Claim) string {
 	var all []string
 	for _, list := range []struct {
 		name  string
@@ -224,14 +224,14 @@ var ErrUnderpaid = errors.New("its price does not cover the GPU models that it c
 // Verify checks the stored price of a pod that is created or updated, whatever headroom it was priced under. Quotient's
 // scheduler keeps a pod to the cards that it has paid for, so there must be one of those. Under an enforcing quota, a count-only pod
 // that can be scheduled must have paid for every node that it could reach, now or later.
-func (inv *Inventory) Verify(pod *corev1.Pod, set claim.Set, enforced bool) error {
+func (inv *Inventory) Verify(pod *corev1.Pod, set workload.Set, enforced bool) error {
 	if set.CountOnly && (!enforced || len(pod.Spec.SchedulingGates) > 0) {
 		return nil
 	}
 	s := inv.search(pod, set.Claims)
 	s.enforced = enforced
 	all, _ := s.candidates(set.CountOnly)
-	var prices []claim.Price
+	var prices []workload.Price
 	for i := range set.Claims {
 		prices = append(prices, set.Claims[i].Price)
 	}

@@ -9,8 +9,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/test/objects"
 )
 
@@ -97,7 +97,7 @@ func TestPriceOfAManagedPod(t *testing.T) {
 		},
 		"a model that waiting can bring beats a cheaper one that never fits": {
 			cluster: []machine{managed("a", a10), managed("l", l4)}, pod: podWith(oneGPU), want: a10.Capacity,
-			headroom: func(cost claim.Cost) Fit { return max(FitsLater, roomFor("1k", "23030Mi")(cost)) },
+			headroom: func(cost workload.Cost) Fit { return max(FitsLater, roomFor("1k", "23030Mi")(cost)) },
 		},
 
 		"a named model":              {cluster: both, pod: podWith(half, wants("small")), want: halfOfSmall},
@@ -264,8 +264,8 @@ func TestPriceOfSeveralClaims(t *testing.T) {
 		t.Errorf("Price changed its argument (-want +got):\n%s", diff)
 	}
 	want.PricedOn = []string{"Big", "Small"}
-	want.Claims[0].Price = claim.Price{Requests: amounts("0", "4Gi"), Limits: amounts("400", "4Gi")}
-	want.Claims[1].Price = claim.Price{Requests: amounts("0", "40Gi"), Limits: amounts("400", "40Gi")}
+	want.Claims[0].Price = workload.Price{Requests: amounts("0", "4Gi"), Limits: amounts("400", "4Gi")}
+	want.Claims[1].Price = workload.Price{Requests: amounts("0", "40Gi"), Limits: amounts("400", "40Gi")}
 	if diff := cmp.Diff(Quote{Set: want}, quote); diff != "" {
 		t.Errorf("Price() (-want +got):\n%s", diff)
 	}
@@ -287,14 +287,14 @@ func TestVerify(t *testing.T) {
 	for name, c := range map[string]struct {
 		pod       *corev1.Pod
 		countOnly bool
-		paid      claim.Price
+		paid      workload.Price
 		want      error
 	}{
 		"managed, paid for all":             {pod: podWith(oneGPU), paid: flat(h100.Capacity)},
 		"managed, paid for one model":       {pod: podWith(oneGPU), paid: flat(t4.Capacity)},
 		"managed, paid for none":            {pod: podWith(oneGPU), paid: flat(justUnder(t4.Capacity)), want: ErrUnderpaid},
 		"managed, paid for the wrong model": {pod: podWith(wants("H100")), paid: flat(t4.Capacity), want: ErrUnderpaid},
-		"managed, limits unpaid":            {pod: podWith(oneGPU), paid: claim.Price{Requests: h100.Capacity}, want: ErrUnderpaid},
+		"managed, limits unpaid":            {pod: podWith(oneGPU), paid: workload.Price{Requests: h100.Capacity}, want: ErrUnderpaid},
 
 		"count-only, pinned to what it paid for":  {pod: pinnedTo(h100), countOnly: true, paid: flat(h100.Capacity)},
 		"count-only, overpaid":                    {pod: pinnedTo(t4), countOnly: true, paid: flat(b200.Capacity)},

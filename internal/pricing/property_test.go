@@ -13,10 +13,10 @@ import (
 	"pgregory.net/rapid"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/affinity"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/pricing/affinity"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/test/objects"
 )
 
@@ -191,14 +191,14 @@ func TestAQuoteHoldsOnceItsPinIsApplied(t *testing.T) {
 }
 
 // reaches is generous: tolerations can be added to a pod, and a node can gain cards.
-func reaches(pod *corev1.Pod, claims []claim.Claim, node *corev1.Node) bool {
+func reaches(pod *corev1.Pod, claims []workload.Claim, node *corev1.Node) bool {
 	if pod.Spec.NodeName != "" {
 		return pod.Spec.NodeName == node.Name
 	}
-	return selects(pod, node) && !slices.ContainsFunc(claims, func(c claim.Claim) bool {
+	return selects(pod, node) && !slices.ContainsFunc(claims, func(c workload.Claim) bool {
 		_, offered := node.Status.Allocatable[corev1.ResourceName(c.Resource)]
 		if c.Resource == "" { // A peer has a device plugin of its own.
-			_, offered = node.Status.Allocatable[claim.ResourceGPU]
+			_, offered = node.Status.Allocatable[workload.ResourceGPU]
 		}
 		return !offered
 	})
@@ -217,7 +217,7 @@ func TestUnderAQuotaACountOnlyPodNeverCostsMoreThanItPaidWhateverJoinsLater(t *t
 		quote := s.price(t, inv)
 		pod := pinned(t, s.pod, quote.Pin)
 		store(t, pod, quote.Set)
-		paid := claim.PodCost(&pod.Spec, quote.Set.Claims).Total
+		paid := workload.PodCost(&pod.Spec, quote.Set.Claims).Total
 		check := func(m machine, inv *Inventory) {
 			if !reaches(pod, quote.Set.Claims, m.node) {
 				return
@@ -249,7 +249,7 @@ func TestAPinLeavesOpenEveryNodeThatThePodWantsAndHasPaidFor(t *testing.T) {
 		pod := pinned(t, s.pod, quote.Pin)
 		for _, m := range s.cluster {
 			n := inv.byName[m.node.Name]
-			paid := !slices.ContainsFunc(quote.Set.Claims, func(c claim.Claim) bool { return !c.Price.Covers(n.hardware.priceOf(&c)) })
+			paid := !slices.ContainsFunc(quote.Set.Claims, func(c workload.Claim) bool { return !c.Price.Covers(n.hardware.priceOf(&c)) })
 			if n.plugin && paid && inv.search(pod, quote.Set.Claims).suits(n.hardware) && reaches(s.pod, quote.Set.Claims, m.node) && !selects(pod, m.node) {
 				t.Fatalf("the pod is kept off %v by %v", m.node.Labels, pod.Spec.Affinity)
 			}

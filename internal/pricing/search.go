@@ -11,9 +11,9 @@ import (
 	schedulinghelpers "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
-	"quotient.dev/quotient/internal/affinity"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/pricing/affinity"
+	"quotient.dev/quotient/internal/workload"
 )
 
 // maxSelected bounds the label values of one pod that are priced. The pod is kept off any further ones that it has not paid for.
@@ -23,7 +23,7 @@ const maxSelected = 128
 type search struct {
 	inv      *Inventory
 	pod      *corev1.Pod
-	claims   []claim.Claim
+	claims   []workload.Claim
 	affinity nodeaffinity.RequiredNodeAffinity
 	// enforced is true if a quota keeps the pod to what it has paid for.
 	enforced bool
@@ -39,7 +39,7 @@ type choice struct {
 	selected map[string][]*hardware
 }
 
-func (inv *Inventory) search(pod *corev1.Pod, claims []claim.Claim) *search {
+func (inv *Inventory) search(pod *corev1.Pod, claims []workload.Claim) *search {
 	return &search{inv: inv, pod: pod, claims: claims, affinity: nodeaffinity.GetRequiredNodeAffinity(pod)}
 }
 
@@ -80,12 +80,12 @@ func (s *search) allChoices() []choice {
 
 // listsModels reports whether the pod's claims say which models they want or avoid.
 func (s *search) listsModels() bool {
-	return slices.ContainsFunc(s.claims, func(c claim.Claim) bool { return len(c.Models)+len(c.ExcludedModels) > 0 })
+	return slices.ContainsFunc(s.claims, func(c workload.Claim) bool { return len(c.Models)+len(c.ExcludedModels) > 0 })
 }
 
 // namesModel reports whether the pod says which models it wants, as opposed to which it does not.
 func (s *search) namesModel() bool {
-	return slices.ContainsFunc(s.claims, func(c claim.Claim) bool { return len(c.Models) > 0 }) ||
+	return slices.ContainsFunc(s.claims, func(c workload.Claim) bool { return len(c.Models) > 0 }) ||
 		!slices.ContainsFunc(s.allChoices(), func(c choice) bool { return len(c.selected) == 0 })
 }
 

@@ -10,9 +10,9 @@ import (
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/test/objects"
 )
 
@@ -185,7 +185,7 @@ type failer interface {
 	Fatalf(format string, args ...any)
 }
 
-func setOf(t failer, pod *corev1.Pod, countOnly bool) claim.Set {
+func setOf(t failer, pod *corev1.Pod, countOnly bool) workload.Set {
 	t.Helper()
 	asked, forPeer, err := dialect.ParsePeerShare(pod, dialect.Options{})
 	if !countOnly || !forPeer {
@@ -194,10 +194,10 @@ func setOf(t failer, pod *corev1.Pod, countOnly bool) claim.Set {
 	if err != nil || len(asked.Claims) == 0 {
 		t.Fatalf("Parse() = %d claims, %v", len(asked.Claims), err)
 	}
-	return claim.Set{CountOnly: countOnly, Claims: asked.Claims}
+	return workload.Set{CountOnly: countOnly, Claims: asked.Claims}
 }
 
-func store(t failer, pod *corev1.Pod, set claim.Set) {
+func store(t failer, pod *corev1.Pod, set workload.Set) {
 	t.Helper()
 	text, err := set.Encode()
 	if err != nil {
@@ -212,11 +212,11 @@ func amounts(tflops, vram string) gpu.Amounts {
 }
 
 // flat gives the price of a claim whose limits are its requests.
-func flat(a gpu.Amounts) claim.Price { return claim.Price{Requests: a, Limits: a} }
+func flat(a gpu.Amounts) workload.Price { return workload.Price{Requests: a, Limits: a} }
 
 // roomFor gives the headroom of an empty quota with these caps on requests.
 func roomFor(tflops, vram string) Headroom {
-	return func(cost claim.Cost) Fit {
+	return func(cost workload.Cost) Fit {
 		if amounts(tflops, vram).Covers(cost.Total.Requests) {
 			return FitsNow
 		}

@@ -6,8 +6,8 @@ import (
 	"sync"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/cloud"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/pricing/cloud"
 )
 
 // spelling is the label values that name one card.

@@ -10,7 +10,7 @@ import (
 	schedulinghelpers "k8s.io/component-helpers/scheduling/corev1"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
+	"quotient.dev/quotient/internal/workload"
 )
 
 // Gate holds a pod until its quotas have room.
@@ -35,7 +35,7 @@ const volcanoGate = "scheduling.volcano.sh/queue-allocation-gate"
 func Waits(pod *corev1.Pod) bool {
 	_, admitted := pod.Annotations[v1alpha1.AnnotationClaims]
 	heldByAnother := slices.ContainsFunc(pod.Spec.SchedulingGates, func(g corev1.PodSchedulingGate) bool { return g != Gate && g.Name != volcanoGate })
-	return admitted && Gated(pod) && !heldByAnother && pod.DeletionTimestamp == nil && !claim.Finished(pod)
+	return admitted && Gated(pod) && !heldByAnother && pod.DeletionTimestamp == nil && !workload.Finished(pod)
 }
 
 // Compare orders pods by priority, and then by age. Within one second of creation their versions tell, unless one has been changed.

@@ -10,8 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/dialect"
+	"quotient.dev/quotient/internal/workload"
 )
 
 // Policy holds the cluster's defaults, which a namespace's labels can override.
@@ -34,8 +34,8 @@ type Decision struct {
 }
 
 // Set returns the claims, which are not priced yet.
-func (d Decision) Set() claim.Set {
-	set := claim.Set{CountOnly: d.CountOnly, Claims: d.Claims}
+func (d Decision) Set() workload.Set {
+	set := workload.Set{CountOnly: d.CountOnly, Claims: d.Claims}
 	if d.Resized && !d.CountOnly {
 		set.Revision = 1 // Whoever reads the pod again must also let its amount annotations win.
 	}
@@ -68,8 +68,8 @@ func (p Policy) Route(pod *corev1.Pod, namespaceLabels map[string]string, option
 	if err != nil || len(asked.Claims) == 0 {
 		return d, err
 	}
-	share := slices.IndexFunc(asked.Claims, func(c claim.Claim) bool { return c.Resource == "" })
-	device := slices.IndexFunc(asked.Claims, func(c claim.Claim) bool { return c.Resource != "" && c.Resource != claim.ResourceGPU })
+	share := slices.IndexFunc(asked.Claims, func(c workload.Claim) bool { return c.Resource == "" })
+	device := slices.IndexFunc(asked.Claims, func(c workload.Claim) bool { return c.Resource != "" && c.Resource != workload.ResourceGPU })
 	scheduler := pod.Spec.SchedulerName
 	ours := scheduler == v1alpha1.SchedulerName
 	replaced := ours || scheduler == "" || slices.Contains(p.ReplaceSchedulers, scheduler)
@@ -81,7 +81,7 @@ func (p Policy) Route(pod *corev1.Pod, namespaceLabels map[string]string, option
 			"one node cannot do both, so ask for only one kind", asked.Claims[share].Containers[0], asked.Claims[device].Containers[0], asked.Claims[device].Resource)
 	case share >= 0 && mirror:
 		return d, fmt.Errorf("container %q of a static pod asks for a share of a GPU, which only the scheduler can place; ask for whole GPUs, such as %s: 1, or use a DaemonSet",
-			asked.Claims[share].Containers[0], claim.ResourceGPU)
+			asked.Claims[share].Containers[0], workload.ResourceGPU)
 	case share >= 0 && !replaced:
 		return d, fmt.Errorf("spec.schedulerName %.64q cannot place a share of a GPU; remove it or set it to %q, or have an admin add it to --replace-schedulers",
 			scheduler, v1alpha1.SchedulerName)

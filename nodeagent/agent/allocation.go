@@ -8,8 +8,8 @@ import (
 	"slices"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/nodeagent/checkpoint"
 	"quotient.dev/quotient/nodeagent/host"
 )
@@ -20,8 +20,8 @@ const createAgain = "create the pod again, and leave it to Quotient's webhooks a
 // allocated is a container's claim, and what the scheduler chose for it.
 type allocated struct {
 	index int
-	claim claim.Claim
-	given claim.AllocatedClaim
+	claim workload.Claim
+	given workload.AllocatedClaim
 	// resizing is true while given has not followed a resize of the claim.
 	resizing bool
 }
@@ -33,8 +33,8 @@ func read(from *Container) (*container, error) {
 		capped: from.Capped, ownShm: from.OwnShm, messagePath: from.MessagePath, conduct: &conduct{},
 	}
 	text, isAllocated := from.Annotations[v1alpha1.AnnotationAllocation]
-	set, err := claim.DecodeAlone(from.Annotations[v1alpha1.AnnotationClaims])
-	i := slices.IndexFunc(set.Claims, func(each claim.Claim) bool { return slices.Contains(each.Containers, c.name) })
+	set, err := workload.DecodeAlone(from.Annotations[v1alpha1.AnnotationClaims])
+	i := slices.IndexFunc(set.Claims, func(each workload.Claim) bool { return slices.Contains(each.Containers, c.name) })
 	switch {
 	case isAllocated && (err != nil || set.CountOnly):
 		if err == nil {
@@ -51,7 +51,7 @@ func read(from *Container) (*container, error) {
 	case !isAllocated:
 		return c, errors.New("the pod was bound without GPUs, and so not by Quotient's scheduler; " + createAgain)
 	}
-	allocation, err := claim.DecodeAllocation(text, set.Claims)
+	allocation, err := workload.DecodeAllocation(text, set.Claims)
 	if err != nil {
 		return c, fmt.Errorf("annotation %s cannot be read: %w; %s", v1alpha1.AnnotationAllocation, err, createAgain)
 	}
@@ -64,11 +64,11 @@ func (a *Agent) check(al *allocated) error {
 	if err := cmp.Or(a.runtimeErr, a.checkCards(al)); err != nil {
 		return err
 	}
-	if al.claim.RDMA != (len(al.given.NICs) > 0) || (al.claim.NUMA == claim.NUMAStrict) != (len(al.given.NUMA) > 0) {
+	if al.claim.RDMA != (len(al.given.NICs) > 0) || (al.claim.NUMA == workload.NUMAStrict) != (len(al.given.NUMA) > 0) {
 		return errors.New("its NICs or NUMA nodes are not what its claim asks for; " + createAgain)
 	}
 	for i, given := range al.given.NICs {
-		if slices.ContainsFunc(al.given.NICs[:i], func(earlier claim.AllocatedNIC) bool { return earlier.Name == given.Name }) {
+		if slices.ContainsFunc(al.given.NICs[:i], func(earlier workload.AllocatedNIC) bool { return earlier.Name == given.Name }) {
 			return fmt.Errorf("its allocation has the NIC %.64q twice; %s", given.Name, createAgain)
 		}
 		if a.nic(given.Name) == nil {
@@ -76,7 +76,7 @@ func (a *Agent) check(al *allocated) error {
 		}
 	}
 	for i, given := range al.given.NUMA {
-		if slices.ContainsFunc(al.given.NUMA[:i], func(earlier claim.AllocatedNUMA) bool { return earlier.ID == given.ID }) {
+		if slices.ContainsFunc(al.given.NUMA[:i], func(earlier workload.AllocatedNUMA) bool { return earlier.ID == given.ID }) {
 			return fmt.Errorf("its allocation has NUMA node %d twice; %s", given.ID, createAgain)
 		}
 		if a.numaNode(given.ID) == nil {

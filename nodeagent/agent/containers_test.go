@@ -11,8 +11,8 @@ import (
 	"k8s.io/utils/cpuset"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/nodeagent/agent"
 	"quotient.dev/quotient/nodeagent/host"
 )
@@ -152,7 +152,7 @@ func TestForgedAndMalformedAllocationsAreRefused(t *testing.T) {
 		"RDMA without a NIC":      {pod("a", vram(4, 0).rdma()), "not what its claim asks for"},
 		"an unknown NIC":          {pod("a", vram(4, 0).rdma("../../dev/mem")), "has no NIC"},
 		"a NIC twice":             {pod("a", vram(4, 0).rdma("mlx5_0", "mlx5_0")), "twice"},
-		"pinning not claimed":     {forged(vram(4, 0).strict(1, 0), func(p *part) { p.NUMA = claim.NUMAPrefer }), "not what its claim asks for"},
+		"pinning not claimed":     {forged(vram(4, 0).strict(1, 0), func(p *part) { p.NUMA = workload.NUMAPrefer }), "not what its claim asks for"},
 		"strict on no NUMA node":  {pod("a", vram(4, 0).strict(1)), "not what its claim asks for"},
 		"an unknown NUMA node":    {pod("a", vram(4, 0).strict(1, 5)), "no NUMA node 5"},
 		"a NUMA node twice":       {pod("a", vram(4, 0).strict(1, 0, 0)), "twice"},

@@ -9,8 +9,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/nodeagent/checkpoint"
 	"quotient.dev/quotient/nodeagent/host"
 )
@@ -34,7 +34,7 @@ func (a *Agent) askKubelet(ctx context.Context, timeout time.Duration) (host.Kub
 
 // isGPU reports whether one of the kubelet's devices is a card or a part of one, whichever plugin offers it.
 func isGPU(d host.Device) bool {
-	return claim.IsDeviceResource(d.Resource) || d.Resource == draDriver || strings.HasPrefix(d.ID, "GPU-") || strings.HasPrefix(d.ID, "MIG-")
+	return workload.IsDeviceResource(d.Resource) || d.Resource == draDriver || strings.HasPrefix(d.ID, "GPU-") || strings.HasPrefix(d.ID, "MIG-")
 }
 
 // mayBe reports whether such a device may be this card. One whose ID tells nothing may be any.

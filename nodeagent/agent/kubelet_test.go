@@ -6,13 +6,13 @@ import (
 	"testing"
 	"time"
 
-	"quotient.dev/quotient/internal/claim"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/nodeagent/agent"
 	"quotient.dev/quotient/nodeagent/host"
 	"quotient.dev/quotient/test/objects"
 )
 
-func nvidia(card int) host.Device { return host.Device{Resource: claim.ResourceGPU, ID: uuid(card)} }
+func nvidia(card int) host.Device { return host.Device{Resource: workload.ResourceGPU, ID: uuid(card)} }
 
 // offers sets the devices of the kubelet's plugins.
 func offers(devices ...host.Device) func(*machine) {
@@ -79,7 +79,7 @@ func TestACardStaysAPluginsWhileTheNodeStillCountsIt(t *testing.T) {
 	r := started(t, offers(nvidia(0), nvidia(1)))
 	counts := func(gpus string) {
 		node := r.node.DeepCopy()
-		node.Status.Capacity = objects.ResourceList(claim.ResourceGPU, gpus)
+		node.Status.Capacity = objects.ResourceList(workload.ResourceGPU, gpus)
 		r.SetNode(node)
 		r.clock.Step(2 * time.Minute)
 	}

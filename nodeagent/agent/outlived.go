@@ -14,7 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
+	"quotient.dev/quotient/internal/workload"
 )
 
 // A kubelet finishes what it is doing for a pod before it looks at a forced deletion, a shorter grace period or a phase that another
@@ -51,7 +51,7 @@ func (a *Agent) SetPods(graces map[types.UID]*int64) {
 	for uid, grace := range graces {
 		deadline := a.deadlines[uid]
 		if grace != nil {
-			if end := a.Clock.Now().Add(claim.GracePeriod(*grace)); deadline.IsZero() || end.Before(deadline) {
+			if end := a.Clock.Now().Add(workload.GracePeriod(*grace)); deadline.IsZero() || end.Before(deadline) {
 				deadline = end
 			}
 		}

@@ -5,8 +5,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/nodeagent/agent"
 	"quotient.dev/quotient/nodeagent/checkpoint"
 	"quotient.dev/quotient/test/objects"
@@ -14,8 +14,8 @@ import (
 
 // part is a claim with what the scheduler chose for it.
 type part struct {
-	claim.Claim
-	given claim.AllocatedClaim
+	workload.Claim
+	given workload.AllocatedClaim
 }
 
 // amounts gives as many TFlops as GiB.
@@ -32,10 +32,10 @@ func percent(n int64, cards ...int) part {
 }
 
 func sized(sizes gpu.Sizes, cards ...int) part {
-	p := part{Claim: claim.Claim{Count: len(cards), Requests: sizes, Limits: sizes, NUMA: claim.NUMAPrefer, Placement: claim.PlacementPack}}
+	p := part{Claim: workload.Claim{Count: len(cards), Requests: sizes, Limits: sizes, NUMA: workload.NUMAPrefer, Placement: workload.PlacementPack}}
 	p.Price = p.On(objects.Card)
 	for _, card := range cards {
-		p.given.GPUs = append(p.given.GPUs, claim.AllocatedGPU{UUID: uuid(card), Requests: p.Price.Requests})
+		p.given.GPUs = append(p.given.GPUs, workload.AllocatedGPU{UUID: uuid(card), Requests: p.Price.Requests})
 	}
 	return p.in("main")
 }
@@ -47,9 +47,9 @@ func (p part) in(containers ...string) part {
 
 // strict pins 2 CPUs and this much memory on each NUMA node.
 func (p part) strict(gib int64, ids ...int32) part {
-	p.NUMA = claim.NUMAStrict
+	p.NUMA = workload.NUMAStrict
 	for _, id := range ids {
-		p.given.NUMA = append(p.given.NUMA, claim.AllocatedNUMA{ID: id, Resources: map[corev1.ResourceName]int64{"cpu": 2000, "memory": gib * gpu.GiB}})
+		p.given.NUMA = append(p.given.NUMA, workload.AllocatedNUMA{ID: id, Resources: map[corev1.ResourceName]int64{"cpu": 2000, "memory": gib * gpu.GiB}})
 	}
 	return p
 }
@@ -58,7 +58,7 @@ func (p part) strict(gib int64, ids ...int32) part {
 func (p part) rdma(nics ...string) part {
 	p.RDMA = true
 	for _, name := range nics {
-		p.given.NICs = append(p.given.NICs, claim.AllocatedNIC{Name: name, PPM: gpu.WholeShare / 4})
+		p.given.NICs = append(p.given.NICs, workload.AllocatedNIC{Name: name, PPM: gpu.WholeShare / 4})
 	}
 	return p
 }
@@ -72,8 +72,8 @@ func (p part) with(change func(*part)) part {
 func pod(name string, parts ...part) agent.Container {
 	c := agent.Container{Pod: checkpoint.Pod{UID: types.UID("uid-" + name), Namespace: "ml", Name: name}, Sandbox: "sandbox-" + name}
 	if len(parts) > 0 {
-		var set claim.Set
-		var allocation claim.Allocation
+		var set workload.Set
+		var allocation workload.Allocation
 		for _, p := range parts {
 			set.Claims, allocation.Claims = append(set.Claims, p.Claim), append(allocation.Claims, p.given)
 		}
@@ -93,9 +93,9 @@ func encoded(value interface{ Encode() (string, error) }) string {
 // countOnly gives a pod in which one container asks a device plugin for a GPU.
 func countOnly(name, container string) agent.Container {
 	whole := percent(100, 0).in(container)
-	whole.Resource = claim.ResourceGPU
+	whole.Resource = workload.ResourceGPU
 	c := pod(name)
-	c.Annotations = map[string]string{v1alpha1.AnnotationClaims: encoded(claim.Set{CountOnly: true, Claims: []claim.Claim{whole.Claim}})}
+	c.Annotations = map[string]string{v1alpha1.AnnotationClaims: encoded(workload.Set{CountOnly: true, Claims: []workload.Claim{whole.Claim}})}
 	return c
 }
 

@@ -7,12 +7,12 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
+	"quotient.dev/quotient/internal/workload"
 )
 
 // Resize gives what SetResized needs of a pod's annotations, or nil if it has not been resized.
 func Resize(annotations map[string]string) map[string]string {
-	if claim.Revision(annotations) == 0 {
+	if workload.Revision(annotations) == 0 {
 		return nil
 	}
 	return map[string]string{v1alpha1.AnnotationClaims: annotations[v1alpha1.AnnotationClaims], v1alpha1.AnnotationAllocation: annotations[v1alpha1.AnnotationAllocation]}
@@ -46,7 +46,7 @@ func (a *Agent) followResizes(containers ...*container) {
 			continue
 		}
 		resized, _ := read(&Container{Name: c.name, Annotations: latest}) // What cannot be read changes nothing.
-		if now := resized.allocated; now != nil && slices.EqualFunc(now.given.GPUs, c.allocated.given.GPUs, func(x, y claim.AllocatedGPU) bool { return x.UUID == y.UUID }) {
+		if now := resized.allocated; now != nil && slices.EqualFunc(now.given.GPUs, c.allocated.given.GPUs, func(x, y workload.AllocatedGPU) bool { return x.UUID == y.UUID }) {
 			c.allocated = now
 			a.Store.Resize(c.id, a.entry(c).GPUs)
 		}

@@ -7,19 +7,19 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/nodeagent/agent"
 	"quotient.dev/quotient/nodeagent/device"
 )
 
 // resize tells the agent that a pod asks for one thing, and has been given another.
 func (r *rig) resize(c agent.Container, asked, given part) {
-	allocation := claim.Allocation{Claims: []claim.AllocatedClaim{given.given}}
+	allocation := workload.Allocation{Claims: []workload.AllocatedClaim{given.given}}
 	if asked.Requests == given.Requests {
 		allocation.Revision = 1
 	}
 	r.SetResized(map[types.UID]map[string]string{c.Pod.UID: agent.Resize(map[string]string{
-		v1alpha1.AnnotationClaims: encoded(claim.Set{Claims: []claim.Claim{asked.Claim}, Revision: 1}), v1alpha1.AnnotationAllocation: encoded(allocation),
+		v1alpha1.AnnotationClaims: encoded(workload.Set{Claims: []workload.Claim{asked.Claim}, Revision: 1}), v1alpha1.AnnotationAllocation: encoded(allocation),
 	})})
 }
 

@@ -8,9 +8,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"pgregory.net/rapid"
 
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/placement"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/nodeagent/agent"
 	"quotient.dev/quotient/nodeagent/device"
 	"quotient.dev/quotient/test/objects"
@@ -25,8 +25,8 @@ func (r *rig) asScheduled() *placement.Node {
 	return node
 }
 
-func claimsOf(parts ...part) []claim.Claim {
-	var claims []claim.Claim
+func claimsOf(parts ...part) []workload.Claim {
+	var claims []workload.Claim
 	for _, p := range parts {
 		claims = append(claims, p.Claim)
 	}
@@ -37,7 +37,7 @@ func claimsOf(parts ...part) []claim.Claim {
 type bound struct {
 	spec       *corev1.PodSpec
 	shape      *placement.Pod
-	allocation claim.Allocation
+	allocation workload.Allocation
 	main       agent.Container
 	// started counts the containers that have been created.
 	started int
@@ -87,7 +87,7 @@ func drawPod(t *rapid.T) (*corev1.Pod, []part) {
 			gpu.Sizes{third, follows}, gpu.Sizes{{}, {Value: 7 * gpu.GiB}}, gpu.Sizes{gpu.Whole, gpu.Whole})
 		p := sized(sizes, make([]int, oneOf(t, "count", 1, 1, 2, 3))...).in(name)
 		p.Limits, p.RDMA = gpu.Sizes{gpu.Whole, gpu.Whole}, oneOf(t, "rdma", false, true)
-		p.NUMA, p.Price = oneOf(t, "numa", claim.NUMAStrict, claim.NUMAPrefer), p.On(objects.Card)
+		p.NUMA, p.Price = oneOf(t, "numa", workload.NUMAStrict, workload.NUMAPrefer), p.On(objects.Card)
 		parts = append(parts, p)
 	}
 	return objects.Pod("any", options...), parts
@@ -95,7 +95,7 @@ func drawPod(t *rapid.T) (*corev1.Pod, []part) {
 
 // step creates the pod's next container, once an ordinary init container before it has ended.
 func (b *bound) step(r *rig) {
-	containers := claim.Containers(b.spec)
+	containers := workload.Containers(b.spec)
 	if b.started == len(containers) {
 		return
 	}
@@ -103,7 +103,7 @@ func (b *bound) step(r *rig) {
 		r.stop(sibling(b.main, containers[last].Name))
 	}
 	name := containers[b.started].Name
-	given := b.allocation.Claims[slices.IndexFunc(b.allocation.Claims, func(c claim.AllocatedClaim) bool { return slices.Contains(c.Containers, name) })]
+	given := b.allocation.Claims[slices.IndexFunc(b.allocation.Claims, func(c workload.AllocatedClaim) bool { return slices.Contains(c.Containers, name) })]
 	var want []string
 	for _, g := range given.GPUs {
 		want = append(want, g.UUID)

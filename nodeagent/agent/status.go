@@ -8,7 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/nodeagent/checkpoint"
 )
 
@@ -27,7 +27,7 @@ func (a *Agent) Status() v1alpha1.GPUNodeStatus {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	status := v1alpha1.GPUNodeStatus{Sockets: a.sockets(), Pods: a.podUse(), Conditions: a.conditions()}
-	for _, c := range first(a.cards, claim.MaxCount) {
+	for _, c := range first(a.cards, workload.MaxCount) {
 		fault := c.unfit()
 		g := v1alpha1.GPU{
 			UUID: c.UUID, Model: c.Model, Amounts: c.Capacity.API(), PCIAddress: c.PCIAddress, NUMANode: c.numaNode,

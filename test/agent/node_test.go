@@ -25,10 +25,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/internal/registration"
+	"quotient.dev/quotient/internal/manifests"
 	"quotient.dev/quotient/internal/scope"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/test/agent/nriruntime"
 	"quotient.dev/quotient/test/internal/standin"
 	"quotient.dev/quotient/test/objects"
@@ -101,7 +101,7 @@ func (n *node) writeKubeconfig(server string) {
 	current := config.Contexts[config.CurrentContext]
 	config.Clusters[current.Cluster].Server = server
 	user := config.AuthInfos[current.AuthInfo]
-	user.Impersonate, user.ImpersonateUserExtra = registration.AgentUser(scope.DefaultNamespace), map[string][]string{registration.NodeNameExtra: {n.name}}
+	user.Impersonate, user.ImpersonateUserExtra = manifests.AgentUser(scope.DefaultNamespace), map[string][]string{manifests.NodeNameExtra: {n.name}}
 	check(n, clientcmd.WriteToFile(*config, n.path("kubeconfig")))
 }
 
@@ -161,12 +161,12 @@ func hash(text string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(te
 // pod gives a pod that the scheduler gave a share of a card, and its container.
 func (n *node) pod(name string, card int, gib int64) (*api.PodSandbox, *api.Container) {
 	amounts, sizes := gpu.Amounts{10_000, gib << 30}, gpu.Sizes{{Value: 10_000}, {Value: gib << 30}}
-	claims, err := claim.Set{Claims: []claim.Claim{{
-		Containers: []string{"main"}, Dialect: "quotient", Count: 1, NUMA: claim.NUMAPrefer, Placement: claim.PlacementPack,
-		Requests: sizes, Limits: sizes, Price: claim.Price{Requests: amounts, Limits: amounts},
+	claims, err := workload.Set{Claims: []workload.Claim{{
+		Containers: []string{"main"}, Dialect: "quotient", Count: 1, NUMA: workload.NUMAPrefer, Placement: workload.PlacementPack,
+		Requests: sizes, Limits: sizes, Price: workload.Price{Requests: amounts, Limits: amounts},
 	}}}.Encode()
 	check(n, err)
-	allocation, err := claim.Allocation{Claims: []claim.AllocatedClaim{{Containers: []string{"main"}, GPUs: []claim.AllocatedGPU{{UUID: uuid(card), Requests: amounts}}}}}.Encode()
+	allocation, err := workload.Allocation{Claims: []workload.AllocatedClaim{{Containers: []string{"main"}, GPUs: []workload.AllocatedGPU{{UUID: uuid(card), Requests: amounts}}}}}.Encode()
 	check(n, err)
 	// The agent stops a container whose pod the API server lacks.
 	stored := objects.Pod(name, objects.OnNode(n.name), objects.Scheduler(v1alpha1.SchedulerName))

@@ -16,9 +16,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/plugin/internal/view"
 	"quotient.dev/quotient/test/objects"
 )
@@ -39,15 +39,15 @@ func largeCluster(t *testing.T) *view.Objects {
 		must(t, err)
 		c := &parsed.Claims[0]
 		c.Price = c.On(model)
-		pod.Annotations[v1alpha1.AnnotationClaims], err = claim.Set{Claims: parsed.Claims}.Encode()
+		pod.Annotations[v1alpha1.AnnotationClaims], err = workload.Set{Claims: parsed.Claims}.Encode()
 		must(t, err)
 		if i%20 != 0 {
 			pod.Spec.NodeName, pod.Status.Phase = fmt.Sprintf("h100-%d", cards[i]/8), "Running"
-			given := []claim.AllocatedGPU{{UUID: objects.UUID(pod.Spec.NodeName, cards[i]%8), Requests: c.Price.Requests}}
-			pod.Annotations[v1alpha1.AnnotationAllocation], err = claim.Allocation{Claims: []claim.AllocatedClaim{{Containers: c.Containers, GPUs: given}}}.Encode()
+			given := []workload.AllocatedGPU{{UUID: objects.UUID(pod.Spec.NodeName, cards[i]%8), Requests: c.Price.Requests}}
+			pod.Annotations[v1alpha1.AnnotationAllocation], err = workload.Allocation{Claims: []workload.AllocatedClaim{{Containers: c.Containers, GPUs: given}}}.Encode()
 			must(t, err)
 		}
-		used[pod.Namespace] = used[pod.Namespace].Add(claim.PodCost(&pod.Spec, parsed.Claims).Total)
+		used[pod.Namespace] = used[pod.Namespace].Add(workload.PodCost(&pod.Spec, parsed.Claims).Total)
 		in.Add(pod)
 	}
 	for team, usage := range used {

@@ -20,7 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/registration"
+	"quotient.dev/quotient/internal/manifests"
 	"quotient.dev/quotient/internal/scope"
 	"quotient.dev/quotient/test/faults/history"
 )
@@ -119,13 +119,13 @@ func TestTheCheckerCatchesWhatIsPlanted(t *testing.T) {
 	finds("pod denied/second fits, and is not bound")
 
 	must(t, w.api.Get(ctx, client.ObjectKeyFromObject(first), first))
-	must(t, w.clientFor(rest.ImpersonationConfig{UserName: registration.SchedulerUser(scope.DefaultNamespace)}).SubResource("binding").Create(ctx, second, &corev1.Binding{
+	must(t, w.clientFor(rest.ImpersonationConfig{UserName: manifests.SchedulerUser(scope.DefaultNamespace)}).SubResource("binding").Create(ctx, second, &corev1.Binding{
 		ObjectMeta: metav1.ObjectMeta{Name: second.Name, Annotations: map[string]string{v1alpha1.AnnotationAllocation: first.Annotations[v1alpha1.AnnotationAllocation]}},
 		Target:     corev1.ObjectReference{Name: first.Spec.NodeName},
 	}))
 	finds("card promised twice")
 
-	must(t, w.api.Delete(ctx, &admissionv1.ValidatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: registration.Configuration}}))
+	must(t, w.api.Delete(ctx, &admissionv1.ValidatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: manifests.Configuration}}))
 	eventually(t, func() error { return w.api.Create(ctx, resizable(10, 16).pod("denied", "third")) })
 	eventually(t, func() error { return w.api.Create(ctx, resizable(10, 1).pod("denied", "fourth")) })
 	finds("quota exceeded: pod denied/fourth")

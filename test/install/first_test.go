@@ -11,7 +11,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"quotient.dev/quotient/internal/claim"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/test/internal/realnode"
 	"quotient.dev/quotient/test/internal/standin"
 	"quotient.dev/quotient/test/objects"
@@ -21,7 +21,7 @@ import (
 func offer(t *testing.T, amount string) {
 	t.Helper()
 	kubectl(t, "patch", "node", realnode.Name, "--subresource=status", "--type=merge",
-		fmt.Sprintf(`--patch={"status": {"capacity": {%[1]q: %[2]s}, "allocatable": {%[1]q: %[2]s}}}`, claim.ResourceGPU, amount))
+		fmt.Sprintf(`--patch={"status": {"capacity": {%[1]q: %[2]s}, "allocatable": {%[1]q: %[2]s}}}`, workload.ResourceGPU, amount))
 }
 
 func TestPodsThatRanBeforeTheInstallAreCountedAndUndisturbed(t *testing.T) {
@@ -29,7 +29,7 @@ func TestPodsThatRanBeforeTheInstallAreCountedAndUndisturbed(t *testing.T) {
 	offer(t, "1")
 	t.Cleanup(func() { offer(t, "null") })
 	tm := newTeam(t)
-	whole, share := tm.run("whole", objects.Limits(claim.ResourceGPU, "1")), tm.run("share", objects.VRAM("4Gi"))
+	whole, share := tm.run("whole", objects.Limits(workload.ResourceGPU, "1")), tm.run("share", objects.VRAM("4Gi"))
 
 	deploy(t, "install")
 	// Nothing is retried here: once Helm has returned, the webhooks answer.

@@ -11,7 +11,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"quotient.dev/quotient/internal/claim"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/test/objects"
 )
 
@@ -39,7 +39,7 @@ func TestEachCloudsOwnSampleIsChargedItsTrueCard(t *testing.T) {
 		},
 		"eks": {
 			labels: map[string]string{instanceType: "g6.xlarge", "eks.amazonaws.com/compute-type": "auto", "eks.amazonaws.com/instance-family": "g6", "eks.amazonaws.com/instance-gpu-name": "l4"},
-			taints: []corev1.Taint{{Key: claim.ResourceGPU, Effect: corev1.TaintEffectNoSchedule}}, tflops: "121", vram: "23034Mi",
+			taints: []corev1.Taint{{Key: workload.ResourceGPU, Effect: corev1.TaintEffectNoSchedule}}, tflops: "121", vram: "23034Mi",
 		},
 		"aks": {
 			labels: map[string]string{instanceType: "Standard_NC4as_T4_v3", "kubernetes.azure.com/accelerator": "nvidia"},
@@ -70,7 +70,7 @@ func TestAPeersShareIsLeftToIt(t *testing.T) {
 	installed(t)
 	tm := newTeam(t)
 	tm.addQuota("4Gi")
-	pod := sleeper("hami", objects.Limits(claim.ResourceGPU, "1", "nvidia.com/gpumem", "3000"), objects.Scheduler("hami-scheduler"))
+	pod := sleeper("hami", objects.Limits(workload.ResourceGPU, "1", "nvidia.com/gpumem", "3000"), objects.Scheduler("hami-scheduler"))
 	must(t, tm.Create(tm.ctx, pod))
 	must(t, same("its scheduler", "hami-scheduler", pod.Spec.SchedulerName))
 	tm.awaitCharged("3000Mi")

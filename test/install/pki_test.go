@@ -18,7 +18,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/keyutil"
 
-	"quotient.dev/quotient/internal/registration"
+	"quotient.dev/quotient/internal/manifests"
 )
 
 const year = 365 * 24 * time.Hour
@@ -37,7 +37,7 @@ func (p keyPair) issue(t *testing.T, life time.Duration) keyPair {
 	t.Helper()
 	parent, err := tls.X509KeyPair(p.cert, p.key)
 	must(t, err)
-	template := &x509.Certificate{DNSNames: []string{registration.WebhookHost(namespace)}, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}}
+	template := &x509.Certificate{DNSNames: []string{manifests.WebhookHost(namespace)}, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}}
 	return sign(t, template, life, &parent)
 }
 

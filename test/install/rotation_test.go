@@ -13,7 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/test/objects"
 )
 
@@ -86,7 +86,7 @@ func TestNothingFailsDuringUpgradesARollbackAndARotation(t *testing.T) {
 
 func (tm *team) schedulerOfAWholeGPU() string {
 	tm.t.Helper()
-	pod := sleeper("whole", objects.Limits(claim.ResourceGPU, "1"))
+	pod := sleeper("whole", objects.Limits(workload.ResourceGPU, "1"))
 	must(tm.t, tm.Create(tm.ctx, pod, client.DryRunAll))
 	return pod.Spec.SchedulerName
 }

@@ -16,7 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/test/internal/standin"
 	"quotient.dev/quotient/test/objects"
 )
@@ -142,9 +142,9 @@ func gpuView(t *testing.T, pod *corev1.Pod) []string {
 // expectItsCard checks, from inside, that a share has the driver, MPS and the card that the scheduler chose, and no other.
 func expectItsCard(t *testing.T, pod *corev1.Pod) {
 	t.Helper()
-	set, err := claim.Decode(pod.Annotations[v1alpha1.AnnotationClaims], &pod.Spec)
+	set, err := workload.Decode(pod.Annotations[v1alpha1.AnnotationClaims], &pod.Spec)
 	must(t, err)
-	allocation, err := claim.DecodeAllocation(pod.Annotations[v1alpha1.AnnotationAllocation], set.Claims)
+	allocation, err := workload.DecodeAllocation(pod.Annotations[v1alpha1.AnnotationAllocation], set.Claims)
 	must(t, err)
 	card := cards[slices.IndexFunc(cards, func(c standin.Card) bool { return c.UUID == allocation.Claims[0].GPUs[0].UUID })]
 	must(t, same("what "+pod.Name+" has",

@@ -26,7 +26,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/registration"
+	"quotient.dev/quotient/internal/manifests"
 	"quotient.dev/quotient/test/objects"
 )
 
@@ -60,7 +60,7 @@ func startTraffic(t *testing.T) *traffic {
 	for _, open := range []func(context.Context, metav1.ListOptions) (watch.Interface, error){
 		registrations.MutatingWebhookConfigurations().Watch, registrations.ValidatingWebhookConfigurations().Watch,
 	} {
-		changes, err := open(ctx, metav1.ListOptions{FieldSelector: "metadata.name=" + registration.Configuration})
+		changes, err := open(ctx, metav1.ListOptions{FieldSelector: "metadata.name=" + manifests.Configuration})
 		must(t, err)
 		running.Go(func() { tr.checkEveryVersion(ctx, changes) })
 	}
@@ -172,7 +172,7 @@ func bundlesOf(object runtime.Object) map[string][]byte {
 func bundles(ctx context.Context) (map[string][]byte, error) {
 	all := map[string][]byte{}
 	for _, configuration := range []client.Object{&admissionv1.MutatingWebhookConfiguration{}, &admissionv1.ValidatingWebhookConfiguration{}} {
-		if err := admin.Get(ctx, client.ObjectKey{Name: registration.Configuration}, configuration); err != nil {
+		if err := admin.Get(ctx, client.ObjectKey{Name: manifests.Configuration}, configuration); err != nil {
 			return nil, err
 		}
 		maps.Copy(all, bundlesOf(configuration))
@@ -202,7 +202,7 @@ func replicas(ctx context.Context) ([]string, error) {
 
 // served gives the certificates that a replica shows, unverified.
 func served(address string) ([]*x509.Certificate, error) {
-	connection, err := tls.DialWithDialer(&net.Dialer{Timeout: registration.Timeout}, "tcp", address, &tls.Config{InsecureSkipVerify: true})
+	connection, err := tls.DialWithDialer(&net.Dialer{Timeout: manifests.Timeout}, "tcp", address, &tls.Config{InsecureSkipVerify: true})
 	if err != nil {
 		return nil, fmt.Errorf("shaking hands with %s: %w", address, err)
 	}
@@ -213,7 +213,7 @@ func served(address string) ([]*x509.Certificate, error) {
 // trusted checks a chain as the API server would, against every bundle.
 func trusted(chain []*x509.Certificate, bundles map[string][]byte) error {
 	for webhook, bundle := range bundles {
-		options := x509.VerifyOptions{DNSName: registration.WebhookHost(namespace), Roots: x509.NewCertPool(), Intermediates: x509.NewCertPool()}
+		options := x509.VerifyOptions{DNSName: manifests.WebhookHost(namespace), Roots: x509.NewCertPool(), Intermediates: x509.NewCertPool()}
 		options.Roots.AppendCertsFromPEM(bundle)
 		for _, intermediate := range chain[1:] {
 			options.Intermediates.AddCert(intermediate)

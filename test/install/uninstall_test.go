@@ -8,7 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"quotient.dev/quotient/internal/claim"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/test/objects"
 )
 
@@ -25,7 +25,7 @@ func TestUninstallingHoldsNothingUpAndLosesNothing(t *testing.T) {
 	share, leaving := tm.run("share", objects.VRAM("4Gi")), tm.run("leaving", objects.VRAM("2Gi"))
 	tm.awaitCharged("6Gi")
 	quota, server := tm.quota(), mpsServer(t)
-	queueing, queued := newTeam(t), sleeper("queued", objects.Limits(claim.ResourceGPU, "1"))
+	queueing, queued := newTeam(t), sleeper("queued", objects.Limits(workload.ResourceGPU, "1"))
 	queueing.run("ahead", objects.VRAM("1Gi"))
 	must(t, queueing.Create(queueing.ctx, objects.Quota("q", "{enforcement: Queue, total: {maxWorkers: 1}}")))
 	queueing.awaitCharged("1Gi")

@@ -16,7 +16,7 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/heartbeat"
-	"quotient.dev/quotient/internal/registration"
+	"quotient.dev/quotient/internal/manifests"
 	"quotient.dev/quotient/internal/scope"
 	"quotient.dev/quotient/test/internal/simnode"
 	"quotient.dev/quotient/test/objects"
@@ -160,8 +160,8 @@ func TestAnAgentRestoresItsGPUNodeAndClearsALeftoverResource(t *testing.T) {
 func agentOf(t *testing.T, nodes ...string) client.Client {
 	t.Helper()
 	config := cluster.Config()
-	config.Impersonate.UserName = registration.AgentUser(scope.DefaultNamespace)
-	config.Impersonate.Extra = map[string][]string{registration.NodeNameExtra: nodes}
+	config.Impersonate.UserName = manifests.AgentUser(scope.DefaultNamespace)
+	config.Impersonate.Extra = map[string][]string{manifests.NodeNameExtra: nodes}
 	c, err := client.New(config, client.Options{Scheme: scheme, Mapper: admin.RESTMapper(), DryRun: new(true)})
 	must(t, err)
 	return c

@@ -18,7 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/registration"
+	"quotient.dev/quotient/internal/manifests"
 	"quotient.dev/quotient/test/objects"
 	"quotient.dev/quotient/test/sandbox"
 )
@@ -77,27 +77,27 @@ func TestAReviewFromATenantsPodReservesNothingAndRevealsNoFigure(t *testing.T) {
 		must(t, tenant.Status().Patch(tenant.ctx, pod, merge(`{"status":%s}`, status)))
 	}
 	const refusal = "only the API server may call"
-	routes := []string{registration.PathMutatePod, registration.PathReapplyPod, registration.PathMutateUpdate, registration.PathValidateUpdate, registration.PathValidateQuota}
+	routes := []string{manifests.PathMutatePod, manifests.PathReapplyPod, manifests.PathMutateUpdate, manifests.PathValidateUpdate, manifests.PathValidateQuota}
 
 	// Its connections are open before the address is a pod's. The address is the pod's second.
 	forger := victim.callerAt("127.0.0.2", fits)
-	forger.awaitAnswer(http.StatusOK, `"allowed":true`, registration.PathMutatePod)
+	forger.awaitAnswer(http.StatusOK, `"allowed":true`, manifests.PathMutatePod)
 	pod := tenant.admit("forger")
 	report(pod, `{"podIP":"fd00::2","podIPs":[{"ip":"fd00::2"},{"ip":"127.0.0.2"}]}`)
 	forger.awaitAnswer(http.StatusForbidden, refusal, routes...)
-	forger.awaitAnswer(http.StatusForbidden, refusal, registration.PathValidatePod)
+	forger.awaitAnswer(http.StatusForbidden, refusal, manifests.PathValidatePod)
 	victim.admit("real", objects.VRAM("8Gi"))
 
 	// Pods that have the API server's address keep nobody out.
 	report(tenant.admit("made-up"), `{"podIP":"127.0.0.1","podIPs":[{"ip":"127.0.0.1"}]}`)
 	report(tenant.admit("on-the-host", func(pod *corev1.Pod) { pod.Spec.HostNetwork = true }), `{"podIP":"127.0.0.3","podIPs":[{"ip":"127.0.0.3"}]}`)
 	tenant.labelNamespace(v1alpha1.LabelIgnore, `"true"`)
-	forger.awaitAnswer(http.StatusOK, "allowed 8Gi", registration.PathValidatePod)
+	forger.awaitAnswer(http.StatusOK, "allowed 8Gi", manifests.PathValidatePod)
 	tenant.labelNamespace(v1alpha1.LabelIgnore, "null")
-	forger.awaitAnswer(http.StatusForbidden, refusal, registration.PathValidatePod)
+	forger.awaitAnswer(http.StatusForbidden, refusal, manifests.PathValidatePod)
 	report(pod, `{"phase":"Succeeded"}`)
-	forger.awaitAnswer(http.StatusOK, "allowed 8Gi", registration.PathValidatePod)
-	victim.callerAt("127.0.0.3", fits).awaitAnswer(http.StatusOK, "allowed 8Gi", registration.PathValidatePod)
+	forger.awaitAnswer(http.StatusOK, "allowed 8Gi", manifests.PathValidatePod)
+	victim.callerAt("127.0.0.3", fits).awaitAnswer(http.StatusOK, "allowed 8Gi", manifests.PathValidatePod)
 	victim.deny(victim.pod("another", objects.VRAM("1Gi")), "exceeded quota: q")
 }
 

@@ -18,8 +18,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/queue"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/test/objects"
 )
 
@@ -217,7 +217,7 @@ func TestAQueuedPodIsPricedWhenItsTurnComes(t *testing.T) {
 	tm.addDevicePluginNode("t4", 2, objects.Model("T4"))
 	tm.addDevicePluginNode("h100", 2, objects.Model("H100"))
 	tm.addQueue("100Gi")
-	whole := objects.Limits(claim.ResourceGPU, "1")
+	whole := objects.Limits(workload.ResourceGPU, "1")
 	if pinned := tm.awaitRunning(tm.admit("pinned", whole, objects.OnNode(tm.nodeName("h100")))); pinned.Spec.NodeName != tm.nodeName("h100") {
 		t.Errorf("the pod that named a node runs on %s", pinned.Spec.NodeName)
 	}
@@ -262,7 +262,7 @@ func TestAJobOfTwoHundredCompletesInRoomForTenWhileTheLeaderIsKilledTwice(t *tes
 		switch {
 		case !ok:
 			t.Fatalf("the watch gave %+v", change)
-		case claim.Finished(pod):
+		case workload.Finished(pod):
 			if charged.Delete(pod.UID); !done.Has(pod.UID) && slices.Contains([]int{60, 130}, done.Insert(pod.UID).Len()) {
 				must(t, crash(controllers[s.leadingController()]))
 			}

@@ -9,7 +9,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/test/internal/simnode"
 	"quotient.dev/quotient/test/objects"
 )
@@ -29,7 +29,7 @@ func (tm *team) awaitHolding(name, vram, pending string) {
 	tm.t.Helper()
 	eventually(tm.t, func() error {
 		pod := tm.reread(name)
-		if got := claim.ResizePending(pod); (got == "") != (pending == "") || !strings.Contains(got, pending) {
+		if got := workload.ResizePending(pod); (got == "") != (pending == "") || !strings.Contains(got, pending) {
 			return fmt.Errorf("the resize of %s waits for %q, want %q", name, got, pending)
 		}
 		return contains(pod.Annotations[v1alpha1.AnnotationAllocation], `"vram":"`+vram+`"`)
@@ -129,7 +129,7 @@ func TestABadResizeIsDeniedAndChangesNothing(t *testing.T) {
 	tm.awaitRunning(tm.admit("share", objects.VRAM("4Gi")))
 	tm.awaitRunning(tm.admit("two", objects.Limits(v1alpha1.ResourceVRAM, "1Gi"), objects.Container("side", v1alpha1.ResourceVRAM, "1Gi")))
 	tm.awaitRunning(tm.admit("plain"))
-	tm.admit("counted", objects.Limits(claim.ResourceGPU, "1"), objects.Scheduler("other"))
+	tm.admit("counted", objects.Limits(workload.ResourceGPU, "1"), objects.Scheduler("other"))
 	for _, test := range []struct{ pod, changes, want string }{
 		{"share", "vram-request=5Gi", `is above its limit, "4Gi"`},
 		{"share", "vram-limit=5Gi", "cannot change once the pod is bound"},

@@ -10,7 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"quotient.dev/quotient/internal/registration"
+	"quotient.dev/quotient/internal/manifests"
 	"quotient.dev/quotient/test/objects"
 )
 
@@ -31,7 +31,7 @@ func TestASuspensionLetsPodsInAndLeavesNoTrace(t *testing.T) {
 		var mutating admissionv1.MutatingWebhookConfiguration
 		var validating admissionv1.ValidatingWebhookConfiguration
 		for _, object := range []client.Object{&mutating, &validating} {
-			must(t, admin.Get(t.Context(), client.ObjectKey{Name: registration.Configuration}, object))
+			must(t, admin.Get(t.Context(), client.ObjectKey{Name: manifests.Configuration}, object))
 		}
 		return asJSON([]any{mutating.Webhooks, validating.Webhooks})
 	}

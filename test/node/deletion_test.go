@@ -20,7 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/test/objects"
 )
 
@@ -74,7 +74,7 @@ func (tm *team) beginDeletion(pod *corev1.Pod) {
 var failingCommand = &corev1.ExecAction{Command: []string{"sh", "-c", "exit 1"}}
 
 // The kubelet finishes what it has begun for a pod before it looks at a shorter grace period. The policy quotient-deletions and
-// claim.ChargedUntil rest on that, so the pods without a GPU show here whether it still holds.
+// workload.ChargedUntil rest on that, so the pods without a GPU show here whether it still holds.
 func TestTheKubeletLetsAContainerOutliveItsPodAndTheAgentDoesNot(t *testing.T) {
 	t.Parallel()
 	tm := newTeam(t)
@@ -165,7 +165,7 @@ func TestACountOnlyPodIsChargedUntilItsContainerHasStopped(t *testing.T) {
 	tm.addQuota()
 	_, err := kubectl("", "create", "rolebinding", "tenant", "-n", tm.name, "--clusterrole=edit", "--user=tenant")
 	must(t, err)
-	pod := tm.awaitRunning(tm.stubborn("theirs", objects.Limits(claim.ResourceGPU, "1")))
+	pod := tm.awaitRunning(tm.stubborn("theirs", objects.Limits(workload.ResourceGPU, "1")))
 	awaitWorkers := func(want int32) {
 		eventually(t, func() error { return same("the pods charged", want, tm.quota().Used.Workers) })
 	}

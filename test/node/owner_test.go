@@ -19,7 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/test/internal/realnode"
 	"quotient.dev/quotient/test/objects"
 )
@@ -28,7 +28,7 @@ func TestAWholeGPURunsDespiteALeftoverZero(t *testing.T) {
 	leaveZero(t)
 	awaitOffered(t, "")
 	tm := newTeam(t)
-	pod := tm.apply("whole", objects.Limits(claim.ResourceGPU, "1"))
+	pod := tm.apply("whole", objects.Limits(workload.ResourceGPU, "1"))
 	tm.expectView(pod, "main", only(tm.allocated(pod)...))
 }
 
@@ -40,7 +40,7 @@ func TestACardThatADevicePluginOffersIsLeftToIt(t *testing.T) {
 
 	tm := newTeam(t, v1alpha1.LabelWholeGPUs, "count")
 	// The plugin gives only the variable, and leaves the rest to NVIDIA's runtime.
-	tm.expectView(tm.apply("theirs", objects.Limits(claim.ResourceGPU, "1")), "main", noGPU(card.UUID))
+	tm.expectView(tm.apply("theirs", objects.Limits(workload.ResourceGPU, "1")), "main", noGPU(card.UUID))
 	tm.expectView(tm.apply("ours", objects.VRAM("4Gi"), on(cards[0])), "main", only(cards[0]))
 	tm.deletePods()
 
@@ -66,7 +66,7 @@ func awaitOffered(t *testing.T, want string) {
 		must(t, admin.Get(t.Context(), client.ObjectKey{Name: realnode.Name}, &object))
 		var got [2]string
 		for i, list := range []corev1.ResourceList{object.Status.Capacity, object.Status.Allocatable} {
-			if amount, listed := list[claim.ResourceGPU]; listed {
+			if amount, listed := list[workload.ResourceGPU]; listed {
 				got[i] = amount.String()
 			}
 		}
@@ -102,7 +102,7 @@ func servePlugin(t *testing.T, uuid string) (remove func()) {
 	must(t, err)
 	defer conn.Close()
 	_, err = deviceplugin.NewRegistrationClient(conn).Register(t.Context(),
-		&deviceplugin.RegisterRequest{Version: deviceplugin.Version, Endpoint: endpoint, ResourceName: claim.ResourceGPU})
+		&deviceplugin.RegisterRequest{Version: deviceplugin.Version, Endpoint: endpoint, ResourceName: workload.ResourceGPU})
 	must(t, err)
 	return remove
 }

@@ -15,7 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/test/internal/standin"
 	"quotient.dev/quotient/test/objects"
 )
@@ -81,7 +81,7 @@ func (tm *team) apply(name string, options ...objects.PodOption) *corev1.Pod {
 	pod.APIVersion, pod.Kind, pod.Namespace = "v1", "Pod", tm.name
 	pod.Spec.TerminationGracePeriodSeconds = new(int64(2))
 	pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: "starts"})
-	for i, c := range claim.Containers(&pod.Spec) {
+	for i, c := range workload.Containers(&pod.Spec) {
 		script := probe + " >>" + startsDir + "/" + c.Name
 		if i >= len(pod.Spec.InitContainers) {
 			script = "trap exit TERM\n" + script + "\nsleep 86400 & wait"
@@ -127,9 +127,9 @@ func (tm *team) exec(pod *corev1.Pod, container, script string) string {
 // allocated gives the cards that the scheduler chose for the first claim of a pod, once that runs.
 func (tm *team) allocated(pod *corev1.Pod) []standin.Card {
 	tm.t.Helper()
-	set, err := claim.Decode(tm.awaitRunning(pod).Annotations[v1alpha1.AnnotationClaims], &pod.Spec)
+	set, err := workload.Decode(tm.awaitRunning(pod).Annotations[v1alpha1.AnnotationClaims], &pod.Spec)
 	must(tm.t, err)
-	allocation, err := claim.DecodeAllocation(pod.Annotations[v1alpha1.AnnotationAllocation], set.Claims)
+	allocation, err := workload.DecodeAllocation(pod.Annotations[v1alpha1.AnnotationAllocation], set.Claims)
 	must(tm.t, err)
 	var chosen []standin.Card
 	for _, gpu := range allocation.Claims[0].GPUs {

@@ -10,8 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/workload"
 )
 
 const labelProduct = "nvidia.com/gpu.product"
@@ -43,7 +43,7 @@ func Node(name string) *corev1.Node {
 func DevicePluginNode(name string, gpus int, m gpu.Model) *corev1.Node {
 	node := Node(name)
 	node.Labels[labelProduct] = m.ProductLabel()
-	devices := ResourceList(claim.ResourceGPU, strconv.Itoa(gpus))
+	devices := ResourceList(workload.ResourceGPU, strconv.Itoa(gpus))
 	maps.Copy(node.Status.Capacity, devices)
 	maps.Copy(node.Status.Allocatable, devices)
 	return node

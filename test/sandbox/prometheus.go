@@ -14,8 +14,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
 
+	"quotient.dev/quotient/internal/manifests"
 	"quotient.dev/quotient/internal/metrics"
-	"quotient.dev/quotient/internal/registration"
 	"quotient.dev/quotient/internal/scope"
 )
 
@@ -49,7 +49,7 @@ func (s *Sandbox) metricsFlags(job string) []string {
 func (s *Sandbox) serveAgents(ctx context.Context, agents prometheus.Collector) error {
 	registry, config := prometheus.NewRegistry(), s.Config()
 	registry.MustRegister(agents)
-	config.Impersonate.UserName = registration.AgentUser(scope.DefaultNamespace)
+	config.Impersonate.UserName = manifests.AgentUser(scope.DefaultNamespace)
 	endpoint := metrics.Endpoint{Address: s.addTarget(jobAgent), CertDir: string(s.serving)}
 	if s.ports.err != nil {
 		return s.ports.err

@@ -13,7 +13,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/yaml"
 
-	"quotient.dev/quotient/internal/registration"
+	"quotient.dev/quotient/internal/manifests"
 	"quotient.dev/quotient/internal/scope"
 	"quotient.dev/quotient/test/internal/controlplane"
 )
@@ -108,7 +108,7 @@ func (s *Sandbox) planSchedulers(replicas int) (err error) {
 		return err
 	}
 
-	settings := registration.KubeScheduler(s.extenderURL)
+	settings := manifests.KubeScheduler(s.extenderURL)
 	settings.Object["clientConnection"] = map[string]any{"kubeconfig": proxied, "qps": rateLimit, "burst": rateLimit}
 	text, err := yaml.Marshal(settings)
 	secure := s.ports.any()

@@ -15,8 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/prerequisite"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/nodeagent/agent"
 	"quotient.dev/quotient/nodeagent/checkpoint"
 	"quotient.dev/quotient/nodeagent/device"
@@ -84,7 +84,7 @@ func (p *plugin) CreateContainer(ctx context.Context, pod *api.PodSandbox, c *ap
 		return nil, nil, err
 	}
 	adjust := adjustment(c, &grant)
-	visible := claim.VisibleDevices + "=" + cmp.Or(strings.Join(grant.GPUs, ","), claim.NoDevices)
+	visible := workload.VisibleDevices + "=" + cmp.Or(strings.Join(grant.GPUs, ","), workload.NoDevices)
 	if err := setVariables(adjust, c, append([]string{visible}, grant.Variables...), p.cdiDir); err != nil {
 		p.agent.Stop(c.GetId())
 		return nil, nil, err
@@ -118,13 +118,13 @@ func (p *plugin) StopPodSandbox(ctx context.Context, pod *api.PodSandbox) error 
 
 func describe(pod *api.PodSandbox, c *api.Container) agent.Container {
 	visible := ""
-	if values := valuesOf(c, claim.VisibleDevices); len(values) > 0 {
+	if values := valuesOf(c, workload.VisibleDevices); len(values) > 0 {
 		visible = values[len(values)-1]
 	}
 	return agent.Container{
 		Pod:         checkpoint.Pod{UID: types.UID(pod.GetUid()), Namespace: pod.GetNamespace(), Name: pod.GetName()},
 		Annotations: pod.GetAnnotations(), Name: c.GetName(), ID: c.GetId(), Sandbox: c.GetPodSandboxId(), PID: int(c.GetPid()),
-		Exposed: !slices.Contains([]string{"", "none", claim.NoDevices}, visible) || slices.ContainsFunc(c.GetMounts(), namesAGPU),
+		Exposed: !slices.Contains([]string{"", "none", workload.NoDevices}, visible) || slices.ContainsFunc(c.GetMounts(), namesAGPU),
 		All:     visible == "all",
 		Granted: c.GetAnnotations()[markGranted] != "", Capped: c.GetAnnotations()[markCapped] != "",
 		OwnShm:      slices.ContainsFunc(c.GetMounts(), func(m *api.Mount) bool { return isOwnShm(m, c.GetPodSandboxId()) }),
@@ -134,7 +134,7 @@ func describe(pod *api.PodSandbox, c *api.Container) agent.Container {
 
 func namesAGPU(m *api.Mount) bool {
 	name, ok := strings.CutPrefix(path.Clean(m.GetDestination()), deviceMounts+"/")
-	return ok && name != claim.NoDevices
+	return ok && name != workload.NoDevices
 }
 
 // isOwnShm tells a volume or the host's /dev/shm from the one that a runtime keeps in the folder of the pod's sandbox.

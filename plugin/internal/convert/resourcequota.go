@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/workload"
 )
 
 const (
@@ -28,7 +28,7 @@ type allowance struct {
 
 func (a allowance) String() string { return a.key + ": " + strings.TrimSpace(a.text()) }
 
-func (a allowance) isCount() bool { return claim.IsDeviceResource(a.resource) }
+func (a allowance) isCount() bool { return workload.IsDeviceResource(a.resource) }
 
 // fromResourceQuota reports whether the ResourceQuota has any GPU key.
 func (r *result) fromResourceQuota(q *quota, root field) bool {
@@ -57,7 +57,7 @@ func (r *result) fromResourceQuota(q *quota, root field) bool {
 		if !a.isCount() {
 			continue
 		}
-		if devices = min(devices+a.n, math.MaxInt32); shares && a.resource == claim.ResourceGPU {
+		if devices = min(devices+a.n, math.MaxInt32); shares && a.resource == workload.ResourceGPU {
 			q.Spec.Total.MaxWorkers, q.Spec.Single.MaxGPUCount = &devices, &devices
 			q.note("%s counted HAMi's shares, not cards. It becomes total.maxWorkers and single.maxGPUCount, so several pods can each have several GPUs.", a)
 			continue
@@ -159,9 +159,9 @@ func (r *result) deviceAmounts(q *quota, a allowance) (total gpu.Amounts) {
 	}
 	how := ""
 	switch a.resource {
-	case claim.ResourceGPU, claim.ResourceKataGPU:
+	case workload.ResourceGPU, workload.ResourceKataGPU:
 		total = r.card().Times(a.n)
-	case claim.ResourceSharedGPU:
+	case workload.ResourceSharedGPU:
 		for _, d := range gpu.Dimensions {
 			total[d] = gpu.Scale(r.card()[d], a.n, r.replicas)
 		}

@@ -32,7 +32,7 @@ import (
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/config"
 	"quotient.dev/quotient/internal/heartbeat"
-	"quotient.dev/quotient/internal/registration"
+	"quotient.dev/quotient/internal/manifests"
 	"quotient.dev/quotient/internal/setup"
 	"quotient.dev/quotient/test/objects"
 )
@@ -77,7 +77,7 @@ func newCluster(t *testing.T) *cluster {
 		crd.Object["status"] = established("True", "")
 		c.add(crd)
 	}
-	for _, object := range slices.Concat(registration.Webhooks(own), registration.Policies(own)) {
+	for _, object := range slices.Concat(manifests.Webhooks(own), manifests.Policies(own)) {
 		c.add(object.(client.Object))
 	}
 	c.setBundle(c.authority(-day, 3650*day))

@@ -15,7 +15,7 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/heartbeat"
-	"quotient.dev/quotient/internal/registration"
+	"quotient.dev/quotient/internal/manifests"
 	"quotient.dev/quotient/internal/scope"
 )
 
@@ -68,7 +68,7 @@ func (e examination) checkKubeScheduler(c *check) {
 		name := pod.Namespace + "/" + pod.Name
 		if j := slices.IndexFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodScheduled }); j < 0 {
 			c.found(podsNotPickedUp, name, "it has waited "+e.age(pod.CreationTimestamp.Time))
-		} else if tried := pod.Status.Conditions[j]; tried.Reason == corev1.PodReasonSchedulerError && strings.Contains(tried.Message, "/"+registration.VerbFilter) {
+		} else if tried := pod.Status.Conditions[j]; tried.Reason == corev1.PodReasonSchedulerError && strings.Contains(tried.Message, "/"+manifests.VerbFilter) {
 			c.found(extenderUnreachable, name, tried.Message)
 		}
 	}

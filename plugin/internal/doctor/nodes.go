@@ -13,12 +13,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/heartbeat"
 	"quotient.dev/quotient/internal/placement"
 	"quotient.dev/quotient/internal/plural"
 	"quotient.dev/quotient/internal/prerequisite"
+	"quotient.dev/quotient/internal/workload"
 )
 
 // node is a managed node, with its GPUNode and its agent's Lease where it has them.
@@ -67,7 +67,7 @@ func (n node) listed() (offered, leftover []string) {
 	managed := dialect.ManagedResources()
 	for _, key := range slices.Sorted(maps.Keys(n.Status.Allocatable)) {
 		switch name, amount := string(key), n.Status.Allocatable[key]; {
-		case !amount.IsZero() && (slices.Contains(managed, name) || name == claim.ResourceSharedGPU):
+		case !amount.IsZero() && (slices.Contains(managed, name) || name == workload.ResourceSharedGPU):
 			offered = append(offered, name+": "+amount.String())
 		case slices.Contains(managed, name):
 			leftover = append(leftover, name)

@@ -18,9 +18,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/scope"
+	"quotient.dev/quotient/internal/workload"
 )
 
 // probe is a dry run that shows whether one webhook or policy is at work.
@@ -60,7 +60,7 @@ func newProbes(namespace string, quotas []v1alpha1.GPUResourceQuota) []*probe {
 			validate.object = probePod(metav1.ObjectMeta{Namespace: q.Namespace, Name: named.Name}, map[string]string{
 				v1alpha1.AnnotationTFlopsRequest: gpu.TFlops.Format(gpu.MaxPerGPU[gpu.TFlops]),
 				v1alpha1.AnnotationVRAMRequest:   gpu.VRAM.Format(gpu.MaxPerGPU[gpu.VRAM]),
-				v1alpha1.AnnotationGPUCount:      strconv.Itoa(claim.MaxCount),
+				v1alpha1.AnnotationGPUCount:      strconv.Itoa(workload.MaxCount),
 			})
 		}
 	}

@@ -13,7 +13,7 @@ import (
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"quotient.dev/quotient/internal/registration"
+	"quotient.dev/quotient/internal/manifests"
 	"quotient.dev/quotient/internal/scope"
 )
 
@@ -31,7 +31,7 @@ func recast[T any](from any) (to T) {
 }
 
 func wantedWebhooks(namespace string) []configuration {
-	return recast[[]configuration](registration.Webhooks(namespace))
+	return recast[[]configuration](manifests.Webhooks(namespace))
 }
 
 func readWebhooks(r *reader) (all seen[[]hook]) {
@@ -91,7 +91,7 @@ func (e examination) checkWebhooks(c *check) {
 	}
 }
 
-func isSuspension(m admissionv1.MatchCondition) bool { return m.Name == registration.Suspension }
+func isSuspension(m admissionv1.MatchCondition) bool { return m.Name == manifests.Suspension }
 
 func compareWebhook(c *check, want, have *hook) {
 	address := ptr.Deref(have.ClientConfig.URL, "")
@@ -134,7 +134,7 @@ func (e examination) checkPolicies(c *check) {
 		c.skip("they need a newer Kubernetes")
 		return
 	}
-	for _, object := range registration.Policies(e.own) {
+	for _, object := range manifests.Policies(e.own) {
 		want, isPolicy := object.(*admissionv1.ValidatingAdmissionPolicy)
 		if !isPolicy {
 			continue
@@ -211,7 +211,7 @@ func coversJSON(have, want any) bool {
 		}
 	case string:
 		text, _ := have.(string)
-		return slices.Equal(strings.Fields(registration.WithoutFurtherResources(text)), strings.Fields(registration.WithoutFurtherResources(want)))
+		return slices.Equal(strings.Fields(manifests.WithoutFurtherResources(text)), strings.Fields(manifests.WithoutFurtherResources(want)))
 	default:
 		return have == want
 	}

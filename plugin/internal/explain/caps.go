@@ -6,9 +6,9 @@ import (
 	"strconv"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/scope"
+	"quotient.dev/quotient/internal/workload"
 )
 
 // capKind is one of the ten things that a quota can cap. A test holds these to quota.Calculator.
@@ -18,7 +18,7 @@ type capKind struct {
 	// dimension is nil for a plain number.
 	dimension *gpu.Dimension
 	allowed   func(*v1alpha1.GPUResourceQuotaSpec) (int64, bool)
-	asked     func(claim.Cost) int64
+	asked     func(workload.Cost) int64
 	total     bool
 }
 
@@ -32,11 +32,11 @@ func allCaps() []capKind {
 		}
 		return max(int64(*n), 0), true
 	}
-	amounts := func(scope, side, field string, of func(spec) v1alpha1.Resources, asked func(claim.Cost) gpu.Amounts) (kinds []capKind) {
+	amounts := func(scope, side, field string, of func(spec) v1alpha1.Resources, asked func(workload.Cost) gpu.Amounts) (kinds []capKind) {
 		for _, d := range gpu.Dimensions {
 			kinds = append(kinds, capKind{
 				name: fmt.Sprintf("%s.max.%s.%s", scope, d, side), field: fmt.Sprintf("%s.%s.%s", scope, field, d), dimension: &d, total: scope == "total",
-				asked: func(c claim.Cost) int64 { return asked(c)[d] },
+				asked: func(c workload.Cost) int64 { return asked(c)[d] },
 				allowed: func(s spec) (int64, bool) {
 					if q := d.Of(of(s)); q != nil {
 						return d.Value(*q), true
@@ -47,17 +47,17 @@ func allCaps() []capKind {
 		}
 		return kinds
 	}
-	all := amounts("single", "request", "maxRequests", func(s spec) v1alpha1.Resources { return s.Single.MaxRequests }, func(c claim.Cost) gpu.Amounts { return c.PerGPU.Requests })
-	all = append(all, amounts("single", "limit", "maxLimits", func(s spec) v1alpha1.Resources { return s.Single.MaxLimits }, func(c claim.Cost) gpu.Amounts { return c.PerGPU.Limits })...)
+	all := amounts("single", "request", "maxRequests", func(s spec) v1alpha1.Resources { return s.Single.MaxRequests }, func(c workload.Cost) gpu.Amounts { return c.PerGPU.Requests })
+	all = append(all, amounts("single", "limit", "maxLimits", func(s spec) v1alpha1.Resources { return s.Single.MaxLimits }, func(c workload.Cost) gpu.Amounts { return c.PerGPU.Limits })...)
 	all = append(all, capKind{
 		name: "single.max.gpuCount.limit", field: "single.maxGPUCount",
-		allowed: func(s spec) (int64, bool) { return number(s.Single.MaxGPUCount) }, asked: func(c claim.Cost) int64 { return c.GPUs },
+		allowed: func(s spec) (int64, bool) { return number(s.Single.MaxGPUCount) }, asked: func(c workload.Cost) int64 { return c.GPUs },
 	})
-	all = append(all, amounts("total", "request", "requests", func(s spec) v1alpha1.Resources { return s.Total.Requests }, func(c claim.Cost) gpu.Amounts { return c.Total.Requests })...)
-	all = append(all, amounts("total", "limit", "limits", func(s spec) v1alpha1.Resources { return s.Total.Limits }, func(c claim.Cost) gpu.Amounts { return c.Total.Limits })...)
+	all = append(all, amounts("total", "request", "requests", func(s spec) v1alpha1.Resources { return s.Total.Requests }, func(c workload.Cost) gpu.Amounts { return c.Total.Requests })...)
+	all = append(all, amounts("total", "limit", "limits", func(s spec) v1alpha1.Resources { return s.Total.Limits }, func(c workload.Cost) gpu.Amounts { return c.Total.Limits })...)
 	return append(all, capKind{
 		name: "total.max.workers.limit", field: "total.maxWorkers", total: true,
-		allowed: func(s spec) (int64, bool) { return number(s.Total.MaxWorkers) }, asked: func(c claim.Cost) int64 { return c.Total.Workers },
+		allowed: func(s spec) (int64, bool) { return number(s.Total.MaxWorkers) }, asked: func(c workload.Cost) int64 { return c.Total.Workers },
 	})
 }
 
@@ -143,7 +143,7 @@ func (b *budget) defaults() *v1alpha1.GPUResourceQuota {
 }
 
 // room gives how many pods of this cost the enforcing quotas, or else the others, can take, and the caps that stop the first.
-func (b *budget) room(c claim.Cost, enforcing bool) (int64, []breach) {
+func (b *budget) room(c workload.Cost, enforcing bool) (int64, []breach) {
 	pods, breaches := int64(math.MaxInt64), []breach(nil)
 	for i := range b.quotas {
 		for j := range caps {
@@ -154,7 +154,7 @@ func (b *budget) room(c claim.Cost, enforcing bool) (int64, []breach) {
 				continue
 			}
 			if k.total {
-				over.used, over.reserved = k.asked(claim.Cost{Total: b.used}), k.asked(claim.Cost{Total: b.reserved})
+				over.used, over.reserved = k.asked(workload.Cost{Total: b.used}), k.asked(workload.Cost{Total: b.reserved})
 			}
 			if n := max(allowed-gpu.Sum(over.used, over.reserved), 0) / over.asked; n == 0 {
 				pods, breaches = 0, append(breaches, over)
@@ -168,7 +168,7 @@ func (b *budget) room(c claim.Cost, enforcing bool) (int64, []breach) {
 
 // charge admits up to wanted pods, each at the first of the costs that fits, as admission falls back on cheaper models.
 // It gives their number, and what stops the next.
-func (b *budget) charge(costs []claim.Cost, wanted int64) (admitted int64, causes []cause) {
+func (b *budget) charge(costs []workload.Cost, wanted int64) (admitted int64, causes []cause) {
 	for _, c := range costs {
 		n, _ := b.room(c, true)
 		n = min(n, wanted-admitted)

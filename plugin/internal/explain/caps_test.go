@@ -11,8 +11,8 @@ import (
 	"pgregory.net/rapid"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/quota" //nolint:depguard // The test holds explain to the real arithmetic and words.
 	"quotient.dev/quotient/test/objects"
 )
@@ -46,9 +46,9 @@ func drawQuota(t *rapid.T) *v1alpha1.GPUResourceQuota {
 func TestReplicasAreCountedAndRefusalsReadAsTheQuotaItselfHasThem(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		q, each, gpus := drawQuota(t), drawUsage(t, 4), rapid.Int64Range(1, 3).Draw(t, "gpus")
-		pod := claim.Cost{
+		pod := workload.Cost{
 			Total:  gpu.Usage{Requests: each.Requests.Times(gpus), Limits: each.Limits.Times(gpus), Workers: 1},
-			PerGPU: claim.Price{Requests: each.Requests, Limits: each.Limits}, GPUs: gpus,
+			PerGPU: workload.Price{Requests: each.Requests, Limits: each.Limits}, GPUs: gpus,
 		}
 		b := budget{quotas: []v1alpha1.GPUResourceQuota{*q}, used: drawUsage(t, 8), reserved: drawUsage(t, 2)}
 		const wanted = 8
@@ -58,7 +58,7 @@ func TestReplicasAreCountedAndRefusalsReadAsTheQuotaItselfHasThem(t *testing.T) 
 				break
 			}
 		}
-		got, causes := b.charge([]claim.Cost{pod}, wanted)
+		got, causes := b.charge([]workload.Cost{pod}, wanted)
 		if got != want || b.used != used {
 			t.Fatalf("%d pods fit and use %v, want %d and %v", got, b.used, want, used)
 		}
@@ -79,7 +79,7 @@ func TestReplicasAreCountedAndRefusalsReadAsTheQuotaItselfHasThem(t *testing.T) 
 func TestRaisingTheNamedFieldAsAdvisedAdmitsThePod(t *testing.T) {
 	amounts := gpu.Amounts{40_500, 10*gpu.GiB + 307*gpu.MiB + 1}
 	usage := gpu.Usage{Requests: amounts, Limits: amounts, Workers: 1}
-	pod := claim.Cost{Total: usage, PerGPU: claim.Price{Requests: amounts, Limits: amounts}, GPUs: 2}
+	pod := workload.Cost{Total: usage, PerGPU: workload.Price{Requests: amounts, Limits: amounts}, GPUs: 2}
 	check := func(field, value string) error {
 		spec := value
 		for _, name := range slices.Backward(strings.Split(field, ".")) {
@@ -113,11 +113,11 @@ func TestRoundingDoesNotChangeWhetherWaitingHelps(t *testing.T) {
 }
 
 func TestLaterReplicasFallBackOnCheaperModels(t *testing.T) {
-	costing := func(gib int64) claim.Cost {
-		return claim.Cost{Total: gpu.Usage{Requests: gpu.Amounts{0, gib * gpu.GiB}, Workers: 1}}
+	costing := func(gib int64) workload.Cost {
+		return workload.Cost{Total: gpu.Usage{Requests: gpu.Amounts{0, gib * gpu.GiB}, Workers: 1}}
 	}
 	b := budget{quotas: []v1alpha1.GPUResourceQuota{*objects.VRAMQuota("q", "200Gi"), *objects.Quota("soft", "{enforcement: Warn, total: {maxWorkers: 1}}")}}
-	if got, causes := b.charge([]claim.Cost{costing(80), costing(16)}, 1<<31); got != 4 || len(causes) != 1 || !strings.Contains(causes[0].Message, "asked 16Gi, used 192Gi") {
+	if got, causes := b.charge([]workload.Cost{costing(80), costing(16)}, 1<<31); got != 4 || len(causes) != 1 || !strings.Contains(causes[0].Message, "asked 16Gi, used 192Gi") {
 		t.Errorf("%d fit, and then %+v; want two of each", got, causes)
 	}
 }

@@ -17,11 +17,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/plural"
 	"quotient.dev/quotient/internal/scope"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/plugin/internal/manifest"
 )
 
@@ -94,7 +94,7 @@ func (in *inspector) documents(ctx context.Context, documents []manifest.Documen
 		if quota, ok := typed.(*v1alpha1.GPUResourceQuota); ok {
 			p.quota(ctx, r, d.Object, quota)
 		} else {
-			p.workload(ctx, r, k, d.Object, workloadOf(typed))
+			p.addOwner(ctx, r, k, d.Object, ownerOf(typed))
 		}
 	}
 	if slices.Sort(skipped); skipped != nil {
@@ -202,7 +202,7 @@ func (p *plan) quota(ctx context.Context, r *report, object *unstructured.Unstru
 	b.differs = true
 	for i := range caps {
 		k := &caps[i]
-		used := k.asked(claim.Cost{Total: b.used})
+		used := k.asked(workload.Cost{Total: b.used})
 		if allowed, capped := k.allowed(&quota.Spec); capped && used > allowed {
 			r.warn(fmt.Sprintf("%s allows %s, and the pods that exist or come before it use %s; none is evicted, but no new one fits", k.name, k.describe(allowed), k.describe(used)))
 		}
@@ -219,7 +219,7 @@ func (p *plan) count(ctx context.Context, b *budget, namespace string) {
 // usage gives what stored pods cost.
 func (in *inspector) usage(ctx context.Context, pods []corev1.Pod) (sum gpu.Usage) {
 	for i := range pods {
-		if dialect.MayAsk(&pods[i]) && !claim.Abandoned(&pods[i], in.now) {
+		if dialect.MayAsk(&pods[i]) && !workload.Abandoned(&pods[i], in.now) {
 			cost, _ := in.nodes(ctx).inventory.Current(&pods[i], dialect.Options{}) // The cost holds either way.
 			sum = sum.Add(cost.Total)
 		}

@@ -12,11 +12,11 @@ import (
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/placement"
 	"quotient.dev/quotient/internal/plural"
+	"quotient.dev/quotient/internal/workload"
 )
 
 const (
@@ -27,19 +27,19 @@ const (
 )
 
 // wouldFit lists changes to a managed pod, any one of which would let it run now.
-func (f *fleet) wouldFit(pod *corev1.Pod, claims []claim.Claim, paidOnly bool) []string {
+func (f *fleet) wouldFit(pod *corev1.Pod, claims []workload.Claim, paidOnly bool) []string {
 	views, _ := f.offer(pod)
 	var all []string
 	for i, asked := range claims[:min(len(claims), maxAdvised)] {
 		// where gives a node that takes the pod with c for this claim.
-		where := func(c claim.Claim, paidOnly bool) string {
+		where := func(c workload.Claim, paidOnly bool) string {
 			shape := placement.NewPod(pod, slices.Replace(slices.Clone(claims), i, i+1, c), paidOnly)
 			if at := slices.IndexFunc(views, func(n *placement.Node) bool { return n.Fits(shape) }); at >= 0 {
 				return views[at].Name()
 			}
 			return ""
 		}
-		suggest := func(c claim.Claim, paidOnly bool, change string) bool {
+		suggest := func(c workload.Claim, paidOnly bool, change string) bool {
 			node := where(c, paidOnly)
 			if len(claims) > 1 {
 				change += " for container " + c.Containers[0]
@@ -49,7 +49,7 @@ func (f *fleet) wouldFit(pod *corev1.Pod, claims []claim.Claim, paidOnly bool) [
 			}
 			return node != ""
 		}
-		for _, c := range smaller(asked, func(c claim.Claim) bool { return where(c, paidOnly) != "" }) {
+		for _, c := range smaller(asked, func(c workload.Claim) bool { return where(c, paidOnly) != "" }) {
 			suggest(c, paidOnly, describeChange(&asked, &c))
 		}
 		for c := asked; c.Count > 1; {
@@ -65,8 +65,8 @@ func (f *fleet) wouldFit(pod *corev1.Pod, claims []claim.Claim, paidOnly bool) [
 			}
 			suggest(c, false, change)
 		}
-		if c := asked; c.NUMA == claim.NUMAStrict {
-			c.NUMA = claim.NUMAPrefer
+		if c := asked; c.NUMA == workload.NUMAStrict {
+			c.NUMA = workload.NUMAPrefer
 			suggest(c, paidOnly, v1alpha1.AnnotationNUMA+": prefer")
 		}
 		if c := asked; c.RDMA {
@@ -78,7 +78,7 @@ func (f *fleet) wouldFit(pod *corev1.Pod, claims []claim.Claim, paidOnly bool) [
 }
 
 // smaller gives the largest claims that fit with one request cut, or else the one with both cut.
-func smaller(asked claim.Claim, fits func(claim.Claim) bool) (found []claim.Claim) {
+func smaller(asked workload.Claim, fits func(workload.Claim) bool) (found []workload.Claim) {
 	for _, d := range []gpu.Dimension{gpu.VRAM, gpu.TFlops} {
 		if c, ok := largest(asked, fits, d); ok {
 			found = append(found, c)
@@ -98,11 +98,11 @@ func smaller(asked claim.Claim, fits func(claim.Claim) bool) (found []claim.Clai
 			c = grown
 		}
 	}
-	return []claim.Claim{c}
+	return []workload.Claim{c}
 }
 
 // largest cuts these requests of a claim by as little as makes it fit.
-func largest(from claim.Claim, fits func(claim.Claim) bool, dimensions ...gpu.Dimension) (claim.Claim, bool) {
+func largest(from workload.Claim, fits func(workload.Claim) bool, dimensions ...gpu.Dimension) (workload.Claim, bool) {
 	// A request that is cut to nothing ends the search.
 	cut := sort.Search(int(gpu.WholeShare), func(cut int) bool {
 		c, some := scaled(from, gpu.WholeShare-int64(cut), dimensions)
@@ -114,7 +114,7 @@ func largest(from claim.Claim, fits func(claim.Claim) bool, dimensions ...gpu.Di
 
 // scaled keeps so many parts per million of some of a claim's requests, in steps that people would write.
 // It reports false if that leaves nothing of one.
-func scaled(c claim.Claim, ppm int64, dimensions []gpu.Dimension) (claim.Claim, bool) {
+func scaled(c workload.Claim, ppm int64, dimensions []gpu.Dimension) (workload.Claim, bool) {
 	for _, d := range dimensions {
 		size, step := &c.Requests[d], [...]int64{gpu.TFlops: gpu.TFlop / 100, gpu.VRAM: gpu.MiB}[d]
 		if size.Kind == gpu.Share {
@@ -130,7 +130,7 @@ func scaled(c claim.Claim, ppm int64, dimensions []gpu.Dimension) (claim.Claim, 
 }
 
 // describeChange words the requests that were cut. Only Quotient's own dialect gets its keys, since beside another's they would disagree with it.
-func describeChange(asked, c *claim.Claim) string {
+func describeChange(asked, c *workload.Claim) string {
 	var parts []string
 	for _, d := range gpu.Dimensions {
 		switch size := d.FormatSize(c.Requests[d]); {
@@ -165,7 +165,7 @@ func (f *fleet) place(pod *corev1.Pod, shape *placement.Pod, wanted int64) []str
 func devicesOf(pod *corev1.Pod) map[string]int64 {
 	devices := map[string]int64{}
 	for name, q := range resourcehelper.PodLimits(pod, resourcehelper.PodResourcesOptions{}) {
-		if claim.IsDeviceResource(string(name)) {
+		if workload.IsDeviceResource(string(name)) {
 			devices[string(name)] = gpu.Scaled(q, 0)
 		}
 	}

@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/test/objects"
 )
 
@@ -14,11 +14,11 @@ func TestTheLargestRequestThatFitsIsWordedForThePodsDialect(t *testing.T) {
 		`quotient.dev/vram-request: "24Gi"`: objects.Annotated(v1alpha1.AnnotationTFlopsRequest, "10", v1alpha1.AnnotationVRAMRequest, "48Gi"),
 		`quotient.dev/tflops-request: "100" and quotient.dev/vram-request: "24Gi"`: objects.Annotated(
 			v1alpha1.AnnotationTFlopsRequest, "200", v1alpha1.AnnotationVRAMRequest, "96Gi"),
-		"at most 24Gi VRAM on each GPU": objects.Limits(claim.ResourceGPU, "1", "nvidia.com/gpumem", "100000"),
+		"at most 24Gi VRAM on each GPU": objects.Limits(workload.ResourceGPU, "1", "nvidia.com/gpumem", "100000"),
 	} {
 		_, set := admitted(t, "p", asks)
 		var got []string
-		for _, c := range smaller(set.Claims[0], func(c claim.Claim) bool { return c.FitsOn(objects.Card) }) {
+		for _, c := range smaller(set.Claims[0], func(c workload.Claim) bool { return c.FitsOn(objects.Card) }) {
 			got = append(got, describeChange(&set.Claims[0], &c))
 		}
 		if strings.Join(got, "; ") != want {

@@ -17,12 +17,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/heartbeat"
 	"quotient.dev/quotient/internal/placement"
 	"quotient.dev/quotient/internal/pricing"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/plugin/internal/cmdutil"
 )
 
@@ -110,7 +110,7 @@ func newFleet(h *hardware, pods []corev1.Pod) *fleet {
 		f.nodes, byName[n.object.Name] = append(f.nodes, n), n
 	}
 	for i := range pods {
-		if n := byName[pods[i].Spec.NodeName]; n != nil && !claim.Finished(&pods[i]) {
+		if n := byName[pods[i].Spec.NodeName]; n != nil && !workload.Finished(&pods[i]) {
 			n.book(&pods[i])
 		}
 	}
@@ -155,16 +155,16 @@ func (n *node) book(pod *corev1.Pod) {
 }
 
 // allocationOf gives a bound pod's claims and cards, which are empty if it was given none.
-func allocationOf(pod *corev1.Pod) (claim.Set, claim.Allocation, error) {
+func allocationOf(pod *corev1.Pod) (workload.Set, workload.Allocation, error) {
 	text, allocated := pod.Annotations[v1alpha1.AnnotationAllocation]
 	if !allocated {
-		return claim.Set{}, claim.Allocation{}, nil
+		return workload.Set{}, workload.Allocation{}, nil
 	}
-	set, err := claim.Decode(pod.Annotations[v1alpha1.AnnotationClaims], &pod.Spec)
+	set, err := workload.Decode(pod.Annotations[v1alpha1.AnnotationClaims], &pod.Spec)
 	if err != nil {
-		return claim.Set{}, claim.Allocation{}, err
+		return workload.Set{}, workload.Allocation{}, err
 	}
-	allocation, err := claim.DecodeAllocation(text, set.Claims)
+	allocation, err := workload.DecodeAllocation(text, set.Claims)
 	return set, allocation, err
 }
 
@@ -193,7 +193,7 @@ func (n *node) bars(pod *corev1.Pod, affinity nodeaffinity.RequiredNodeAffinity)
 // lists gives a GPU resource that the pod names and the node has, which keeps a managed pod away.
 func (n *node) lists(pod *corev1.Pod, resources []string) string {
 	for _, name := range resources {
-		if _, listed := n.object.Status.Allocatable[corev1.ResourceName(name)]; listed && slices.ContainsFunc(claim.Containers(&pod.Spec), func(c *corev1.Container) bool {
+		if _, listed := n.object.Status.Allocatable[corev1.ResourceName(name)]; listed && slices.ContainsFunc(workload.Containers(&pod.Spec), func(c *corev1.Container) bool {
 			q := c.Resources.Limits[corev1.ResourceName(name)]
 			return !q.IsZero()
 		}) {

@@ -20,8 +20,8 @@ import (
 	"quotient.dev/quotient/plugin/internal/cmdutil"
 )
 
-// workload says what would become of the pods of a document, and charges them for the documents after it.
-func (p *plan) workload(ctx context.Context, r *report, k *kind, object *unstructured.Unstructured, w workload) {
+// addOwner says what would become of the pods of a document, and charges them for the documents after it.
+func (p *plan) addOwner(ctx context.Context, r *report, k *kind, object *unstructured.Unstructured, w owner) {
 	existing := k.empty()
 	_, scaled, _ := unstructured.NestedFieldNoCopy(object.Object, "spec", "replicas")
 	a, exists := p.apply(ctx, object, existing)
@@ -52,7 +52,7 @@ func (p *plan) workload(ctx context.Context, r *report, k *kind, object *unstruc
 	before := *b
 	r.Replicas = &replicas{Wanted: w.wanted}
 	if exists && k.Kind != "CronJob" {
-		old := workloadOf(existing)
+		old := ownerOf(existing)
 		f := p.family(ctx, old)
 		if r.Replicas.Existing = f.active(nil); r.Replicas.Existing > 0 {
 			p.count(ctx, b, r.Namespace)
@@ -107,7 +107,7 @@ func (p *plan) workload(ctx context.Context, r *report, k *kind, object *unstruc
 }
 
 // podOf gives a workload's pod, without the references that the server would miss because the same file defines them.
-func (p *plan) podOf(w *workload) *corev1.Pod {
+func (p *plan) podOf(w *owner) *corev1.Pod {
 	pod := w.newPod()
 	spec := &pod.Spec
 	if p.defined["ServiceAccount/"+spec.ServiceAccountName] {
@@ -138,10 +138,10 @@ func (p *plan) daemons(ctx context.Context, pod *corev1.Pod, existing int64) (n 
 }
 
 // stalls reports whether a Deployment's rollout needs room for one more pod, and has none.
-func stalls(w workload, existing client.Object, before *budget, t *trial) bool {
+func stalls(w owner, existing client.Object, before *budget, t *trial) bool {
 	d, ok := w.Object.(*appsv1.Deployment)
 	if !ok || d.Spec.Strategy.Type == appsv1.RecreateDeploymentStrategyType || len(t.costs) == 0 ||
-		equality.Semantic.DeepDerivative(d.Spec.Template, workloadOf(existing).template) {
+		equality.Semantic.DeepDerivative(d.Spec.Template, ownerOf(existing).template) {
 		return false
 	}
 	unavailable := intstr.FromString("25%")

@@ -48,8 +48,8 @@ func kindNamed(text string) (*kind, error) {
 	return nil, fmt.Errorf("%.64q cannot be explained; name one of its pods, or one of these kinds: %s", text, strings.Join(names, ", "))
 }
 
-// workload is what the kinds have in common.
-type workload struct {
+// owner is what the kinds have in common.
+type owner struct {
 	client.Object
 	template corev1.PodTemplateSpec
 	// wanted is the number of pods that it runs at a time.
@@ -61,8 +61,8 @@ type workload struct {
 	ended *batchv1.JobCondition
 }
 
-func workloadOf(object client.Object) workload {
-	w := workload{Object: object, wanted: 1}
+func ownerOf(object client.Object) owner {
+	w := owner{Object: object, wanted: 1}
 	replicas := func(n *int32) int64 { return int64(max(ptr.Deref(n, 1), 0)) }
 	failure := func(kind string, status corev1.ConditionStatus, message string) {
 		if kind == string(appsv1.DeploymentReplicaFailure) && status == corev1.ConditionTrue {
@@ -121,7 +121,7 @@ func workloadOf(object client.Object) workload {
 }
 
 // newPod gives a pod as the workload would make it, under a name that is not taken.
-func (w *workload) newPod() *corev1.Pod {
+func (w *owner) newPod() *corev1.Pod {
 	template := w.template.DeepCopy()
 	return &corev1.Pod{Spec: template.Spec, ObjectMeta: metav1.ObjectMeta{
 		Namespace: w.GetNamespace(), GenerateName: strings.TrimRight(fmt.Sprintf("%.50s", w.GetName()+w.GetGenerateName()), "-.") + "-",

@@ -12,12 +12,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/placement"
 	"quotient.dev/quotient/internal/queue"
 	"quotient.dev/quotient/internal/scope"
+	"quotient.dev/quotient/internal/workload"
 )
 
 const ignoredNotice = "Quotient leaves this namespace alone, so it neither charges the pod nor gives it a share of a GPU; " +
@@ -60,7 +60,7 @@ func (in *inspector) pod(ctx context.Context, pod *corev1.Pod, events []corev1.E
 		r.Placement = &location{Node: pod.Spec.NodeName}
 	}
 	written := asWritten(pod)
-	set, err := claim.Decode(pod.Annotations[v1alpha1.AnnotationClaims], &pod.Spec)
+	set, err := workload.Decode(pod.Annotations[v1alpha1.AnnotationClaims], &pod.Spec)
 	admitted := err == nil
 	if !admitted {
 		set.Claims, _ = dialect.Existing(pod, dialect.Options{}, false) // Current reports the error.
@@ -78,11 +78,11 @@ func (in *inspector) pod(ctx context.Context, pod *corev1.Pod, events []corev1.E
 		in.addCost(ctx, r, pod, written, admitted)
 	}
 	switch {
-	case claim.Finished(pod):
+	case workload.Finished(pod):
 	case queue.Waits(pod):
 		in.addPlace(ctx, r, pod, events)
 	case pod.Spec.NodeName != "":
-		if message := claim.ResizePending(pod); message != "" {
+		if message := workload.ResizePending(pod); message != "" {
 			r.warn("its resize waits for room. " + message)
 		}
 		in.addCards(ctx, r, pod)
@@ -93,11 +93,11 @@ func (in *inspector) pod(ctx context.Context, pod *corev1.Pod, events []corev1.E
 }
 
 func (in *inspector) addCost(ctx context.Context, r *report, pod, written *corev1.Pod, admitted bool) {
-	if claim.Finished(pod) {
+	if workload.Finished(pod) {
 		r.Cost = &cost{Usage: gpu.Usage{}.API(), Notes: []string{"a pod that has ended is not charged"}}
 		return
 	}
-	if claim.Abandoned(pod, in.now) {
+	if workload.Abandoned(pod, in.now) {
 		r.Cost = &cost{Usage: gpu.Usage{}.API(), Notes: []string{"it is long past its grace period, and is no longer charged; its node may be down"}}
 		return
 	}
@@ -112,7 +112,7 @@ func (in *inspector) addCost(ctx context.Context, r *report, pod, written *corev
 		r.warn(charge.Problem.Error())
 	}
 	var note string
-	switch before := claim.PodCost(&pod.Spec, set.Claims).Total; {
+	switch before := workload.PodCost(&pod.Spec, set.Claims).Total; {
 	case queue.Waits(pod):
 		note = "it is not charged while it is queued, and is priced again when its turn comes"
 	case admitted && queue.Held(pod):
@@ -171,7 +171,7 @@ func (in *inspector) addCards(ctx context.Context, r *report, pod *corev1.Pod) {
 }
 
 // addOutlook brings the scheduler's last word on a waiting pod up to date, and says what would fit.
-func (in *inspector) addOutlook(ctx context.Context, r *report, pod *corev1.Pod, set claim.Set) {
+func (in *inspector) addOutlook(ctx context.Context, r *report, pod *corev1.Pod, set workload.Set) {
 	f := in.booked(ctx)
 	if !f.visible || hasReason(r.Causes, reasonGated) {
 		return

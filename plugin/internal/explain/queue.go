@@ -10,10 +10,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/plural"
 	"quotient.dev/quotient/internal/queue"
 	"quotient.dev/quotient/internal/scope"
+	"quotient.dev/quotient/internal/workload"
 )
 
 // place is where a pod stands in its namespace's queue. The first has the number 1.
@@ -47,7 +47,7 @@ func (in *inspector) addPlace(ctx context.Context, r *report, pod *corev1.Pod, e
 	}
 	c := because(reasonQueued, message)
 	reporting := slices.IndexFunc(b.quotas, func(q v1alpha1.GPUResourceQuota) bool { return q.Status.Queued != nil && q.Status.Queued.Head != "" })
-	switch _, breaches := (&budget{quotas: b.quotas}).room(claim.PodCost(&pod.Spec, r.Request.Claims), true); {
+	switch _, breaches := (&budget{quotas: b.quotas}).room(workload.PodCost(&pod.Spec, r.Request.Claims), true); {
 	case latest(events, "NotReleased").Message != "":
 		c.Message += ". " + latest(events, "NotReleased").Message
 		c.Remedy = "Have an admin see to the webhook or policy that the message names; then `kubectl quotient release` tries again at once."

@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/plugin/internal/manifest"
 )
 
@@ -65,7 +65,7 @@ type cause struct {
 
 // request is what a pod asks for. It has no claims if that is no GPU.
 type request struct {
-	claim.Set
+	workload.Set
 	Keys []key `json:"keys,omitempty"`
 }
 

@@ -11,10 +11,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/pricing"
+	"quotient.dev/quotient/internal/workload"
 )
 
 const guessNote = "the card is not known. " + pricing.GuessNotice
@@ -46,7 +46,7 @@ func asWritten(pod *corev1.Pod) *corev1.Pod {
 func keysOf(pod *corev1.Pod) []key {
 	var keys []key
 	resources := dialect.ManagedResources()
-	for _, c := range claim.Containers(&pod.Spec) {
+	for _, c := range workload.Containers(&pod.Spec) {
 		for _, name := range slices.Sorted(maps.Keys(c.Resources.Limits)) {
 			if q := c.Resources.Limits[name]; dialect.IsResource(string(name), resources...) {
 				keys = append(keys, key{c.Name, string(name), q.String()})
@@ -76,7 +76,7 @@ func optionsOf(quota *v1alpha1.GPUResourceQuota) dialect.Options {
 }
 
 // defaulted names the amounts that are the quota's defaults: those that the pod as written has only with them.
-func defaulted(written *corev1.Pod, claims []claim.Claim, quota *v1alpha1.GPUResourceQuota) []string {
+func defaulted(written *corev1.Pod, claims []workload.Claim, quota *v1alpha1.GPUResourceQuota) []string {
 	// A pod that cannot be read has no claims.
 	plain, _ := dialect.Parse(written, dialect.Options{})
 	filled, _ := dialect.Parse(written, optionsOf(quota))
@@ -101,15 +101,15 @@ func defaulted(written *corev1.Pod, claims []claim.Claim, quota *v1alpha1.GPURes
 }
 
 // dependsOnCard reports whether some claim costs another amount on another model.
-func dependsOnCard(claims []claim.Claim) bool {
-	return slices.ContainsFunc(claims, func(c claim.Claim) bool {
+func dependsOnCard(claims []workload.Claim) bool {
+	return slices.ContainsFunc(claims, func(c workload.Claim) bool {
 		return c.On(gpu.Model{Capacity: gpu.MaxPerGPU}) != c.On(gpu.Model{})
 	})
 }
 
 // costOf gives what a pod costs at the prices of its claims, and what went into that.
-func costOf(written *corev1.Pod, set claim.Set, b *budget) *cost {
-	total := claim.PodCost(&written.Spec, set.Claims)
+func costOf(written *corev1.Pod, set workload.Set, b *budget) *cost {
+	total := workload.PodCost(&written.Spec, set.Claims)
 	c := &cost{Usage: total.Total.API()}
 	note := func(format string, args ...any) { c.Notes = append(c.Notes, fmt.Sprintf(format, args...)) }
 	switch {
@@ -134,7 +134,7 @@ func costOf(written *corev1.Pod, set claim.Set, b *budget) *cost {
 	if gpus > total.GPUs {
 		note("init containers do not run beside the app, so the pod costs its dearest step and not the sum")
 	}
-	if slices.ContainsFunc(set.Claims, func(c claim.Claim) bool {
+	if slices.ContainsFunc(set.Claims, func(c workload.Claim) bool {
 		return c.Limits[gpu.TFlops] == gpu.Whole && c.Requests[gpu.TFlops] != gpu.Whole
 	}) {
 		note("its TFlops are not capped, which costs the whole card as a limit")

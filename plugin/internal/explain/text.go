@@ -6,9 +6,9 @@ import (
 	"strings"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/plural"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/plugin/internal/cmdutil"
 )
 
@@ -127,7 +127,7 @@ func describeRequest(r *request) []string {
 	return lines
 }
 
-func wishes(c *claim.Claim) []string {
+func wishes(c *workload.Claim) []string {
 	var all []string
 	for _, list := range []struct {
 		name  string
@@ -137,13 +137,13 @@ func wishes(c *claim.Claim) []string {
 			all = append(all, list.name+" "+strings.Join(list.items, " or "))
 		}
 	}
-	if c.NUMA == claim.NUMAStrict {
+	if c.NUMA == workload.NUMAStrict {
 		all = append(all, "strict NUMA")
 	}
 	if c.RDMA {
 		all = append(all, "RDMA")
 	}
-	if c.Placement == claim.PlacementSpread {
+	if c.Placement == workload.PlacementSpread {
 		all = append(all, "spread")
 	}
 	return all

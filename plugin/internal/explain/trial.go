@@ -12,10 +12,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/routing"
+	"quotient.dev/quotient/internal/workload"
 )
 
 const localOnly = "what only the server knows, such as the dialects and schedulers that it accepts, ResourceQuotas and other admission rules"
@@ -57,9 +57,9 @@ type trial struct {
 	answer
 	// written is the pod as it was sent, and pod as it would be stored, as far as that is known.
 	written, pod *corev1.Pod
-	set          claim.Set
+	set          workload.Set
 	// costs holds what it would be charged, and then what on each of its models, the dearest first. It is empty if it is not charged.
-	costs []claim.Cost
+	costs []workload.Cost
 	// guessed is true if the card is unknown. The set is then priced on a guess, and costs holds what is certain.
 	guessed bool
 	// malformed is why its keys cannot be read.
@@ -83,7 +83,7 @@ func (in *inspector) try(ctx context.Context, written *corev1.Pod, askServer boo
 	b, admitted := in.budget(ctx, written.Namespace), t.given && t.refusal == ""
 	if admitted {
 		var err error
-		if t.set, err = claim.Decode(t.pod.Annotations[v1alpha1.AnnotationClaims], &t.pod.Spec); err != nil {
+		if t.set, err = workload.Decode(t.pod.Annotations[v1alpha1.AnnotationClaims], &t.pod.Spec); err != nil {
 			if asked, _ := dialect.Existing(written, dialect.Options{}, false); len(asked) > 0 {
 				t.warnings = append(t.warnings, "the server took no notice of its GPU keys: their dialect is switched off, or Quotient's webhooks are not registered")
 			}
@@ -96,28 +96,28 @@ func (in *inspector) try(ctx context.Context, written *corev1.Pod, askServer boo
 	if len(t.set.Claims) == 0 {
 		return t
 	}
-	on := func(m gpu.Model) claim.Cost { return claim.PodCost(&written.Spec, pricedOn(t.set.Claims, m)) }
+	on := func(m gpu.Model) workload.Cost { return workload.PodCost(&written.Spec, pricedOn(t.set.Claims, m)) }
 	if t.guessed {
-		t.costs = []claim.Cost{on(gpu.Model{})}
+		t.costs = []workload.Cost{on(gpu.Model{})}
 		return t
 	}
-	if len(t.set.PricedOn) > 1 && !slices.ContainsFunc(t.set.Claims, func(c claim.Claim) bool { return c.Resource != "" && c.Resource != claim.ResourceGPU }) {
+	if len(t.set.PricedOn) > 1 && !slices.ContainsFunc(t.set.Claims, func(c workload.Claim) bool { return c.Resource != "" && c.Resource != workload.ResourceGPU }) {
 		for _, name := range t.set.PricedOn {
-			if m, known := in.nodes(ctx).model(name); known && !slices.ContainsFunc(t.set.Claims, func(c claim.Claim) bool { return !c.AllowsModel(name) || !c.FitsOn(m) }) {
+			if m, known := in.nodes(ctx).model(name); known && !slices.ContainsFunc(t.set.Claims, func(c workload.Claim) bool { return !c.AllowsModel(name) || !c.FitsOn(m) }) {
 				t.costs = append(t.costs, on(m))
 			}
 		}
 	}
-	slices.SortStableFunc(t.costs, func(x, y claim.Cost) int { return slices.Compare(y.Total.Requests[:], x.Total.Requests[:]) })
-	t.costs = slices.Insert(t.costs, 0, claim.PodCost(&written.Spec, t.set.Claims))
+	slices.SortStableFunc(t.costs, func(x, y workload.Cost) int { return slices.Compare(y.Total.Requests[:], x.Total.Requests[:]) })
+	t.costs = slices.Insert(t.costs, 0, workload.PodCost(&written.Spec, t.set.Claims))
 	return t
 }
 
 // pricedOn gives the claims at the most that they cost on these models.
-func pricedOn(claims []claim.Claim, models ...gpu.Model) []claim.Claim {
+func pricedOn(claims []workload.Claim, models ...gpu.Model) []workload.Claim {
 	claims = slices.Clone(claims)
 	for i := range claims {
-		claims[i].Price = claim.Price{}
+		claims[i].Price = workload.Price{}
 		for _, m := range models {
 			claims[i].Price = claims[i].Price.Max(claims[i].On(m))
 		}
@@ -138,7 +138,7 @@ func (in *inspector) readLocally(ctx context.Context, t *trial, b *budget, admit
 	}
 	set := asked.Set()
 	if admitted {
-		if !h.visible && slices.EqualFunc(asked.Claims, t.set.Claims, func(x, y claim.Claim) bool { return x.Requests == y.Requests && x.Limits == y.Limits }) {
+		if !h.visible && slices.EqualFunc(asked.Claims, t.set.Claims, func(x, y workload.Claim) bool { return x.Requests == y.Requests && x.Limits == y.Limits }) {
 			return // The server's price holds.
 		}
 		named = t.set.PricedOn
@@ -148,7 +148,7 @@ func (in *inspector) readLocally(ctx context.Context, t *trial, b *budget, admit
 	}
 	t.pod = t.written.DeepCopy()
 	if !set.CountOnly {
-		t.pod.Spec.Tolerations = append(t.pod.Spec.Tolerations, corev1.Toleration{Key: claim.ResourceGPU, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoSchedule})
+		t.pod.Spec.Tolerations = append(t.pod.Spec.Tolerations, corev1.Toleration{Key: workload.ResourceGPU, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoSchedule})
 	}
 	quote, err := h.inventory.Price(t.pod, set, nil)
 	if t.set, t.malformed = quote.Set, err; h.visible && (named == nil || b.differs) || !dependsOnCard(set.Claims) {
@@ -162,7 +162,7 @@ func (in *inspector) readLocally(ctx context.Context, t *trial, b *budget, admit
 		}
 	}
 	if t.malformed, t.guessed = nil, len(models) == 0 || len(models) < len(named); !t.guessed {
-		t.set = claim.Set{CountOnly: set.CountOnly, Claims: pricedOn(set.Claims, models...), PricedOn: named, Guessed: quote.Set.Guessed && h.visible}
+		t.set = workload.Set{CountOnly: set.CountOnly, Claims: pricedOn(set.Claims, models...), PricedOn: named, Guessed: quote.Set.Guessed && h.visible}
 	} else if err != nil {
 		t.set = set
 	}

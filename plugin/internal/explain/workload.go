@@ -15,21 +15,21 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/plural"
+	"quotient.dev/quotient/internal/workload"
 )
 
 // family is a workload with the ReplicaSets or Jobs through which it makes pods, and those pods.
 type family struct {
-	members []workload
+	members []owner
 	pods    []corev1.Pod
 }
 
-func (in *inspector) family(ctx context.Context, w workload) family {
-	f := family{members: []workload{w}}
+func (in *inspector) family(ctx context.Context, w owner) family {
+	f := family{members: []owner{w}}
 	adopt := func(child client.Object) {
 		if metav1.IsControlledBy(child, w) {
-			f.members = append(f.members, workloadOf(child))
+			f.members = append(f.members, ownerOf(child))
 		}
 	}
 	switch here := client.InNamespace(w.GetNamespace()); w.Object.(type) {
@@ -47,7 +47,7 @@ func (in *inspector) family(ctx context.Context, w workload) family {
 		}
 	}
 	f.pods = slices.DeleteFunc(in.pods(ctx, w.GetNamespace()), func(pod corev1.Pod) bool {
-		return !slices.ContainsFunc(f.members, func(m workload) bool { return metav1.IsControlledBy(&pod, m) })
+		return !slices.ContainsFunc(f.members, func(m owner) bool { return metav1.IsControlledBy(&pod, m) })
 	})
 	return f
 }
@@ -55,7 +55,7 @@ func (in *inspector) family(ctx context.Context, w workload) family {
 // active counts the pods that have not ended and are not leaving: those of one member, or with nil of all.
 func (f *family) active(owner client.Object) (n int64) {
 	for i := range f.pods {
-		if pod := &f.pods[i]; !claim.Finished(pod) && pod.DeletionTimestamp == nil && (owner == nil || metav1.IsControlledBy(pod, owner)) {
+		if pod := &f.pods[i]; !workload.Finished(pod) && pod.DeletionTimestamp == nil && (owner == nil || metav1.IsControlledBy(pod, owner)) {
 			n++
 		}
 	}
@@ -94,7 +94,7 @@ func (in *inspector) namedWorkload(ctx context.Context, k *kind, namespace, name
 	} else if err != nil {
 		return nil, err
 	}
-	w, events := workloadOf(object), map[types.UID][]corev1.Event{}
+	w, events := ownerOf(object), map[types.UID][]corev1.Event{}
 	for _, e := range in.events(ctx, namespace, "") {
 		events[e.InvolvedObject.UID] = append(events[e.InvolvedObject.UID], e)
 	}
@@ -146,7 +146,7 @@ func (in *inspector) namedWorkload(ctx context.Context, k *kind, namespace, name
 }
 
 // whyNoPod says why a workload's next pod is refused, or gives nil. A dry run knows best, then what was recorded, then our own reading.
-func (in *inspector) whyNoPod(ctx context.Context, r *report, w workload, missing int64, recorded []string) []cause {
+func (in *inspector) whyNoPod(ctx context.Context, r *report, w owner, missing int64, recorded []string) []cause {
 	t, b := in.try(ctx, w.newPod(), true), *in.budget(ctx, w.GetNamespace())
 	t.describe(r, &b)
 	var causes []cause

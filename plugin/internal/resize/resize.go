@@ -19,9 +19,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/plugin/internal/cmdutil"
 )
 
@@ -110,7 +110,7 @@ func run(ctx context.Context, env *cmdutil.Env, arg string, amounts map[string]s
 
 // await says what became of a resize that was admitted.
 func await(ctx context.Context, api client.Reader, pod *corev1.Pod) (outcome string) {
-	earlier := claim.ResizePending(pod)                                                                                   // It tells of the resize before this one.
+	earlier := workload.ResizePending(pod)                                                                                // It tells of the resize before this one.
 	_ = wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, patience, true, func(ctx context.Context) (bool, error) { // The last outcome holds.
 		var settled bool
 		if outcome, settled = outcomeOf(pod); settled {
@@ -119,7 +119,7 @@ func await(ctx context.Context, api client.Reader, pod *corev1.Pod) (outcome str
 		var now corev1.Pod
 		err := api.Get(ctx, client.ObjectKeyFromObject(pod), &now)
 		pod = &now
-		if pending := claim.ResizePending(pod); err == nil && pending != "" && pending != earlier {
+		if pending := workload.ResizePending(pod); err == nil && pending != "" && pending != earlier {
 			outcome, _ = outcomeOf(pod)
 			return true, nil
 		}
@@ -129,19 +129,19 @@ func await(ctx context.Context, api client.Reader, pod *corev1.Pod) (outcome str
 }
 
 func outcomeOf(pod *corev1.Pod) (outcome string, settled bool) {
-	set, err := claim.DecodeAlone(pod.Annotations[v1alpha1.AnnotationClaims])
+	set, err := workload.DecodeAlone(pod.Annotations[v1alpha1.AnnotationClaims])
 	if err != nil {
 		return "is annotated, but Quotient's webhooks did not admit it, so that changes nothing", true
 	}
-	allocation, err := claim.DecodeAllocation(pod.Annotations[v1alpha1.AnnotationAllocation], set.Claims)
+	allocation, err := workload.DecodeAllocation(pod.Annotations[v1alpha1.AnnotationAllocation], set.Claims)
 	switch {
 	case err != nil:
 		return "resized; it has no node yet", true
 	case allocation.Revision == set.Revision:
 		has := allocation.Claims[0].GPUs[0].Requests
 		return fmt.Sprintf("resized to %s TFlops and %s on each GPU", gpu.TFlops.Describe(has[gpu.TFlops]), gpu.VRAM.Describe(has[gpu.VRAM])), true
-	case claim.ResizePending(pod) != "":
-		return "is charged for its new size, and waits for room. " + claim.ResizePending(pod), false
+	case workload.ResizePending(pod) != "":
+		return "is charged for its new size, and waits for room. " + workload.ResizePending(pod), false
 	}
 	return "is charged for its new size, but the scheduler has not followed yet; if that lasts, run kubectl quotient doctor", false
 }

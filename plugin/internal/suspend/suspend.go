@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"quotient.dev/quotient/internal/registration"
+	"quotient.dev/quotient/internal/manifests"
 	"quotient.dev/quotient/plugin/internal/cmdutil"
 )
 
@@ -23,7 +23,7 @@ const mutating, validating, policy = "MutatingWebhookConfiguration", "Validating
 func NewCommands(env *cmdutil.Env) []*cobra.Command {
 	// The validating webhook and the policy refuse a pod that was not rewritten, so they go first and come back last.
 	command := func(use, short, done string, condition map[string]string, kinds ...string) *cobra.Command {
-		condition["name"] = registration.Suspension
+		condition["name"] = manifests.Suspension
 		return &cobra.Command{
 			Use: use, Short: short, Args: cobra.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
 			RunE: func(c *cobra.Command, _ []string) error {
@@ -59,7 +59,7 @@ func NewCommands(env *cmdutil.Env) []*cobra.Command {
 func mergeIntoPolicy(ctx context.Context, api client.Client, kind string, condition map[string]string) error {
 	object := &unstructured.Unstructured{}
 	object.SetGroupVersionKind(admissionv1.SchemeGroupVersion.WithKind(kind))
-	object.SetName(registration.VisibleDevicesPolicy)
+	object.SetName(manifests.VisibleDevicesPolicy)
 	return client.IgnoreNotFound(patch(ctx, api, object, map[string]any{"spec": map[string]any{"matchConditions": []any{condition}}}))
 }
 
@@ -67,8 +67,8 @@ func mergeIntoPolicy(ctx context.Context, api client.Client, kind string, condit
 func mergeIntoWebhooks(ctx context.Context, api client.Client, kind string, condition map[string]string) error {
 	object := &unstructured.Unstructured{}
 	object.SetGroupVersionKind(admissionv1.SchemeGroupVersion.WithKind(kind))
-	if err := api.Get(ctx, client.ObjectKey{Name: registration.Configuration}, object); apierrors.IsNotFound(err) {
-		return fmt.Errorf("the cluster has no %s %s; install Quotient, or check your --context", kind, registration.Configuration)
+	if err := api.Get(ctx, client.ObjectKey{Name: manifests.Configuration}, object); apierrors.IsNotFound(err) {
+		return fmt.Errorf("the cluster has no %s %s; install Quotient, or check your --context", kind, manifests.Configuration)
 	} else if err != nil {
 		return err
 	}

@@ -12,9 +12,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/pricing"
+	"quotient.dev/quotient/internal/workload"
 )
 
 // The states of a node and of a card. A card can also have its GPUNode's reason, such as Xid.
@@ -134,7 +134,7 @@ func devicesOf(n *corev1.Node, pods []*Pod) []Device {
 	}
 	var devices []Device
 	for name, q := range n.Status.Allocatable {
-		if !claim.IsDeviceResource(string(name)) || q.Sign() <= 0 {
+		if !workload.IsDeviceResource(string(name)) || q.Sign() <= 0 {
 			continue
 		}
 		d := Device{Resource: string(name), Allocatable: gpu.Scaled(q, 0)}

@@ -12,11 +12,11 @@ import (
 	resourcehelper "k8s.io/component-helpers/resource"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/pricing"
 	"quotient.dev/quotient/internal/queue"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/plugin/internal/cmdutil"
 )
 
@@ -85,7 +85,7 @@ func buildPods(in *Objects, inventory *pricing.Inventory, silent map[string]bool
 		}
 		p.State, p.Reason = podState(object)
 		p.readClaims(object)
-		if p.abandoned = claim.Abandoned(object, now); p.abandoned {
+		if p.abandoned = workload.Abandoned(object, now); p.abandoned {
 			p.Reason = "It is long past its grace period, and is no longer charged. Its node may be down."
 			p.request(gpu.Amounts{})
 		} else {
@@ -133,7 +133,7 @@ func (p *Pod) wait(object *corev1.Pod, waiting []*corev1.Pod) {
 }
 
 func (p *Pod) readClaims(object *corev1.Pod) {
-	set, err := claim.Decode(object.Annotations[v1alpha1.AnnotationClaims], &object.Spec)
+	set, err := workload.Decode(object.Annotations[v1alpha1.AnnotationClaims], &object.Spec)
 	for i := range set.Claims {
 		p.Models = append(p.Models, set.Claims[i].Models...)
 	}
@@ -144,12 +144,12 @@ func (p *Pod) readClaims(object *corev1.Pod) {
 		p.devices = resourcehelper.PodLimits(object, resourcehelper.PodResourcesOptions{})
 		return
 	}
-	allocation, err := claim.DecodeAllocation(object.Annotations[v1alpha1.AnnotationAllocation], set.Claims)
+	allocation, err := workload.DecodeAllocation(object.Annotations[v1alpha1.AnnotationAllocation], set.Claims)
 	if err != nil || p.Node == "" {
 		return
 	}
-	p.cards, p.resizable, p.Resizing = map[string]gpu.Amounts{}, len(set.Claims) == 1, clip(claim.ResizePending(object))
-	for _, phase := range claim.Phases(&object.Spec, set.Claims) {
+	p.cards, p.resizable, p.Resizing = map[string]gpu.Amounts{}, len(set.Claims) == 1, clip(workload.ResizePending(object))
+	for _, phase := range workload.Phases(&object.Spec, set.Claims) {
 		sums := map[string]gpu.Amounts{}
 		for _, i := range phase {
 			for _, g := range allocation.Claims[i].GPUs {

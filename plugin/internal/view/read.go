@@ -16,9 +16,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/pricing"
+	"quotient.dev/quotient/internal/workload"
 )
 
 // Kind is one of the kinds of object that the model is built from.
@@ -140,10 +140,10 @@ func trimPod(object *corev1.Pod) *corev1.Pod {
 	pod := pricing.TrimPod(object)
 	if status := &object.Status; pod.Status.Phase == corev1.PodPending {
 		pod.Status.Conditions, pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses = status.Conditions, status.InitContainerStatuses, status.ContainerStatuses
-	} else if claim.ResizePending(object) != "" {
+	} else if workload.ResizePending(object) != "" {
 		pod.Status.Conditions = status.Conditions
 	}
-	if pod.DeletionTimestamp != nil { // claim.ChargedUntil reads these.
+	if pod.DeletionTimestamp != nil { // workload.ChargedUntil reads these.
 		pod.DeletionGracePeriodSeconds, pod.Spec, pod.Status.Conditions = object.DeletionGracePeriodSeconds, object.Spec, object.Status.Conditions
 	}
 	return pod

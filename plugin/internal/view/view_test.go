@@ -14,10 +14,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/heartbeat"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/test/objects"
 )
 
@@ -62,17 +62,17 @@ func (s *scene) admitted(name string, countOnly bool, options ...objects.PodOpti
 	if err != nil {
 		s.t.Fatal(err)
 	}
-	var allocation claim.Allocation
+	var allocation workload.Allocation
 	for i := range parsed.Claims {
 		c := &parsed.Claims[i]
 		c.Price = c.On(objects.Card)
-		given := claim.AllocatedClaim{Containers: c.Containers}
+		given := workload.AllocatedClaim{Containers: c.Containers}
 		for index := range c.Count {
-			given.GPUs = append(given.GPUs, claim.AllocatedGPU{UUID: objects.UUID(pod.Spec.NodeName, index), Requests: c.Price.Requests})
+			given.GPUs = append(given.GPUs, workload.AllocatedGPU{UUID: objects.UUID(pod.Spec.NodeName, index), Requests: c.Price.Requests})
 		}
 		allocation.Claims = append(allocation.Claims, given)
 	}
-	claims, _ := claim.Set{CountOnly: countOnly, Claims: parsed.Claims}.Encode()
+	claims, _ := workload.Set{CountOnly: countOnly, Claims: parsed.Claims}.Encode()
 	objects.Annotated(v1alpha1.AnnotationClaims, claims)(pod)
 	if pod.Spec.NodeName != "" {
 		text, _ := allocation.Encode()

@@ -7,10 +7,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/affinity"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/dialect"
+	"quotient.dev/quotient/internal/pricing/affinity"
 	"quotient.dev/quotient/internal/queue"
+	"quotient.dev/quotient/internal/workload"
 )
 
 const (
@@ -24,7 +24,7 @@ const (
 func weight(pod *corev1.Pod) int {
 	spec := &pod.Spec
 	entries := len(pod.Labels) + len(pod.Annotations) + len(spec.NodeSelector) + len(spec.Tolerations) + len(spec.SchedulingGates)
-	containers := claim.Containers(spec)
+	containers := workload.Containers(spec)
 	for _, c := range containers {
 		entries += len(c.Resources.Limits)
 	}
@@ -43,17 +43,17 @@ func bound(pod *corev1.Pod, wholeGPUResources []string) (keep bool) {
 	}
 	spec := &pod.Spec
 	text, admitted := pod.Annotations[v1alpha1.AnnotationClaims]
-	set, err := claim.Decode(text, spec)
+	set, err := workload.Decode(text, spec)
 	if err != nil {
 		claims, _ := dialect.Existing(pod, dialect.Options{WholeGPUResources: wholeGPUResources}, admitted)
 		return len(claims) > 0
 	}
 	maps.DeleteFunc(pod.Annotations, func(key, _ string) bool { return key != v1alpha1.AnnotationClaims })
-	for _, c := range claim.Containers(spec) {
+	for _, c := range workload.Containers(spec) {
 		c.Resources.Limits = nil
 	}
 	unclaimed := func(c corev1.Container) bool {
-		return !slices.ContainsFunc(set.Claims, func(k claim.Claim) bool { return slices.Contains(k.Containers, c.Name) })
+		return !slices.ContainsFunc(set.Claims, func(k workload.Claim) bool { return slices.Contains(k.Containers, c.Name) })
 	}
 	spec.InitContainers, spec.Containers = slices.DeleteFunc(spec.InitContainers, unclaimed), slices.DeleteFunc(spec.Containers, unclaimed)
 	// What matters of the gates is whether the pod has the quota's, and whether it has another.

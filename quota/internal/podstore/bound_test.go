@@ -9,10 +9,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/pricing"
 	"quotient.dev/quotient/internal/queue"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/test/objects"
 )
 
@@ -27,7 +27,7 @@ func TestALargePodIsKeptSmallAndCostsTheSame(t *testing.T) {
 		},
 		"limits": func(pod *corev1.Pod) {
 			for i := range n {
-				pod.Spec.Containers[0].Resources.Limits[corev1.ResourceName(fmt.Sprint("a/", i))] = pod.Spec.Containers[0].Resources.Limits[claim.ResourceGPU]
+				pod.Spec.Containers[0].Resources.Limits[corev1.ResourceName(fmt.Sprint("a/", i))] = pod.Spec.Containers[0].Resources.Limits[workload.ResourceGPU]
 			}
 		},
 		"an annotation": objects.Annotated("gpu-fraction", strings.Repeat("0", 200_000)),
@@ -39,7 +39,7 @@ func TestALargePodIsKeptSmallAndCostsTheSame(t *testing.T) {
 			pod.Spec.SchedulingGates = append(slices.Repeat([]corev1.PodSchedulingGate{{Name: "other"}}, n), queue.Gate)
 		},
 		"claims": func(pod *corev1.Pod) {
-			set, _ := claim.DecodeAlone(pod.Annotations[v1alpha1.AnnotationClaims])
+			set, _ := workload.DecodeAlone(pod.Annotations[v1alpha1.AnnotationClaims])
 			set.Claims[0].ExcludedModels = slices.Repeat([]string{"A100-SXM4"}, n)
 			pod.Annotations[v1alpha1.AnnotationClaims], _ = set.Encode()
 		},
@@ -55,7 +55,7 @@ func TestALargePodIsKeptSmallAndCostsTheSame(t *testing.T) {
 			for i := range claims {
 				claims[i].Price = claims[i].On(objects.Card)
 			}
-			text, err := claim.Set{Claims: claims}.Encode()
+			text, err := workload.Set{Claims: claims}.Encode()
 			if err != nil {
 				t.Fatal(err)
 			}

@@ -14,10 +14,10 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/pricing"
 	"quotient.dev/quotient/internal/queue"
+	"quotient.dev/quotient/internal/workload"
 )
 
 // Pod is one version of a pod in a few hundred bytes. What the pods of a workload have in common is held once.
@@ -54,7 +54,7 @@ func pack(pod *corev1.Pod, wholeGPUResources ...string) *Pod {
 		namespace: unique.Make(pod.Namespace), node: unique.Make(pod.Spec.NodeName), created: pod.CreationTimestamp.Unix(),
 	}
 	if pod.DeletionTimestamp != nil {
-		p.deletion = &deletion{pod.DeletionTimestamp, claim.ChargedUntil(pod)}
+		p.deletion = &deletion{pod.DeletionTimestamp, workload.ChargedUntil(pod)}
 	}
 	trimmed := pricing.TrimPod(pod, wholeGPUResources...)
 	if text, ok := trimmed.Annotations[v1alpha1.AnnotationAllocation]; ok {
@@ -101,7 +101,7 @@ func (p *Pod) Unpack() *corev1.Pod {
 	return pod
 }
 
-// ChargedUntil returns what claim.ChargedUntil did for the whole pod. Unpack leaves out fields that it reads.
+// ChargedUntil returns what workload.ChargedUntil did for the whole pod. Unpack leaves out fields that it reads.
 func (p *Pod) ChargedUntil() time.Time {
 	if p.deletion == nil {
 		return time.Time{}

@@ -16,8 +16,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/clock"
 
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/placement"
+	"quotient.dev/quotient/internal/workload"
 )
 
 // state is how far a pod has come.
@@ -45,7 +45,7 @@ type entry struct {
 
 	state      state
 	node       *node
-	allocation claim.Allocation
+	allocation workload.Allocation
 	// since is when it entered its state, or when that was last confirmed.
 	since time.Time
 	// evicted is when its eviction was accepted, which the watch may not show yet.
@@ -97,7 +97,7 @@ func New(clock clock.PassiveClock) *Cache {
 }
 
 // move is the only place where an entry takes or gives up room. The node is nil for the state waiting.
-func (c *Cache) move(e *entry, to state, n *node, allocation claim.Allocation) {
+func (c *Cache) move(e *entry, to state, n *node, allocation workload.Allocation) {
 	if old := e.node; old != nil {
 		delete(old.entries, e.pod.UID)
 		old.touch()
@@ -120,7 +120,7 @@ func (c *Cache) move(e *entry, to state, n *node, allocation claim.Allocation) {
 
 func (c *Cache) release(e *entry) {
 	e.nomination = nil
-	c.move(e, waiting, nil, claim.Allocation{})
+	c.move(e, waiting, nil, workload.Allocation{})
 }
 
 // opened notes that a waiting pod may fit on n now.

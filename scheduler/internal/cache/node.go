@@ -14,8 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/placement"
+	"quotient.dev/quotient/internal/workload"
 )
 
 // Reasons for which a node takes no GPU pod at all.
@@ -178,7 +178,7 @@ func (e *entry) holdsGPU() bool { return len(e.allocation.Claims) > 0 }
 
 // booking gives the node with only some of its entries booked.
 func (n *node) booking(include func(*entry) bool) *placement.Node {
-	return n.empty.With(func(yield func(*placement.Pod, claim.Allocation) bool) {
+	return n.empty.With(func(yield func(*placement.Pod, workload.Allocation) bool) {
 		for _, e := range n.entries {
 			if include(e) && !yield(e.pod.shape, e.allocation) {
 				return

@@ -10,8 +10,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/placement"
+	"quotient.dev/quotient/internal/workload"
 )
 
 // Errors for a pod that cannot be placed again.
@@ -160,12 +160,12 @@ func (c *Cache) Request(uid types.UID) *Request {
 
 // Reserve places the pod on a node as that is now, whatever was held for it. It gives the allocation and the pod's
 // newest known version. The room stays taken until Settle is called or the watch shows what became of the pod.
-func (c *Cache) Reserve(r *Request, name string) (claim.Allocation, string, error) {
+func (c *Cache) Reserve(r *Request, name string) (workload.Allocation, string, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	e, err := c.track(r)
 	if err != nil {
-		return claim.Allocation{}, "", err
+		return workload.Allocation{}, "", err
 	}
 	var choice placement.Choice
 	if r.WantsGPU {
@@ -173,7 +173,7 @@ func (c *Cache) Reserve(r *Request, name string) (claim.Allocation, string, erro
 		var ok bool
 		if choice, ok = c.policy.Best(r.shape, views); !ok {
 			c.release(e)
-			return claim.Allocation{}, "", fmt.Errorf("node %s no longer has room: %s", name, explain(r, views, closed)[0].Text)
+			return workload.Allocation{}, "", fmt.Errorf("node %s no longer has room: %s", name, explain(r, views, closed)[0].Text)
 		}
 	}
 	choice.Allocation.Revision = r.revision

@@ -13,10 +13,10 @@ import (
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/parking"
 	"quotient.dev/quotient/internal/placement"
+	"quotient.dev/quotient/internal/workload"
 )
 
 // Pod is what the scheduler keeps of a pod. It never changes.
@@ -44,12 +44,12 @@ type Pod struct {
 	resize *resize
 
 	shape      *placement.Pod
-	allocation claim.Allocation
+	allocation workload.Allocation
 	// ours is true if it names Quotient's scheduler, and countOnly if a device plugin gives it GPUs.
 	ours, countOnly bool
 }
 
-func newPod(pod *corev1.Pod, claims []claim.Claim, paidOnly bool) *Pod {
+func newPod(pod *corev1.Pod, claims []workload.Claim, paidOnly bool) *Pod {
 	p := &Pod{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, ResourceVersion: pod.ResourceVersion,
@@ -69,7 +69,7 @@ func ReadPod(pod *corev1.Pod) *Pod {
 	text, allocated := pod.Annotations[v1alpha1.AnnotationAllocation]
 	if !allocated || pod.Spec.NodeName == "" {
 		p := newPod(pod, nil, false)
-		p.countOnly = asksDevicePlugin(pod, claim.IsDeviceResource)
+		p.countOnly = asksDevicePlugin(pod, workload.IsDeviceResource)
 		if p.Waits() {
 			p.Gated, p.Unschedulable = len(pod.Spec.SchedulingGates) > 0, unschedulable(pod)
 			p.ParkedFor, p.parked = readParked(pod)
@@ -77,11 +77,11 @@ func ReadPod(pod *corev1.Pod) *Pod {
 		return p
 	}
 	key := v1alpha1.AnnotationClaims
-	var allocation claim.Allocation
-	set, err := claim.Decode(pod.Annotations[key], &pod.Spec)
+	var allocation workload.Allocation
+	set, err := workload.Decode(pod.Annotations[key], &pod.Spec)
 	if err == nil {
 		key = v1alpha1.AnnotationAllocation
-		allocation, err = claim.DecodeAllocation(text, set.Claims)
+		allocation, err = workload.DecodeAllocation(text, set.Claims)
 	}
 	if err != nil {
 		p := newPod(pod, nil, false)
@@ -91,7 +91,7 @@ func ReadPod(pod *corev1.Pod) *Pod {
 	p := newPod(pod, set.Claims, false)
 	p.allocation, p.revision = allocation, set.Revision
 	if allocation.Revision != set.Revision && len(set.Claims) == 1 && pod.DeletionTimestamp == nil {
-		p.resize = &resize{set.Claims[0], claim.ResizePending(pod)}
+		p.resize = &resize{set.Claims[0], workload.ResizePending(pod)}
 	}
 	return p
 }
@@ -121,7 +121,7 @@ func unschedulable(pod *corev1.Pod) string {
 }
 
 func asksDevicePlugin(pod *corev1.Pod, isResource func(string) bool) bool {
-	for _, c := range claim.Containers(&pod.Spec) {
+	for _, c := range workload.Containers(&pod.Spec) {
 		for name, q := range c.Resources.Limits {
 			if isResource(string(name)) && !q.IsZero() {
 				return true
@@ -168,7 +168,7 @@ func NewRequest(pod *corev1.Pod, paidOnly bool) (*Request, error) {
 	}
 	policy := pod.Spec.PreemptionPolicy
 	p := newPod(pod, claims, paidOnly)
-	p.revision = claim.Revision(pod.Annotations)
+	p.revision = workload.Revision(pod.Annotations)
 	return &Request{
 		Pod: p, WantsGPU: len(claims) > 0,
 		preempts: len(claims) > 0 && (policy == nil || *policy != corev1.PreemptNever),
@@ -177,7 +177,7 @@ func NewRequest(pod *corev1.Pod, paidOnly bool) (*Request, error) {
 	}, nil
 }
 
-func claimsToPlace(pod *corev1.Pod) ([]claim.Claim, error) {
+func claimsToPlace(pod *corev1.Pod) ([]workload.Claim, error) {
 	text, admitted := pod.Annotations[v1alpha1.AnnotationClaims]
 	if !admitted {
 		// Admission leaves a peer's annotations alone where that dialect is switched off, so they prove nothing.
@@ -187,14 +187,14 @@ func claimsToPlace(pod *corev1.Pod) ([]claim.Claim, error) {
 		}
 		return nil, nil
 	}
-	set, err := claim.Decode(text, &pod.Spec)
+	set, err := workload.Decode(text, &pod.Spec)
 	switch {
 	case err != nil:
 		return nil, fmt.Errorf("annotation %s cannot be read: %w; create the pod again", v1alpha1.AnnotationClaims, err)
 	case !set.CountOnly:
 		return set.Claims, nil
-	case asksDevicePlugin(pod, func(name string) bool { return name == claim.ResourceGPU }):
-		return nil, fmt.Errorf("the scheduler %s cannot get %s from a device plugin; create the pod again without spec.schedulerName", v1alpha1.SchedulerName, claim.ResourceGPU)
+	case asksDevicePlugin(pod, func(name string) bool { return name == workload.ResourceGPU }):
+		return nil, fmt.Errorf("the scheduler %s cannot get %s from a device plugin; create the pod again without spec.schedulerName", v1alpha1.SchedulerName, workload.ResourceGPU)
 	}
 	return nil, nil
 }

@@ -8,9 +8,9 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"quotient.dev/quotient/internal/claim"
-	"quotient.dev/quotient/internal/disruption"
+	"quotient.dev/quotient/internal/eviction"
 	"quotient.dev/quotient/internal/placement"
+	"quotient.dev/quotient/internal/workload"
 )
 
 // Budgets names the disruption budget that evicting a pod draws on, if any, and says how many evictions that allows.
@@ -22,7 +22,7 @@ type Plan struct {
 	// Victims is empty if those who have to go are leaving already.
 	Victims []*Pod
 
-	allocation claim.Allocation
+	allocation workload.Allocation
 }
 
 // nomination is what is known of the room that Preempt holds for a pod.
@@ -225,7 +225,7 @@ func (c *Cache) leaving(e *entry) bool {
 	if deletion := e.pod.DeletionTimestamp; deletion != nil {
 		due = deletion.Time
 	}
-	return e.state == bound && !due.IsZero() && c.clock.Since(due) < disruption.LeavingFor
+	return e.state == bound && !due.IsZero() && c.clock.Since(due) < eviction.LeavingFor
 }
 
 // awaits reports whether any of the pods that a nominated pod waits for is still leaving.

@@ -8,8 +8,8 @@ import (
 	"slices"
 	"time"
 
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/workload"
 )
 
 // resendAfter is how long the watch has to show what became of a resize's write.
@@ -17,7 +17,7 @@ const resendAfter = 5 * time.Second
 
 // resize is the only claim of a bound pod, whose allocation is from before its last change.
 type resize struct {
-	claim claim.Claim
+	claim workload.Claim
 	// pending is the message of the pod's condition.
 	pending string
 }
@@ -28,7 +28,7 @@ func (p *Pod) Resizing() bool { return p.resize != nil }
 // Resized is what to write on one version of a pod.
 type Resized struct {
 	Pod        *Pod
-	Allocation claim.Allocation
+	Allocation workload.Allocation
 	// Pending says what a larger request waits for. It is empty if Allocation meets the claim in full.
 	Pending string
 }
@@ -64,7 +64,7 @@ func (c *Cache) PendingResizes() int {
 }
 
 // withRequests gives a copy of the allocation of one claim, with other amounts on its cards.
-func withRequests(a claim.Allocation, amounts func(i int, have gpu.Amounts) gpu.Amounts) claim.Allocation {
+func withRequests(a workload.Allocation, amounts func(i int, have gpu.Amounts) gpu.Amounts) workload.Allocation {
 	a.Claims = slices.Clone(a.Claims)
 	gpus := slices.Clone(a.Claims[0].GPUs)
 	for i := range gpus {
@@ -113,7 +113,7 @@ func (n *node) model(uuid string) (gpu.Model, bool) {
 }
 
 // lacks says why a pod cannot grow to this price on one of its cards, if it cannot.
-func (n *node) lacks(e *entry, have claim.AllocatedGPU, price claim.Price, capacity gpu.Amounts) string {
+func (n *node) lacks(e *entry, have workload.AllocatedGPU, price workload.Price, capacity gpu.Amounts) string {
 	const remedy = "The pod keeps what it has, and grows once other pods leave that card or shrink; a smaller request ends the wait."
 	if reason := n.closedBecause(); reason != "" {
 		return fmt.Sprintf("The pod cannot grow while %s.", reason)

@@ -6,8 +6,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/dialect"
+	"quotient.dev/quotient/internal/workload"
 )
 
 // The kubelet ignores an extended resource only if the Node's allocatable lacks it. If it is there, even as 0, the kubelet
@@ -27,7 +27,7 @@ func listedBy(node *corev1.Node) []corev1.ResourceName {
 
 // namedBy skips an amount of 0, as the kubelet does. An extended resource always has a limit.
 func namedBy(pod *corev1.Pod) map[corev1.ResourceName]string {
-	named, containers := map[corev1.ResourceName]string{}, claim.Containers(&pod.Spec)
+	named, containers := map[corev1.ResourceName]string{}, workload.Containers(&pod.Spec)
 	for _, name := range dialect.ManagedResources() {
 		for _, c := range containers {
 			if q := c.Resources.Limits[corev1.ResourceName(name)]; !q.IsZero() {

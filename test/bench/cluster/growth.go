@@ -12,7 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/registration"
+	"quotient.dev/quotient/internal/manifests"
 	"quotient.dev/quotient/test/objects"
 )
 
@@ -92,7 +92,7 @@ func (r *rig) fill(nodes int, model *corev1.Pod) {
 	_, modelsCard, _ := strings.Cut(model.Annotations[v1alpha1.AnnotationAllocation], `"uuid":"`)
 	modelsCard, _, _ = strings.Cut(modelsCard, `"`)
 	check(together(clients, nodes, func(i int) error { return r.addNamespace(nameOf(i), false) }))
-	named := metav1.ObjectMeta{Name: registration.Configuration}
+	named := metav1.ObjectMeta{Name: manifests.Configuration}
 	guards := []client.Object{
 		&registrationv1.MutatingWebhookConfiguration{ObjectMeta: named}, &registrationv1.ValidatingWebhookConfiguration{ObjectMeta: named},
 		&registrationv1.ValidatingAdmissionPolicyBinding{ObjectMeta: metav1.ObjectMeta{Name: "quotient-allocations"}},

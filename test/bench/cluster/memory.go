@@ -24,7 +24,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"quotient.dev/quotient/internal/registration"
+	"quotient.dev/quotient/internal/manifests"
 	"quotient.dev/quotient/test/objects"
 )
 
@@ -189,7 +189,7 @@ func (r *rig) worstInputs(t *table) {
 
 	judge("A YAML alias, and 200,000 affinity terms", func() {
 		alias := "[&a " + strings.Repeat("x", 20_000) + strings.Repeat(",*a", 5000) + "]"
-		if r.create(team, objects.Pod("alias", share(0), objects.Annotated(registration.AnnotationRequiredPlugins, alias))) == nil {
+		if r.create(team, objects.Pod("alias", share(0), objects.Annotated(manifests.AnnotationRequiredPlugins, alias))) == nil {
 			wrong++
 		}
 		pod := objects.Pod("terms", share(0))
@@ -285,7 +285,7 @@ func (c webhookCaller) reviews(created, updated *corev1.Pod) []review {
 	create := encode(admissionv1.AdmissionRequest{Operation: admissionv1.Create, Object: runtime.RawExtension{Object: created}})
 	update := encode(admissionv1.AdmissionRequest{Operation: admissionv1.Update, Object: runtime.RawExtension{Object: updated}, OldObject: runtime.RawExtension{Object: updated}})
 	return []review{
-		{registration.PathMutatePod, create}, {registration.PathValidatePod, create}, {registration.PathReapplyPod, update}, {registration.PathValidateUpdate, update},
+		{manifests.PathMutatePod, create}, {manifests.PathValidatePod, create}, {manifests.PathReapplyPod, update}, {manifests.PathValidateUpdate, update},
 	}
 }
 

@@ -19,11 +19,11 @@ import (
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/internal/registration"
+	"quotient.dev/quotient/internal/manifests"
 	"quotient.dev/quotient/internal/scope"
 	"quotient.dev/quotient/internal/setup"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/nodeagent/agent"
 	"quotient.dev/quotient/nodeagent/checkpoint"
 	"quotient.dev/quotient/nodeagent/device"
@@ -84,7 +84,7 @@ type asAgent struct{ next http.RoundTripper }
 
 func (a asAgent) RoundTrip(request *http.Request) (*http.Response, error) {
 	node, _ := request.Context().Value(nodeKey{}).(string)
-	who := transport.ImpersonationConfig{UserName: registration.AgentUser(scope.DefaultNamespace), Extra: map[string][]string{registration.NodeNameExtra: {node}}}
+	who := transport.ImpersonationConfig{UserName: manifests.AgentUser(scope.DefaultNamespace), Extra: map[string][]string{manifests.NodeNameExtra: {node}}}
 	return transport.NewImpersonatingRoundTripper(who, a.next).RoundTrip(request)
 }
 
@@ -112,7 +112,7 @@ func (a *nodeAgent) boot(ctx context.Context, pods []*corev1.Pod) {
 	pods = slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return pod.Status.Phase != corev1.PodRunning })
 	var listed []agent.Container
 	for _, pod := range pods {
-		for _, c := range claim.Containers(&pod.Spec) {
+		for _, c := range workload.Containers(&pod.Spec) {
 			if keepsRunning(pod, c) {
 				from := containerOf(pod, c)
 				from.Granted, from.Capped = true, true
@@ -174,7 +174,7 @@ func (a *nodeAgent) start(ctx context.Context, pod *corev1.Pod) error {
 	a.mu.Lock()
 	a.running[pod.UID] = keyOf(pod)
 	a.mu.Unlock()
-	for _, c := range claim.Containers(&pod.Spec) {
+	for _, c := range workload.Containers(&pod.Spec) {
 		from := containerOf(pod, c)
 		if _, err := a.Create(ctx, from); err != nil {
 			return err
@@ -225,7 +225,7 @@ func (a *nodeAgent) reap(current func(key string) *corev1.Pod) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for uid, key := range a.running {
-		if pod := current(key); pod == nil || pod.UID != uid || claim.Finished(pod) {
+		if pod := current(key); pod == nil || pod.UID != uid || workload.Finished(pod) {
 			delete(a.running, uid)
 			delete(a.resized, uid)
 			a.StopSandbox(string(uid))

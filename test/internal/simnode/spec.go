@@ -8,8 +8,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/workload"
 )
 
 // maxNodes is the most that Kubernetes supports.
@@ -58,8 +58,8 @@ func Parse(text string) ([]Spec, error) {
 // parseCards reads the number and the model of a node's cards, which are part of text.
 func parseCards(text, count, model, example string) (int, gpu.Model, error) {
 	gpus, err := strconv.Atoi(strings.TrimSpace(count))
-	if err != nil || gpus < 1 || gpus > claim.MaxCount {
-		return 0, gpu.Model{}, fmt.Errorf("%.80q needs from 1 to %d GPUs on each node; an example is %s", text, claim.MaxCount, example)
+	if err != nil || gpus < 1 || gpus > workload.MaxCount {
+		return 0, gpu.Model{}, fmt.Errorf("%.80q needs from 1 to %d GPUs on each node; an example is %s", text, workload.MaxCount, example)
 	}
 	m, err := gpu.ParseModel(model)
 	return gpus, m, err

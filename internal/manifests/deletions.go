@@ -1,4 +1,4 @@
-package registration
+package manifests
 
 import (
 	"fmt"
@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
+	"quotient.dev/quotient/internal/workload"
 )
 
 // The policies in this file keep a count-only pod in the API server, and so charged, for as long as its containers run. A kubelet
@@ -78,7 +78,7 @@ func cutsShort(pod, grace string) string {
 }
 
 // slowToStop returns CEL that is true if the pod's spec lets it hold up its kubelet for longer than is tolerated.
-// It reads the fields that claim.ChargedUntil does.
+// It reads the fields that workload.ChargedUntil does.
 func slowToStop(pod string) string {
 	return fmt.Sprintf("(%[1]s.spec.?terminationGracePeriodSeconds.orValue(0) > %[2]d ||\n"+
 		"  [%[1]s.spec.containers, %[1]s.spec.?initContainers.orValue([])].exists(containers, containers.exists(c, c.?lifecycle.?postStart.hasValue() ||\n"+
@@ -93,10 +93,10 @@ func unguarded(pod string) string {
 		pod, finished(pod), nodeLost(pod), v1alpha1.SchedulerName, annotated(pod, v1alpha1.AnnotationAllocation), annotated(pod, v1alpha1.AnnotationClaims), wantsGPU(pod))
 }
 
-// nodeLost returns the rule of claim.ChargedUntil in CEL.
+// nodeLost returns the rule of workload.ChargedUntil in CEL.
 func nodeLost(pod string) string {
 	return fmt.Sprintf("%s.?status.?conditions.orValue([]).exists(c, c.type == 'Ready' && c.status == 'False' && c.?reason.orValue('') == '' ||\n"+
-		"  c.type == 'DisruptionTarget' && c.status == 'True' && c.?reason.orValue('') == '%s')", pod, claim.ReasonTaintEviction)
+		"  c.type == 'DisruptionTarget' && c.status == 'True' && c.?reason.orValue('') == '%s')", pod, workload.ReasonTaintEviction)
 }
 
 // operatorVariable is true for kubelets, Kubernetes' own controllers, and whoever else may change Nodes.

@@ -1,4 +1,4 @@
-package claim_test
+package workload_test
 
 import (
 	"fmt"
@@ -10,25 +10,25 @@ import (
 	resourcehelper "k8s.io/component-helpers/resource"
 	"pgregory.net/rapid"
 
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/test/objects"
 )
 
-func vramPrice(gib int64) claim.Price {
-	return claim.Price{Requests: gpu.Amounts{0, gib * gpu.GiB}, Limits: gpu.Amounts{0, 2 * gib * gpu.GiB}}
+func vramPrice(gib int64) workload.Price {
+	return workload.Price{Requests: gpu.Amounts{0, gib * gpu.GiB}, Limits: gpu.Amounts{0, 2 * gib * gpu.GiB}}
 }
 
 func TestPodCost(t *testing.T) {
-	asks := func(count int, gib int64, containers ...string) claim.Claim {
-		return claim.Claim{Containers: containers, Count: count, Price: vramPrice(gib)}
+	asks := func(count int, gib int64, containers ...string) workload.Claim {
+		return workload.Claim{Containers: containers, Count: count, Price: vramPrice(gib)}
 	}
-	of := func(resource string, c claim.Claim) claim.Claim {
+	of := func(resource string, c workload.Claim) workload.Claim {
 		c.Resource = resource
 		return c
 	}
 	type containers = []objects.PodOption
-	type claims = []claim.Claim
+	type claims = []workload.Claim
 	initial, sidecar, app := objects.InitContainer, objects.Sidecar, objects.Container
 	for name, tc := range map[string]struct {
 		pod                 containers
@@ -59,22 +59,22 @@ func TestPodCost(t *testing.T) {
 		"two claims of one container add up": {nil, claims{asks(1, 5, "main"), asks(1, 10, "main")}, 15, 10, 2},
 	} {
 		total := vramPrice(tc.total)
-		want := claim.Cost{Total: gpu.Usage{Requests: total.Requests, Limits: total.Limits, Workers: 1}, PerGPU: vramPrice(tc.perGPU), GPUs: tc.gpus}
-		if diff := cmp.Diff(want, claim.PodCost(&objects.Pod("p", tc.pod...).Spec, tc.claims)); diff != "" {
+		want := workload.Cost{Total: gpu.Usage{Requests: total.Requests, Limits: total.Limits, Workers: 1}, PerGPU: vramPrice(tc.perGPU), GPUs: tc.gpus}
+		if diff := cmp.Diff(want, workload.PodCost(&objects.Pod("p", tc.pod...).Spec, tc.claims)); diff != "" {
 			t.Errorf("%s (-want +got):\n%s", name, diff)
 		}
 	}
 }
 
 func TestPodWithoutClaimsIsNoWorker(t *testing.T) {
-	if got := claim.PodCost(&objects.Pod("p").Spec, nil); got != (claim.Cost{}) {
+	if got := workload.PodCost(&objects.Pod("p").Spec, nil); got != (workload.Cost{}) {
 		t.Errorf("it costs %+v", got)
 	}
 }
 
 func TestPodCostDoesNotWrap(t *testing.T) {
-	huge := claim.Claim{Containers: []string{"main"}, Count: 4, Price: claim.Price{Requests: gpu.Amounts{1 << 62, 1 << 60}}}
-	got := claim.PodCost(&objects.Pod("p").Spec, []claim.Claim{huge, huge}).Total.Requests
+	huge := workload.Claim{Containers: []string{"main"}, Count: 4, Price: workload.Price{Requests: gpu.Amounts{1 << 62, 1 << 60}}}
+	got := workload.PodCost(&objects.Pod("p").Spec, []workload.Claim{huge, huge}).Total.Requests
 	if want := (gpu.Amounts{gpu.Overflow, gpu.Overflow}); got != want {
 		t.Errorf("got %v, want %v", got, want)
 	}
@@ -88,15 +88,15 @@ func TestPodCostAgreesWithKubernetes(t *testing.T) {
 			add := []func(string, ...string) objects.PodOption{objects.InitContainer, objects.Sidecar, objects.Container}
 			add[rapid.IntRange(0, 2).Draw(t, "kind")](fmt.Sprint("c", i))(pod)
 		}
-		var claims []claim.Claim
-		for _, c := range claim.Containers(&pod.Spec) {
+		var claims []workload.Claim
+		for _, c := range workload.Containers(&pod.Spec) {
 			count := rapid.IntRange(0, 4).Draw(t, "count")
 			if count == 0 {
 				continue
 			}
 			p := rapid.SliceOfN(rapid.Int64Range(0, 100), 4, 4).Draw(t, "price")
-			claims = append(claims, claim.Claim{
-				Containers: []string{c.Name}, Count: count, Price: claim.Price{Requests: gpu.Amounts{p[0], p[1]}, Limits: gpu.Amounts{p[2], p[3]}},
+			claims = append(claims, workload.Claim{
+				Containers: []string{c.Name}, Count: count, Price: workload.Price{Requests: gpu.Amounts{p[0], p[1]}, Limits: gpu.Amounts{p[2], p[3]}},
 			})
 			c.Resources.Requests = corev1.ResourceList{}
 			for i, perGPU := range append(p, 1) {
@@ -108,7 +108,7 @@ func TestPodCostAgreesWithKubernetes(t *testing.T) {
 		for i, name := range names {
 			want[i] = totals.Name(name, resource.DecimalSI).Value()
 		}
-		cost := claim.PodCost(&pod.Spec, claims)
+		cost := workload.PodCost(&pod.Spec, claims)
 		requests, limits := cost.Total.Requests, cost.Total.Limits
 		if got := [...]int64{requests[0], requests[1], limits[0], limits[1], cost.GPUs}; got != want {
 			t.Fatalf("got %v, and Kubernetes %v", got, want)
@@ -120,7 +120,7 @@ func TestOnlySucceededAndFailedPodsAreFinished(t *testing.T) {
 	for phase, want := range map[corev1.PodPhase]bool{
 		"": false, corev1.PodPending: false, corev1.PodRunning: false, corev1.PodUnknown: false, corev1.PodSucceeded: true, corev1.PodFailed: true,
 	} {
-		if got := claim.Finished(&corev1.Pod{Status: corev1.PodStatus{Phase: phase}}); got != want {
+		if got := workload.Finished(&corev1.Pod{Status: corev1.PodStatus{Phase: phase}}); got != want {
 			t.Errorf("phase %q: got %v, want %v", phase, got, want)
 		}
 	}

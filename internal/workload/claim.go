@@ -1,5 +1,5 @@
-// Package claim holds what a pod asks of GPUs, what it was given, their stored forms, and what the pod costs.
-package claim
+// Package workload holds what a pod asks of GPUs, what it was given, their stored forms, and what the pod costs.
+package workload
 
 import (
 	"slices"

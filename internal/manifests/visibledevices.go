@@ -1,4 +1,4 @@
-package registration
+package manifests
 
 import (
 	"fmt"
@@ -8,22 +8,22 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/scope"
+	"quotient.dev/quotient/internal/workload"
 )
 
 // VisibleDevicesPolicy names the admission policy that denies pods which take GPUs without asking for any.
 const VisibleDevicesPolicy = "quotient-visible-devices"
 
 // TakesUnchargedGPUs completes the denial that starts with the name of such a container.
-const TakesUnchargedGPUs = " sets " + claim.VisibleDevices + ", which gives it GPUs that the quota of the namespace is not charged for; " +
-	"remove the variable and ask for GPUs in the resources of that container, for example with " + claim.ResourceGPU + ": 1, " +
-	"or set it to " + claim.NoDevices + " if the container needs none"
+const TakesUnchargedGPUs = " sets " + workload.VisibleDevices + ", which gives it GPUs that the quota of the namespace is not charged for; " +
+	"remove the variable and ask for GPUs in the resources of that container, for example with " + workload.ResourceGPU + ": 1, " +
+	"or set it to " + workload.NoDevices + " if the container needs none"
 
 // visibleDevices returns that policy and its binding. The namespace's quotas are its parameters, so the API server decides by itself,
 // and monitoring agents and device plugins that set the variable never wait for Quotient. The webhooks check new pods that have claims.
 func visibleDevices(namespace string) []runtime.Object {
-	takes := fmt.Sprintf("c.?env.orValue([]).exists(e, e.name == '%s' && (has(e.valueFrom) || !(e.?value.orValue('') in %s)))", claim.VisibleDevices, list(claim.NoDeviceValues()))
+	takes := fmt.Sprintf("c.?env.orValue([]).exists(e, e.name == '%s' && (has(e.valueFrom) || !(e.?value.orValue('') in %s)))", workload.VisibleDevices, list(workload.NoDeviceValues()))
 	spec := admissionv1.ValidatingAdmissionPolicySpec{
 		ParamKind: overQuotas(),
 		MatchConstraints: &admissionv1.MatchResources{NamespaceSelector: scope.Selector(namespace), ResourceRules: []admissionv1.NamedRuleWithOperations{

@@ -1,4 +1,4 @@
-package claim_test
+package workload_test
 
 import (
 	"slices"
@@ -8,8 +8,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/workload"
 )
 
 // damage replaces the first of old in a sample, and gives what the error must say.
@@ -34,7 +34,7 @@ func TestDecodeRefusesDamage(t *testing.T) {
 		"no price":         {`"price"`, `"prize"`, "price"},
 		"no limits":        {`"limits"`, `"limit"`, "limit"},
 	} {
-		if _, err := claim.Decode(strings.Replace(text, tc.old, tc.with, 1), sampleSpec); err == nil || !strings.Contains(err.Error(), tc.want) {
+		if _, err := workload.Decode(strings.Replace(text, tc.old, tc.with, 1), sampleSpec); err == nil || !strings.Contains(err.Error(), tc.want) {
 			t.Errorf("%s: got error %v, want one with %q", name, err, tc.want)
 		}
 	}
@@ -43,35 +43,35 @@ func TestDecodeRefusesDamage(t *testing.T) {
 func TestDecodeRefusesWhatAdmissionCouldNotHaveWritten(t *testing.T) {
 	proportional := gpu.Size{Kind: gpu.Proportional}
 	for name, tc := range map[string]struct {
-		forge func(*claim.Claim)
+		forge func(*workload.Claim)
 		want  string
 	}{
-		"no GPUs":                   {func(c *claim.Claim) { c.Count = 0 }, "count 0"},
-		"negative count":            {func(c *claim.Claim) { c.Count = -1 }, "count -1"},
-		"129 GPUs":                  {func(c *claim.Claim) { c.Count = 129 }, "count 129"},
-		"no container":              {func(c *claim.Claim) { c.Containers = nil }, "no container"},
-		"another pod's container":   {func(c *claim.Claim) { c.Containers = []string{"main", "other"} }, `"other"`},
-		"no request":                {func(c *claim.Claim) { c.Requests = gpu.Sizes{} }, "requests nothing"},
-		"each follows the other":    {func(c *claim.Claim) { c.Requests = gpu.Sizes{proportional, proportional} }, "requests nothing"},
-		"follows a request of 0":    {func(c *claim.Claim) { c.Requests = gpu.Sizes{proportional, {}} }, "requests nothing"},
-		"a limit's form as request": {func(c *claim.Claim) { c.Requests = gpu.Sizes{{Kind: gpu.AtLeast}, {}} }, "requests nothing"},
-		"limit of 0":                {func(c *claim.Claim) { c.Limits[gpu.TFlops] = gpu.Size{} }, "limit"},
-		"free":                      {func(c *claim.Claim) { c.Price = claim.Price{} }, "price"},
-		"a byte too cheap":          {func(c *claim.Claim) { c.Price.Requests[gpu.VRAM]-- }, "price"},
-		"limit too cheap":           {func(c *claim.Claim) { c.Price.Limits[gpu.TFlops]-- }, "price"},
-		"limit priced below request": {func(c *claim.Claim) {
+		"no GPUs":                   {func(c *workload.Claim) { c.Count = 0 }, "count 0"},
+		"negative count":            {func(c *workload.Claim) { c.Count = -1 }, "count -1"},
+		"129 GPUs":                  {func(c *workload.Claim) { c.Count = 129 }, "count 129"},
+		"no container":              {func(c *workload.Claim) { c.Containers = nil }, "no container"},
+		"another pod's container":   {func(c *workload.Claim) { c.Containers = []string{"main", "other"} }, `"other"`},
+		"no request":                {func(c *workload.Claim) { c.Requests = gpu.Sizes{} }, "requests nothing"},
+		"each follows the other":    {func(c *workload.Claim) { c.Requests = gpu.Sizes{proportional, proportional} }, "requests nothing"},
+		"follows a request of 0":    {func(c *workload.Claim) { c.Requests = gpu.Sizes{proportional, {}} }, "requests nothing"},
+		"a limit's form as request": {func(c *workload.Claim) { c.Requests = gpu.Sizes{{Kind: gpu.AtLeast}, {}} }, "requests nothing"},
+		"limit of 0":                {func(c *workload.Claim) { c.Limits[gpu.TFlops] = gpu.Size{} }, "limit"},
+		"free":                      {func(c *workload.Claim) { c.Price = workload.Price{} }, "price"},
+		"a byte too cheap":          {func(c *workload.Claim) { c.Price.Requests[gpu.VRAM]-- }, "price"},
+		"limit too cheap":           {func(c *workload.Claim) { c.Price.Limits[gpu.TFlops]-- }, "price"},
+		"limit priced below request": {func(c *workload.Claim) {
 			c.Price.Requests[gpu.TFlops] = c.Price.Limits[gpu.TFlops] + 1
 		}, "price"},
-		"whole cards priced at 0": {func(c *claim.Claim) {
+		"whole cards priced at 0": {func(c *workload.Claim) {
 			c.Requests, c.Price.Requests = gpu.Sizes{gpu.Whole, gpu.Whole}, gpu.Amounts{}
 		}, "price"},
-		"unknown resource":  {func(c *claim.Claim) { c.Resource = "cpu" }, `"cpu"`},
-		"unknown NUMA":      {func(c *claim.Claim) { c.NUMA = "near" }, `"near"`},
-		"unknown placement": {func(c *claim.Claim) { c.Placement = "anywhere" }, `"anywhere"`},
+		"unknown resource":  {func(c *workload.Claim) { c.Resource = "cpu" }, `"cpu"`},
+		"unknown NUMA":      {func(c *workload.Claim) { c.NUMA = "near" }, `"near"`},
+		"unknown placement": {func(c *workload.Claim) { c.Placement = "anywhere" }, `"anywhere"`},
 	} {
-		set := claim.Set{Claims: slices.Clone(managedSample.Claims)}
+		set := workload.Set{Claims: slices.Clone(managedSample.Claims)}
 		tc.forge(&set.Claims[1])
-		if _, err := claim.Decode(encode(t, set), sampleSpec); err == nil || !strings.Contains(err.Error(), tc.want) {
+		if _, err := workload.Decode(encode(t, set), sampleSpec); err == nil || !strings.Contains(err.Error(), tc.want) {
 			t.Errorf("%s: got error %v, want one with %q", name, err, tc.want)
 		}
 	}
@@ -79,8 +79,8 @@ func TestDecodeRefusesWhatAdmissionCouldNotHaveWritten(t *testing.T) {
 
 func TestDecodeBoundsTheNumberOfClaims(t *testing.T) {
 	for n, wantErr := range map[int]bool{64: false, 65: true} {
-		set := claim.Set{Claims: slices.Repeat(countOnlySample.Claims, n)}
-		if _, err := claim.Decode(encode(t, set), sampleSpec); (err != nil) != wantErr {
+		set := workload.Set{Claims: slices.Repeat(countOnlySample.Claims, n)}
+		if _, err := workload.Decode(encode(t, set), sampleSpec); (err != nil) != wantErr {
 			t.Errorf("%d claims: got error %v, want one: %v", n, err, wantErr)
 		}
 	}
@@ -88,11 +88,11 @@ func TestDecodeBoundsTheNumberOfClaims(t *testing.T) {
 
 func TestFieldsOfALaterReleaseAreSkipped(t *testing.T) {
 	extend := strings.NewReplacer("{", `{"later":[{"a":1}],`).Replace
-	got, err := claim.Decode(extend(sample(t, "claims-managed.json")), sampleSpec)
+	got, err := workload.Decode(extend(sample(t, "claims-managed.json")), sampleSpec)
 	if diff := cmp.Diff(managedSample, got); err != nil || diff != "" {
 		t.Errorf("claims: error %v (-want +got):\n%s", err, diff)
 	}
-	if _, err := claim.DecodeAllocation(extend(sample(t, "allocation.json")), managedSample.Claims); err != nil {
+	if _, err := workload.DecodeAllocation(extend(sample(t, "allocation.json")), managedSample.Claims); err != nil {
 		t.Errorf("allocation: %v", err)
 	}
 }
@@ -113,7 +113,7 @@ func TestDecodeAllocationRefusesDamage(t *testing.T) {
 		"negative":          {"3000Mi", "-3000Mi", "vram is negative"},
 		"a share":           {"3000Mi", "10%", "vram is not a quantity"},
 	} {
-		_, err := claim.DecodeAllocation(strings.Replace(text, tc.old, tc.with, 1), managedSample.Claims)
+		_, err := workload.DecodeAllocation(strings.Replace(text, tc.old, tc.with, 1), managedSample.Claims)
 		if err == nil || !strings.Contains(err.Error(), tc.want) {
 			t.Errorf("%s: got error %v, want one with %q", name, err, tc.want)
 		}
@@ -125,14 +125,14 @@ func FuzzDecode(f *testing.F) {
 		f.Add(sample(f, name))
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		set, err := claim.Decode(text, sampleSpec)
+		set, err := workload.Decode(text, sampleSpec)
 		if err != nil {
 			return
 		}
-		if total := claim.PodCost(sampleSpec, set.Claims).Total; total.Workers != 1 || total.Limits == (gpu.Amounts{}) || !total.Limits.Covers(total.Requests) {
+		if total := workload.PodCost(sampleSpec, set.Claims).Total; total.Workers != 1 || total.Limits == (gpu.Amounts{}) || !total.Limits.Covers(total.Requests) {
 			t.Errorf("the pod costs %+v", total)
 		}
-		again, err := claim.Decode(encode(t, set), sampleSpec)
+		again, err := workload.Decode(encode(t, set), sampleSpec)
 		if diff := cmp.Diff(set, again, cmpopts.EquateEmpty()); err != nil || diff != "" {
 			t.Errorf("round trip: error %v (-first +second):\n%s", err, diff)
 		}
@@ -143,7 +143,7 @@ func FuzzDecodeAllocation(f *testing.F) {
 	f.Add(sample(f, "allocation.json"))
 	f.Add(strings.Replace(sample(f, "allocation.json"), "GPU-b", "GPU-a", 1))
 	f.Fuzz(func(t *testing.T, text string) {
-		allocation, err := claim.DecodeAllocation(text, managedSample.Claims)
+		allocation, err := workload.DecodeAllocation(text, managedSample.Claims)
 		if err != nil {
 			return
 		}
@@ -162,7 +162,7 @@ func FuzzDecodeAllocation(f *testing.F) {
 	})
 }
 
-func encode(t *testing.T, set claim.Set) string {
+func encode(t *testing.T, set workload.Set) string {
 	t.Helper()
 	text, err := set.Encode()
 	if err != nil {

@@ -8,8 +8,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/validate/content"
 
-	"quotient.dev/quotient/internal/cloud"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/pricing/cloud"
 )
 
 const (

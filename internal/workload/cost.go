@@ -1,4 +1,4 @@
-package claim
+package workload
 
 import (
 	"cmp"

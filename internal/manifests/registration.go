@@ -1,6 +1,6 @@
-// Package registration builds the objects that tell Kubernetes about Quotient: the webhook configurations, the admission
+// Package manifests builds the objects that tell Kubernetes about Quotient: the webhook configurations, the admission
 // policies and kube-scheduler's settings. Their rules come from the dialects' own keys, so the two cannot drift apart.
-package registration
+package manifests
 
 import (
 	"time"

@@ -17,7 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
-	"quotient.dev/quotient/internal/registration"
+	"quotient.dev/quotient/internal/manifests"
 )
 
 // Certificate is the last good key pair that a Secret held.
@@ -47,9 +47,9 @@ func Add(ctx context.Context, mgr manager.Manager, secret client.ObjectKey, dir 
 	go informer.RunWithContext(ctx)
 
 	return c, rotator.AddRotator(yielding{mgr}, &rotator.CertRotator{
-		SecretKey: secret, CertDir: dir, CAName: "quotient-ca", CAOrganization: "quotient", DNSName: registration.WebhookHost(secret.Namespace),
+		SecretKey: secret, CertDir: dir, CAName: "quotient-ca", CAOrganization: "quotient", DNSName: manifests.WebhookHost(secret.Namespace),
 		Webhooks: []rotator.WebhookInfo{
-			{Name: registration.Configuration, Type: rotator.Mutating}, {Name: registration.Configuration, Type: rotator.Validating},
+			{Name: manifests.Configuration, Type: rotator.Mutating}, {Name: manifests.Configuration, Type: rotator.Validating},
 		},
 		FieldOwner: "quotient-controller", IsReady: make(chan struct{}),
 	})

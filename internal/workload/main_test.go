@@ -1,4 +1,4 @@
-package claim_test
+package workload_test
 
 import (
 	"testing"

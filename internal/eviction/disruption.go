@@ -1,5 +1,5 @@
-// Package disruption evicts pods, and reads their disruption budgets as the Eviction API does.
-package disruption
+// Package eviction evicts pods, and reads their disruption budgets as the Eviction API does.
+package eviction
 
 import (
 	"context"

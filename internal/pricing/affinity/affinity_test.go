@@ -9,7 +9,7 @@ import (
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	"pgregory.net/rapid"
 
-	"quotient.dev/quotient/internal/affinity"
+	"quotient.dev/quotient/internal/pricing/affinity"
 	"quotient.dev/quotient/test/seeded"
 )
 

@@ -1,4 +1,4 @@
-package claim_test
+package workload_test
 
 import (
 	"math"
@@ -8,7 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"quotient.dev/quotient/internal/claim"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/test/objects"
 )
 
@@ -46,18 +46,18 @@ func TestADeletedPodIsChargedForAsLongAsItsKubeletMayKeepItRunning(t *testing.T)
 		"a hook":                           {options{deleted(1), hook}, never},
 		"a hook, and no node":              {options{deleted(0), hook, objects.OnNode("")}, 0},
 		"a hook, and a lost node":          {options{deleted(1), hook, condition(corev1.PodReady, corev1.ConditionFalse, "")}, time.Second},
-		"a hook, and evicted from it":      {options{deleted(1), hook, condition(corev1.DisruptionTarget, corev1.ConditionTrue, claim.ReasonTaintEviction)}, time.Second},
+		"a hook, and evicted from it":      {options{deleted(1), hook, condition(corev1.DisruptionTarget, corev1.ConditionTrue, workload.ReasonTaintEviction)}, time.Second},
 		"a hook, and unready on its own":   {options{deleted(1), hook, condition(corev1.PodReady, corev1.ConditionFalse, "ContainersNotReady")}, never},
 		"a hook, and evicted by its owner": {options{deleted(1), hook, condition(corev1.DisruptionTarget, corev1.ConditionTrue, "EvictionByEvictionAPI")}, never},
 	} {
 		pod := objects.Pod("p", append(options{objects.OnNode("n")}, tc.options...)...)
 		pod.Spec.TerminationGracePeriodSeconds = new(int64(30))
 		if tc.want == never {
-			if claim.Abandoned(pod, deadline.Add(1000*day)) {
-				t.Errorf("%s: the charge ends at %s, and should not", name, claim.ChargedUntil(pod))
+			if workload.Abandoned(pod, deadline.Add(1000*day)) {
+				t.Errorf("%s: the charge ends at %s, and should not", name, workload.ChargedUntil(pod))
 			}
-		} else if end := deadline.Add(tc.want); claim.Abandoned(pod, end.Add(-time.Second)) || !claim.Abandoned(pod, end) {
-			t.Errorf("%s: the charge ends at %s, want %s", name, claim.ChargedUntil(pod), end)
+		} else if end := deadline.Add(tc.want); workload.Abandoned(pod, end.Add(-time.Second)) || !workload.Abandoned(pod, end) {
+			t.Errorf("%s: the charge ends at %s, want %s", name, workload.ChargedUntil(pod), end)
 		}
 	}
 }

@@ -1,4 +1,4 @@
-package claim_test
+package workload_test
 
 import (
 	"os"
@@ -9,52 +9,52 @@ import (
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
 
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/test/objects"
 )
 
 var sampleSpec = &objects.Pod("p", objects.InitContainer("setup"), objects.Container("helper")).Spec
 
-var managedSample = claim.Set{
+var managedSample = workload.Set{
 	PricedOn: []string{"NVIDIA A100-SXM4-80GB", "NVIDIA H100 80GB HBM3"},
-	Claims: []claim.Claim{{
-		Containers: []string{"setup"}, Dialect: "hami", Count: 1, NUMA: claim.NUMAPrefer, Placement: claim.PlacementPack,
+	Claims: []workload.Claim{{
+		Containers: []string{"setup"}, Dialect: "hami", Count: 1, NUMA: workload.NUMAPrefer, Placement: workload.PlacementPack,
 		Requests: gpu.Sizes{{}, {Value: 3000 << 20}},
 		Limits:   gpu.Sizes{gpu.Whole, {Value: 3000 << 20}},
-		Price:    claim.Price{Requests: gpu.Amounts{0, 3000 << 20}, Limits: gpu.Amounts{989_000, 3000 << 20}},
+		Price:    workload.Price{Requests: gpu.Amounts{0, 3000 << 20}, Limits: gpu.Amounts{989_000, 3000 << 20}},
 	}, {
-		Containers: []string{"main", "helper"}, Dialect: "quotient", Count: 2, NUMA: claim.NUMAStrict, RDMA: true, Placement: claim.PlacementSpread,
+		Containers: []string{"main", "helper"}, Dialect: "quotient", Count: 2, NUMA: workload.NUMAStrict, RDMA: true, Placement: workload.PlacementSpread,
 		Models: []string{"A100", "H100"}, ExcludedModels: []string{"PCIe"}, UUIDs: []string{"GPU-a", "GPU-b"}, ExcludedUUIDs: []string{"GPU-c"},
 		Requests: gpu.Sizes{{Kind: gpu.Proportional}, {Value: 6e9}},
 		Limits:   gpu.Sizes{{Kind: gpu.AtLeast, Value: 80_500}, {Kind: gpu.Share, Value: 125_000}},
-		Price:    claim.Price{Requests: gpu.Amounts{69_797, 6e9}, Limits: gpu.Amounts{80_500, 10 << 30}},
+		Price:    workload.Price{Requests: gpu.Amounts{69_797, 6e9}, Limits: gpu.Amounts{80_500, 10 << 30}},
 	}},
 }
 
-var countOnlySample = claim.Set{CountOnly: true, Claims: []claim.Claim{{
+var countOnlySample = workload.Set{CountOnly: true, Claims: []workload.Claim{{
 	Containers: []string{"main"}, Dialect: "kubernetes", Resource: "nvidia.com/mig-3g.20gb", Count: 1,
-	NUMA: claim.NUMAPrefer, Placement: claim.PlacementPack,
+	NUMA: workload.NUMAPrefer, Placement: workload.PlacementPack,
 	Requests: gpu.Sizes{{Kind: gpu.Slices, Value: 3}, {Value: 20 << 30}},
 	Limits:   gpu.Sizes{{Kind: gpu.Slices, Value: 3}, {Value: 20 << 30}},
-	Price:    claim.Price{Requests: gpu.Amounts{133_714, 20 << 30}, Limits: gpu.Amounts{133_714, 20 << 30}},
+	Price:    workload.Price{Requests: gpu.Amounts{133_714, 20 << 30}, Limits: gpu.Amounts{133_714, 20 << 30}},
 }}}
 
-var resizedSample = claim.Set{Revision: 2, Claims: []claim.Claim{{
-	Containers: []string{"main"}, Dialect: "quotient", Count: 1, NUMA: claim.NUMAPrefer, Placement: claim.PlacementPack,
+var resizedSample = workload.Set{Revision: 2, Claims: []workload.Claim{{
+	Containers: []string{"main"}, Dialect: "quotient", Count: 1, NUMA: workload.NUMAPrefer, Placement: workload.PlacementPack,
 	Requests: gpu.Sizes{{Value: 40_000}, {Value: 8 << 30}},
 	Limits:   gpu.Sizes{{Value: 40_000}, {Value: 8 << 30}},
-	Price:    claim.Price{Requests: gpu.Amounts{40_000, 8 << 30}, Limits: gpu.Amounts{40_000, 8 << 30}},
+	Price:    workload.Price{Requests: gpu.Amounts{40_000, 8 << 30}, Limits: gpu.Amounts{40_000, 8 << 30}},
 }}}
 
-var cardPlacementSample = claim.Set{Claims: []claim.Claim{{
-	Containers: []string{"main"}, Dialect: "hami", Count: 1, NUMA: claim.NUMAPrefer, Placement: claim.PlacementPack, CardPlacement: claim.PlacementSpread,
+var cardPlacementSample = workload.Set{Claims: []workload.Claim{{
+	Containers: []string{"main"}, Dialect: "hami", Count: 1, NUMA: workload.NUMAPrefer, Placement: workload.PlacementPack, CardPlacement: workload.PlacementSpread,
 	Requests: gpu.Sizes{{Value: 40_000}, {Value: 8 << 30}},
 	Limits:   gpu.Sizes{{Value: 40_000}, {Value: 8 << 30}},
-	Price:    claim.Price{Requests: gpu.Amounts{40_000, 8 << 30}, Limits: gpu.Amounts{40_000, 8 << 30}},
+	Price:    workload.Price{Requests: gpu.Amounts{40_000, 8 << 30}, Limits: gpu.Amounts{40_000, 8 << 30}},
 }}}
 
-var claimSamples = map[string]claim.Set{
+var claimSamples = map[string]workload.Set{
 	"claims-managed.json": managedSample, "claims-count-only.json": countOnlySample, "claims-resized.json": resizedSample,
 	"claims-card-placement.json": cardPlacementSample,
 }
@@ -70,7 +70,7 @@ func sample(t testing.TB, name string) string {
 
 func TestVersion1ClaimsStayReadable(t *testing.T) {
 	for name, want := range claimSamples {
-		got, err := claim.Decode(sample(t, name), sampleSpec)
+		got, err := workload.Decode(sample(t, name), sampleSpec)
 		if diff := cmp.Diff(want, got); err != nil || diff != "" {
 			t.Errorf("%s: error %v (-want +got):\n%s", name, err, diff)
 		}
@@ -88,31 +88,31 @@ func TestClaimsAreWrittenAsVersion1(t *testing.T) {
 }
 
 func TestVersion1AllocationStaysReadable(t *testing.T) {
-	want := claim.Allocation{Claims: []claim.AllocatedClaim{
-		{Containers: []string{"setup"}, GPUs: []claim.AllocatedGPU{{UUID: "GPU-a", Requests: gpu.Amounts{0, 3000 << 20}}}},
-		{Containers: []string{"main", "helper"}, GPUs: []claim.AllocatedGPU{
+	want := workload.Allocation{Claims: []workload.AllocatedClaim{
+		{Containers: []string{"setup"}, GPUs: []workload.AllocatedGPU{{UUID: "GPU-a", Requests: gpu.Amounts{0, 3000 << 20}}}},
+		{Containers: []string{"main", "helper"}, GPUs: []workload.AllocatedGPU{
 			{UUID: "GPU-a", Requests: gpu.Amounts{69_797, 6e9}},
 			{UUID: "GPU-b", Requests: gpu.Amounts{21_793, 6e9}},
 		}},
 	}}
-	got, err := claim.DecodeAllocation(sample(t, "allocation.json"), managedSample.Claims)
+	got, err := workload.DecodeAllocation(sample(t, "allocation.json"), managedSample.Claims)
 	if diff := cmp.Diff(want, got); err != nil || diff != "" {
 		t.Errorf("error %v (-want +got):\n%s", err, diff)
 	}
 }
 
 func TestVersion1AllocationWithNICsAndNUMAIsReadAndWritten(t *testing.T) {
-	want := claim.Allocation{Claims: []claim.AllocatedClaim{
-		{Containers: []string{"setup"}, GPUs: []claim.AllocatedGPU{{UUID: "GPU-a", Requests: gpu.Amounts{0, 3000 << 20}}}},
+	want := workload.Allocation{Claims: []workload.AllocatedClaim{
+		{Containers: []string{"setup"}, GPUs: []workload.AllocatedGPU{{UUID: "GPU-a", Requests: gpu.Amounts{0, 3000 << 20}}}},
 		{
 			Containers: []string{"main", "helper"},
-			GPUs:       []claim.AllocatedGPU{{UUID: "GPU-a", Requests: gpu.Amounts{69_797, 6e9}}, {UUID: "GPU-b", Requests: gpu.Amounts{21_793, 6e9}}},
-			NICs:       []claim.AllocatedNIC{{Name: "mlx5_0", PPM: 70_000}},
-			NUMA:       []claim.AllocatedNUMA{{ID: 0, Resources: map[corev1.ResourceName]int64{"cpu": 1500, "memory": 8 << 30}}, {ID: 1}},
+			GPUs:       []workload.AllocatedGPU{{UUID: "GPU-a", Requests: gpu.Amounts{69_797, 6e9}}, {UUID: "GPU-b", Requests: gpu.Amounts{21_793, 6e9}}},
+			NICs:       []workload.AllocatedNIC{{Name: "mlx5_0", PPM: 70_000}},
+			NUMA:       []workload.AllocatedNUMA{{ID: 0, Resources: map[corev1.ResourceName]int64{"cpu": 1500, "memory": 8 << 30}}, {ID: 1}},
 		},
 	}}
 	text := sample(t, "allocation-topology.json")
-	got, err := claim.DecodeAllocation(text, managedSample.Claims)
+	got, err := workload.DecodeAllocation(text, managedSample.Claims)
 	if diff := cmp.Diff(want, got); err != nil || diff != "" {
 		t.Errorf("reading: error %v (-want +got):\n%s", err, diff)
 	}
@@ -123,7 +123,7 @@ func TestVersion1AllocationWithNICsAndNUMAIsReadAndWritten(t *testing.T) {
 }
 
 func TestVersion1AllocationKeepsItsRevision(t *testing.T) {
-	if got, err := claim.DecodeAllocation(sample(t, "allocation-resized.json"), resizedSample.Claims); err != nil || got.Revision != 2 {
+	if got, err := workload.DecodeAllocation(sample(t, "allocation-resized.json"), resizedSample.Claims); err != nil || got.Revision != 2 {
 		t.Errorf("got revision %d and error %v, want 2", got.Revision, err)
 	}
 }
@@ -131,7 +131,7 @@ func TestVersion1AllocationKeepsItsRevision(t *testing.T) {
 func TestAllocationThatWouldGiveRoomBackIsRefused(t *testing.T) {
 	for _, damage := range [][2]string{{`"cpu":1500`, `"cpu":-1`}, {`70000`, `-1`}, {`70000`, `1000001`}, {`mlx5_0`, ``}} {
 		text := strings.Replace(sample(t, "allocation-topology.json"), damage[0], damage[1], 1)
-		if _, err := claim.DecodeAllocation(text, managedSample.Claims); err == nil {
+		if _, err := workload.DecodeAllocation(text, managedSample.Claims); err == nil {
 			t.Errorf("%q in the place of %q was accepted", damage[1], damage[0])
 		}
 	}

@@ -1,4 +1,4 @@
-package registration
+package manifests
 
 import (
 	"fmt"
@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/claim"
 	"quotient.dev/quotient/internal/dialect"
+	"quotient.dev/quotient/internal/workload"
 )
 
 // Bounds on what the rules go through key by key. The API server's time for such a loop grows with the square of its length.
@@ -31,8 +31,8 @@ func asksForGPU() string {
 			byLabel = append(byLabel, fmt.Sprintf("('%[1]s' in object.metadata.labels && object.metadata.labels['%[1]s'].lowerAscii() == 'true')", label))
 		}
 		if len(keys.Counts) > 0 {
-			counts := []string{"k in " + list(slices.DeleteFunc(slices.Clone(keys.Counts), func(name string) bool { return name == claim.ResourceKataGPU }))}
-			if slices.Contains(keys.Counts, claim.ResourceKataGPU) {
+			counts := []string{"k in " + list(slices.DeleteFunc(slices.Clone(keys.Counts), func(name string) bool { return name == workload.ResourceKataGPU }))}
+			if slices.Contains(keys.Counts, workload.ResourceKataGPU) {
 				counts = append(counts, "k in "+wholeGPUResources)
 			}
 			if keys.CountPrefix != "" {
@@ -67,7 +67,7 @@ func asksForGPU() string {
 }
 
 // wholeGPUResources is a CEL list of its own, to which the chart adds the further resources that the admin names as whole GPUs.
-const wholeGPUResources = "['" + claim.ResourceKataGPU + "']"
+const wholeGPUResources = "['" + workload.ResourceKataGPU + "']"
 
 var extendedList = regexp.MustCompile(regexp.QuoteMeta(strings.TrimSuffix(wholeGPUResources, "]")) + `[^\]]*\]`)
 
