@@ -196,9 +196,9 @@ func (r *round) quote(pod *corev1.Pod, balance ledger.Balance) (cost Cost, homel
 	lifted.Spec.SchedulingGates = queue.OtherGates(pod)
 	quote, err := r.inventory.Price(&lifted, set, func(cost Cost) pricing.Fit { return r.quotas.exceeded(true, cost, balance).fit() })
 	if err != nil { // The webhooks give the reason why it has no price any more.
-		return workload.PodCost(&pod.Spec, set.Claims), true
+		return workload.PodCost(&pod.Spec, set.GPURequests), true
 	}
-	return workload.PodCost(&pod.Spec, quote.Set.Claims), quote.Homeless
+	return workload.PodCost(&pod.Spec, quote.Set.GPURequests), quote.NoFeasibleNode
 }
 
 // releaseAll lets through what still waits in a namespace in which no quota is in force.

@@ -53,7 +53,7 @@ func (e *extender) bind(ctx context.Context, args *extenderv1.ExtenderBindingArg
 
 func describe(allocation workload.Allocation) string {
 	var text strings.Builder
-	for _, c := range allocation.Claims {
+	for _, c := range allocation.Assignments {
 		for _, g := range c.GPUs {
 			fmt.Fprintf(&text, "; %s: %s TFlops and %s of %s", strings.Join(c.Containers, ", "),
 				gpu.TFlops.Describe(g.Requests[gpu.TFlops]), gpu.VRAM.Describe(g.Requests[gpu.VRAM]), g.UUID)

@@ -183,10 +183,10 @@ func (c *cluster) admit(name string, options ...objects.PodOption) {
 	pod := unadmitted(name, options...)
 	parsed, err := dialect.Parse(pod, dialect.Options{})
 	must(c.t, err)
-	for i := range parsed.Claims {
-		parsed.Claims[i].Price = parsed.Claims[i].On(objects.Card)
+	for i := range parsed.GPURequests {
+		parsed.GPURequests[i].Price = parsed.GPURequests[i].On(objects.Card)
 	}
-	text, err := workload.Set{Claims: parsed.Claims}.Encode()
+	text, err := workload.RequestSet{GPURequests: parsed.GPURequests}.Encode()
 	must(c.t, err)
 	objects.Annotated(v1alpha1.AnnotationClaims, text)(pod)
 	c.api.create(pod)

@@ -20,8 +20,8 @@ func (c *cluster) resize(name string, gib int64) {
 	c.api.update(name, func(pod *corev1.Pod) {
 		set, err := workload.DecodeAlone(pod.Annotations[v1alpha1.AnnotationClaims])
 		must(c.t, err)
-		set.Claims[0].Requests[gpu.VRAM].Value = gib * gpu.GiB
-		set.Claims[0].Price = set.Claims[0].On(objects.Card)
+		set.GPURequests[0].Requests[gpu.VRAM].Value = gib * gpu.GiB
+		set.GPURequests[0].Price = set.GPURequests[0].On(objects.Card)
 		set.Revision++
 		pod.Annotations[v1alpha1.AnnotationClaims], err = set.Encode()
 		must(c.t, err)

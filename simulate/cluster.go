@@ -100,7 +100,7 @@ func (p *Pod) forPlacement() *placement.Pod {
 	for _, d := range gpu.Dimensions {
 		share[d] = gpu.Size{Kind: gpu.Share, Value: p.Share[d] * (gpu.WholeShare / WholeGPU)}
 	}
-	return placement.NewPod(pod, []workload.Claim{{
+	return placement.NewPod(pod, []workload.GPURequest{{
 		Containers: []string{container}, Count: p.GPUs, Requests: share, Limits: share, Models: p.Models,
 		NUMA: workload.NUMAPrefer, Placement: workload.PlacementPack,
 	}}, false)
@@ -125,7 +125,7 @@ func (c *Cluster) Place(p *Pod) Spot {
 	if spot.Node == Nowhere {
 		return spot
 	}
-	for _, given := range g.allocation.Claims {
+	for _, given := range g.allocation.Assignments {
 		for _, card := range given.GPUs {
 			index, _ := strconv.Atoi(card.UUID) // NewCluster wrote it.
 			spot.GPUs = append(spot.GPUs, index)

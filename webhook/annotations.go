@@ -34,11 +34,11 @@ func checkAnnotationCount(pod *corev1.Pod) error {
 
 // checkAnnotationSize refuses a pod that would pass the API server's limit on annotations once it is bound.
 // The API server does not check a Binding against that limit, and would refuse every later update of the pod, its status too.
-func checkAnnotationSize(pod *corev1.Pod, set workload.Set) error {
+func checkAnnotationSize(pod *corev1.Pod, set workload.RequestSet) error {
 	// The allocation repeats the claims' lists of containers.
 	room := roomForPod + len(pod.Annotations[v1alpha1.AnnotationClaims])
-	for i := range set.Claims {
-		room += roomForGPU * set.Claims[i].Count
+	for i := range set.GPURequests {
+		room += roomForGPU * set.GPURequests[i].Count
 	}
 	size := 0
 	for key, text := range pod.Annotations {

@@ -42,7 +42,7 @@ func (h *handlers) rewrite(ctx context.Context, pod *corev1.Pod) ([]string, erro
 	}
 	route := func() (routing.Decision, error) { return h.options.Route(pod, namespace.Labels, h.dialects(terms)) }
 	asked, err := route()
-	if err != nil || len(asked.Claims) == 0 {
+	if err != nil || len(asked.GPURequests) == 0 {
 		delete(pod.Annotations, v1alpha1.AnnotationClaims)
 		return asked.Warnings, err
 	}
@@ -66,14 +66,14 @@ func (h *handlers) rewrite(ctx context.Context, pod *corev1.Pod) ([]string, erro
 	}
 
 	if asked.CountOnly && metav1.HasAnnotation(pod.ObjectMeta, v1alpha1.AnnotationClaims) {
-		inventory.Unpin(pod, asked.Claims)
+		inventory.Unpin(pod, asked.GPURequests)
 	}
 
 	headroom := terms.Headroom
 	if queue.Gated(pod) {
 		headroom = terms.Queue
 	}
-	quote, err := inventory.Price(pod, asked.Set(), headroom)
+	quote, err := inventory.Price(pod, asked.RequestSet(), headroom)
 	if err != nil {
 		return nil, err
 	}
@@ -92,9 +92,9 @@ func (h *handlers) rewrite(ctx context.Context, pod *corev1.Pod) ([]string, erro
 	}
 	switch {
 	case !asked.CountOnly:
-		warnings = append(warnings, crampedLimits(quote.Set.Claims)...)
+		warnings = append(warnings, crampedLimits(quote.Set.GPURequests)...)
 	case !asked.PeerShare:
-		warnings = append(warnings, unplacedWishes(asked.Claims)...)
+		warnings = append(warnings, unplacedWishes(asked.GPURequests)...)
 	}
 	return slices.Concat(asked.Warnings, warnings, quote.Warnings), nil
 }
@@ -124,7 +124,7 @@ func raiseZeroGrace(spec *corev1.PodSpec) bool {
 }
 
 // store gives a pod its priced claims.
-func store(pod *corev1.Pod, set workload.Set) error {
+func store(pod *corev1.Pod, set workload.RequestSet) error {
 	encoded, err := set.Encode()
 	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, v1alpha1.AnnotationClaims, encoded)
 	return err
@@ -141,19 +141,19 @@ func (h *handlers) dialects(terms quota.Terms) dialect.Options {
 const contextVRAM = 768 * gpu.MiB
 
 // crampedLimits warns of the first priced claim whose VRAM limit a CUDA context would fill, on the best card that it may get.
-func crampedLimits(claims []workload.Claim) []string {
-	for i := range claims {
-		if limit := claims[i].Price.Limits[gpu.VRAM]; limit < contextVRAM {
+func crampedLimits(gpuRequests []workload.GPURequest) []string {
+	for i := range gpuRequests {
+		if limit := gpuRequests[i].Price.Limits[gpu.VRAM]; limit < contextVRAM {
 			return []string{fmt.Sprintf("container %.64q has a VRAM limit of %s, and each process's CUDA context takes up to about %s of it, so CUDA may fail to start; raise the limit to 1Gi or more",
-				claims[i].Containers[0], gpu.VRAM.Describe(limit), gpu.VRAM.Describe(contextVRAM))}
+				gpuRequests[i].Containers[0], gpu.VRAM.Describe(limit), gpu.VRAM.Describe(contextVRAM))}
 		}
 	}
 	return nil
 }
 
 // unplacedWishes warns of what a count-only pod asks for that only Quotient's own placement could grant.
-func unplacedWishes(claims []workload.Claim) []string {
-	if !slices.ContainsFunc(claims, func(c workload.Claim) bool {
+func unplacedWishes(gpuRequests []workload.GPURequest) []string {
+	if !slices.ContainsFunc(gpuRequests, func(c workload.GPURequest) bool {
 		return c.NUMA != workload.NUMAPrefer || c.RDMA || c.Placement != workload.PlacementPack || len(c.UUIDs)+len(c.ExcludedUUIDs) > 0
 	}) {
 		return nil

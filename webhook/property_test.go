@@ -141,7 +141,7 @@ func TestValidationAcceptsWhatMutationLeaves(t *testing.T) {
 		c, _, pod := drawMutated(t)
 		var cost workload.Cost
 		if _, ok := pod.Annotations[v1alpha1.AnnotationClaims]; ok {
-			cost = workload.PodCost(&pod.Spec, c.claims(pod).Claims)
+			cost = workload.PodCost(&pod.Spec, c.claims(pod).GPURequests)
 		}
 		if c.quota != nil && cost.GPUs > 0 && slices.ContainsFunc(pod.Spec.Containers[0].Env, takesGPUs) { // The container asks for no resource.
 			wantRefused(t, c.validate(pod), 403, "NVIDIA_VISIBLE_DEVICES")

@@ -203,7 +203,7 @@ func (c *cluster) denied(pod *corev1.Pod, parts ...string) {
 	}
 }
 
-func (c *cluster) claims(pod *corev1.Pod) workload.Set {
+func (c *cluster) claims(pod *corev1.Pod) workload.RequestSet {
 	c.t.Helper()
 	set, err := workload.Decode(pod.Annotations[v1alpha1.AnnotationClaims], &pod.Spec)
 	c.must(err)

@@ -34,7 +34,7 @@ type update struct {
 	// before is what the pod costs until then.
 	before workload.Cost
 	// set is its claims afterwards, at their old price. It is empty if they cannot be read, or no longer matter.
-	set workload.Set
+	set workload.RequestSet
 	// cards holds the models that a bound pod is on.
 	cards []gpu.Model
 }
@@ -65,14 +65,14 @@ func (h *handlers) readUpdate(ctx context.Context, request admission.Request, po
 		return nil, errors.New("the pod cannot be resized, since it has ended" + anew)
 	case set.CountOnly:
 		return nil, errors.New("the pod cannot be resized, since a device plugin hands out its GPUs and Quotient only counts them" + anew)
-	case len(set.Claims) > 1:
-		return nil, fmt.Errorf("the pod cannot be resized, since it has %d GPU claims and the amounts cannot say which is meant%s", len(set.Claims), anew)
+	case len(set.GPURequests) > 1:
+		return nil, fmt.Errorf("the pod cannot be resized, since it has %d GPU claims and the amounts cannot say which is meant%s", len(set.GPURequests), anew)
 	case old.Spec.NodeName != "":
-		if u.cards, err = u.inventory.Cards(old, set.Claims); err != nil {
+		if u.cards, err = u.inventory.Cards(old, set.GPURequests); err != nil {
 			return nil, fmt.Errorf("the pod cannot be resized just now: %w", err)
 		}
 	}
-	if set.Claims[0], err = dialect.Resize(old, pod, set.Claims[0], u.cards); err != nil {
+	if set.GPURequests[0], err = dialect.Resize(old, pod, set.GPURequests[0], u.cards); err != nil {
 		return nil, err
 	}
 	set.Revision++
@@ -89,7 +89,7 @@ func (h *handlers) mutateUpdate(ctx context.Context, request admission.Request) 
 			return nil, err
 		case pod.Annotations[v1alpha1.AnnotationClaims] != u.old.Annotations[v1alpha1.AnnotationClaims]:
 			return nil, fmt.Errorf("%s cannot be changed, since Quotient derives it; change only the amounts, such as %s", v1alpha1.AnnotationClaims, v1alpha1.AnnotationVRAMRequest)
-		case len(u.set.Claims) == 0:
+		case len(u.set.GPURequests) == 0:
 			return nil, nil
 		}
 		quote, err := h.requote(ctx, u, pod)
@@ -107,7 +107,7 @@ func (h *handlers) mutateUpdate(ctx context.Context, request admission.Request) 
 
 func (h *handlers) requote(ctx context.Context, u *update, pod *corev1.Pod) (pricing.Quote, error) {
 	if u.cards != nil {
-		c := &u.set.Claims[0]
+		c := &u.set.GPURequests[0]
 		c.Price = workload.Price{}
 		for _, m := range u.cards {
 			c.Price = c.Price.Max(c.On(m))
@@ -173,11 +173,11 @@ func rehearses(request admission.Request) bool {
 
 func (u *update) verify(pod *corev1.Pod, terms quota.Terms) error {
 	text := pod.Annotations[v1alpha1.AnnotationClaims]
-	if len(u.set.Claims) == 0 && text == u.old.Annotations[v1alpha1.AnnotationClaims] {
+	if len(u.set.GPURequests) == 0 && text == u.old.Annotations[v1alpha1.AnnotationClaims] {
 		return nil
 	}
 	stored, err := workload.Decode(text, &pod.Spec)
-	if err != nil || stored.CountOnly != u.set.CountOnly || stored.Revision != u.set.Revision || !sameClaims(stored.Claims, u.set.Claims) {
+	if err != nil || stored.CountOnly != u.set.CountOnly || stored.Revision != u.set.Revision || !sameClaims(stored.GPURequests, u.set.GPURequests) {
 		return altered(v1alpha1.AnnotationClaims + " is not what it asks for")
 	}
 	if u.cards != nil { // It costs its real cards, whatever its price says.

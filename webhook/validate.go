@@ -38,23 +38,23 @@ func (h *handlers) validatePod(ctx context.Context, request admission.Request) a
 // admit charges a pod to its quotas. It trusts nothing that mutation stored, since other webhooks may have run since.
 func (h *handlers) admit(ctx context.Context, pod *corev1.Pod, dryRun bool) ([]string, error) {
 	set, err := h.verifiedClaims(ctx, pod)
-	if err != nil || len(set.Claims) == 0 {
+	if err != nil || len(set.GPURequests) == 0 {
 		return nil, err
 	}
-	warnings, err := h.quotas.Admit(ctx, pod, workload.PodCost(&pod.Spec, set.Claims), dryRun)
-	if _, exceeded := errors.AsType[*quota.ExceededError](err); exceeded && slices.ContainsFunc(set.Claims, dependsOnCard) {
+	warnings, err := h.quotas.Admit(ctx, pod, workload.PodCost(&pod.Spec, set.GPURequests), dryRun)
+	if _, exceeded := errors.AsType[*quota.ExceededError](err); exceeded && slices.ContainsFunc(set.GPURequests, dependsOnCard) {
 		err = fmt.Errorf("%w. What the pod leaves open, or asks for as a share, is priced on %.200s", err, strings.Join(set.PricedOn, ", "))
 		if set.Guessed {
 			err = fmt.Errorf("%w. %s", err, pricing.GuessNotice)
 		}
 	}
-	if len(warnings) > 0 && queue.Gated(pod) && len(set.PricedOn) > 1 && slices.ContainsFunc(set.Claims, dependsOnCard) {
+	if len(warnings) > 0 && queue.Gated(pod) && len(set.PricedOn) > 1 && slices.ContainsFunc(set.GPURequests, dependsOnCard) {
 		warnings = append(warnings, fmt.Sprintf("a queued pod is priced when its turn comes, so it need not wait for the dearest of %.150s", strings.Join(set.PricedOn, ", ")))
 	}
 	return warnings, err
 }
 
-func dependsOnCard(c workload.Claim) bool { return c.Price != c.On(gpu.Model{}) }
+func dependsOnCard(c workload.GPURequest) bool { return c.Price != c.On(gpu.Model{}) }
 
 // altered is the error for a pod that is not as mutation would leave it.
 func altered(how string) error {
@@ -63,48 +63,48 @@ func altered(how string) error {
 }
 
 // verifiedClaims returns the pod's stored claims, having derived them again.
-func (h *handlers) verifiedClaims(ctx context.Context, pod *corev1.Pod) (workload.Set, error) {
+func (h *handlers) verifiedClaims(ctx context.Context, pod *corev1.Pod) (workload.RequestSet, error) {
 	if err := checkAnnotationCount(pod); err != nil {
-		return workload.Set{}, err
+		return workload.RequestSet{}, err
 	}
 	terms, err := h.quotas.Terms(ctx, pod.Namespace)
 	if err != nil {
-		return workload.Set{}, unavailable(err)
+		return workload.RequestSet{}, unavailable(err)
 	}
 	if metav1.HasAnnotation(pod.ObjectMeta, v1alpha1.AnnotationAllocation) {
-		return workload.Set{}, altered("it has the annotation " + v1alpha1.AnnotationAllocation)
+		return workload.RequestSet{}, altered("it has the annotation " + v1alpha1.AnnotationAllocation)
 	}
 	text, stored := pod.Annotations[v1alpha1.AnnotationClaims]
 	if !stored {
 		asked, err := h.options.Route(pod, nil, h.dialects(terms))
-		if err == nil && len(asked.Claims) > 0 {
+		if err == nil && len(asked.GPURequests) > 0 {
 			err = altered("it lacks the annotation " + v1alpha1.AnnotationClaims)
 		}
-		return workload.Set{}, err
+		return workload.RequestSet{}, err
 	}
 	set, err := workload.Decode(text, &pod.Spec)
 	if err != nil {
-		return workload.Set{}, altered(fmt.Sprintf("%s cannot be read: %v", v1alpha1.AnnotationClaims, err))
+		return workload.RequestSet{}, altered(fmt.Sprintf("%s cannot be read: %v", v1alpha1.AnnotationClaims, err))
 	}
 	if err := h.verifyRoute(pod, set, terms); err != nil {
-		return workload.Set{}, err
+		return workload.RequestSet{}, err
 	}
 	if err := checkAnnotationSize(pod, set); err != nil {
-		return workload.Set{}, err
+		return workload.RequestSet{}, err
 	}
 	if terms.Headroom != nil {
 		if err := checkVisibleDevices(pod, set); err != nil {
-			return workload.Set{}, err
+			return workload.RequestSet{}, err
 		}
 	}
 	inventory, err := h.inventory(ctx)
 	if err != nil {
-		return workload.Set{}, unavailable(err)
+		return workload.RequestSet{}, unavailable(err)
 	}
 	return set, verifyPrice(inventory, pod, set, terms)
 }
 
-func verifyPrice(inventory *pricing.Inventory, pod *corev1.Pod, set workload.Set, terms quota.Terms) error {
+func verifyPrice(inventory *pricing.Inventory, pod *corev1.Pod, set workload.RequestSet, terms quota.Terms) error {
 	if err := inventory.Verify(pod, set, terms.Headroom != nil); err != nil {
 		return unavailable(fmt.Errorf("the pod, its quotas or the cluster's nodes changed after it was priced: %w", err))
 	}
@@ -112,8 +112,8 @@ func verifyPrice(inventory *pricing.Inventory, pod *corev1.Pod, set workload.Set
 }
 
 // sameClaims compares all but the prices.
-func sameClaims(stored, derived []workload.Claim) bool {
-	return slices.EqualFunc(stored, derived, func(a, b workload.Claim) bool {
+func sameClaims(stored, derived []workload.GPURequest) bool {
+	return slices.EqualFunc(stored, derived, func(a, b workload.GPURequest) bool {
 		b.Price = a.Price
 		return reflect.DeepEqual(a, b)
 	})
@@ -121,18 +121,18 @@ func sameClaims(stored, derived []workload.Claim) bool {
 
 // verifyRoute makes sure that the stored claims are what the pod asks for, and that a pod whose price holds only on Quotient's
 // scheduler goes there. The namespace's labels may have changed since mutation, so the stored route stands in for them.
-func (h *handlers) verifyRoute(pod *corev1.Pod, set workload.Set, terms quota.Terms) error {
+func (h *handlers) verifyRoute(pod *corev1.Pod, set workload.RequestSet, terms quota.Terms) error {
 	policy := h.options.Policy
 	policy.ManageWholeGPUs, policy.ManagePeerShares = !set.CountOnly, !set.CountOnly
 	asked, err := policy.Route(pod, nil, h.dialects(terms))
 	if err != nil {
 		return err
 	}
-	if !sameClaims(set.Claims, asked.Claims) {
+	if !sameClaims(set.GPURequests, asked.GPURequests) {
 		// The replica that mutated the pod may not have seen a new quota's defaults yet,
 		// or have read whole GPUs with a peer's annotations as Quotient does where it places the peer's shares.
 		policy.ManagePeerShares = true
-		if asked, err = policy.Route(pod, nil, h.options.Dialects); err != nil || !sameClaims(set.Claims, asked.Claims) {
+		if asked, err = policy.Route(pod, nil, h.options.Dialects); err != nil || !sameClaims(set.GPURequests, asked.GPURequests) {
 			return altered(v1alpha1.AnnotationClaims + " is not what it asks for")
 		}
 	}

@@ -23,8 +23,8 @@ func TestAnInitContainerAloneIsCharged(t *testing.T) {
 	asks := objects.InitContainer("init", "quotient.dev/vram", "6Gi")
 	pod, _ := c.admitted(asks)
 	c.wantVRAM("6Gi")
-	if claims := c.claims(pod).Claims; len(claims) != 1 || !cmp.Equal(claims[0].Containers, []string{"init"}) || pod.Spec.SchedulerName != "quotient" {
-		t.Errorf("claims = %+v on scheduler %q, want one for init on quotient", claims, pod.Spec.SchedulerName)
+	if gpuRequests := c.claims(pod).GPURequests; len(gpuRequests) != 1 || !cmp.Equal(gpuRequests[0].Containers, []string{"init"}) || pod.Spec.SchedulerName != "quotient" {
+		t.Errorf("claims = %+v on scheduler %q, want one for init on quotient", gpuRequests, pod.Spec.SchedulerName)
 	}
 	c.denied(podWith(asks), "exceeded quota: team", "total.max.vram.request", "asked 6Gi", "used 6Gi", "allowed 10Gi")
 }
@@ -126,7 +126,7 @@ func TestADryRunIsCheckedButNotCharged(t *testing.T) {
 }
 
 func TestAPodChangedAfterMutationIsRefused(t *testing.T) {
-	claims := func(change func(*workload.Set)) objects.PodOption {
+	claims := func(change func(*workload.RequestSet)) objects.PodOption {
 		return func(pod *corev1.Pod) {
 			c := newCluster(t)
 			set := c.claims(pod)
@@ -136,7 +136,7 @@ func TestAPodChangedAfterMutationIsRefused(t *testing.T) {
 			own("claims", text)(pod)
 		}
 	}
-	halfPrice := claims(func(set *workload.Set) { set.Claims[0].Price.Requests[gpu.VRAM] /= 2 })
+	halfPrice := claims(func(set *workload.RequestSet) { set.GPURequests[0].Price.Requests[gpu.VRAM] /= 2 })
 	size, share := objects.VRAM("4Gi"), objects.VRAM("25%")
 	const altered, repriced = "not as Quotient's mutating webhook leaves it", "changed after it was priced"
 
@@ -154,8 +154,8 @@ func TestAPodChangedAfterMutationIsRefused(t *testing.T) {
 
 		"claims removed":   {size, func(pod *corev1.Pod) { delete(pod.Annotations, v1alpha1.AnnotationClaims) }, 403, altered},
 		"claims damaged":   {size, own("claims", "{"), 403, altered},
-		"claims for less":  {size, claims(func(set *workload.Set) { set.Claims[0].Requests[gpu.VRAM].Value /= 2 }), 403, altered},
-		"claims for fewer": {objects.Limits("nvidia.com/gpu", "2"), claims(func(set *workload.Set) { set.Claims[0].Count = 1 }), 403, altered},
+		"claims for less":  {size, claims(func(set *workload.RequestSet) { set.GPURequests[0].Requests[gpu.VRAM].Value /= 2 }), 403, altered},
+		"claims for fewer": {objects.Limits("nvidia.com/gpu", "2"), claims(func(set *workload.RequestSet) { set.GPURequests[0].Count = 1 }), 403, altered},
 		"claims but no ask": {size, func(pod *corev1.Pod) {
 			pod.Annotations = map[string]string{v1alpha1.AnnotationClaims: pod.Annotations[v1alpha1.AnnotationClaims]}
 		}, 403, altered},
@@ -164,8 +164,8 @@ func TestAPodChangedAfterMutationIsRefused(t *testing.T) {
 		"a container with one": {size, objects.Container("extra", "nvidia.com/gpu", "1"), 403, altered},
 		"an allocation":        {size, own("allocation", "{}"), 403, v1alpha1.AnnotationAllocation},
 
-		"a share marked count-only":      {size, claims(func(set *workload.Set) { set.CountOnly = true }), 403, altered},
-		"count-only unmarked":            {oneGPU, claims(func(set *workload.Set) { set.CountOnly = false }), 403, altered},
+		"a share marked count-only":      {size, claims(func(set *workload.RequestSet) { set.CountOnly = true }), 403, altered},
+		"count-only unmarked":            {oneGPU, claims(func(set *workload.RequestSet) { set.CountOnly = false }), 403, altered},
 		"managed, the default scheduler": {size, objects.Scheduler(corev1.DefaultSchedulerName), 403, altered},
 		"managed, another scheduler":     {size, objects.Scheduler("other"), 403, "schedulerName"},
 		"managed, a node named":          {size, objects.OnNode("n1"), 403, altered},
@@ -201,7 +201,7 @@ func TestTheQuotaMayMoveBetweenTheWebhooks(t *testing.T) {
 			pod, _ := c.mutate(podWith(tc.asks))
 			c.quota = tc.after
 			wantAllowed(t, c.validate(pod))
-			if want := workload.PodCost(&pod.Spec, c.claims(pod).Claims).Total; c.used != want {
+			if want := workload.PodCost(&pod.Spec, c.claims(pod).GPURequests).Total; c.used != want {
 				t.Errorf("charged %v, want the stored price, %v", c.used, want)
 			}
 		})

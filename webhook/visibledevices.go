@@ -18,8 +18,8 @@ func takesGPUs(env corev1.EnvVar) bool {
 
 // setByPeer reports whether a container's variable is how the system that schedules the pod hands out its share.
 // KAI has it read from a ConfigMap in the share's container. TensorFusion sets it in a container of its own too.
-func setByPeer(pod *corev1.Pod, set workload.Set, container string, env corev1.EnvVar) bool {
-	return pod.Spec.NodeName == "" && slices.ContainsFunc(set.Claims, func(c workload.Claim) bool {
+func setByPeer(pod *corev1.Pod, set workload.RequestSet, container string, env corev1.EnvVar) bool {
+	return pod.Spec.NodeName == "" && slices.ContainsFunc(set.GPURequests, func(c workload.GPURequest) bool {
 		switch pod.Spec.SchedulerName {
 		case dialect.KAIScheduler:
 			return c.Resource == "" && c.Dialect == string(dialect.KAI) && slices.Contains(c.Containers, container) && env.ValueFrom != nil && env.ValueFrom.ConfigMapKeyRef != nil
@@ -53,7 +53,7 @@ func namesGPUResource(c *corev1.Container, options dialect.Options) bool {
 
 // checkVisibleDevices refuses a pod with a container that takes GPUs which it is not charged for.
 // The admission policy quotient-visible-devices does the same for pods that have no claims.
-func checkVisibleDevices(pod *corev1.Pod, set workload.Set) error {
+func checkVisibleDevices(pod *corev1.Pod, set workload.RequestSet) error {
 	for _, c := range workload.Containers(&pod.Spec) {
 		if slices.ContainsFunc(c.Env, func(env corev1.EnvVar) bool { return takesGPUs(env) && !setByPeer(pod, set, c.Name, env) }) {
 			return fmt.Errorf("container %q%s", c.Name, manifests.TakesUnchargedGPUs)

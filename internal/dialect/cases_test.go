@@ -20,7 +20,7 @@ const nvidiaGPU = "nvidia.com/gpu"
 
 type (
 	pod    = []objects.PodOption
-	claims = []workload.Claim
+	claims = []workload.GPURequest
 	words  = []string
 )
 
@@ -64,11 +64,11 @@ func gi(n int64) gpu.Size         { return gpu.Size{Value: n << 30} }
 func percent(n int64) gpu.Size    { return gpu.Size{Kind: gpu.Share, Value: n * 10_000} }
 func atLeast(s gpu.Size) gpu.Size { return gpu.Size{Kind: gpu.AtLeast, Value: s.Value} }
 
-type claimOption func(*workload.Claim)
+type claimOption func(*workload.GPURequest)
 
 // asks gives the claim of "main" for one GPU, with limits that equal the requests.
-func asks(from dialect.Name, tflops, vram gpu.Size, options ...claimOption) workload.Claim {
-	c := workload.Claim{
+func asks(from dialect.Name, tflops, vram gpu.Size, options ...claimOption) workload.GPURequest {
+	c := workload.GPURequest{
 		Containers: words{"main"}, Dialect: string(from), Count: 1, NUMA: "prefer", Placement: "pack",
 		Requests: gpu.Sizes{tflops, vram}, Limits: gpu.Sizes{tflops, vram},
 	}
@@ -79,30 +79,30 @@ func asks(from dialect.Name, tflops, vram gpu.Size, options ...claimOption) work
 }
 
 // wholeGPUs gives the claim of a plain nvidia.com/gpu.
-func wholeGPUs(n int, options ...claimOption) workload.Claim {
+func wholeGPUs(n int, options ...claimOption) workload.GPURequest {
 	return asks(dialect.Kubernetes, whole, whole, append(options, count(n), device(nvidiaGPU))...)
 }
 
 func upTo(tflops, vram gpu.Size) claimOption {
-	return func(c *workload.Claim) { c.Limits = gpu.Sizes{tflops, vram} }
+	return func(c *workload.GPURequest) { c.Limits = gpu.Sizes{tflops, vram} }
 }
-func count(n int) claimOption { return func(c *workload.Claim) { c.Count = n } }
+func count(n int) claimOption { return func(c *workload.GPURequest) { c.Count = n } }
 func in(containers ...string) claimOption {
-	return func(c *workload.Claim) { c.Containers = containers }
+	return func(c *workload.GPURequest) { c.Containers = containers }
 }
-func device(name string) claimOption     { return func(c *workload.Claim) { c.Resource = name } }
-func models(names ...string) claimOption { return func(c *workload.Claim) { c.Models = names } }
+func device(name string) claimOption     { return func(c *workload.GPURequest) { c.Resource = name } }
+func models(names ...string) claimOption { return func(c *workload.GPURequest) { c.Models = names } }
 func notModels(names ...string) claimOption {
-	return func(c *workload.Claim) { c.ExcludedModels = names }
+	return func(c *workload.GPURequest) { c.ExcludedModels = names }
 }
-func uuids(names ...string) claimOption { return func(c *workload.Claim) { c.UUIDs = names } }
+func uuids(names ...string) claimOption { return func(c *workload.GPURequest) { c.UUIDs = names } }
 func notUUIDs(names ...string) claimOption {
-	return func(c *workload.Claim) { c.ExcludedUUIDs = names }
+	return func(c *workload.GPURequest) { c.ExcludedUUIDs = names }
 }
-func uncappedTFlops(c *workload.Claim) { c.Limits[gpu.TFlops] = whole }
-func strictNUMA(c *workload.Claim)     { c.NUMA = "strict" }
-func spread(c *workload.Claim)         { c.Placement = "spread" }
-func rdma(c *workload.Claim)           { c.RDMA = true }
+func uncappedTFlops(c *workload.GPURequest) { c.Limits[gpu.TFlops] = whole }
+func strictNUMA(c *workload.GPURequest)     { c.NUMA = "strict" }
+func spread(c *workload.GPURequest)         { c.Placement = "spread" }
+func rdma(c *workload.GPURequest)           { c.RDMA = true }
 
 type cases map[string]struct {
 	pod  pod
@@ -127,7 +127,7 @@ func (all cases) run(t *testing.T) {
 			if err != nil {
 				t.Fatalf("denied: %v", err)
 			}
-			if diff := cmp.Diff(tc.want, got.Claims); diff != "" {
+			if diff := cmp.Diff(tc.want, got.GPURequests); diff != "" {
 				t.Errorf("claims (-want +got):\n%s", diff)
 			}
 			if got.Gang != tc.gang {
@@ -153,7 +153,7 @@ func wantDenial(t *testing.T, err error, parts ...string) {
 
 // checkAccepted checks what the webhooks and the syncer rely on for every pod that Parse accepts.
 func checkAccepted(t interface{ Errorf(string, ...any) }, p *corev1.Pod, opts dialect.Options, got dialect.Result) {
-	if len(got.Claims) == 0 {
+	if len(got.GPURequests) == 0 {
 		return
 	}
 	if !dialect.MayAsk(p) {
@@ -162,7 +162,7 @@ func checkAccepted(t interface{ Errorf(string, ...any) }, p *corev1.Pod, opts di
 	placed := p.DeepCopy()
 	placed.Spec.SchedulerName = "quotient"
 	existing, err := dialect.Existing(placed, opts, false)
-	if diff := cmp.Diff(got.Claims, existing); err != nil || diff != "" {
+	if diff := cmp.Diff(got.GPURequests, existing); err != nil || diff != "" {
 		t.Errorf("Existing: error %v (-new +existing):\n%s", err, diff)
 	}
 
@@ -173,13 +173,13 @@ func checkAccepted(t interface{ Errorf(string, ...any) }, p *corev1.Pod, opts di
 		}
 	}
 	again, err := dialect.Parse(rewritten, opts)
-	if diff := cmp.Diff(got.Claims, again.Claims) + cmp.Diff(got.Annotations, again.Annotations); err != nil || diff != "" {
+	if diff := cmp.Diff(got.GPURequests, again.GPURequests) + cmp.Diff(got.Annotations, again.Annotations); err != nil || diff != "" {
 		t.Errorf("after adding %v: error %v (-first +second):\n%s", got.Annotations, err, diff)
 	}
 
-	set := workload.Set{Claims: slices.Clone(got.Claims)}
-	for i := range set.Claims {
-		set.Claims[i].Price = set.Claims[i].On(objects.Card)
+	set := workload.RequestSet{GPURequests: slices.Clone(got.GPURequests)}
+	for i := range set.GPURequests {
+		set.GPURequests[i].Price = set.GPURequests[i].On(objects.Card)
 	}
 	text, err := set.Encode()
 	if err != nil {

@@ -90,8 +90,8 @@ type Options struct {
 
 // Result is what a new pod asks for.
 type Result struct {
-	// Claims are not priced yet. There are none if the pod wants no GPU.
-	Claims []workload.Claim
+	// GPURequests are not priced yet. There are none if the pod wants no GPU.
+	GPURequests []workload.GPURequest
 	// Annotations restates a pod's only claim in Quotient's keys, as far as they can say it. Adding them changes no claim.
 	Annotations map[string]string
 	// Gang is true if the pod is part of a group that its scheduler starts all at once.
@@ -119,12 +119,12 @@ func Parse(pod *corev1.Pod, opts Options) (Result, error) {
 	r := newReader(pod, opts)
 	r.read()
 	r.checkSpelling()
-	result := Result{Claims: r.resolveAll(), Gang: r.inGang(), Resized: r.resized}
+	result := Result{GPURequests: r.resolveAll(), Gang: r.inGang(), Resized: r.resized}
 	if err := cmp.Or(r.refusal, r.err); err != nil {
 		return Result{}, err
 	}
 	if r.canRestate() {
-		result.Annotations = annotationsFor(r.drafts[0], &result.Claims[0])
+		result.Annotations = annotationsFor(r.drafts[0], &result.GPURequests[0])
 	}
 	r.warnOfUnreadKeys()
 	result.Warnings = r.warnings
@@ -133,24 +133,24 @@ func Parse(pod *corev1.Pod, opts Options) (Result, error) {
 
 // Existing reads a pod that is already stored and so cannot be denied. If its keys cannot be read, it gives claims for
 // whole GPUs together with the error. If known is true the pod is known to want a GPU, and there is always a claim.
-func Existing(pod *corev1.Pod, opts Options, known bool) ([]workload.Claim, error) {
+func Existing(pod *corev1.Pod, opts Options, known bool) ([]workload.GPURequest, error) {
 	placed := pod.Spec.SchedulerName == v1alpha1.SchedulerName
 	if !placed {
 		if r := readForPeer(pod, opts); r != nil {
-			claims := r.resolveLeftAlone()
-			return claims, r.err
+			gpuRequests := r.resolveLeftAlone()
+			return gpuRequests, r.err
 		}
 	}
 	r := newReader(pod, opts)
 	r.read()
-	var claims []workload.Claim
+	var gpuRequests []workload.GPURequest
 	if placed {
-		claims = r.resolveAll()
+		gpuRequests = r.resolveAll()
 	} else {
-		claims = r.resolveLeftAlone()
+		gpuRequests = r.resolveLeftAlone()
 	}
-	if r.err == nil && (len(claims) > 0 || !known) {
-		return claims, nil
+	if r.err == nil && (len(gpuRequests) > 0 || !known) {
+		return gpuRequests, nil
 	}
 	if len(r.drafts) == 0 && len(pod.Spec.Containers) > 0 {
 		r.newDraft(pod.Spec.Containers[0].Name)
@@ -191,8 +191,8 @@ func (r *reader) read() {
 	}
 	r.dropZeroCounts()
 	r.sortDrafts()
-	if len(r.drafts) > workload.MaxClaims && r.err == nil {
-		r.err = fmt.Errorf("the pod has %d GPU claims, and at most %d are allowed; split it into several pods", len(r.drafts), workload.MaxClaims)
+	if len(r.drafts) > workload.MaxGPURequests && r.err == nil {
+		r.err = fmt.Errorf("the pod has %d GPU claims, and at most %d are allowed; split it into several pods", len(r.drafts), workload.MaxGPURequests)
 	}
 }
 

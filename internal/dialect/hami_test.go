@@ -12,7 +12,7 @@ import (
 func hamiLimits(pairs ...string) objects.PodOption { return limits(prefixed("nvidia.com/", pairs)...) }
 
 // hamiMemory gives the claim of a container that reserves no TFlops and caps none.
-func hamiMemory(vram gpu.Size, options ...claimOption) workload.Claim {
+func hamiMemory(vram gpu.Size, options ...claimOption) workload.GPURequest {
 	return asks(dialect.HAMi, none, vram, append(options, uncappedTFlops)...)
 }
 
@@ -57,7 +57,7 @@ func TestHAMiResources(t *testing.T) {
 }
 
 func onCards(placement workload.Placement) claimOption {
-	return func(c *workload.Claim) { c.CardPlacement = placement }
+	return func(c *workload.GPURequest) { c.CardPlacement = placement }
 }
 
 func TestHAMiAnnotations(t *testing.T) {

@@ -71,8 +71,8 @@ func TestAtMost64Claims(t *testing.T) {
 	for i := range 64 {
 		objects.Container(fmt.Sprint("c", i), nvidiaGPU, "1")(p)
 	}
-	if got, err := dialect.Parse(p, dialect.Options{}); len(got.Claims) != 64 {
-		t.Errorf("got %d claims and error %v, want 64", len(got.Claims), err)
+	if got, err := dialect.Parse(p, dialect.Options{}); len(got.GPURequests) != 64 {
+		t.Errorf("got %d claims and error %v, want 64", len(got.GPURequests), err)
 	}
 	limits(nvidiaGPU, "1")(p)
 	_, err := dialect.Parse(p, dialect.Options{})

@@ -35,12 +35,12 @@ func ParsePeerShare(pod *corev1.Pod, opts Options) (Result, bool, error) {
 	if r.refusal != nil {
 		return Result{}, false, r.refusal
 	}
-	claims := r.resolveLeftAlone()
-	if r.err != nil && (len(claims) > workload.MaxClaims || slices.ContainsFunc(claims, func(c workload.Claim) bool { return c.Count == workload.MaxCount })) {
+	gpuRequests := r.resolveLeftAlone()
+	if r.err != nil && (len(gpuRequests) > workload.MaxGPURequests || slices.ContainsFunc(gpuRequests, func(c workload.GPURequest) bool { return c.Count == workload.MaxCount })) {
 		return Result{}, false, r.err // It may ask for more than can be charged.
 	}
 
-	result := Result{Claims: claims}
+	result := Result{GPURequests: gpuRequests}
 	if r.err != nil {
 		result.Warnings = append(result.Warnings, fmt.Sprintf("the pod is charged for whole GPUs, since %v", r.err))
 	}
@@ -72,8 +72,8 @@ func readForPeer(pod *corev1.Pod, opts Options) *reader {
 
 // resolveLeftAlone returns the claims of a pod that Quotient does not place. A device plugin reads only its own resource, so it hands out
 // whole cards whatever else the pod says, unless one of HAMi's resources keeps the pod off the nodes of a plain plugin.
-func (r *reader) resolveLeftAlone() []workload.Claim {
-	var claims []workload.Claim
+func (r *reader) resolveLeftAlone() []workload.GPURequest {
+	var gpuRequests []workload.GPURequest
 	for _, d := range r.drafts {
 		if d.resource == workload.ResourceGPU && !d.needsHAMi {
 			r.wholeCards = r.wholeCards || d.vgpu || r.annotationsAsk
@@ -83,12 +83,12 @@ func (r *reader) resolveLeftAlone() []workload.Claim {
 			d.virtual, d.vgpu = false, false
 			d.requests, d.limits = [2]field[gpu.Size]{}, [2]field[gpu.Size]{}
 		}
-		claims = append(claims, r.resolve(d))
+		gpuRequests = append(gpuRequests, r.resolve(d))
 	}
 	if r.err != nil {
 		return r.resolveAllUnreadable()
 	}
-	return claims
+	return gpuRequests
 }
 
 // pluginShare is a share that another system's device plugin hands out.

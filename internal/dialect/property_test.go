@@ -106,7 +106,7 @@ func checkAnyPod(t *rapid.T) {
 		checkAccepted(t, p, opts, got)
 	}
 	forPeer, isPeerShare, _ := dialect.ParsePeerShare(p, opts)
-	if diff := cmp.Diff(forPeer.Claims, existing); isPeerShare && diff != "" {
+	if diff := cmp.Diff(forPeer.GPURequests, existing); isPeerShare && diff != "" {
 		t.Errorf("a peer's share (-new +existing):\n%s", diff)
 	}
 	if problem != nil && (denial == nil && !isPeerShare || len(existing) == 0) {
@@ -122,7 +122,7 @@ func checkAnyPod(t *rapid.T) {
 	}
 	for _, container := range workload.Containers(&p.Spec) {
 		for name, q := range container.Resources.Limits {
-			if workload.IsDeviceResource(string(name)) && !q.IsZero() && !slices.ContainsFunc(existing, func(c workload.Claim) bool {
+			if workload.IsDeviceResource(string(name)) && !q.IsZero() && !slices.ContainsFunc(existing, func(c workload.GPURequest) bool {
 				return slices.Contains(c.Containers, container.Name) && int64(c.Count) >= q.Value()
 			}) {
 				t.Errorf("no claim covers %s of container %s: %+v", name, container.Name, existing)

@@ -13,7 +13,7 @@ import (
 	"quotient.dev/quotient/test/objects"
 )
 
-func ours(tflops, vram gpu.Size, options ...claimOption) workload.Claim {
+func ours(tflops, vram gpu.Size, options ...claimOption) workload.GPURequest {
 	return asks(dialect.Quotient, tflops, vram, options...)
 }
 
@@ -147,7 +147,7 @@ func TestOwnWishes(t *testing.T) {
 
 func TestWhichContainers(t *testing.T) {
 	vram := objects.VRAM("8Gi")
-	eight := func(options ...claimOption) workload.Claim { return ours(proportional, gi(8), options...) }
+	eight := func(options ...claimOption) workload.GPURequest { return ours(proportional, gi(8), options...) }
 	cases{
 		"the first app container": {pod: pod{vram, objects.InitContainer("i"), objects.Container("b")}, want: claims{eight()}},
 		"those that name a GPU resource": {

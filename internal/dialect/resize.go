@@ -26,7 +26,7 @@ func changed(old, pod *corev1.Pod, key string) bool {
 
 // Resize gives a pod's only claim with the amounts that an update changes, whatever its other keys say. The price stays.
 // cards holds the models that a bound pod is on, whose limits are fixed. The error is the reason to deny the update.
-func Resize(old, pod *corev1.Pod, before workload.Claim, cards []gpu.Model) (workload.Claim, error) {
+func Resize(old, pod *corev1.Pod, before workload.GPURequest, cards []gpu.Model) (workload.GPURequest, error) {
 	r, c := &reader{pod: pod, seen: map[string]bool{}}, before
 	read := func(key string, dim gpu.Dimension, size *gpu.Size) (value, bool) {
 		v, present := r.annotation(key)
@@ -57,7 +57,7 @@ func Resize(old, pod *corev1.Pod, before workload.Claim, cards []gpu.Model) (wor
 		}
 	}
 	if r.err != nil {
-		return workload.Claim{}, r.err
+		return workload.GPURequest{}, r.err
 	}
 	if c.Requests != wholeCard || c.Limits != wholeCard {
 		c.Resource = ""
@@ -65,14 +65,14 @@ func Resize(old, pod *corev1.Pod, before workload.Claim, cards []gpu.Model) (wor
 	return c, checkResized(&c, cards)
 }
 
-func mostOn(cards []gpu.Model, c *workload.Claim) (most workload.Price) {
+func mostOn(cards []gpu.Model, c *workload.GPURequest) (most workload.Price) {
 	for _, m := range cards {
 		most = most.Max(c.On(m))
 	}
 	return most
 }
 
-func checkResized(c *workload.Claim, cards []gpu.Model) error {
+func checkResized(c *workload.GPURequest, cards []gpu.Model) error {
 	if c.Requests[gpu.TFlops].Value == 0 && c.Requests[gpu.VRAM].Value == 0 {
 		return fmt.Errorf("the pod would request neither TFlops nor VRAM; keep some, such as %s: %s, or delete the pod", requestKeys[gpu.VRAM], examples[gpu.VRAM])
 	}

@@ -54,7 +54,7 @@ func TestResize(t *testing.T) {
 			}
 			objects.Annotated(v1alpha1.AnnotationClaims, "")(old)
 			maps.Copy(old.Annotations, asked.Annotations)
-			c, cards := asked.Claims[0], map[bool][]gpu.Model{bound: {objects.Card}}[test.bound]
+			c, cards := asked.GPURequests[0], map[bool][]gpu.Model{bound: {objects.Card}}[test.bound]
 			for _, change := range test.changes {
 				pod := old.DeepCopy()
 				own(change)(pod)

@@ -14,25 +14,25 @@ import (
 
 var wholeCard = gpu.Sizes{gpu.Whole, gpu.Whole}
 
-func (r *reader) resolveAll() []workload.Claim {
-	var claims []workload.Claim
+func (r *reader) resolveAll() []workload.GPURequest {
+	var gpuRequests []workload.GPURequest
 	for _, d := range r.drafts {
-		claims = append(claims, r.resolve(d))
+		gpuRequests = append(gpuRequests, r.resolve(d))
 	}
-	return claims
+	return gpuRequests
 }
 
-func (r *reader) resolveAllUnreadable() []workload.Claim {
-	var claims []workload.Claim
+func (r *reader) resolveAllUnreadable() []workload.GPURequest {
+	var gpuRequests []workload.GPURequest
 	for _, d := range r.drafts {
-		claims = append(claims, r.resolveUnreadable(d))
+		gpuRequests = append(gpuRequests, r.resolveUnreadable(d))
 	}
-	return claims
+	return gpuRequests
 }
 
 // resolve fills in what the pod left open.
-func (r *reader) resolve(d *draft) workload.Claim {
-	c := workload.Claim{
+func (r *reader) resolve(d *draft) workload.GPURequest {
+	c := workload.GPURequest{
 		Containers:     d.containers,
 		Dialect:        string(cmp.Or(d.peer, Quotient)),
 		Count:          d.count.or(1),
@@ -63,7 +63,7 @@ func (r *reader) resolve(d *draft) workload.Claim {
 
 // resolveUnreadable gives the most that a draft can hold when the pod's keys cannot be trusted: whole cards of any model.
 // What a device plugin hands out is known all the same, since the plugin reads only its own resource.
-func (r *reader) resolveUnreadable(d *draft) workload.Claim {
+func (r *reader) resolveUnreadable(d *draft) workload.GPURequest {
 	plain := draft{containers: d.containers, peer: d.peer, resource: d.resource, virtual: d.virtual, count: d.count}
 	if d.resource == "" || d.virtual {
 		plain.count = field[int]{value: max(d.largestCount, 1), isSet: true}
@@ -167,7 +167,7 @@ func (r *reader) canRestate() bool {
 }
 
 // annotationsFor restates a claim in Quotient's keys, leaving out what they cannot say or would read back as something else.
-func annotationsFor(d *draft, c *workload.Claim) map[string]string {
+func annotationsFor(d *draft, c *workload.GPURequest) map[string]string {
 	out := map[string]string{
 		v1alpha1.AnnotationGPUCount:   strconv.Itoa(c.Count),
 		v1alpha1.AnnotationContainers: strings.Join(c.Containers, ","),

@@ -19,7 +19,7 @@ func fusion(pairs ...string) objects.PodOption {
 	}
 }
 
-func fused(tflops, vram gpu.Size, options ...claimOption) workload.Claim {
+func fused(tflops, vram gpu.Size, options ...claimOption) workload.GPURequest {
 	return asks(dialect.TensorFusion, tflops, vram, options...)
 }
 
@@ -28,7 +28,9 @@ func fusionLimits(pairs ...string) objects.PodOption {
 	return fusion(append(pairs, "tflops-limit", "10", "vram-limit", "4Gi")...)
 }
 
-func fusionClaim(options ...claimOption) workload.Claim { return fused(tflops(10), gi(4), options...) }
+func fusionClaim(options ...claimOption) workload.GPURequest {
+	return fused(tflops(10), gi(4), options...)
+}
 
 func TestTensorFusionAmounts(t *testing.T) {
 	uncapped := upTo(whole, whole)

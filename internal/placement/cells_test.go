@@ -21,13 +21,13 @@ func strictPod(t *testing.T, cards int) *placement.Pod {
 func pinnedTo(t *testing.T, ids ...int32) (*placement.Pod, workload.Allocation) {
 	p, a := tenant(t, 0, 1)
 	for _, id := range ids {
-		a.Claims[0].NUMA = append(a.Claims[0].NUMA, workload.AllocatedNUMA{ID: id})
+		a.Assignments[0].NUMA = append(a.Assignments[0].NUMA, workload.AllocatedNUMA{ID: id})
 	}
 	return p, a
 }
 
 func TestAStrictClaimListsItsNUMANodesThoughItPinsNothing(t *testing.T) {
-	got := place(placement.NewPolicy(), strictPod(t, 2), node(t, "n", 2)).Allocation.Claims[0].NUMA
+	got := place(placement.NewPolicy(), strictPod(t, 2), node(t, "n", 2)).Allocation.Assignments[0].NUMA
 	if diff := cmp.Diff([]workload.AllocatedNUMA{{ID: 0}, {ID: 1}}, got); diff != "" {
 		t.Error(diff)
 	}

@@ -189,7 +189,7 @@ func (d *draft) allocation() workload.Allocation {
 	var a workload.Allocation
 	for i, pick := range d.picks {
 		w := &d.pod.wants[i]
-		given := workload.AllocatedClaim{Containers: slices.Clone(w.Containers)}
+		given := workload.Assignment{Containers: slices.Clone(w.Containers)}
 		for _, c := range slices.Sorted(slices.Values(pick.cards)) {
 			given.GPUs = append(given.GPUs, workload.AllocatedGPU{UUID: d.node.uuids[c], Requests: d.ask(i, c).request})
 		}
@@ -201,7 +201,7 @@ func (d *draft) allocation() workload.Allocation {
 				given.NUMA = append(given.NUMA, workload.AllocatedNUMA{ID: d.node.zones[z].id, Resources: pin.stored()})
 			}
 		}
-		a.Claims = append(a.Claims, given)
+		a.Assignments = append(a.Assignments, given)
 	}
 	return a
 }

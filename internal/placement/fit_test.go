@@ -103,9 +103,9 @@ func TestAddGoesOverCapacityAndSkipsLostCards(t *testing.T) {
 
 func TestAPodKeepsNothingOfWhatItWasMadeFrom(t *testing.T) {
 	object := objects.Pod("p", asks("vram-request=1Gi gpu-model=TestGPU"))
-	claims := claimsOf(t, object)
-	p := placement.NewPod(object, claims, false)
-	claims[0].Models[0], claims[0].Count = "other", 2
+	gpuRequests := claimsOf(t, object)
+	p := placement.NewPod(object, gpuRequests, false)
+	gpuRequests[0].Models[0], gpuRequests[0].Count = "other", 2
 	expectPlaces(t, nodes{node(t, "n", 1)}, pods{p}, "n 0")
 }
 

@@ -34,7 +34,7 @@ func TestHolePrices(t *testing.T) {
 
 func podOfSize(vram int64) *Pod {
 	size := gpu.Sizes{{Kind: gpu.Proportional}, {Value: vram}}
-	return NewPod(objects.Pod("p"), []workload.Claim{{Containers: []string{"main"}, Count: 1, Requests: size, Limits: size}}, false)
+	return NewPod(objects.Pod("p"), []workload.GPURequest{{Containers: []string{"main"}, Count: 1, Requests: size, Limits: size}}, false)
 }
 
 func TestThePolicyStaysSmallWhateverArrives(t *testing.T) {

@@ -108,7 +108,7 @@ func (h *hardware) takenBy(p *Pod, a workload.Allocation) taken {
 		}
 	}
 	// Which phase a bound pod is in is not known, so it holds the cells of all.
-	for _, c := range a.Claims {
+	for _, c := range a.Assignments {
 		if len(c.NUMA) > 0 {
 			t.addCell(cell{h.zonesOf(c.NUMA), 1})
 		}

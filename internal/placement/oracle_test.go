@@ -31,11 +31,11 @@ type machine struct {
 
 // job is a pod with a container for each claim, and a helper in some.
 type job struct {
-	pod      *corev1.Pod
-	claims   []workload.Claim
-	cpus     []int64
-	phases   [][]int
-	paidOnly bool
+	pod         *corev1.Pod
+	gpuRequests []workload.GPURequest
+	cpus        []int64
+	phases      [][]int
+	paidOnly    bool
 }
 
 type guest struct {
@@ -91,7 +91,7 @@ func drawJob(t *rapid.T, maxClaims int) job {
 	// Small strict claims have to meet often for their NUMA nodes to be what keeps them apart.
 	crowded := rapid.Bool().Draw(t, "crowded")
 	for i := range rapid.IntRange(0, maxClaims).Draw(t, "claims") {
-		c := workload.Claim{
+		c := workload.GPURequest{
 			Count: 1, Requests: gpu.Sizes{drawSize(t, 0), drawSize(t, 1)}, Limits: gpu.Sizes{gpu.Whole, gpu.Whole},
 			NUMA: workload.NUMAPrefer, Placement: workload.PlacementPack,
 		}
@@ -117,7 +117,7 @@ func drawJob(t *rapid.T, maxClaims int) job {
 			c.NUMA, c.RDMA, c.Requests = workload.NUMAStrict, false, gpu.Sizes{{Value: 1}, {Value: 1}}
 		}
 		if i > 0 && oneIn(t, 4, "twin") {
-			c = j.claims[i-1]
+			c = j.gpuRequests[i-1]
 		}
 		cpu := rapid.Int64Range(0, 4).Draw(t, "cpu")
 		container := corev1.Container{Name: fmt.Sprint("c", i), Resources: corev1.ResourceRequirements{Requests: milli(cpu)}}
@@ -135,16 +135,16 @@ func drawJob(t *rapid.T, maxClaims int) job {
 			container.RestartPolicy = new(corev1.ContainerRestartPolicyAlways)
 			spec.InitContainers, sidecars = append(spec.InitContainers, container), append(sidecars, i)
 		}
-		j.claims, j.cpus = append(j.claims, c), append(j.cpus, cpu)
+		j.gpuRequests, j.cpus = append(j.gpuRequests, c), append(j.cpus, cpu)
 	}
 	j.phases = append(j.phases, slices.Concat(sidecars, apps))
-	if len(j.claims) == 0 {
+	if len(j.gpuRequests) == 0 {
 		j.pod.Spec.Overhead = milli(2)
 	}
 	return j
 }
 
-func (j job) forPlacement() *placement.Pod { return placement.NewPod(j.pod, j.claims, j.paidOnly) }
+func (j job) forPlacement() *placement.Pod { return placement.NewPod(j.pod, j.gpuRequests, j.paidOnly) }
 
 // peak gives the largest sum of something over the job's phases.
 func (j job) peak(of func(i int) int64) int64 {
@@ -164,7 +164,7 @@ func (j job) cpu() int64 {
 }
 
 func (g guest) on(i int, uuid string) (gpu.Amounts, bool) {
-	for _, card := range g.allocation.Claims[i].GPUs {
+	for _, card := range g.allocation.Assignments[i].GPUs {
 		if card.UUID == uuid {
 			return card.Requests, true
 		}
@@ -184,16 +184,16 @@ func (g guest) shares(card v1alpha1.GPU) int64 {
 	size := modelOf(card).Capacity
 	return g.peak(func(i int) int64 {
 		amounts, has := g.on(i, card.UUID)
-		if !has || (amounts[0] == size[0] || amounts[1] == size[1]) && g.claims[i].On(modelOf(card)).Limits.Covers(size) {
+		if !has || (amounts[0] == size[0] || amounts[1] == size[1]) && g.gpuRequests[i].On(modelOf(card)).Limits.Covers(size) {
 			return 0
 		}
-		return int64(len(g.claims[i].Containers))
+		return int64(len(g.gpuRequests[i].Containers))
 	})
 }
 
 func (g guest) pinned(id int32) int64 {
 	return g.peak(func(i int) (cpu int64) {
-		for _, numa := range g.allocation.Claims[i].NUMA {
+		for _, numa := range g.allocation.Assignments[i].NUMA {
 			if numa.ID == id {
 				cpu += numa.Resources[corev1.ResourceCPU]
 			}
@@ -203,7 +203,7 @@ func (g guest) pinned(id int32) int64 {
 }
 
 // clash reports whether two claims' NUMA nodes overlap without being the same.
-func clash(a, b workload.AllocatedClaim) bool {
+func clash(a, b workload.Assignment) bool {
 	shared := 0
 	for _, numa := range a.NUMA {
 		if slices.ContainsFunc(b.NUMA, func(other workload.AllocatedNUMA) bool { return other.ID == numa.ID }) {
@@ -215,7 +215,7 @@ func clash(a, b workload.AllocatedClaim) bool {
 
 func (g guest) ppm(nic string) int64 {
 	return g.peak(func(i int) (ppm int64) {
-		for _, given := range g.allocation.Claims[i].NICs {
+		for _, given := range g.allocation.Assignments[i].NICs {
 			if given.Name == nic {
 				ppm += given.PPM
 			}
@@ -248,7 +248,7 @@ func modelOf(card v1alpha1.GPU) gpu.Model {
 
 // suits reports whether claim i could have the card if it were empty and healthy.
 func (j job) suits(i int, card v1alpha1.GPU) bool {
-	c, m := &j.claims[i], modelOf(card)
+	c, m := &j.gpuRequests[i], modelOf(card)
 	_, above := c.AboveLimitOn(m)
 	return c.AllowsModel(m.Name) && c.AllowsUUID(card.UUID) && c.FitsOn(m) && !above && (!j.paidOnly || c.Price.Covers(c.On(m)))
 }
@@ -259,7 +259,7 @@ func (m *machine) width(j job, i int) int {
 		cards := slices.DeleteFunc(slices.Clone(m.gpuNode.Status.GPUs), func(card v1alpha1.GPU) bool {
 			return card.NUMANode == nil || *card.NUMANode != id || !j.suits(i, card)
 		})
-		if len(cards) >= j.claims[i].Count && m.zoneCPU(id) >= j.cpus[i] {
+		if len(cards) >= j.gpuRequests[i].Count && m.zoneCPU(id) >= j.cpus[i] {
 			return 1
 		}
 	}
@@ -268,7 +268,7 @@ func (m *machine) width(j job, i int) int {
 
 // claimFault names a rule that claim i breaks on its own.
 func (m *machine) claimFault(g guest, i int) string {
-	c, given := &g.claims[i], g.allocation.Claims[i]
+	c, given := &g.gpuRequests[i], g.allocation.Assignments[i]
 	cards := 0
 	for _, card := range m.gpuNode.Status.GPUs {
 		amounts, has := g.on(i, card.UUID)
@@ -312,13 +312,13 @@ func (m *machine) fault(g guest) string {
 		}
 	}
 	for _, phase := range g.phases {
-		var inUse []workload.AllocatedClaim
+		var inUse []workload.Assignment
 		for _, other := range m.guests {
-			inUse = append(inUse, other.allocation.Claims...)
+			inUse = append(inUse, other.allocation.Assignments...)
 		}
 		for _, i := range phase {
-			given := g.allocation.Claims[i]
-			if slices.ContainsFunc(inUse, func(other workload.AllocatedClaim) bool { return clash(given, other) }) {
+			given := g.allocation.Assignments[i]
+			if slices.ContainsFunc(inUse, func(other workload.Assignment) bool { return clash(given, other) }) {
 				return "NUMA nodes that overlap another set"
 			}
 			inUse = append(inUse, given)
@@ -344,7 +344,7 @@ func (m *machine) fault(g guest) string {
 			}
 		}
 	}
-	for i := range g.claims {
+	for i := range g.gpuRequests {
 		if fault := m.claimFault(g, i); fault != "" {
 			return fmt.Sprintf("claim %d has %s", i, fault)
 		}
@@ -354,12 +354,12 @@ func (m *machine) fault(g guest) string {
 
 // hasRoom tries every allocation that starts like the guest's.
 func (m *machine) hasRoom(g guest) bool {
-	i := len(g.allocation.Claims)
-	if i == len(g.claims) {
+	i := len(g.allocation.Assignments)
+	if i == len(g.gpuRequests) {
 		return m.fault(g) == ""
 	}
 	pins := [][]workload.AllocatedNUMA{nil}
-	if g.claims[i].NUMA == workload.NUMAStrict {
+	if g.gpuRequests[i].NUMA == workload.NUMAStrict {
 		on := func(id int32, cpu int64) workload.AllocatedNUMA {
 			return workload.AllocatedNUMA{ID: id, Resources: map[corev1.ResourceName]int64{corev1.ResourceCPU: cpu}}
 		}
@@ -369,17 +369,17 @@ func (m *machine) hasRoom(g guest) bool {
 		}
 	}
 	for set := range uint(1) << len(m.gpuNode.Status.GPUs) {
-		if bits.OnesCount(set) != g.claims[i].Count {
+		if bits.OnesCount(set) != g.gpuRequests[i].Count {
 			continue
 		}
 		var cards []workload.AllocatedGPU
 		for k, card := range m.gpuNode.Status.GPUs {
 			if set&(1<<k) != 0 {
-				cards = append(cards, workload.AllocatedGPU{UUID: card.UUID, Requests: g.claims[i].On(modelOf(card)).Requests})
+				cards = append(cards, workload.AllocatedGPU{UUID: card.UUID, Requests: g.gpuRequests[i].On(modelOf(card)).Requests})
 			}
 		}
 		for _, numa := range pins {
-			g.allocation.Claims = append(g.allocation.Claims[:i:i], workload.AllocatedClaim{GPUs: cards, NUMA: numa})
+			g.allocation.Assignments = append(g.allocation.Assignments[:i:i], workload.Assignment{GPUs: cards, NUMA: numa})
 			if m.claimFault(g, i) == "" && m.hasRoom(g) {
 				return true
 			}
@@ -399,7 +399,7 @@ func (m *machine) rebuilt(t *rapid.T) *placement.Node {
 		if err != nil {
 			t.Fatal(err)
 		}
-		stored, err := workload.DecodeAllocation(text, g.claims)
+		stored, err := workload.DecodeAllocation(text, g.gpuRequests)
 		if err != nil {
 			t.Fatal(err)
 		}

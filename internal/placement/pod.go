@@ -28,7 +28,7 @@ type Pod struct {
 
 // want is a claim, and what else decides where it may go.
 type want struct {
-	workload.Claim
+	workload.GPURequest
 	paidOnly bool
 	// local is what a strict claim's containers need on its NUMA nodes.
 	local resources
@@ -56,17 +56,17 @@ func (s claimSet) all() iter.Seq[int] {
 
 // NewPod reads what pod asks for; claims may be empty, and must be ones that workload.Decode would give for it.
 // If paidOnly is true, a claim only goes to cards where it costs no more than its price.
-func NewPod(pod *corev1.Pod, claims []workload.Claim, paidOnly bool) *Pod {
+func NewPod(pod *corev1.Pod, gpuRequests []workload.GPURequest, paidOnly bool) *Pod {
 	// Like kube-scheduler, count what a pod still has while it is being resized in place.
 	options := resourcehelper.PodResourcesOptions{UseStatusResources: true}
 	p := &Pod{requests: resourcesOf(resourcehelper.PodRequests(pod, options))}
 	p.requests[podSlots] = 1
 	var keys []string
-	for _, c := range claims {
+	for _, c := range gpuRequests {
 		w := newWant(pod, c, paidOnly)
 		p.wants, keys = append(p.wants, w), append(keys, string(w.key[:]))
 	}
-	for _, phase := range workload.Phases(&pod.Spec, claims) {
+	for _, phase := range workload.Phases(&pod.Spec, gpuRequests) {
 		var set claimSet
 		for _, i := range phase {
 			set |= 1 << i
@@ -78,14 +78,14 @@ func NewPod(pod *corev1.Pod, claims []workload.Claim, paidOnly bool) *Pod {
 	return p
 }
 
-func newWant(pod *corev1.Pod, c workload.Claim, paidOnly bool) want {
+func newWant(pod *corev1.Pod, c workload.GPURequest, paidOnly bool) want {
 	for _, list := range []*[]string{&c.Containers, &c.Models, &c.ExcludedModels, &c.UUIDs, &c.ExcludedUUIDs} {
 		*list = slices.Clone(*list)
 	}
 	if !paidOnly {
 		c.Price = workload.Price{}
 	}
-	w := want{Claim: c, paidOnly: paidOnly}
+	w := want{GPURequest: c, paidOnly: paidOnly}
 	if w.strict() {
 		others := func(container corev1.Container) bool { return !slices.Contains(c.Containers, container.Name) }
 		own := &corev1.Pod{Spec: corev1.PodSpec{
@@ -114,7 +114,7 @@ func (p *Pod) Holds(a workload.Allocation) map[string]gpu.Amounts {
 	holds := map[string]gpu.Amounts{}
 	for _, phase := range p.phases {
 		sums := map[string]gpu.Amounts{}
-		for i, c := range a.Claims {
+		for i, c := range a.Assignments {
 			if !phase.has(i) {
 				continue
 			}
@@ -131,7 +131,7 @@ func (p *Pod) Holds(a workload.Allocation) map[string]gpu.Amounts {
 func (p *Pod) clients(a workload.Allocation, uuid string) (most int64) {
 	for _, phase := range p.phases {
 		var sum int64
-		for i, c := range a.Claims {
+		for i, c := range a.Assignments {
 			if phase.has(i) && slices.ContainsFunc(c.GPUs, func(g workload.AllocatedGPU) bool { return g.UUID == uuid }) {
 				sum += int64(len(c.Containers))
 			}
@@ -146,7 +146,7 @@ func (p *Pod) pins(a workload.Allocation) map[int32]resources {
 	pins := map[int32]resources{}
 	for _, phase := range p.phases {
 		sums := map[int32]resources{}
-		for i, c := range a.Claims {
+		for i, c := range a.Assignments {
 			if !phase.has(i) {
 				continue
 			}

@@ -49,12 +49,12 @@ func (m *machine) checkNICs(t *rapid.T, last guest) {
 			t.Fatalf("%d parts per million of %s are given out", ppm, nic.Name)
 		}
 	}
-	for i, c := range last.claims {
+	for i, c := range last.gpuRequests {
 		want := 0
 		if c.RDMA {
 			want = max(c.Count*len(status.NICs)/len(status.GPUs), 1)
 		}
-		if got := last.allocation.Claims[i].NICs; len(got) != want {
+		if got := last.allocation.Assignments[i].NICs; len(got) != want {
 			t.Fatalf("claim %d has the NICs %v, want %d", i, got, want)
 		}
 	}

@@ -116,13 +116,13 @@ func requests(pairs ...string) objects.PodOption {
 	return func(pod *corev1.Pod) { pod.Spec.Containers[0].Resources.Requests = objects.ResourceList(pairs...) }
 }
 
-func claimsOf(t failer, pod *corev1.Pod) []workload.Claim {
+func claimsOf(t failer, pod *corev1.Pod) []workload.GPURequest {
 	t.Helper()
 	parsed, err := dialect.Parse(pod, dialect.Options{})
 	if err != nil {
 		t.Fatal(err)
 	}
-	return parsed.Claims
+	return parsed.GPURequests
 }
 
 func pod(t failer, options ...objects.PodOption) *placement.Pod {
@@ -135,7 +135,7 @@ func pod(t failer, options ...objects.PodOption) *placement.Pod {
 func tenant(t failer, card int, percent int64, options ...objects.PodOption) (*placement.Pod, workload.Allocation) {
 	t.Helper()
 	size := objects.Card.Capacity
-	return pod(t, append(options, objects.VRAM(fmt.Sprint(percent, "%")))...), workload.Allocation{Claims: []workload.AllocatedClaim{{
+	return pod(t, append(options, objects.VRAM(fmt.Sprint(percent, "%")))...), workload.Allocation{Assignments: []workload.Assignment{{
 		Containers: []string{"main"},
 		GPUs:       []workload.AllocatedGPU{{UUID: strconv.Itoa(card), Requests: gpu.Amounts{size[0] * percent / 100, size[1] * percent / 100}}},
 	}}}
@@ -168,7 +168,7 @@ func where(choice placement.Choice) string {
 		return "nowhere"
 	}
 	parts := []string{choice.Node.Name()}
-	for _, c := range choice.Allocation.Claims {
+	for _, c := range choice.Allocation.Assignments {
 		var uuids []string
 		for _, g := range c.GPUs {
 			uuids = append(uuids, g.UUID)

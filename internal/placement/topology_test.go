@@ -61,7 +61,7 @@ func TestNICsComeAlongNearestFirstInTheNodesRatio(t *testing.T) {
 		},
 	} {
 		choice := place(placement.NewPolicy(), pod(t, asks(c.asks+" rdma=true")), c.node)
-		if diff := cmp.Diff(c.want, choice.Allocation.Claims[0].NICs); diff != "" {
+		if diff := cmp.Diff(c.want, choice.Allocation.Assignments[0].NICs); diff != "" {
 			t.Errorf("%s: %s", name, diff)
 		}
 	}
@@ -81,14 +81,14 @@ func TestStrictClaimsReserveCPUAndMemoryOnTheFewestNUMANodes(t *testing.T) {
 		return pod(t, asks("vram-request=1Gi numa=strict"), requests("cpu", cpu, "memory", memory))
 	}
 	first := place(y, strict("30", "8Gi"), n)
-	if diff := cmp.Diff([]workload.AllocatedNUMA{on(0, 30, 8)}, first.Allocation.Claims[0].NUMA); diff != "" {
+	if diff := cmp.Diff([]workload.AllocatedNUMA{on(0, 30, 8)}, first.Allocation.Assignments[0].NUMA); diff != "" {
 		t.Errorf("a claim that one NUMA node holds: %s", diff)
 	}
 	smaller := status(func(s *v1alpha1.GPUNodeStatus) {
 		s.Sockets[0].NUMANodes[0].Allocatable["cpu"] = resource.MustParse("18")
 	})
 	second := place(y, strict("50", "8Gi"), node(t, "n", 2, smaller))
-	if diff := cmp.Diff([]workload.AllocatedNUMA{on(0, 18, 4), on(1, 32, 4)}, second.Allocation.Claims[0].NUMA); diff != "" {
+	if diff := cmp.Diff([]workload.AllocatedNUMA{on(0, 18, 4), on(1, 32, 4)}, second.Allocation.Assignments[0].NUMA); diff != "" {
 		t.Errorf("a claim that needs both: %s", diff)
 	}
 	const want = "needs 400Gi memory on 2 NUMA nodes for numa: strict, at most 372Gi free"
@@ -106,7 +106,7 @@ func TestHugepagesAreNotSplitBetweenNUMANodes(t *testing.T) {
 		}
 	})
 	p := pod(t, asks("vram-request=1Gi numa=strict"), requests("hugepages-1Gi", "3Gi"))
-	got := place(placement.NewPolicy(), p, node(t, "n", 1, pages, allocatable("hugepages-1Gi", "4Gi"))).Allocation.Claims[0].NUMA
+	got := place(placement.NewPolicy(), p, node(t, "n", 1, pages, allocatable("hugepages-1Gi", "4Gi"))).Allocation.Assignments[0].NUMA
 	want := []workload.AllocatedNUMA{
 		{ID: 0, Resources: map[corev1.ResourceName]int64{"hugepages-1Gi": gpu.GiB}},
 		{ID: 1, Resources: map[corev1.ResourceName]int64{"hugepages-1Gi": 2 * gpu.GiB}},
@@ -119,7 +119,7 @@ func TestHugepagesAreNotSplitBetweenNUMANodes(t *testing.T) {
 func TestACardOfUnknownNUMANode(t *testing.T) {
 	y, strict := placement.NewPolicy(), pod(t, asks("vram-request=4Gi numa=strict"))
 	n := node(t, "n", 1, numaUnknown)
-	if choice := place(y, pod(t, objects.VRAM("4Gi")), n); where(choice) != "n 0" || choice.Allocation.Claims[0].NUMA != nil {
+	if choice := place(y, pod(t, objects.VRAM("4Gi")), n); where(choice) != "n 0" || choice.Allocation.Assignments[0].NUMA != nil {
 		t.Errorf("a plain pod got %+v, want the card and no pinning", choice.Allocation)
 	}
 	oneNUMANode := status(func(s *v1alpha1.GPUNodeStatus) { s.Sockets = s.Sockets[:1] })

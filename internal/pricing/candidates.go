@@ -52,23 +52,23 @@ func (c *candidate) paidBy(prices []workload.Price) bool {
 }
 
 // onModel gives the candidate of all claims landing on one model.
-func onModel(claims []workload.Claim, m gpu.Model) candidate {
+func onModel(gpuRequests []workload.GPURequest, m gpu.Model) candidate {
 	c := candidate{models: []gpu.Model{m}}
-	for i := range claims {
-		c.prices = append(c.prices, claims[i].On(m))
-		c.unwanted = c.unwanted || !claims[i].AllowsModel(m.Name)
+	for i := range gpuRequests {
+		c.prices = append(c.prices, gpuRequests[i].On(m))
+		c.unwanted = c.unwanted || !gpuRequests[i].AllowsModel(m.Name)
 	}
 	return c
 }
 
 // holds reports whether a card of model m could serve a claim that Quotient places.
-func holds(c *workload.Claim, m gpu.Model) bool {
+func holds(c *workload.GPURequest, m gpu.Model) bool {
 	_, aboveLimit := c.AboveLimitOn(m)
 	return c.AllowsModel(m.Name) && c.FitsOn(m) && !aboveLimit
 }
 
-func holdsAll(claims []workload.Claim, m gpu.Model) bool {
-	return !slices.ContainsFunc(claims, func(c workload.Claim) bool { return !holds(&c, m) })
+func holdsAll(gpuRequests []workload.GPURequest, m gpu.Model) bool {
+	return !slices.ContainsFunc(gpuRequests, func(c workload.GPURequest) bool { return !holds(&c, m) })
 }
 
 // onNodes gathers what offers makes of each kind of node that the pod selects.
@@ -93,7 +93,7 @@ func (s *search) onModels(models []gpu.Model, accept func(gpu.Model) bool) []can
 	var all []candidate
 	for _, m := range models {
 		if accept(m) && s.selectsModel(m) {
-			all = append(all, onModel(s.claims, m))
+			all = append(all, onModel(s.gpuRequests, m))
 		}
 	}
 	return all
@@ -104,7 +104,7 @@ func (s *search) onNamedModels(suits func(gpu.Model) bool) []candidate {
 	if !s.namesModel() {
 		return nil
 	}
-	wanted := func(m gpu.Model) bool { return !onModel(s.claims, m).unwanted }
+	wanted := func(m gpu.Model) bool { return !onModel(s.gpuRequests, m).unwanted }
 	var models []gpu.Model
 	for _, m := range gpu.Catalogue() {
 		models = append(models, s.inv.config.sized(m))
@@ -117,7 +117,7 @@ func (s *search) onNamedModels(suits func(gpu.Model) bool) []candidate {
 
 // managed gives the candidates of a pod that Quotient places, and reports whether any of them is there or in a pool.
 func (s *search) managed() ([]candidate, bool) {
-	holds := func(m gpu.Model) bool { return holdsAll(s.claims, m) }
+	holds := func(m gpu.Model) bool { return holdsAll(s.gpuRequests, m) }
 	if found := append(s.onNodes(s.onStock), s.onModels(s.pools(), holds)...); len(found) > 0 {
 		return found, true
 	}
@@ -126,14 +126,14 @@ func (s *search) managed() ([]candidate, bool) {
 		if !n.labelled() || !holds(n.hardware.card) {
 			return nil
 		}
-		return []candidate{onModel(s.claims, n.hardware.card)}
+		return []candidate{onModel(s.gpuRequests, n.hardware.card)}
 	}); len(found) > 0 {
 		return found, false
 	}
 	if found := s.onNamedModels(holds); len(found) > 0 {
 		return found, false
 	}
-	reference := onModel(s.claims, s.inv.config.Reference)
+	reference := onModel(s.gpuRequests, s.inv.config.Reference)
 	reference.unwanted = false // It stands for whatever model turns up.
 	return []candidate{reference}, false
 }
@@ -142,9 +142,9 @@ func (s *search) managed() ([]candidate, bool) {
 func (s *search) onStock(n *node) []candidate {
 	models := n.stocked()
 	// On a node with several models a pod may get some cards of each.
-	mixed := candidate{prices: make([]workload.Price, len(s.claims))}
-	for i := range s.claims {
-		c, cards := &s.claims[i], 0
+	mixed := candidate{prices: make([]workload.Price, len(s.gpuRequests))}
+	for i := range s.gpuRequests {
+		c, cards := &s.gpuRequests[i], 0
 		for _, m := range models {
 			if holds(c, m) {
 				cards += n.stock[m]
@@ -159,9 +159,9 @@ func (s *search) onStock(n *node) []candidate {
 	}
 	var found []candidate
 	for _, m := range models {
-		if holdsAll(s.claims, m) {
-			c := onModel(s.claims, m)
-			c.barred = slices.ContainsFunc(s.claims, func(wanted workload.Claim) bool { return n.stock[m] < wanted.Count })
+		if holdsAll(s.gpuRequests, m) {
+			c := onModel(s.gpuRequests, m)
+			c.barred = slices.ContainsFunc(s.gpuRequests, func(wanted workload.GPURequest) bool { return n.stock[m] < wanted.Count })
 			found = append(found, c)
 		}
 	}

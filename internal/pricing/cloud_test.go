@@ -70,7 +70,7 @@ func TestANodeCostsWhatItsLabelsSay(t *testing.T) {
 				if err != nil {
 					t.Fatal(err)
 				}
-				if got := quote.Set.Claims[0].Price.Requests; got != c.want || quote.Set.Guessed != c.guessed {
+				if got := quote.Set.GPURequests[0].Price.Requests; got != c.want || quote.Set.Guessed != c.guessed {
 					t.Errorf("a pod that %s costs %v, guessed: %v; want %v, %v", how, got, quote.Set.Guessed, c.want, c.guessed)
 				}
 				store(t, pod, quote.Set)
@@ -169,7 +169,7 @@ func TestAPodLandsOnlyWhereItHasPaidAndAPoolCanGrowFromZero(t *testing.T) {
 					headroom = roomFor("1M", "1Pi")
 				}
 				quote, err := inventoryOf(c.cluster).Price(pod, setOf(t, pod, true), headroom)
-				if err != nil || quote.Set.Claims[0].Price.Requests != c.want {
+				if err != nil || quote.Set.GPURequests[0].Price.Requests != c.want {
 					t.Fatalf("Price() = %+v, %v, want %v", quote.Set, err, c.want)
 				}
 				pod = pinned(t, pod, quote.Pin)

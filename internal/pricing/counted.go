@@ -36,8 +36,8 @@ func (s *search) counted() []candidate {
 // onHardware returns the candidate of a node with these labels.
 func (s *search) onHardware(h *hardware) candidate {
 	c := candidate{hardware: h, guessed: h.guessed, unwanted: !s.suits(h), models: []gpu.Model{h.instance}}
-	for i := range s.claims {
-		c.prices = append(c.prices, h.priceOf(&s.claims[i]))
+	for i := range s.gpuRequests {
+		c.prices = append(c.prices, h.priceOf(&s.gpuRequests[i]))
 	}
 	return c
 }
@@ -63,15 +63,15 @@ func (s *search) boundTo(n *node) candidate {
 	if n.hardware.guessed && !c.guessed {
 		c.models = slices.Clone(n.models)
 	}
-	for i := range s.claims {
-		c.prices[i] = n.priceOf(&s.claims[i])
+	for i := range s.gpuRequests {
+		c.prices[i] = n.priceOf(&s.gpuRequests[i])
 	}
 	return c
 }
 
 // mayOffer reports whether a device plugin could serve the claims from cards of model m.
 func (s *search) mayOffer(m gpu.Model) bool {
-	return !slices.ContainsFunc(s.claims, func(c workload.Claim) bool { return strings.HasPrefix(c.Resource, workload.ResourceMIGPrefix) }) || m.MayHaveMIG()
+	return !slices.ContainsFunc(s.gpuRequests, func(c workload.GPURequest) bool { return strings.HasPrefix(c.Resource, workload.ResourceMIGPrefix) }) || m.MayHaveMIG()
 }
 
 // onDevices returns the candidate among the resources that a device plugin offers on n, if it offers all that the pod asks for.
@@ -82,8 +82,8 @@ func (s *search) onDevices(n *node) []candidate {
 	}
 	c := s.onHardware(s.pinnable(n.hardware))
 	c.exists = true
-	for i := range s.claims {
-		wanted := &s.claims[i]
+	for i := range s.gpuRequests {
+		wanted := &s.gpuRequests[i]
 		if wanted.Resource == "" { // A peer serves it, from any card that is large enough.
 			c.barred = c.barred || !wanted.FitsOn(n.hardware.card)
 			continue

@@ -33,24 +33,24 @@ func (inv *Inventory) Charge(pod *corev1.Pod, opts dialect.Options) Charge {
 		return Charge{}
 	}
 	set, admitted, problem := inv.claimsOf(pod, opts)
-	claims := set.Claims
+	gpuRequests := set.GPURequests
 	if n := inv.byName[pod.Spec.NodeName]; n != nil && (set.CountOnly || n.labelled() || !n.guessed()) {
-		for i := range claims {
-			claims[i].Price = n.priceOf(&claims[i])
+		for i := range gpuRequests {
+			gpuRequests[i].Price = n.priceOf(&gpuRequests[i])
 		}
-		set.Guessed = set.CountOnly && len(claims) > 0 && n.guessed()
+		set.Guessed = set.CountOnly && len(gpuRequests) > 0 && n.guessed()
 	}
 	// On any other pod an allocation is not the scheduler's, but something that its author wrote or copied.
 	if text, ok := pod.Annotations[v1alpha1.AnnotationAllocation]; ok && admitted && !set.CountOnly && pod.Spec.NodeName != "" {
-		allocation, err := workload.DecodeAllocation(text, claims)
+		allocation, err := workload.DecodeAllocation(text, gpuRequests)
 		if err != nil {
 			problem = fmt.Errorf("annotation %s cannot be read, so the pod is charged for its node's dearest card: %w", v1alpha1.AnnotationAllocation, err)
 		}
-		for i, allocated := range allocation.Claims {
-			claims[i].Price = inv.allocatedPrice(pod.Spec.NodeName, &claims[i], allocated.GPUs)
+		for i, allocated := range allocation.Assignments {
+			gpuRequests[i].Price = inv.allocatedPrice(pod.Spec.NodeName, &gpuRequests[i], allocated.GPUs)
 		}
 	}
-	charge := Charge{Asked: workload.PodCost(&pod.Spec, claims), Problem: problem}
+	charge := Charge{Asked: workload.PodCost(&pod.Spec, gpuRequests), Problem: problem}
 	if !admitted || !queue.Held(pod) {
 		charge.Current, charge.Guessed = charge.Asked, set.Guessed
 	}
@@ -58,7 +58,7 @@ func (inv *Inventory) Charge(pod *corev1.Pod, opts dialect.Options) Charge {
 }
 
 // claimsOf returns a stored pod's priced claims, and reports whether they are those that admission stored.
-func (inv *Inventory) claimsOf(pod *corev1.Pod, opts dialect.Options) (workload.Set, bool, error) {
+func (inv *Inventory) claimsOf(pod *corev1.Pod, opts dialect.Options) (workload.RequestSet, bool, error) {
 	var problem error
 	text, stored := pod.Annotations[v1alpha1.AnnotationClaims]
 	if stored {
@@ -68,19 +68,19 @@ func (inv *Inventory) claimsOf(pod *corev1.Pod, opts dialect.Options) (workload.
 		}
 		problem = fmt.Errorf("annotation %s cannot be read, so the pod is charged from its spec: %w", v1alpha1.AnnotationClaims, err)
 	}
-	claims, err := dialect.Existing(pod, opts, stored)
+	gpuRequests, err := dialect.Existing(pod, opts, stored)
 	if err != nil {
 		problem = fmt.Errorf("the pod's GPU request cannot be read, so it is charged for whole GPUs: %w", err)
 	}
-	if len(claims) == 0 {
-		return workload.Set{}, false, problem
+	if len(gpuRequests) == 0 {
+		return workload.RequestSet{}, false, problem
 	}
 	// Whoever else runs a pod, only Quotient can serve a share in Quotient's own keys.
 	countOnly := pod.Spec.SchedulerName != v1alpha1.SchedulerName &&
-		!slices.ContainsFunc(claims, func(c workload.Claim) bool { return c.Dialect == string(dialect.Quotient) })
-	all, _ := inv.search(pod, claims).candidates(countOnly)
+		!slices.ContainsFunc(gpuRequests, func(c workload.GPURequest) bool { return c.Dialect == string(dialect.Quotient) })
+	all, _ := inv.search(pod, gpuRequests).candidates(countOnly)
 	likely := mergeAll(slices.DeleteFunc(all, func(c candidate) bool { return !c.likely() }))
-	return workload.Set{CountOnly: countOnly, Claims: priced(claims, likely.prices), Guessed: likely.guessed}, false, problem
+	return workload.RequestSet{CountOnly: countOnly, GPURequests: priced(gpuRequests, likely.prices), Guessed: likely.guessed}, false, problem
 }
 
 // Current returns the Current and the Problem of a pod's Charge.
@@ -96,7 +96,7 @@ func (inv *Inventory) Asked(pod *corev1.Pod, opts dialect.Options) (workload.Cos
 }
 
 // allocatedPrice gives what a claim costs on the dearest of the cards that it was given.
-func (inv *Inventory) allocatedPrice(nodeName string, c *workload.Claim, gpus []workload.AllocatedGPU) workload.Price {
+func (inv *Inventory) allocatedPrice(nodeName string, c *workload.GPURequest, gpus []workload.AllocatedGPU) workload.Price {
 	var cards map[string]gpu.Model
 	if n := inv.byName[nodeName]; n != nil {
 		cards = n.cards
@@ -119,13 +119,13 @@ func (inv *Inventory) allocatedPrice(nodeName string, c *workload.Claim, gpus []
 }
 
 // Cards gives the models of the cards that a bound pod's claims were given.
-func (inv *Inventory) Cards(pod *corev1.Pod, claims []workload.Claim) ([]gpu.Model, error) {
-	allocation, err := workload.DecodeAllocation(pod.Annotations[v1alpha1.AnnotationAllocation], claims)
+func (inv *Inventory) Cards(pod *corev1.Pod, gpuRequests []workload.GPURequest) ([]gpu.Model, error) {
+	allocation, err := workload.DecodeAllocation(pod.Annotations[v1alpha1.AnnotationAllocation], gpuRequests)
 	if err != nil {
 		return nil, fmt.Errorf("annotation %s cannot be read: %w", v1alpha1.AnnotationAllocation, err)
 	}
 	var models []gpu.Model
-	for _, given := range allocation.Claims {
+	for _, given := range allocation.Assignments {
 		for _, g := range given.GPUs {
 			n := inv.byName[pod.Spec.NodeName]
 			if n == nil || n.cards[g.UUID].Capacity == (gpu.Amounts{}) {

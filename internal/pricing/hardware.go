@@ -201,7 +201,7 @@ func divided(m gpu.Model, tenants int64) gpu.Model {
 }
 
 // priceOf returns what a claim costs there. That is never more than on the card that any one label names.
-func (h *hardware) priceOf(c *workload.Claim) workload.Price {
+func (h *hardware) priceOf(c *workload.GPURequest) workload.Price {
 	price := c.On(h.unit(c.Resource)).Min(c.On(h.whole))
 	for _, m := range h.cloudCards {
 		price = price.Min(c.On(m))

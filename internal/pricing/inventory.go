@@ -231,7 +231,7 @@ func largestFirst(a, b gpu.Model) int {
 func (n *node) stocked() []gpu.Model { return slices.SortedFunc(maps.Keys(n.stock), largestFirst) }
 
 // priceOf returns what a claim costs on the node, where it is not known which of its cards the claim has.
-func (n *node) priceOf(c *workload.Claim) workload.Price {
+func (n *node) priceOf(c *workload.GPURequest) workload.Price {
 	h := n.hardware
 	if len(n.cards) > 0 && (h.guessed || !n.plugin) {
 		var price workload.Price

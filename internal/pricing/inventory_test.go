@@ -41,7 +41,7 @@ func TestAManagedPodIsPricedOnCardsThatMayRecoverButNotOnThoseInOtherUse(t *test
 		if err != nil {
 			t.Fatal(err)
 		}
-		if diff := cmp.Diff(flat(c.want.Capacity), quote.Set.Claims[0].Price); diff != "" {
+		if diff := cmp.Diff(flat(c.want.Capacity), quote.Set.GPURequests[0].Price); diff != "" {
 			t.Errorf("%s (-want +got):\n%s", name, diff)
 		}
 	}
@@ -50,7 +50,7 @@ func TestAManagedPodIsPricedOnCardsThatMayRecoverButNotOnThoseInOtherUse(t *test
 func TestACountOnlyPodCostsItsCardThoughQuotientCannotHandThatOut(t *testing.T) {
 	const slice = "nvidia.com/mig-1g.10gb"
 	onSlice := podWith(objects.Limits(slice, "1"))
-	sliceCost := setOf(t, onSlice, true).Claims[0].On(a100).Requests
+	sliceCost := setOf(t, onSlice, true).GPURequests[0].On(a100).Requests
 	for name, c := range map[string]struct {
 		node machine
 		pod  *corev1.Pod

@@ -12,8 +12,8 @@ import (
 )
 
 // leftToPeer reports whether another system picks the cards of a count-only pod, and reads its model lists by rules of its own.
-func leftToPeer(pod *corev1.Pod, claims []workload.Claim) bool {
-	return pod.Spec.SchedulerName == dialect.HAMiScheduler || slices.ContainsFunc(claims, func(c workload.Claim) bool { return c.Resource == "" })
+func leftToPeer(pod *corev1.Pod, gpuRequests []workload.GPURequest) bool {
+	return pod.Spec.SchedulerName == dialect.HAMiScheduler || slices.ContainsFunc(gpuRequests, func(c workload.GPURequest) bool { return c.Resource == "" })
 }
 
 // suits reports whether the model lists of a count-only pod allow a card. They allow one that has no name.
@@ -22,8 +22,8 @@ func (s *search) suits(h *hardware) bool {
 	name := h.card.Name
 	partOfName := func(pattern string) bool { return strings.Contains(strings.ToUpper(name), strings.ToUpper(pattern)) }
 	excludes := func(pattern string) bool { return gpu.Matches(pattern, name) }
-	return h.source == fromNoLabel || !slices.ContainsFunc(s.claims, func(c workload.Claim) bool {
-		inPart := leftToPeer(s.pod, s.claims) && slices.ContainsFunc(c.Models, partOfName) && !slices.ContainsFunc(c.ExcludedModels, excludes)
+	return h.source == fromNoLabel || !slices.ContainsFunc(s.gpuRequests, func(c workload.GPURequest) bool {
+		inPart := leftToPeer(s.pod, s.gpuRequests) && slices.ContainsFunc(c.Models, partOfName) && !slices.ContainsFunc(c.ExcludedModels, excludes)
 		return !c.AllowsModel(name) && !inPart
 	})
 }
@@ -31,5 +31,5 @@ func (s *search) suits(h *hardware) bool {
 // remote reports whether a count-only pod uses only GPUs of other nodes. No affinity of its own can then say which card it gets.
 func (s *search) remote() bool {
 	return dialect.WantsRemoteGPUs(s.pod) &&
-		!slices.ContainsFunc(s.claims, func(c workload.Claim) bool { return c.Resource != "" || c.Dialect != string(dialect.TensorFusion) })
+		!slices.ContainsFunc(s.gpuRequests, func(c workload.GPURequest) bool { return c.Resource != "" || c.Dialect != string(dialect.TensorFusion) })
 }

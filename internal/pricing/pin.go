@@ -42,9 +42,9 @@ func startsPin(r affinity.Requirement) bool {
 
 // Unpin takes an earlier Pin off a new count-only pod that has no node with it, and would have one without.
 // Such a pod is an edited copy, or another webhook has sent it elsewhere since it was priced.
-func (inv *Inventory) Unpin(pod *corev1.Pod, claims []workload.Claim) {
+func (inv *Inventory) Unpin(pod *corev1.Pod, gpuRequests []workload.GPURequest) {
 	hasNode := func(pod *corev1.Pod) bool {
-		s := inv.search(pod, claims)
+		s := inv.search(pod, gpuRequests)
 		return slices.ContainsFunc(s.onNodes(s.onDevices), candidate.likely)
 	}
 	if len(affinity.Required(&pod.Spec)) == 0 || affinity.CheckSize(&pod.Spec) != nil || hasNode(pod) {

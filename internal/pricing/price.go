@@ -31,19 +31,19 @@ type Headroom func(workload.Cost) Fit
 
 // Quote is a priced pod.
 type Quote struct {
-	Set workload.Set
+	Set workload.RequestSet
 	// Pin, if set, must be added to the pod's node affinity. It keeps a count-only pod off the models that it has not paid for.
 	Pin *Pin
-	// Homeless is true if no node that the pod may use could hold it, even when empty.
-	Homeless bool
+	// NoFeasibleNode is true if no node that the pod may use could hold it, even when empty.
+	NoFeasibleNode bool
 	// Warnings are for the pod's creator.
 	Warnings []string
 }
 
 // Price prices a pod's claims. Of the models that the pod could land on it keeps those that fit the headroom, and charges
 // their maximum in each dimension. If none fits it charges the cheapest. Its error is the reason to deny the pod.
-func (inv *Inventory) Price(pod *corev1.Pod, set workload.Set, headroom Headroom) (Quote, error) {
-	s := inv.search(pod, set.Claims)
+func (inv *Inventory) Price(pod *corev1.Pod, set workload.RequestSet, headroom Headroom) (Quote, error) {
+	s := inv.search(pod, set.GPURequests)
 	if set.CountOnly {
 		if err := s.checkCountOnly(); err != nil {
 			return Quote{}, err
@@ -52,9 +52,9 @@ func (inv *Inventory) Price(pod *corev1.Pod, set workload.Set, headroom Headroom
 	s.enforced = headroom != nil
 	all, runnable := s.candidates(set.CountOnly)
 	likely := slices.DeleteFunc(slices.Clone(all), func(c candidate) bool { return !c.likely() })
-	kept := mergeAll(affordable(likely, func(c candidate) workload.Cost { return workload.PodCost(&pod.Spec, priced(set.Claims, c.prices)) }, headroom))
+	kept := mergeAll(affordable(likely, func(c candidate) workload.Cost { return workload.PodCost(&pod.Spec, priced(set.GPURequests, c.prices)) }, headroom))
 
-	quote := Quote{Set: workload.Set{CountOnly: set.CountOnly, Revision: set.Revision, Claims: priced(set.Claims, kept.prices)}}
+	quote := Quote{Set: workload.RequestSet{CountOnly: set.CountOnly, Revision: set.Revision, GPURequests: priced(set.GPURequests, kept.prices)}}
 	for _, m := range kept.models {
 		quote.Set.PricedOn = append(quote.Set.PricedOn, m.Name)
 	}
@@ -64,7 +64,7 @@ func (inv *Inventory) Price(pod *corev1.Pod, set workload.Set, headroom Headroom
 	quote.Set.Guessed = kept.guessed
 
 	// Without an enforcing quota only the pod's own model keys call for a pin, and a peer acts on its own.
-	wishes := !leftToPeer(pod, set.Claims) && slices.ContainsFunc(all, func(c candidate) bool { return c.unwanted })
+	wishes := !leftToPeer(pod, set.GPURequests) && slices.ContainsFunc(all, func(c candidate) bool { return c.unwanted })
 	if set.CountOnly && s.canBePinned() && (s.enforced || wishes) {
 		quote.Pin = s.pinFor(quote.Set, all, func(m gpu.Model) bool { return slices.Contains(quote.Set.PricedOn, m.Name) })
 	}
@@ -72,7 +72,7 @@ func (inv *Inventory) Price(pod *corev1.Pod, set workload.Set, headroom Headroom
 		if err := s.checkLimits(kept.models); err != nil {
 			return Quote{}, err
 		}
-		quote.Homeless, quote.Warnings = true, append(quote.Warnings, inv.describeShortage(&pod.Spec, set.Claims, quote.Set.PricedOn))
+		quote.NoFeasibleNode, quote.Warnings = true, append(quote.Warnings, inv.describeShortage(&pod.Spec, set.GPURequests, quote.Set.PricedOn))
 	}
 	return quote, nil
 }
@@ -80,7 +80,7 @@ func (inv *Inventory) Price(pod *corev1.Pod, set workload.Set, headroom Headroom
 // checkCountOnly refuses a count-only pod that cannot be kept to the models that it wants.
 func (s *search) checkCountOnly() error {
 	pod := s.pod
-	if n := s.inv.byName[pod.Spec.NodeName]; n != nil && !s.suits(n.hardware) && !leftToPeer(pod, s.claims) {
+	if n := s.inv.byName[pod.Spec.NodeName]; n != nil && !s.suits(n.hardware) && !leftToPeer(pod, s.gpuRequests) {
 		return fmt.Errorf("spec.nodeName %q has the GPU model %s, which the pod's own model keys rule out; name another node, or remove spec.nodeName",
 			pod.Spec.NodeName, n.hardware.card.Name)
 	}
@@ -91,10 +91,10 @@ func (s *search) checkCountOnly() error {
 func (s *search) canBePinned() bool { return s.pod.Spec.NodeName == "" && !s.remote() }
 
 // pinFor returns the Pin of a count-only pod at these prices. Under a quota a taint is not enough, since tolerations can be added to a pod later.
-func (s *search) pinFor(set workload.Set, candidates []candidate, chosen func(gpu.Model) bool) *Pin {
+func (s *search) pinFor(set workload.RequestSet, candidates []candidate, chosen func(gpu.Model) bool) *Pin {
 	return s.pin(candidates, chosen, func(h *hardware) bool {
-		for i := range set.Claims {
-			if c := &set.Claims[i]; s.enforced && !c.Price.Covers(h.priceOf(c)) {
+		for i := range set.GPURequests {
+			if c := &set.GPURequests[i]; s.enforced && !c.Price.Covers(h.priceOf(c)) {
 				return false
 			}
 		}
@@ -102,12 +102,12 @@ func (s *search) pinFor(set workload.Set, candidates []candidate, chosen func(gp
 	})
 }
 
-func priced(claims []workload.Claim, prices []workload.Price) []workload.Claim {
-	claims = slices.Clone(claims)
-	for i := range claims {
-		claims[i].Price = prices[i]
+func priced(gpuRequests []workload.GPURequest, prices []workload.Price) []workload.GPURequest {
+	gpuRequests = slices.Clone(gpuRequests)
+	for i := range gpuRequests {
+		gpuRequests[i].Price = prices[i]
 	}
-	return claims
+	return gpuRequests
 }
 
 // affordable keeps the candidates whose joint price fits the headroom, or else the one that comes closest.
@@ -142,8 +142,8 @@ func (s *search) checkLimits(guessed []gpu.Model) error {
 			selected = append(selected, kind[0].stocked()...)
 		}
 	}
-	for i := range s.claims {
-		c := &s.claims[i]
+	for i := range s.gpuRequests {
+		c := &s.gpuRequests[i]
 		models := slices.DeleteFunc(slices.Clone(selected), func(m gpu.Model) bool { return !c.AllowsModel(m.Name) || !c.FitsOn(m) })
 		if len(models) == 0 {
 			models = guessed
@@ -170,9 +170,9 @@ func (inv *Inventory) stocked() []gpu.Model {
 }
 
 // describeShortage tells why a pod will wait.
-func (inv *Inventory) describeShortage(spec *corev1.PodSpec, claims []workload.Claim, pricedOn []string) string {
+func (inv *Inventory) describeShortage(spec *corev1.PodSpec, gpuRequests []workload.GPURequest, pricedOn []string) string {
 	const mostNamed = 3
-	c := &claims[0]
+	c := &gpuRequests[0]
 	var amounts []string
 	for _, d := range gpu.Dimensions {
 		if size := c.Requests[d]; size.Kind != gpu.Proportional && !size.IsZero() {
@@ -180,8 +180,8 @@ func (inv *Inventory) describeShortage(spec *corev1.PodSpec, claims []workload.C
 		}
 	}
 	need := fmt.Sprintf("%d GPU(s) with %s", c.Count, strings.Join(amounts, " and "))
-	if len(claims) > 1 {
-		need = fmt.Sprintf("%d GPU claims", len(claims))
+	if len(gpuRequests) > 1 {
+		need = fmt.Sprintf("%d GPU claims", len(gpuRequests))
 	}
 	have := "no node is managed by Quotient yet"
 	if models := inv.stocked(); len(models) > 0 {
@@ -196,7 +196,7 @@ func (inv *Inventory) describeShortage(spec *corev1.PodSpec, claims []workload.C
 }
 
 // restrictions lists what narrows a pod's choice of nodes, which is more often the cause of a shortage than its size.
-func restrictions(spec *corev1.PodSpec, c *workload.Claim) string {
+func restrictions(spec *corev1.PodSpec, c *workload.GPURequest) string {
 	var all []string
 	for _, list := range []struct {
 		name  string
@@ -224,16 +224,16 @@ var ErrUnderpaid = errors.New("its price does not cover the GPU models that it c
 // Verify checks the stored price of a pod that is created or updated, whatever headroom it was priced under. Quotient's
 // scheduler keeps a pod to the cards that it has paid for, so there must be one of those. Under an enforcing quota, a count-only pod
 // that can be scheduled must have paid for every node that it could reach, now or later.
-func (inv *Inventory) Verify(pod *corev1.Pod, set workload.Set, enforced bool) error {
+func (inv *Inventory) Verify(pod *corev1.Pod, set workload.RequestSet, enforced bool) error {
 	if set.CountOnly && (!enforced || len(pod.Spec.SchedulingGates) > 0) {
 		return nil
 	}
-	s := inv.search(pod, set.Claims)
+	s := inv.search(pod, set.GPURequests)
 	s.enforced = enforced
 	all, _ := s.candidates(set.CountOnly)
 	var prices []workload.Price
-	for i := range set.Claims {
-		prices = append(prices, set.Claims[i].Price)
+	for i := range set.GPURequests {
+		prices = append(prices, set.GPURequests[i].Price)
 	}
 	var paid bool
 	if set.CountOnly && s.canBePinned() {

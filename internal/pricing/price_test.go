@@ -41,7 +41,7 @@ func (c priceCase) check(t *testing.T, countOnly bool) {
 	if err != nil {
 		t.Fatalf("Price() = %v", err)
 	}
-	if got := quote.Set.Claims[0].Price.Requests; got != c.want {
+	if got := quote.Set.GPURequests[0].Price.Requests; got != c.want {
 		t.Errorf("price = %v on %q, want %v", got, quote.Set.PricedOn, c.want)
 	}
 	pod := pinned(t, c.pod, quote.Pin)
@@ -264,8 +264,8 @@ func TestPriceOfSeveralClaims(t *testing.T) {
 		t.Errorf("Price changed its argument (-want +got):\n%s", diff)
 	}
 	want.PricedOn = []string{"Big", "Small"}
-	want.Claims[0].Price = workload.Price{Requests: amounts("0", "4Gi"), Limits: amounts("400", "4Gi")}
-	want.Claims[1].Price = workload.Price{Requests: amounts("0", "40Gi"), Limits: amounts("400", "40Gi")}
+	want.GPURequests[0].Price = workload.Price{Requests: amounts("0", "4Gi"), Limits: amounts("400", "4Gi")}
+	want.GPURequests[1].Price = workload.Price{Requests: amounts("0", "40Gi"), Limits: amounts("400", "40Gi")}
 	if diff := cmp.Diff(Quote{Set: want}, quote); diff != "" {
 		t.Errorf("Price() (-want +got):\n%s", diff)
 	}
@@ -306,7 +306,7 @@ func TestVerify(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			set := setOf(t, c.pod, c.countOnly)
-			set.Claims[0].Price = c.paid
+			set.GPURequests[0].Price = c.paid
 			if err := inv.Verify(c.pod, set, true); !errors.Is(err, c.want) {
 				t.Errorf("Verify() = %v, want %v", err, c.want)
 			}

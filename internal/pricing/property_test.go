@@ -191,11 +191,11 @@ func TestAQuoteHoldsOnceItsPinIsApplied(t *testing.T) {
 }
 
 // reaches is generous: tolerations can be added to a pod, and a node can gain cards.
-func reaches(pod *corev1.Pod, claims []workload.Claim, node *corev1.Node) bool {
+func reaches(pod *corev1.Pod, gpuRequests []workload.GPURequest, node *corev1.Node) bool {
 	if pod.Spec.NodeName != "" {
 		return pod.Spec.NodeName == node.Name
 	}
-	return selects(pod, node) && !slices.ContainsFunc(claims, func(c workload.Claim) bool {
+	return selects(pod, node) && !slices.ContainsFunc(gpuRequests, func(c workload.GPURequest) bool {
 		_, offered := node.Status.Allocatable[corev1.ResourceName(c.Resource)]
 		if c.Resource == "" { // A peer has a device plugin of its own.
 			_, offered = node.Status.Allocatable[workload.ResourceGPU]
@@ -217,9 +217,9 @@ func TestUnderAQuotaACountOnlyPodNeverCostsMoreThanItPaidWhateverJoinsLater(t *t
 		quote := s.price(t, inv)
 		pod := pinned(t, s.pod, quote.Pin)
 		store(t, pod, quote.Set)
-		paid := workload.PodCost(&pod.Spec, quote.Set.Claims).Total
+		paid := workload.PodCost(&pod.Spec, quote.Set.GPURequests).Total
 		check := func(m machine, inv *Inventory) {
-			if !reaches(pod, quote.Set.Claims, m.node) {
+			if !reaches(pod, quote.Set.GPURequests, m.node) {
 				return
 			}
 			bound := pod.DeepCopy()
@@ -249,8 +249,8 @@ func TestAPinLeavesOpenEveryNodeThatThePodWantsAndHasPaidFor(t *testing.T) {
 		pod := pinned(t, s.pod, quote.Pin)
 		for _, m := range s.cluster {
 			n := inv.byName[m.node.Name]
-			paid := !slices.ContainsFunc(quote.Set.Claims, func(c workload.Claim) bool { return !c.Price.Covers(n.hardware.priceOf(&c)) })
-			if n.plugin && paid && inv.search(pod, quote.Set.Claims).suits(n.hardware) && reaches(s.pod, quote.Set.Claims, m.node) && !selects(pod, m.node) {
+			paid := !slices.ContainsFunc(quote.Set.GPURequests, func(c workload.GPURequest) bool { return !c.Price.Covers(n.hardware.priceOf(&c)) })
+			if n.plugin && paid && inv.search(pod, quote.Set.GPURequests).suits(n.hardware) && reaches(s.pod, quote.Set.GPURequests, m.node) && !selects(pod, m.node) {
 				t.Fatalf("the pod is kept off %v by %v", m.node.Labels, pod.Spec.Affinity)
 			}
 		}

@@ -21,10 +21,10 @@ const maxSelected = 128
 
 // search finds the candidates of one pod.
 type search struct {
-	inv      *Inventory
-	pod      *corev1.Pod
-	claims   []workload.Claim
-	affinity nodeaffinity.RequiredNodeAffinity
+	inv         *Inventory
+	pod         *corev1.Pod
+	gpuRequests []workload.GPURequest
+	affinity    nodeaffinity.RequiredNodeAffinity
 	// enforced is true if a quota keeps the pod to what it has paid for.
 	enforced bool
 	// choices is what each of the pod's own terms says about the card. It is filled when it is first needed.
@@ -39,8 +39,8 @@ type choice struct {
 	selected map[string][]*hardware
 }
 
-func (inv *Inventory) search(pod *corev1.Pod, claims []workload.Claim) *search {
-	return &search{inv: inv, pod: pod, claims: claims, affinity: nodeaffinity.GetRequiredNodeAffinity(pod)}
+func (inv *Inventory) search(pod *corev1.Pod, gpuRequests []workload.GPURequest) *search {
+	return &search{inv: inv, pod: pod, gpuRequests: gpuRequests, affinity: nodeaffinity.GetRequiredNodeAffinity(pod)}
 }
 
 // allChoices reads what the pod's selector and affinity say about nodes that do not exist yet.
@@ -80,12 +80,12 @@ func (s *search) allChoices() []choice {
 
 // listsModels reports whether the pod's claims say which models they want or avoid.
 func (s *search) listsModels() bool {
-	return slices.ContainsFunc(s.claims, func(c workload.Claim) bool { return len(c.Models)+len(c.ExcludedModels) > 0 })
+	return slices.ContainsFunc(s.gpuRequests, func(c workload.GPURequest) bool { return len(c.Models)+len(c.ExcludedModels) > 0 })
 }
 
 // namesModel reports whether the pod says which models it wants, as opposed to which it does not.
 func (s *search) namesModel() bool {
-	return slices.ContainsFunc(s.claims, func(c workload.Claim) bool { return len(c.Models) > 0 }) ||
+	return slices.ContainsFunc(s.gpuRequests, func(c workload.GPURequest) bool { return len(c.Models) > 0 }) ||
 		!slices.ContainsFunc(s.allChoices(), func(c choice) bool { return len(c.selected) == 0 })
 }
 
@@ -130,8 +130,8 @@ func (s *search) selects(n *node) bool {
 	if name := s.pod.Spec.NodeName; name != "" && name != n.object.Name {
 		return false
 	}
-	for i := range s.claims {
-		if len(n.pool) > 0 && !n.plugin && !slices.ContainsFunc(n.pool, s.claims[i].AllowsUUID) {
+	for i := range s.gpuRequests {
+		if len(n.pool) > 0 && !n.plugin && !slices.ContainsFunc(n.pool, s.gpuRequests[i].AllowsUUID) {
 			return false
 		}
 	}

@@ -185,19 +185,19 @@ type failer interface {
 	Fatalf(format string, args ...any)
 }
 
-func setOf(t failer, pod *corev1.Pod, countOnly bool) workload.Set {
+func setOf(t failer, pod *corev1.Pod, countOnly bool) workload.RequestSet {
 	t.Helper()
 	asked, forPeer, err := dialect.ParsePeerShare(pod, dialect.Options{})
 	if !countOnly || !forPeer {
 		asked, err = dialect.Parse(pod, dialect.Options{})
 	}
-	if err != nil || len(asked.Claims) == 0 {
-		t.Fatalf("Parse() = %d claims, %v", len(asked.Claims), err)
+	if err != nil || len(asked.GPURequests) == 0 {
+		t.Fatalf("Parse() = %d claims, %v", len(asked.GPURequests), err)
 	}
-	return workload.Set{CountOnly: countOnly, Claims: asked.Claims}
+	return workload.RequestSet{CountOnly: countOnly, GPURequests: asked.GPURequests}
 }
 
-func store(t failer, pod *corev1.Pod, set workload.Set) {
+func store(t failer, pod *corev1.Pod, set workload.RequestSet) {
 	t.Helper()
 	text, err := set.Encode()
 	if err != nil {

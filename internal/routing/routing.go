@@ -33,9 +33,9 @@ type Decision struct {
 	PeerShare bool
 }
 
-// Set returns the claims, which are not priced yet.
-func (d Decision) Set() workload.Set {
-	set := workload.Set{CountOnly: d.CountOnly, Claims: d.Claims}
+// RequestSet returns the claims, which are not priced yet.
+func (d Decision) RequestSet() workload.RequestSet {
+	set := workload.RequestSet{CountOnly: d.CountOnly, GPURequests: d.GPURequests}
 	if d.Resized && !d.CountOnly {
 		set.Revision = 1 // Whoever reads the pod again must also let its amount annotations win.
 	}
@@ -65,11 +65,11 @@ func (p Policy) Route(pod *corev1.Pod, namespaceLabels map[string]string, option
 
 	asked, err := dialect.Parse(pod, options)
 	d := Decision{Result: asked}
-	if err != nil || len(asked.Claims) == 0 {
+	if err != nil || len(asked.GPURequests) == 0 {
 		return d, err
 	}
-	share := slices.IndexFunc(asked.Claims, func(c workload.Claim) bool { return c.Resource == "" })
-	device := slices.IndexFunc(asked.Claims, func(c workload.Claim) bool { return c.Resource != "" && c.Resource != workload.ResourceGPU })
+	share := slices.IndexFunc(asked.GPURequests, func(c workload.GPURequest) bool { return c.Resource == "" })
+	device := slices.IndexFunc(asked.GPURequests, func(c workload.GPURequest) bool { return c.Resource != "" && c.Resource != workload.ResourceGPU })
 	scheduler := pod.Spec.SchedulerName
 	ours := scheduler == v1alpha1.SchedulerName
 	replaced := ours || scheduler == "" || slices.Contains(p.ReplaceSchedulers, scheduler)
@@ -78,10 +78,10 @@ func (p Policy) Route(pod *corev1.Pod, namespaceLabels map[string]string, option
 	switch {
 	case share >= 0 && device >= 0:
 		return d, fmt.Errorf("container %q asks for a share of a GPU, which Quotient places, and container %q for %s, which a device plugin hands out; "+
-			"one node cannot do both, so ask for only one kind", asked.Claims[share].Containers[0], asked.Claims[device].Containers[0], asked.Claims[device].Resource)
+			"one node cannot do both, so ask for only one kind", asked.GPURequests[share].Containers[0], asked.GPURequests[device].Containers[0], asked.GPURequests[device].Resource)
 	case share >= 0 && mirror:
 		return d, fmt.Errorf("container %q of a static pod asks for a share of a GPU, which only the scheduler can place; ask for whole GPUs, such as %s: 1, or use a DaemonSet",
-			asked.Claims[share].Containers[0], workload.ResourceGPU)
+			asked.GPURequests[share].Containers[0], workload.ResourceGPU)
 	case share >= 0 && !replaced:
 		return d, fmt.Errorf("spec.schedulerName %.64q cannot place a share of a GPU; remove it or set it to %q, or have an admin add it to --replace-schedulers",
 			scheduler, v1alpha1.SchedulerName)

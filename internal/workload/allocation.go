@@ -14,7 +14,7 @@ import (
 
 // Allocation is what a bound pod was given. Its claims are in the order of the pod's Set.
 type Allocation struct {
-	Claims []AllocatedClaim `json:"claims"`
+	Assignments []Assignment `json:"claims"`
 	// Revision is that of the last Set whose requests it has met in full.
 	Revision int64 `json:"revision,omitempty"`
 }
@@ -29,8 +29,8 @@ func ResizePending(pod *corev1.Pod) string {
 	return ""
 }
 
-// AllocatedClaim is the devices of one claim.
-type AllocatedClaim struct {
+// Assignment is the devices of one claim.
+type Assignment struct {
 	Containers []string       `json:"containers"`
 	GPUs       []AllocatedGPU `json:"gpus"`
 	// NICs is set for a claim that asked for RDMA.
@@ -92,25 +92,25 @@ func (a Allocation) Encode() (string, error) {
 }
 
 // DecodeAllocation reads the allocation annotation of a pod with these claims.
-func DecodeAllocation(text string, claims []Claim) (Allocation, error) {
+func DecodeAllocation(text string, gpuRequests []GPURequest) (Allocation, error) {
 	var a Allocation
 	if err := unmarshal(text, &a); err != nil {
 		return Allocation{}, err
 	}
-	if !slices.EqualFunc(a.Claims, claims, func(got AllocatedClaim, c Claim) bool {
+	if !slices.EqualFunc(a.Assignments, gpuRequests, func(got Assignment, c GPURequest) bool {
 		return len(got.GPUs) == c.Count && slices.Equal(got.Containers, c.Containers)
 	}) {
 		return Allocation{}, errors.New("its containers and GPU counts are not those of the pod's claims")
 	}
-	for i := range a.Claims {
-		if err := a.Claims[i].validate(); err != nil {
+	for i := range a.Assignments {
+		if err := a.Assignments[i].validate(); err != nil {
 			return Allocation{}, fmt.Errorf("claim %d %w", i, err)
 		}
 	}
 	return a, nil
 }
 
-func (c *AllocatedClaim) validate() error {
+func (c *Assignment) validate() error {
 	for i, g := range c.GPUs {
 		if slices.ContainsFunc(c.GPUs[:i], func(earlier AllocatedGPU) bool { return earlier.UUID == g.UUID }) {
 			return fmt.Errorf("has the GPU %.64q twice", g.UUID)

@@ -19,26 +19,26 @@ const formatVersion = 1
 
 type storedSet struct {
 	Version int `json:"version"`
-	Set
+	RequestSet
 }
 
 // Encode gives the text of the claims annotation. Equal sets give equal text.
-func (s Set) Encode() (string, error) {
+func (s RequestSet) Encode() (string, error) {
 	data, err := json.Marshal(storedSet{formatVersion, s})
 	return string(data), err
 }
 
 // Decode reads the claims annotation of the pod with this spec. It refuses claims that admission could not have written for it.
-func Decode(text string, spec *corev1.PodSpec) (Set, error) {
+func Decode(text string, spec *corev1.PodSpec) (RequestSet, error) {
 	set, err := DecodeAlone(text)
 	if err != nil {
-		return Set{}, err
+		return RequestSet{}, err
 	}
 	containers := Containers(spec)
-	for i := range set.Claims {
-		for _, name := range set.Claims[i].Containers {
+	for i := range set.GPURequests {
+		for _, name := range set.GPURequests[i].Containers {
 			if !slices.ContainsFunc(containers, func(c *corev1.Container) bool { return c.Name == name }) {
-				return Set{}, fmt.Errorf("claim %d: the pod has no container %.64q", i, name)
+				return RequestSet{}, fmt.Errorf("claim %d: the pod has no container %.64q", i, name)
 			}
 		}
 	}
@@ -46,23 +46,23 @@ func Decode(text string, spec *corev1.PodSpec) (Set, error) {
 }
 
 // DecodeAlone is Decode for a reader that does not have the pod's spec.
-func DecodeAlone(text string) (Set, error) {
+func DecodeAlone(text string) (RequestSet, error) {
 	var stored storedSet
 	if err := unmarshal(text, &stored); err != nil {
-		return Set{}, err
+		return RequestSet{}, err
 	}
-	if n := len(stored.Claims); n == 0 || n > MaxClaims {
-		return Set{}, fmt.Errorf("it holds %d claims, not 1 to %d", n, MaxClaims)
+	if n := len(stored.GPURequests); n == 0 || n > MaxGPURequests {
+		return RequestSet{}, fmt.Errorf("it holds %d claims, not 1 to %d", n, MaxGPURequests)
 	}
-	for i := range stored.Claims {
-		if err := stored.Claims[i].validate(); err != nil {
-			return Set{}, fmt.Errorf("claim %d: %w", i, err)
+	for i := range stored.GPURequests {
+		if err := stored.GPURequests[i].validate(); err != nil {
+			return RequestSet{}, fmt.Errorf("claim %d: %w", i, err)
 		}
 	}
-	return stored.Set, nil
+	return stored.RequestSet, nil
 }
 
-func (c *Claim) validate() error {
+func (c *GPURequest) validate() error {
 	switch {
 	case c.Count < 1 || c.Count > MaxCount:
 		return fmt.Errorf("count %d is not from 1 to %d", c.Count, MaxCount)
@@ -87,7 +87,7 @@ func (c *Claim) validate() error {
 }
 
 // pricePlausible checks as much of the price as can be checked without knowing the card.
-func (c *Claim) pricePlausible() bool {
+func (c *GPURequest) pricePlausible() bool {
 	p := c.Price
 	// A tiny share of TFlops can round down to nothing, and a share of VRAM cannot.
 	if c.Requests[gpu.VRAM].Value > 0 && p.Requests[gpu.VRAM] == 0 {

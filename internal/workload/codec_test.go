@@ -43,34 +43,34 @@ func TestDecodeRefusesDamage(t *testing.T) {
 func TestDecodeRefusesWhatAdmissionCouldNotHaveWritten(t *testing.T) {
 	proportional := gpu.Size{Kind: gpu.Proportional}
 	for name, tc := range map[string]struct {
-		forge func(*workload.Claim)
+		forge func(*workload.GPURequest)
 		want  string
 	}{
-		"no GPUs":                   {func(c *workload.Claim) { c.Count = 0 }, "count 0"},
-		"negative count":            {func(c *workload.Claim) { c.Count = -1 }, "count -1"},
-		"129 GPUs":                  {func(c *workload.Claim) { c.Count = 129 }, "count 129"},
-		"no container":              {func(c *workload.Claim) { c.Containers = nil }, "no container"},
-		"another pod's container":   {func(c *workload.Claim) { c.Containers = []string{"main", "other"} }, `"other"`},
-		"no request":                {func(c *workload.Claim) { c.Requests = gpu.Sizes{} }, "requests nothing"},
-		"each follows the other":    {func(c *workload.Claim) { c.Requests = gpu.Sizes{proportional, proportional} }, "requests nothing"},
-		"follows a request of 0":    {func(c *workload.Claim) { c.Requests = gpu.Sizes{proportional, {}} }, "requests nothing"},
-		"a limit's form as request": {func(c *workload.Claim) { c.Requests = gpu.Sizes{{Kind: gpu.AtLeast}, {}} }, "requests nothing"},
-		"limit of 0":                {func(c *workload.Claim) { c.Limits[gpu.TFlops] = gpu.Size{} }, "limit"},
-		"free":                      {func(c *workload.Claim) { c.Price = workload.Price{} }, "price"},
-		"a byte too cheap":          {func(c *workload.Claim) { c.Price.Requests[gpu.VRAM]-- }, "price"},
-		"limit too cheap":           {func(c *workload.Claim) { c.Price.Limits[gpu.TFlops]-- }, "price"},
-		"limit priced below request": {func(c *workload.Claim) {
+		"no GPUs":                   {func(c *workload.GPURequest) { c.Count = 0 }, "count 0"},
+		"negative count":            {func(c *workload.GPURequest) { c.Count = -1 }, "count -1"},
+		"129 GPUs":                  {func(c *workload.GPURequest) { c.Count = 129 }, "count 129"},
+		"no container":              {func(c *workload.GPURequest) { c.Containers = nil }, "no container"},
+		"another pod's container":   {func(c *workload.GPURequest) { c.Containers = []string{"main", "other"} }, `"other"`},
+		"no request":                {func(c *workload.GPURequest) { c.Requests = gpu.Sizes{} }, "requests nothing"},
+		"each follows the other":    {func(c *workload.GPURequest) { c.Requests = gpu.Sizes{proportional, proportional} }, "requests nothing"},
+		"follows a request of 0":    {func(c *workload.GPURequest) { c.Requests = gpu.Sizes{proportional, {}} }, "requests nothing"},
+		"a limit's form as request": {func(c *workload.GPURequest) { c.Requests = gpu.Sizes{{Kind: gpu.AtLeast}, {}} }, "requests nothing"},
+		"limit of 0":                {func(c *workload.GPURequest) { c.Limits[gpu.TFlops] = gpu.Size{} }, "limit"},
+		"free":                      {func(c *workload.GPURequest) { c.Price = workload.Price{} }, "price"},
+		"a byte too cheap":          {func(c *workload.GPURequest) { c.Price.Requests[gpu.VRAM]-- }, "price"},
+		"limit too cheap":           {func(c *workload.GPURequest) { c.Price.Limits[gpu.TFlops]-- }, "price"},
+		"limit priced below request": {func(c *workload.GPURequest) {
 			c.Price.Requests[gpu.TFlops] = c.Price.Limits[gpu.TFlops] + 1
 		}, "price"},
-		"whole cards priced at 0": {func(c *workload.Claim) {
+		"whole cards priced at 0": {func(c *workload.GPURequest) {
 			c.Requests, c.Price.Requests = gpu.Sizes{gpu.Whole, gpu.Whole}, gpu.Amounts{}
 		}, "price"},
-		"unknown resource":  {func(c *workload.Claim) { c.Resource = "cpu" }, `"cpu"`},
-		"unknown NUMA":      {func(c *workload.Claim) { c.NUMA = "near" }, `"near"`},
-		"unknown placement": {func(c *workload.Claim) { c.Placement = "anywhere" }, `"anywhere"`},
+		"unknown resource":  {func(c *workload.GPURequest) { c.Resource = "cpu" }, `"cpu"`},
+		"unknown NUMA":      {func(c *workload.GPURequest) { c.NUMA = "near" }, `"near"`},
+		"unknown placement": {func(c *workload.GPURequest) { c.Placement = "anywhere" }, `"anywhere"`},
 	} {
-		set := workload.Set{Claims: slices.Clone(managedSample.Claims)}
-		tc.forge(&set.Claims[1])
+		set := workload.RequestSet{GPURequests: slices.Clone(managedSample.GPURequests)}
+		tc.forge(&set.GPURequests[1])
 		if _, err := workload.Decode(encode(t, set), sampleSpec); err == nil || !strings.Contains(err.Error(), tc.want) {
 			t.Errorf("%s: got error %v, want one with %q", name, err, tc.want)
 		}
@@ -79,7 +79,7 @@ func TestDecodeRefusesWhatAdmissionCouldNotHaveWritten(t *testing.T) {
 
 func TestDecodeBoundsTheNumberOfClaims(t *testing.T) {
 	for n, wantErr := range map[int]bool{64: false, 65: true} {
-		set := workload.Set{Claims: slices.Repeat(countOnlySample.Claims, n)}
+		set := workload.RequestSet{GPURequests: slices.Repeat(countOnlySample.GPURequests, n)}
 		if _, err := workload.Decode(encode(t, set), sampleSpec); (err != nil) != wantErr {
 			t.Errorf("%d claims: got error %v, want one: %v", n, err, wantErr)
 		}
@@ -92,7 +92,7 @@ func TestFieldsOfALaterReleaseAreSkipped(t *testing.T) {
 	if diff := cmp.Diff(managedSample, got); err != nil || diff != "" {
 		t.Errorf("claims: error %v (-want +got):\n%s", err, diff)
 	}
-	if _, err := workload.DecodeAllocation(extend(sample(t, "allocation.json")), managedSample.Claims); err != nil {
+	if _, err := workload.DecodeAllocation(extend(sample(t, "allocation.json")), managedSample.GPURequests); err != nil {
 		t.Errorf("allocation: %v", err)
 	}
 }
@@ -113,7 +113,7 @@ func TestDecodeAllocationRefusesDamage(t *testing.T) {
 		"negative":          {"3000Mi", "-3000Mi", "vram is negative"},
 		"a share":           {"3000Mi", "10%", "vram is not a quantity"},
 	} {
-		_, err := workload.DecodeAllocation(strings.Replace(text, tc.old, tc.with, 1), managedSample.Claims)
+		_, err := workload.DecodeAllocation(strings.Replace(text, tc.old, tc.with, 1), managedSample.GPURequests)
 		if err == nil || !strings.Contains(err.Error(), tc.want) {
 			t.Errorf("%s: got error %v, want one with %q", name, err, tc.want)
 		}
@@ -129,7 +129,7 @@ func FuzzDecode(f *testing.F) {
 		if err != nil {
 			return
 		}
-		if total := workload.PodCost(sampleSpec, set.Claims).Total; total.Workers != 1 || total.Limits == (gpu.Amounts{}) || !total.Limits.Covers(total.Requests) {
+		if total := workload.PodCost(sampleSpec, set.GPURequests).Total; total.Workers != 1 || total.Limits == (gpu.Amounts{}) || !total.Limits.Covers(total.Requests) {
 			t.Errorf("the pod costs %+v", total)
 		}
 		again, err := workload.Decode(encode(t, set), sampleSpec)
@@ -143,13 +143,13 @@ func FuzzDecodeAllocation(f *testing.F) {
 	f.Add(sample(f, "allocation.json"))
 	f.Add(strings.Replace(sample(f, "allocation.json"), "GPU-b", "GPU-a", 1))
 	f.Fuzz(func(t *testing.T, text string) {
-		allocation, err := workload.DecodeAllocation(text, managedSample.Claims)
+		allocation, err := workload.DecodeAllocation(text, managedSample.GPURequests)
 		if err != nil {
 			return
 		}
-		for i, c := range managedSample.Claims {
+		for i, c := range managedSample.GPURequests {
 			cards := map[string]bool{}
-			for _, g := range allocation.Claims[i].GPUs {
+			for _, g := range allocation.Assignments[i].GPUs {
 				cards[g.UUID] = true
 				if g.UUID == "" || !g.Requests.Covers(gpu.Amounts{}) || !gpu.MaxPerGPU.Covers(g.Requests) {
 					t.Errorf("claim %d has the GPU %+v", i, g)
@@ -162,7 +162,7 @@ func FuzzDecodeAllocation(f *testing.F) {
 	})
 }
 
-func encode(t *testing.T, set workload.Set) string {
+func encode(t *testing.T, set workload.RequestSet) string {
 	t.Helper()
 	text, err := set.Encode()
 	if err != nil {

@@ -39,16 +39,16 @@ func (c Cost) Above(before Cost) Cost {
 //
 // As in Kubernetes, a pod holds of each resource the most that any of its Phases asks for. An init container's GPUs are therefore
 // reused by the app's, but not by its MIG instances.
-func PodCost(spec *corev1.PodSpec, claims []Claim) Cost {
-	if len(claims) == 0 {
+func PodCost(spec *corev1.PodSpec, gpuRequests []GPURequest) Cost {
+	if len(gpuRequests) == 0 {
 		return Cost{}
 	}
 	cost := Cost{Total: gpu.Usage{Workers: 1}}
-	phases := Phases(spec, claims)
-	for first := range claims {
-		resource := claims[first].pool()
-		cost.PerGPU = cost.PerGPU.Max(claims[first].Price)
-		if slices.ContainsFunc(claims[:first], func(earlier Claim) bool { return earlier.pool() == resource }) {
+	phases := Phases(spec, gpuRequests)
+	for first := range gpuRequests {
+		resource := gpuRequests[first].pool()
+		cost.PerGPU = cost.PerGPU.Max(gpuRequests[first].Price)
+		if slices.ContainsFunc(gpuRequests[:first], func(earlier GPURequest) bool { return earlier.pool() == resource }) {
 			continue
 		}
 		var most gpu.Usage
@@ -57,7 +57,7 @@ func PodCost(spec *corev1.PodSpec, claims []Claim) Cost {
 			var sum gpu.Usage
 			var gpus int64
 			for _, i := range phase {
-				if c := &claims[i]; c.pool() == resource {
+				if c := &gpuRequests[i]; c.pool() == resource {
 					n := int64(c.Count)
 					sum = sum.Add(gpu.Usage{Requests: c.Price.Requests.Times(n), Limits: c.Price.Limits.Times(n)})
 					gpus += n
@@ -72,19 +72,19 @@ func PodCost(spec *corev1.PodSpec, claims []Claim) Cost {
 }
 
 // pool returns the resource that the claim's devices are taken from. Shares are on the same cards as whole GPUs.
-func (c *Claim) pool() string { return cmp.Or(c.Resource, ResourceGPU) }
+func (c *GPURequest) pool() string { return cmp.Or(c.Resource, ResourceGPU) }
 
 // Phases gives the indices of the claims that are in use together, for each step of a pod's life.
 //
 // It follows Kubernetes' rule: each init container runs beside the sidecars that started before it, and in the last
 // phase the app containers run beside all sidecars. A claim that several containers share is listed once.
-func Phases(spec *corev1.PodSpec, claims []Claim) [][]int {
+func Phases(spec *corev1.PodSpec, gpuRequests []GPURequest) [][]int {
 	var phases [][]int
 	var running []string
 	endPhase := func() {
 		var phase []int
-		for i := range claims {
-			if slices.ContainsFunc(claims[i].Containers, func(name string) bool { return slices.Contains(running, name) }) {
+		for i := range gpuRequests {
+			if slices.ContainsFunc(gpuRequests[i].Containers, func(name string) bool { return slices.Contains(running, name) }) {
 				phase = append(phase, i)
 			}
 		}

@@ -20,15 +20,15 @@ func vramPrice(gib int64) workload.Price {
 }
 
 func TestPodCost(t *testing.T) {
-	asks := func(count int, gib int64, containers ...string) workload.Claim {
-		return workload.Claim{Containers: containers, Count: count, Price: vramPrice(gib)}
+	asks := func(count int, gib int64, containers ...string) workload.GPURequest {
+		return workload.GPURequest{Containers: containers, Count: count, Price: vramPrice(gib)}
 	}
-	of := func(resource string, c workload.Claim) workload.Claim {
+	of := func(resource string, c workload.GPURequest) workload.GPURequest {
 		c.Resource = resource
 		return c
 	}
 	type containers = []objects.PodOption
-	type claims = []workload.Claim
+	type claims = []workload.GPURequest
 	initial, sidecar, app := objects.InitContainer, objects.Sidecar, objects.Container
 	for name, tc := range map[string]struct {
 		pod                 containers
@@ -73,8 +73,8 @@ func TestPodWithoutClaimsIsNoWorker(t *testing.T) {
 }
 
 func TestPodCostDoesNotWrap(t *testing.T) {
-	huge := workload.Claim{Containers: []string{"main"}, Count: 4, Price: workload.Price{Requests: gpu.Amounts{1 << 62, 1 << 60}}}
-	got := workload.PodCost(&objects.Pod("p").Spec, []workload.Claim{huge, huge}).Total.Requests
+	huge := workload.GPURequest{Containers: []string{"main"}, Count: 4, Price: workload.Price{Requests: gpu.Amounts{1 << 62, 1 << 60}}}
+	got := workload.PodCost(&objects.Pod("p").Spec, []workload.GPURequest{huge, huge}).Total.Requests
 	if want := (gpu.Amounts{gpu.Overflow, gpu.Overflow}); got != want {
 		t.Errorf("got %v, want %v", got, want)
 	}
@@ -88,14 +88,14 @@ func TestPodCostAgreesWithKubernetes(t *testing.T) {
 			add := []func(string, ...string) objects.PodOption{objects.InitContainer, objects.Sidecar, objects.Container}
 			add[rapid.IntRange(0, 2).Draw(t, "kind")](fmt.Sprint("c", i))(pod)
 		}
-		var claims []workload.Claim
+		var gpuRequests []workload.GPURequest
 		for _, c := range workload.Containers(&pod.Spec) {
 			count := rapid.IntRange(0, 4).Draw(t, "count")
 			if count == 0 {
 				continue
 			}
 			p := rapid.SliceOfN(rapid.Int64Range(0, 100), 4, 4).Draw(t, "price")
-			claims = append(claims, workload.Claim{
+			gpuRequests = append(gpuRequests, workload.GPURequest{
 				Containers: []string{c.Name}, Count: count, Price: workload.Price{Requests: gpu.Amounts{p[0], p[1]}, Limits: gpu.Amounts{p[2], p[3]}},
 			})
 			c.Resources.Requests = corev1.ResourceList{}
@@ -108,7 +108,7 @@ func TestPodCostAgreesWithKubernetes(t *testing.T) {
 		for i, name := range names {
 			want[i] = totals.Name(name, resource.DecimalSI).Value()
 		}
-		cost := workload.PodCost(&pod.Spec, claims)
+		cost := workload.PodCost(&pod.Spec, gpuRequests)
 		requests, limits := cost.Total.Requests, cost.Total.Limits
 		if got := [...]int64{requests[0], requests[1], limits[0], limits[1], cost.GPUs}; got != want {
 			t.Fatalf("got %v, and Kubernetes %v", got, want)

@@ -16,9 +16,9 @@ import (
 
 var sampleSpec = &objects.Pod("p", objects.InitContainer("setup"), objects.Container("helper")).Spec
 
-var managedSample = workload.Set{
+var managedSample = workload.RequestSet{
 	PricedOn: []string{"NVIDIA A100-SXM4-80GB", "NVIDIA H100 80GB HBM3"},
-	Claims: []workload.Claim{{
+	GPURequests: []workload.GPURequest{{
 		Containers: []string{"setup"}, Dialect: "hami", Count: 1, NUMA: workload.NUMAPrefer, Placement: workload.PlacementPack,
 		Requests: gpu.Sizes{{}, {Value: 3000 << 20}},
 		Limits:   gpu.Sizes{gpu.Whole, {Value: 3000 << 20}},
@@ -32,7 +32,7 @@ var managedSample = workload.Set{
 	}},
 }
 
-var countOnlySample = workload.Set{CountOnly: true, Claims: []workload.Claim{{
+var countOnlySample = workload.RequestSet{CountOnly: true, GPURequests: []workload.GPURequest{{
 	Containers: []string{"main"}, Dialect: "kubernetes", Resource: "nvidia.com/mig-3g.20gb", Count: 1,
 	NUMA: workload.NUMAPrefer, Placement: workload.PlacementPack,
 	Requests: gpu.Sizes{{Kind: gpu.Slices, Value: 3}, {Value: 20 << 30}},
@@ -40,21 +40,21 @@ var countOnlySample = workload.Set{CountOnly: true, Claims: []workload.Claim{{
 	Price:    workload.Price{Requests: gpu.Amounts{133_714, 20 << 30}, Limits: gpu.Amounts{133_714, 20 << 30}},
 }}}
 
-var resizedSample = workload.Set{Revision: 2, Claims: []workload.Claim{{
+var resizedSample = workload.RequestSet{Revision: 2, GPURequests: []workload.GPURequest{{
 	Containers: []string{"main"}, Dialect: "quotient", Count: 1, NUMA: workload.NUMAPrefer, Placement: workload.PlacementPack,
 	Requests: gpu.Sizes{{Value: 40_000}, {Value: 8 << 30}},
 	Limits:   gpu.Sizes{{Value: 40_000}, {Value: 8 << 30}},
 	Price:    workload.Price{Requests: gpu.Amounts{40_000, 8 << 30}, Limits: gpu.Amounts{40_000, 8 << 30}},
 }}}
 
-var cardPlacementSample = workload.Set{Claims: []workload.Claim{{
+var cardPlacementSample = workload.RequestSet{GPURequests: []workload.GPURequest{{
 	Containers: []string{"main"}, Dialect: "hami", Count: 1, NUMA: workload.NUMAPrefer, Placement: workload.PlacementPack, CardPlacement: workload.PlacementSpread,
 	Requests: gpu.Sizes{{Value: 40_000}, {Value: 8 << 30}},
 	Limits:   gpu.Sizes{{Value: 40_000}, {Value: 8 << 30}},
 	Price:    workload.Price{Requests: gpu.Amounts{40_000, 8 << 30}, Limits: gpu.Amounts{40_000, 8 << 30}},
 }}}
 
-var claimSamples = map[string]workload.Set{
+var claimSamples = map[string]workload.RequestSet{
 	"claims-managed.json": managedSample, "claims-count-only.json": countOnlySample, "claims-resized.json": resizedSample,
 	"claims-card-placement.json": cardPlacementSample,
 }
@@ -88,21 +88,21 @@ func TestClaimsAreWrittenAsVersion1(t *testing.T) {
 }
 
 func TestVersion1AllocationStaysReadable(t *testing.T) {
-	want := workload.Allocation{Claims: []workload.AllocatedClaim{
+	want := workload.Allocation{Assignments: []workload.Assignment{
 		{Containers: []string{"setup"}, GPUs: []workload.AllocatedGPU{{UUID: "GPU-a", Requests: gpu.Amounts{0, 3000 << 20}}}},
 		{Containers: []string{"main", "helper"}, GPUs: []workload.AllocatedGPU{
 			{UUID: "GPU-a", Requests: gpu.Amounts{69_797, 6e9}},
 			{UUID: "GPU-b", Requests: gpu.Amounts{21_793, 6e9}},
 		}},
 	}}
-	got, err := workload.DecodeAllocation(sample(t, "allocation.json"), managedSample.Claims)
+	got, err := workload.DecodeAllocation(sample(t, "allocation.json"), managedSample.GPURequests)
 	if diff := cmp.Diff(want, got); err != nil || diff != "" {
 		t.Errorf("error %v (-want +got):\n%s", err, diff)
 	}
 }
 
 func TestVersion1AllocationWithNICsAndNUMAIsReadAndWritten(t *testing.T) {
-	want := workload.Allocation{Claims: []workload.AllocatedClaim{
+	want := workload.Allocation{Assignments: []workload.Assignment{
 		{Containers: []string{"setup"}, GPUs: []workload.AllocatedGPU{{UUID: "GPU-a", Requests: gpu.Amounts{0, 3000 << 20}}}},
 		{
 			Containers: []string{"main", "helper"},
@@ -112,7 +112,7 @@ func TestVersion1AllocationWithNICsAndNUMAIsReadAndWritten(t *testing.T) {
 		},
 	}}
 	text := sample(t, "allocation-topology.json")
-	got, err := workload.DecodeAllocation(text, managedSample.Claims)
+	got, err := workload.DecodeAllocation(text, managedSample.GPURequests)
 	if diff := cmp.Diff(want, got); err != nil || diff != "" {
 		t.Errorf("reading: error %v (-want +got):\n%s", err, diff)
 	}
@@ -123,7 +123,7 @@ func TestVersion1AllocationWithNICsAndNUMAIsReadAndWritten(t *testing.T) {
 }
 
 func TestVersion1AllocationKeepsItsRevision(t *testing.T) {
-	if got, err := workload.DecodeAllocation(sample(t, "allocation-resized.json"), resizedSample.Claims); err != nil || got.Revision != 2 {
+	if got, err := workload.DecodeAllocation(sample(t, "allocation-resized.json"), resizedSample.GPURequests); err != nil || got.Revision != 2 {
 		t.Errorf("got revision %d and error %v, want 2", got.Revision, err)
 	}
 }
@@ -131,7 +131,7 @@ func TestVersion1AllocationKeepsItsRevision(t *testing.T) {
 func TestAllocationThatWouldGiveRoomBackIsRefused(t *testing.T) {
 	for _, damage := range [][2]string{{`"cpu":1500`, `"cpu":-1`}, {`70000`, `-1`}, {`70000`, `1000001`}, {`mlx5_0`, ``}} {
 		text := strings.Replace(sample(t, "allocation-topology.json"), damage[0], damage[1], 1)
-		if _, err := workload.DecodeAllocation(text, managedSample.Claims); err == nil {
+		if _, err := workload.DecodeAllocation(text, managedSample.GPURequests); err == nil {
 			t.Errorf("%q in the place of %q was accepted", damage[1], damage[0])
 		}
 	}

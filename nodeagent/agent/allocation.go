@@ -19,9 +19,9 @@ const createAgain = "create the pod again, and leave it to Quotient's webhooks a
 
 // allocated is a container's claim, and what the scheduler chose for it.
 type allocated struct {
-	index int
-	claim workload.Claim
-	given workload.AllocatedClaim
+	index   int
+	request workload.GPURequest
+	given   workload.Assignment
 	// resizing is true while given has not followed a resize of the claim.
 	resizing bool
 }
@@ -34,7 +34,7 @@ func read(from *Container) (*container, error) {
 	}
 	text, isAllocated := from.Annotations[v1alpha1.AnnotationAllocation]
 	set, err := workload.DecodeAlone(from.Annotations[v1alpha1.AnnotationClaims])
-	i := slices.IndexFunc(set.Claims, func(each workload.Claim) bool { return slices.Contains(each.Containers, c.name) })
+	i := slices.IndexFunc(set.GPURequests, func(each workload.GPURequest) bool { return slices.Contains(each.Containers, c.name) })
 	switch {
 	case isAllocated && (err != nil || set.CountOnly):
 		if err == nil {
@@ -43,7 +43,7 @@ func read(from *Container) (*container, error) {
 		return c, fmt.Errorf("the pod has an allocation, but no claims in %s that it could be for (%w); %s", v1alpha1.AnnotationClaims, err, createAgain)
 	case set.CountOnly:
 		if c.counted = true; i >= 0 {
-			c.resource = set.Claims[i].Resource
+			c.resource = set.GPURequests[i].Resource
 		}
 		return c, nil
 	case i < 0:
@@ -51,11 +51,11 @@ func read(from *Container) (*container, error) {
 	case !isAllocated:
 		return c, errors.New("the pod was bound without GPUs, and so not by Quotient's scheduler; " + createAgain)
 	}
-	allocation, err := workload.DecodeAllocation(text, set.Claims)
+	allocation, err := workload.DecodeAllocation(text, set.GPURequests)
 	if err != nil {
 		return c, fmt.Errorf("annotation %s cannot be read: %w; %s", v1alpha1.AnnotationAllocation, err, createAgain)
 	}
-	c.allocated = &allocated{i, set.Claims[i], allocation.Claims[i], set.Revision != allocation.Revision}
+	c.allocated = &allocated{i, set.GPURequests[i], allocation.Assignments[i], set.Revision != allocation.Revision}
 	return c, nil
 }
 
@@ -64,7 +64,7 @@ func (a *Agent) check(al *allocated) error {
 	if err := cmp.Or(a.runtimeErr, a.checkCards(al)); err != nil {
 		return err
 	}
-	if al.claim.RDMA != (len(al.given.NICs) > 0) || (al.claim.NUMA == workload.NUMAStrict) != (len(al.given.NUMA) > 0) {
+	if al.request.RDMA != (len(al.given.NICs) > 0) || (al.request.NUMA == workload.NUMAStrict) != (len(al.given.NUMA) > 0) {
 		return errors.New("its NICs or NUMA nodes are not what its claim asks for; " + createAgain)
 	}
 	for i, given := range al.given.NICs {
@@ -97,12 +97,12 @@ func (a *Agent) checkCards(al *allocated) error {
 			return fmt.Errorf("the node has no GPU %.96q; %s", given.UUID, createAgain)
 		case c.unfit().Reason != "":
 			return fmt.Errorf("%s takes no pods: %s", c, c.unfit().Message)
-		case !al.claim.AllowsModel(c.Model) || !al.claim.AllowsUUID(c.UUID):
+		case !al.request.AllowsModel(c.Model) || !al.request.AllowsUUID(c.UUID):
 			return fmt.Errorf("its claim rules out %s, which is a %s; %s", c, c.Model, createAgain)
 		}
-		asked := al.claim.On(c.model()).Requests
+		asked := al.request.On(c.model()).Requests
 		for _, d := range gpu.Dimensions {
-			if !al.resizing && !plausible(al.claim.Requests, d, asked[d], given.Requests[d]) {
+			if !al.resizing && !plausible(al.request.Requests, d, asked[d], given.Requests[d]) {
 				return fmt.Errorf("its claim asks for %s %s, and its allocation has %s; %s", d, d.Describe(asked[d]), d.Describe(given.Requests[d]), createAgain)
 			}
 		}
@@ -130,7 +130,7 @@ func (a *Agent) entry(c *container) checkpoint.Entry {
 		part := checkpoint.GPU{UUID: given.UUID, Amounts: given.Requests}
 		if known := a.card(given.UUID); known != nil && known.Capacity[gpu.TFlops] > 0 {
 			// A new driver can reserve a little more of a card, and shares that filled it must still fit.
-			today := al.claim.On(known.model()).Requests
+			today := al.request.On(known.model()).Requests
 			part.NUMANode, part.Amounts = known.numaNode, gpu.Amounts{min(today[0], part.Amounts[0]), min(today[1], part.Amounts[1])}
 		}
 		e.GPUs = append(e.GPUs, part)

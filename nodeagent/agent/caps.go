@@ -33,8 +33,8 @@ func (a *Agent) limitsOn(c *card) bool {
 // priceOn gives what the claim may use of the card at this place in its allocation. A VRAM limit that follows from the card's
 // figures does not shrink with them, as it would under a new --gpu-tflops.
 func (al *allocated) priceOn(i int, c *card) workload.Price {
-	price := al.claim.On(c.model())
-	if given := al.given.GPUs[i].Requests[gpu.VRAM]; given > price.Requests[gpu.VRAM] && !al.resizing && al.claim.Limits[gpu.VRAM].Kind != gpu.Absolute {
+	price := al.request.On(c.model())
+	if given := al.given.GPUs[i].Requests[gpu.VRAM]; given > price.Requests[gpu.VRAM] && !al.resizing && al.request.Limits[gpu.VRAM].Kind != gpu.Absolute {
 		price.Limits[gpu.VRAM] = gpu.Scale(price.Limits[gpu.VRAM], given, price.Requests[gpu.VRAM])
 	}
 	return price

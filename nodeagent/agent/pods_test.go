@@ -14,8 +14,8 @@ import (
 
 // part is a claim with what the scheduler chose for it.
 type part struct {
-	workload.Claim
-	given workload.AllocatedClaim
+	workload.GPURequest
+	given workload.Assignment
 }
 
 // amounts gives as many TFlops as GiB.
@@ -32,7 +32,7 @@ func percent(n int64, cards ...int) part {
 }
 
 func sized(sizes gpu.Sizes, cards ...int) part {
-	p := part{Claim: workload.Claim{Count: len(cards), Requests: sizes, Limits: sizes, NUMA: workload.NUMAPrefer, Placement: workload.PlacementPack}}
+	p := part{GPURequest: workload.GPURequest{Count: len(cards), Requests: sizes, Limits: sizes, NUMA: workload.NUMAPrefer, Placement: workload.PlacementPack}}
 	p.Price = p.On(objects.Card)
 	for _, card := range cards {
 		p.given.GPUs = append(p.given.GPUs, workload.AllocatedGPU{UUID: uuid(card), Requests: p.Price.Requests})
@@ -72,10 +72,10 @@ func (p part) with(change func(*part)) part {
 func pod(name string, parts ...part) agent.Container {
 	c := agent.Container{Pod: checkpoint.Pod{UID: types.UID("uid-" + name), Namespace: "ml", Name: name}, Sandbox: "sandbox-" + name}
 	if len(parts) > 0 {
-		var set workload.Set
+		var set workload.RequestSet
 		var allocation workload.Allocation
 		for _, p := range parts {
-			set.Claims, allocation.Claims = append(set.Claims, p.Claim), append(allocation.Claims, p.given)
+			set.GPURequests, allocation.Assignments = append(set.GPURequests, p.GPURequest), append(allocation.Assignments, p.given)
 		}
 		c.Annotations = map[string]string{v1alpha1.AnnotationClaims: encoded(set), v1alpha1.AnnotationAllocation: encoded(allocation)}
 	}
@@ -95,7 +95,7 @@ func countOnly(name, container string) agent.Container {
 	whole := percent(100, 0).in(container)
 	whole.Resource = workload.ResourceGPU
 	c := pod(name)
-	c.Annotations = map[string]string{v1alpha1.AnnotationClaims: encoded(workload.Set{CountOnly: true, Claims: []workload.Claim{whole.Claim}})}
+	c.Annotations = map[string]string{v1alpha1.AnnotationClaims: encoded(workload.RequestSet{CountOnly: true, GPURequests: []workload.GPURequest{whole.GPURequest}})}
 	return c
 }
 

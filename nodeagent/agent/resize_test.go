@@ -14,12 +14,12 @@ import (
 
 // resize tells the agent that a pod asks for one thing, and has been given another.
 func (r *rig) resize(c agent.Container, asked, given part) {
-	allocation := workload.Allocation{Claims: []workload.AllocatedClaim{given.given}}
+	allocation := workload.Allocation{Assignments: []workload.Assignment{given.given}}
 	if asked.Requests == given.Requests {
 		allocation.Revision = 1
 	}
 	r.SetResized(map[types.UID]map[string]string{c.Pod.UID: agent.Resize(map[string]string{
-		v1alpha1.AnnotationClaims: encoded(workload.Set{Claims: []workload.Claim{asked.Claim}, Revision: 1}), v1alpha1.AnnotationAllocation: encoded(allocation),
+		v1alpha1.AnnotationClaims: encoded(workload.RequestSet{GPURequests: []workload.GPURequest{asked.GPURequest}, Revision: 1}), v1alpha1.AnnotationAllocation: encoded(allocation),
 	})})
 }
 

@@ -25,12 +25,12 @@ func (r *rig) asScheduled() *placement.Node {
 	return node
 }
 
-func claimsOf(parts ...part) []workload.Claim {
-	var claims []workload.Claim
+func claimsOf(parts ...part) []workload.GPURequest {
+	var gpuRequests []workload.GPURequest
 	for _, p := range parts {
-		claims = append(claims, p.Claim)
+		gpuRequests = append(gpuRequests, p.GPURequest)
 	}
-	return claims
+	return gpuRequests
 }
 
 // bound is a pod that the scheduler has placed.
@@ -103,7 +103,7 @@ func (b *bound) step(r *rig) {
 		r.stop(sibling(b.main, containers[last].Name))
 	}
 	name := containers[b.started].Name
-	given := b.allocation.Claims[slices.IndexFunc(b.allocation.Claims, func(c workload.AllocatedClaim) bool { return slices.Contains(c.Containers, name) })]
+	given := b.allocation.Assignments[slices.IndexFunc(b.allocation.Assignments, func(c workload.Assignment) bool { return slices.Contains(c.Containers, name) })]
 	var want []string
 	for _, g := range given.GPUs {
 		want = append(want, g.UUID)
@@ -133,7 +133,7 @@ func TestTheAgentRefusesNothingThatTheSchedulerPlacesOnItsStatus(t *testing.T) {
 			shape := placement.NewPod(object, claimsOf(parts...), false)
 			if choice, ok := policy.Best(shape, []*placement.Node{node}); ok {
 				for j := range parts {
-					parts[j].given = choice.Allocation.Claims[j]
+					parts[j].given = choice.Allocation.Assignments[j]
 				}
 				pods = append(pods, &bound{spec: &object.Spec, shape: shape, allocation: choice.Allocation, main: pod(fmt.Sprint("p", i), parts...)})
 				placed++

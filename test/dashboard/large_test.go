@@ -37,17 +37,17 @@ func largeCluster(t *testing.T) *view.Objects {
 		pod.Namespace, pod.CreationTimestamp = fmt.Sprintf("team-%d", random.IntN(200)), metav1.Now()
 		parsed, err := dialect.Parse(pod, dialect.Options{})
 		must(t, err)
-		c := &parsed.Claims[0]
+		c := &parsed.GPURequests[0]
 		c.Price = c.On(model)
-		pod.Annotations[v1alpha1.AnnotationClaims], err = workload.Set{Claims: parsed.Claims}.Encode()
+		pod.Annotations[v1alpha1.AnnotationClaims], err = workload.RequestSet{GPURequests: parsed.GPURequests}.Encode()
 		must(t, err)
 		if i%20 != 0 {
 			pod.Spec.NodeName, pod.Status.Phase = fmt.Sprintf("h100-%d", cards[i]/8), "Running"
 			given := []workload.AllocatedGPU{{UUID: objects.UUID(pod.Spec.NodeName, cards[i]%8), Requests: c.Price.Requests}}
-			pod.Annotations[v1alpha1.AnnotationAllocation], err = workload.Allocation{Claims: []workload.AllocatedClaim{{Containers: c.Containers, GPUs: given}}}.Encode()
+			pod.Annotations[v1alpha1.AnnotationAllocation], err = workload.Allocation{Assignments: []workload.Assignment{{Containers: c.Containers, GPUs: given}}}.Encode()
 			must(t, err)
 		}
-		used[pod.Namespace] = used[pod.Namespace].Add(workload.PodCost(&pod.Spec, parsed.Claims).Total)
+		used[pod.Namespace] = used[pod.Namespace].Add(workload.PodCost(&pod.Spec, parsed.GPURequests).Total)
 		in.Add(pod)
 	}
 	for team, usage := range used {

@@ -144,9 +144,9 @@ func expectItsCard(t *testing.T, pod *corev1.Pod) {
 	t.Helper()
 	set, err := workload.Decode(pod.Annotations[v1alpha1.AnnotationClaims], &pod.Spec)
 	must(t, err)
-	allocation, err := workload.DecodeAllocation(pod.Annotations[v1alpha1.AnnotationAllocation], set.Claims)
+	allocation, err := workload.DecodeAllocation(pod.Annotations[v1alpha1.AnnotationAllocation], set.GPURequests)
 	must(t, err)
-	card := cards[slices.IndexFunc(cards, func(c standin.Card) bool { return c.UUID == allocation.Claims[0].GPUs[0].UUID })]
+	card := cards[slices.IndexFunc(cards, func(c standin.Card) bool { return c.UUID == allocation.Assignments[0].GPUs[0].UUID })]
 	must(t, same("what "+pod.Name+" has",
 		[]string{"/dev/nvidia-uvm", fmt.Sprint("/dev/nvidia", card.Minor), "/dev/nvidiactl", visibleDevices + "=" + card.UUID, "mps", "nvml"}, gpuView(t, pod)))
 }

@@ -129,10 +129,10 @@ func (tm *team) allocated(pod *corev1.Pod) []standin.Card {
 	tm.t.Helper()
 	set, err := workload.Decode(tm.awaitRunning(pod).Annotations[v1alpha1.AnnotationClaims], &pod.Spec)
 	must(tm.t, err)
-	allocation, err := workload.DecodeAllocation(pod.Annotations[v1alpha1.AnnotationAllocation], set.Claims)
+	allocation, err := workload.DecodeAllocation(pod.Annotations[v1alpha1.AnnotationAllocation], set.GPURequests)
 	must(tm.t, err)
 	var chosen []standin.Card
-	for _, gpu := range allocation.Claims[0].GPUs {
+	for _, gpu := range allocation.Assignments[0].GPUs {
 		chosen = append(chosen, cards[slices.IndexFunc(cards, func(c standin.Card) bool { return c.UUID == gpu.UUID })])
 	}
 	return chosen

@@ -120,8 +120,8 @@ func (b breach) cause(pods int64) cause {
 	return c
 }
 
-// budget is a namespace's quotas, in the order of their names, and what is taken of them.
-type budget struct {
+// quotaState is a namespace's quotas, in the order of their names, and what is taken of them.
+type quotaState struct {
 	quotas         []v1alpha1.GPUResourceQuota
 	used, reserved gpu.Usage
 	// counted is true if used includes the pods that exist.
@@ -133,7 +133,7 @@ type budget struct {
 }
 
 // defaults gives the quota whose defaults apply, or nil.
-func (b *budget) defaults() *v1alpha1.GPUResourceQuota {
+func (b *quotaState) defaults() *v1alpha1.GPUResourceQuota {
 	for i := range b.quotas {
 		if scope.Enforces(&b.quotas[i]) {
 			return &b.quotas[i]
@@ -143,7 +143,7 @@ func (b *budget) defaults() *v1alpha1.GPUResourceQuota {
 }
 
 // room gives how many pods of this cost the enforcing quotas, or else the others, can take, and the caps that stop the first.
-func (b *budget) room(c workload.Cost, enforcing bool) (int64, []breach) {
+func (b *quotaState) room(c workload.Cost, enforcing bool) (int64, []breach) {
 	pods, breaches := int64(math.MaxInt64), []breach(nil)
 	for i := range b.quotas {
 		for j := range caps {
@@ -168,7 +168,7 @@ func (b *budget) room(c workload.Cost, enforcing bool) (int64, []breach) {
 
 // charge admits up to wanted pods, each at the first of the costs that fits, as admission falls back on cheaper models.
 // It gives their number, and what stops the next.
-func (b *budget) charge(costs []workload.Cost, wanted int64) (admitted int64, causes []cause) {
+func (b *quotaState) charge(costs []workload.Cost, wanted int64) (admitted int64, causes []cause) {
 	for _, c := range costs {
 		n, _ := b.room(c, true)
 		n = min(n, wanted-admitted)

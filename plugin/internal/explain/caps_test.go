@@ -50,7 +50,7 @@ func TestReplicasAreCountedAndRefusalsReadAsTheQuotaItselfHasThem(t *testing.T) 
 			Total:  gpu.Usage{Requests: each.Requests.Times(gpus), Limits: each.Limits.Times(gpus), Workers: 1},
 			PerGPU: workload.Price{Requests: each.Requests, Limits: each.Limits}, GPUs: gpus,
 		}
-		b := budget{quotas: []v1alpha1.GPUResourceQuota{*q}, used: drawUsage(t, 8), reserved: drawUsage(t, 2)}
+		b := quotaState{quotas: []v1alpha1.GPUResourceQuota{*q}, used: drawUsage(t, 8), reserved: drawUsage(t, 2)}
 		const wanted = 8
 		want, used, refusal := int64(0), b.used, error(nil)
 		for ; want < wanted; want, used = want+1, used.Add(pod.Total) {
@@ -116,7 +116,7 @@ func TestLaterReplicasFallBackOnCheaperModels(t *testing.T) {
 	costing := func(gib int64) workload.Cost {
 		return workload.Cost{Total: gpu.Usage{Requests: gpu.Amounts{0, gib * gpu.GiB}, Workers: 1}}
 	}
-	b := budget{quotas: []v1alpha1.GPUResourceQuota{*objects.VRAMQuota("q", "200Gi"), *objects.Quota("soft", "{enforcement: Warn, total: {maxWorkers: 1}}")}}
+	b := quotaState{quotas: []v1alpha1.GPUResourceQuota{*objects.VRAMQuota("q", "200Gi"), *objects.Quota("soft", "{enforcement: Warn, total: {maxWorkers: 1}}")}}
 	if got, causes := b.charge([]workload.Cost{costing(80), costing(16)}, 1<<31); got != 4 || len(causes) != 1 || !strings.Contains(causes[0].Message, "asked 16Gi, used 192Gi") {
 		t.Errorf("%d fit, and then %+v; want two of each", got, causes)
 	}

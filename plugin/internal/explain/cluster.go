@@ -31,7 +31,7 @@ type inspector struct {
 	// warnings are the server's, to the dry run in hand.
 	warnings []string
 
-	budgets    map[string]*budget
+	quotas     map[string]*quotaState
 	namespaces map[string]*corev1.Namespace
 	queues     map[string][]*corev1.Pod
 	hardware   *hardware
@@ -39,7 +39,7 @@ type inspector struct {
 }
 
 func newInspector(own string, now time.Time) *inspector {
-	return &inspector{own: own, now: now, budgets: map[string]*budget{}, namespaces: map[string]*corev1.Namespace{}, queues: map[string][]*corev1.Pod{}}
+	return &inspector{own: own, now: now, quotas: map[string]*quotaState{}, namespaces: map[string]*corev1.Namespace{}, queues: map[string][]*corev1.Pod{}}
 }
 
 // HandleWarningHeaderWithContext collects the server's warnings.
@@ -101,11 +101,11 @@ func (in *inspector) ignores(ctx context.Context, namespace string) bool {
 	return scope.Ignored(in.namespace(ctx, namespace), in.own)
 }
 
-func (in *inspector) budget(ctx context.Context, namespace string) *budget {
-	if in.budgets[namespace] == nil {
+func (in *inspector) quotasOf(ctx context.Context, namespace string) *quotaState {
+	if in.quotas[namespace] == nil {
 		var list v1alpha1.GPUResourceQuotaList
 		seen := in.saw(in.client.List(ctx, &list, client.InNamespace(namespace)), "GPU quotas", "the caps and defaults of "+namespace)
-		b := &budget{quotas: list.Items, unseen: !seen}
+		b := &quotaState{quotas: list.Items, unseen: !seen}
 		b.sort()
 		// Every quota of a namespace reports the same use, once it is counted.
 		for i := range b.quotas {
@@ -113,12 +113,12 @@ func (in *inspector) budget(ctx context.Context, namespace string) *budget {
 				b.used, b.reserved, b.counted = gpu.UsageFromAPI(*status.Used), gpu.UsageFromAPI(*status.Reserved), true
 			}
 		}
-		in.budgets[namespace] = b
+		in.quotas[namespace] = b
 	}
-	return in.budgets[namespace]
+	return in.quotas[namespace]
 }
 
-func (b *budget) sort() {
+func (b *quotaState) sort() {
 	slices.SortFunc(b.quotas, func(x, y v1alpha1.GPUResourceQuota) int { return strings.Compare(x.Name, y.Name) })
 }
 

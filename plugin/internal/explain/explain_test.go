@@ -44,13 +44,13 @@ func cpus(n string) objects.PodOption {
 }
 
 // admitted gives a pod of the namespace "team" that is priced on objects.Card.
-func admitted(t *testing.T, name string, options ...objects.PodOption) (*corev1.Pod, workload.Set) {
+func admitted(t *testing.T, name string, options ...objects.PodOption) (*corev1.Pod, workload.RequestSet) {
 	t.Helper()
 	pod := objects.Pod(name, append(options, objects.Scheduler(v1alpha1.SchedulerName))...)
 	pod.Namespace, pod.UID = "team", types.UID(name)
 	asked, err := dialect.Parse(pod, dialect.Options{})
 	must(t, err)
-	set := workload.Set{Claims: pricedOn(asked.Claims, objects.Card), PricedOn: []string{objects.Card.Name}}
+	set := workload.RequestSet{GPURequests: pricedOn(asked.GPURequests, objects.Card), PricedOn: []string{objects.Card.Name}}
 	text, err := set.Encode()
 	must(t, err)
 	objects.Annotated(v1alpha1.AnnotationClaims, text)(pod)
@@ -61,11 +61,11 @@ func admitted(t *testing.T, name string, options ...objects.PodOption) (*corev1.
 func running(t *testing.T, name, node string, options ...objects.PodOption) *corev1.Pod {
 	t.Helper()
 	pod, set := admitted(t, name, append(options, objects.OnNode(node))...)
-	given := workload.AllocatedClaim{Containers: set.Claims[0].Containers}
-	for i := range set.Claims[0].Count {
-		given.GPUs = append(given.GPUs, workload.AllocatedGPU{UUID: objects.UUID(node, i), Requests: set.Claims[0].Price.Requests})
+	given := workload.Assignment{Containers: set.GPURequests[0].Containers}
+	for i := range set.GPURequests[0].Count {
+		given.GPUs = append(given.GPUs, workload.AllocatedGPU{UUID: objects.UUID(node, i), Requests: set.GPURequests[0].Price.Requests})
 	}
-	text, err := workload.Allocation{Claims: []workload.AllocatedClaim{given}}.Encode()
+	text, err := workload.Allocation{Assignments: []workload.Assignment{given}}.Encode()
 	must(t, err)
 	pod.Annotations[v1alpha1.AnnotationAllocation], pod.Status.Phase = text, corev1.PodRunning
 	return pod

@@ -34,8 +34,8 @@ var (
 	endlessQuantity = regexp.MustCompile(`(?:(?:[lL]imits|[rR]equests|overhead)":\{[^{}]*?|sizeLimit"|divisor"):" *([-+0-9.]+[eE][-+]?[0-9]{4,}) *"`)
 )
 
-// plan goes through documents as if each were applied in turn.
-type plan struct {
+// manifestCheck goes through documents as if each were applied in turn.
+type manifestCheck struct {
 	*inspector
 	// defined holds every document as "Kind/name", a CRD also by its kind, and created the namespaces that only the documents so far make.
 	defined, created map[string]bool
@@ -45,7 +45,7 @@ type plan struct {
 
 // documents explains what applying these would do. They go to the given namespace, which with enforce they must not contradict.
 func (in *inspector) documents(ctx context.Context, documents []manifest.Document, namespace string, enforce bool) ([]*report, error) {
-	p := plan{in, map[string]bool{}, map[string]bool{}, map[string]manifest.Where{}}
+	p := manifestCheck{in, map[string]bool{}, map[string]bool{}, map[string]manifest.Where{}}
 	checked := 0
 	for _, d := range documents {
 		p.defined[d.Object.GetKind()+"/"+d.Object.GetName()] = true
@@ -111,7 +111,7 @@ func kindOf(object *unstructured.Unstructured) *kind {
 }
 
 // unserved reports whether neither the cluster nor a CRD among the documents has a kind, as when it is misspelt.
-func (p *plan) unserved(gvk schema.GroupVersionKind) bool {
+func (p *manifestCheck) unserved(gvk schema.GroupVersionKind) bool {
 	if p.defined["CustomResourceDefinition/"+gvk.Kind] {
 		return false
 	}
@@ -121,7 +121,7 @@ func (p *plan) unserved(gvk schema.GroupVersionKind) bool {
 }
 
 // read decodes a document, or else completes its report.
-func (p *plan) read(d manifest.Document, typed client.Object, r *report) bool {
+func (p *manifestCheck) read(d manifest.Document, typed client.Object, r *report) bool {
 	data, err := d.Object.MarshalJSON()
 	if found := endlessQuantity.FindSubmatch(data); found != nil {
 		err = fmt.Errorf("the quantity %.32q has an exponent of over three digits", found[1])
@@ -150,7 +150,7 @@ func (p *plan) read(d manifest.Document, typed client.Object, r *report) bool {
 	return false
 }
 
-func (p *plan) addNamespace(ctx context.Context, object *unstructured.Unstructured) {
+func (p *manifestCheck) addNamespace(ctx context.Context, object *unstructured.Unstructured) {
 	if object.GetName() == "" {
 		return
 	}
@@ -162,7 +162,7 @@ func (p *plan) addNamespace(ctx context.Context, object *unstructured.Unstructur
 }
 
 // apply makes a dry run of the document itself, as an update if existing can be read.
-func (p *plan) apply(ctx context.Context, object *unstructured.Unstructured, existing client.Object) (a answer, exists bool) {
+func (p *manifestCheck) apply(ctx context.Context, object *unstructured.Unstructured, existing client.Object) (a answer, exists bool) {
 	if p.created[object.GetNamespace()] {
 		p.couldNotCheck("%s: the namespace %s does not exist yet", localOnly, object.GetNamespace())
 		return answer{}, false
@@ -182,7 +182,7 @@ func (p *plan) apply(ctx context.Context, object *unstructured.Unstructured, exi
 }
 
 // quota puts a document's quota in force for the documents after it.
-func (p *plan) quota(ctx context.Context, r *report, object *unstructured.Unstructured, quota *v1alpha1.GPUResourceQuota) {
+func (p *manifestCheck) quota(ctx context.Context, r *report, object *unstructured.Unstructured, quota *v1alpha1.GPUResourceQuota) {
 	a, _ := p.apply(ctx, object, &v1alpha1.GPUResourceQuota{})
 	if r.warn(a.warnings...); a.refusal != "" {
 		r.deny(denialCauses(a.refusal, 1)...)
@@ -195,7 +195,7 @@ func (p *plan) quota(ctx context.Context, r *report, object *unstructured.Unstru
 		r.Summary = scope.IgnoredNotice
 		return
 	}
-	b := p.budget(ctx, r.Namespace)
+	b := p.quotasOf(ctx, r.Namespace)
 	p.count(ctx, b, r.Namespace)
 	b.quotas = append(slices.DeleteFunc(b.quotas, func(q v1alpha1.GPUResourceQuota) bool { return q.Name == quota.Name }), *quota)
 	b.sort()
@@ -210,7 +210,7 @@ func (p *plan) quota(ctx context.Context, r *report, object *unstructured.Unstru
 }
 
 // count adds the pods that exist to a budget that no quota has counted yet.
-func (p *plan) count(ctx context.Context, b *budget, namespace string) {
+func (p *manifestCheck) count(ctx context.Context, b *quotaState, namespace string) {
 	if !b.counted && !p.created[namespace] {
 		b.used, b.counted = b.used.Add(p.usage(ctx, p.pods(ctx, namespace))), true
 	}

@@ -27,21 +27,21 @@ const (
 )
 
 // wouldFit lists changes to a managed pod, any one of which would let it run now.
-func (f *fleet) wouldFit(pod *corev1.Pod, claims []workload.Claim, paidOnly bool) []string {
+func (f *fleet) wouldFit(pod *corev1.Pod, gpuRequests []workload.GPURequest, paidOnly bool) []string {
 	views, _ := f.offer(pod)
 	var all []string
-	for i, asked := range claims[:min(len(claims), maxAdvised)] {
+	for i, asked := range gpuRequests[:min(len(gpuRequests), maxAdvised)] {
 		// where gives a node that takes the pod with c for this claim.
-		where := func(c workload.Claim, paidOnly bool) string {
-			shape := placement.NewPod(pod, slices.Replace(slices.Clone(claims), i, i+1, c), paidOnly)
+		where := func(c workload.GPURequest, paidOnly bool) string {
+			shape := placement.NewPod(pod, slices.Replace(slices.Clone(gpuRequests), i, i+1, c), paidOnly)
 			if at := slices.IndexFunc(views, func(n *placement.Node) bool { return n.Fits(shape) }); at >= 0 {
 				return views[at].Name()
 			}
 			return ""
 		}
-		suggest := func(c workload.Claim, paidOnly bool, change string) bool {
+		suggest := func(c workload.GPURequest, paidOnly bool, change string) bool {
 			node := where(c, paidOnly)
-			if len(claims) > 1 {
+			if len(gpuRequests) > 1 {
 				change += " for container " + c.Containers[0]
 			}
 			if node != "" {
@@ -49,7 +49,7 @@ func (f *fleet) wouldFit(pod *corev1.Pod, claims []workload.Claim, paidOnly bool
 			}
 			return node != ""
 		}
-		for _, c := range smaller(asked, func(c workload.Claim) bool { return where(c, paidOnly) != "" }) {
+		for _, c := range smaller(asked, func(c workload.GPURequest) bool { return where(c, paidOnly) != "" }) {
 			suggest(c, paidOnly, describeChange(&asked, &c))
 		}
 		for c := asked; c.Count > 1; {
@@ -78,7 +78,7 @@ func (f *fleet) wouldFit(pod *corev1.Pod, claims []workload.Claim, paidOnly bool
 }
 
 // smaller gives the largest claims that fit with one request cut, or else the one with both cut.
-func smaller(asked workload.Claim, fits func(workload.Claim) bool) (found []workload.Claim) {
+func smaller(asked workload.GPURequest, fits func(workload.GPURequest) bool) (found []workload.GPURequest) {
 	for _, d := range []gpu.Dimension{gpu.VRAM, gpu.TFlops} {
 		if c, ok := largest(asked, fits, d); ok {
 			found = append(found, c)
@@ -98,11 +98,11 @@ func smaller(asked workload.Claim, fits func(workload.Claim) bool) (found []work
 			c = grown
 		}
 	}
-	return []workload.Claim{c}
+	return []workload.GPURequest{c}
 }
 
 // largest cuts these requests of a claim by as little as makes it fit.
-func largest(from workload.Claim, fits func(workload.Claim) bool, dimensions ...gpu.Dimension) (workload.Claim, bool) {
+func largest(from workload.GPURequest, fits func(workload.GPURequest) bool, dimensions ...gpu.Dimension) (workload.GPURequest, bool) {
 	// A request that is cut to nothing ends the search.
 	cut := sort.Search(int(gpu.WholeShare), func(cut int) bool {
 		c, some := scaled(from, gpu.WholeShare-int64(cut), dimensions)
@@ -114,7 +114,7 @@ func largest(from workload.Claim, fits func(workload.Claim) bool, dimensions ...
 
 // scaled keeps so many parts per million of some of a claim's requests, in steps that people would write.
 // It reports false if that leaves nothing of one.
-func scaled(c workload.Claim, ppm int64, dimensions []gpu.Dimension) (workload.Claim, bool) {
+func scaled(c workload.GPURequest, ppm int64, dimensions []gpu.Dimension) (workload.GPURequest, bool) {
 	for _, d := range dimensions {
 		size, step := &c.Requests[d], [...]int64{gpu.TFlops: gpu.TFlop / 100, gpu.VRAM: gpu.MiB}[d]
 		if size.Kind == gpu.Share {
@@ -130,7 +130,7 @@ func scaled(c workload.Claim, ppm int64, dimensions []gpu.Dimension) (workload.C
 }
 
 // describeChange words the requests that were cut. Only Quotient's own dialect gets its keys, since beside another's they would disagree with it.
-func describeChange(asked, c *workload.Claim) string {
+func describeChange(asked, c *workload.GPURequest) string {
 	var parts []string
 	for _, d := range gpu.Dimensions {
 		switch size := d.FormatSize(c.Requests[d]); {

@@ -18,8 +18,8 @@ func TestTheLargestRequestThatFitsIsWordedForThePodsDialect(t *testing.T) {
 	} {
 		_, set := admitted(t, "p", asks)
 		var got []string
-		for _, c := range smaller(set.Claims[0], func(c workload.Claim) bool { return c.FitsOn(objects.Card) }) {
-			got = append(got, describeChange(&set.Claims[0], &c))
+		for _, c := range smaller(set.GPURequests[0], func(c workload.GPURequest) bool { return c.FitsOn(objects.Card) }) {
+			got = append(got, describeChange(&set.GPURequests[0], &c))
 		}
 		if strings.Join(got, "; ") != want {
 			t.Errorf("got %q, want %q", got, want)

@@ -151,20 +151,20 @@ func (n *node) book(pod *corev1.Pod) {
 		n.view, n.closed = nil, because(reasonGPUNode, fmt.Sprintf("pod %s/%s has an unreadable GPU allocation", pod.Namespace, pod.Name))
 		return
 	}
-	n.view.Add(placement.NewPod(pod, set.Claims, false), allocation)
+	n.view.Add(placement.NewPod(pod, set.GPURequests, false), allocation)
 }
 
 // allocationOf gives a bound pod's claims and cards, which are empty if it was given none.
-func allocationOf(pod *corev1.Pod) (workload.Set, workload.Allocation, error) {
+func allocationOf(pod *corev1.Pod) (workload.RequestSet, workload.Allocation, error) {
 	text, allocated := pod.Annotations[v1alpha1.AnnotationAllocation]
 	if !allocated {
-		return workload.Set{}, workload.Allocation{}, nil
+		return workload.RequestSet{}, workload.Allocation{}, nil
 	}
 	set, err := workload.Decode(pod.Annotations[v1alpha1.AnnotationClaims], &pod.Spec)
 	if err != nil {
-		return workload.Set{}, workload.Allocation{}, err
+		return workload.RequestSet{}, workload.Allocation{}, err
 	}
-	allocation, err := workload.DecodeAllocation(text, set.Claims)
+	allocation, err := workload.DecodeAllocation(text, set.GPURequests)
 	return set, allocation, err
 }
 

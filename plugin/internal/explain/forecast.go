@@ -21,7 +21,7 @@ import (
 )
 
 // addOwner says what would become of the pods of a document, and charges them for the documents after it.
-func (p *plan) addOwner(ctx context.Context, r *report, k *kind, object *unstructured.Unstructured, w owner) {
+func (p *manifestCheck) addOwner(ctx context.Context, r *report, k *kind, object *unstructured.Unstructured, w owner) {
 	existing := k.empty()
 	_, scaled, _ := unstructured.NestedFieldNoCopy(object.Object, "spec", "replicas")
 	a, exists := p.apply(ctx, object, existing)
@@ -48,7 +48,7 @@ func (p *plan) addOwner(ctx context.Context, r *report, k *kind, object *unstruc
 		return
 	}
 
-	b, pod := p.budget(ctx, r.Namespace), p.podOf(&w)
+	b, pod := p.quotasOf(ctx, r.Namespace), p.podOf(&w)
 	before := *b
 	r.Replicas = &replicas{Wanted: w.wanted}
 	if exists && k.Kind != "CronJob" {
@@ -107,7 +107,7 @@ func (p *plan) addOwner(ctx context.Context, r *report, k *kind, object *unstruc
 }
 
 // podOf gives a workload's pod, without the references that the server would miss because the same file defines them.
-func (p *plan) podOf(w *owner) *corev1.Pod {
+func (p *manifestCheck) podOf(w *owner) *corev1.Pod {
 	pod := w.newPod()
 	spec := &pod.Spec
 	if p.defined["ServiceAccount/"+spec.ServiceAccountName] {
@@ -123,7 +123,7 @@ func (p *plan) podOf(w *owner) *corev1.Pod {
 }
 
 // daemons counts the nodes that a DaemonSet's pod would go to.
-func (p *plan) daemons(ctx context.Context, pod *corev1.Pod, existing int64) (n int64) {
+func (p *manifestCheck) daemons(ctx context.Context, pod *corev1.Pod, existing int64) (n int64) {
 	h, affinity := p.nodes(ctx), nodeaffinity.GetRequiredNodeAffinity(pod)
 	if !h.visible {
 		p.couldNotCheck("how many pods a DaemonSet would have: you may not read nodes")
@@ -138,7 +138,7 @@ func (p *plan) daemons(ctx context.Context, pod *corev1.Pod, existing int64) (n 
 }
 
 // stalls reports whether a Deployment's rollout needs room for one more pod, and has none.
-func stalls(w owner, existing client.Object, before *budget, t *trial) bool {
+func stalls(w owner, existing client.Object, before *quotaState, t *trial) bool {
 	d, ok := w.Object.(*appsv1.Deployment)
 	if !ok || d.Spec.Strategy.Type == appsv1.RecreateDeploymentStrategyType || len(t.costs) == 0 ||
 		equality.Semantic.DeepDerivative(d.Spec.Template, ownerOf(existing).template) {
@@ -153,7 +153,7 @@ func stalls(w owner, existing client.Object, before *budget, t *trial) bool {
 	return spare == 0 && room == 0
 }
 
-func (p *plan) noteResourceQuotas(ctx context.Context, namespace string) {
+func (p *manifestCheck) noteResourceQuotas(ctx context.Context, namespace string) {
 	var list corev1.ResourceQuotaList
 	const unknown = "whether Kubernetes' own ResourceQuotas have room for more than one pod"
 	if p.saw(p.client.List(ctx, &list, client.InNamespace(namespace)), "them", unknown) && len(list.Items) > 0 {
@@ -162,7 +162,7 @@ func (p *plan) noteResourceQuotas(ctx context.Context, namespace string) {
 }
 
 // forecast says where the admitted pods would go, and what the others would wait for.
-func (p *plan) forecast(ctx context.Context, r *report, t *trial, paidOnly bool) {
+func (p *manifestCheck) forecast(ctx context.Context, r *report, t *trial, paidOnly bool) {
 	f, admitted := p.booked(ctx), *r.Replicas.Admitted
 	switch {
 	case !f.visible:
@@ -174,7 +174,7 @@ func (p *plan) forecast(ctx context.Context, r *report, t *trial, paidOnly bool)
 		p.couldNotCheck("whether nodes have room for over %d replicas", maxPlaced)
 		return
 	}
-	shape := placement.NewPod(t.pod, t.set.Claims, paidOnly)
+	shape := placement.NewPod(t.pod, t.set.GPURequests, paidOnly)
 	nodes := f.place(t.pod, shape, admitted)
 	placed := int64(len(nodes))
 	r.Replicas.Placed = &placed
@@ -184,7 +184,7 @@ func (p *plan) forecast(ctx context.Context, r *report, t *trial, paidOnly bool)
 		if outlook = fmt.Sprintf("nodes have room for %d now, and %d would wait", placed, admitted-placed); r.Kind == "Pod" {
 			outlook = "it would wait for a node"
 		}
-		r.Causes, r.WouldFit = append(r.Causes, f.whyNot(t.pod, shape)...), f.wouldFit(t.pod, t.set.Claims, paidOnly)
+		r.Causes, r.WouldFit = append(r.Causes, f.whyNot(t.pod, shape)...), f.wouldFit(t.pod, t.set.GPURequests, paidOnly)
 	}
 	if r.Summary != "" {
 		outlook = r.Summary + "; " + outlook

@@ -63,14 +63,14 @@ func (in *inspector) pod(ctx context.Context, pod *corev1.Pod, events []corev1.E
 	set, err := workload.Decode(pod.Annotations[v1alpha1.AnnotationClaims], &pod.Spec)
 	admitted := err == nil
 	if !admitted {
-		set.Claims, _ = dialect.Existing(pod, dialect.Options{}, false) // Current reports the error.
+		set.GPURequests, _ = dialect.Existing(pod, dialect.Options{}, false) // Current reports the error.
 		set.CountOnly = pod.Spec.SchedulerName != v1alpha1.SchedulerName
 	}
-	if len(set.Claims) == 0 {
+	if len(set.GPURequests) == 0 {
 		r.Request = &request{}
 		return r
 	}
-	r.Request = &request{Set: set, Keys: keysOf(written)}
+	r.Request = &request{RequestSet: set, Keys: keysOf(written)}
 	ignored := in.ignores(ctx, pod.Namespace)
 	if ignored {
 		r.warn(ignoredNotice)
@@ -101,18 +101,18 @@ func (in *inspector) addCost(ctx context.Context, r *report, pod, written *corev
 		r.Cost = &cost{Usage: gpu.Usage{}.API(), Notes: []string{"it is long past its grace period, and is no longer charged; its node may be down"}}
 		return
 	}
-	set, h := r.Request.Set, in.nodes(ctx)
+	set, h := r.Request.RequestSet, in.nodes(ctx)
 	charge := h.inventory.Charge(pod, dialect.Options{})
 	current := charge.Asked
 	if pod.Spec.NodeName != "" && h.visible || !admitted {
 		set.Guessed = charge.Guessed
 	}
-	r.Cost = costOf(written, set, in.budget(ctx, pod.Namespace))
+	r.Cost = costOf(written, set, in.quotasOf(ctx, pod.Namespace))
 	if r.Cost.Usage = current.Total.API(); charge.Problem != nil {
 		r.warn(charge.Problem.Error())
 	}
 	var note string
-	switch before := workload.PodCost(&pod.Spec, set.Claims).Total; {
+	switch before := workload.PodCost(&pod.Spec, set.GPURequests).Total; {
 	case queue.Waits(pod):
 		note = "it is not charged while it is queued, and is priced again when its turn comes"
 	case admitted && queue.Held(pod):
@@ -121,7 +121,7 @@ func (in *inspector) addCost(ctx context.Context, r *report, pod, written *corev
 		note = "Quotient's webhooks did not admit the pod, which may be older than they are, so it is charged from its spec"
 	case !admitted:
 		note = "Quotient's webhooks did not admit the pod, so it is charged from its spec; the card is taken to be an " + gpu.DefaultReference
-	case pod.Spec.NodeName == "" || set.Guessed || !dependsOnCard(set.Claims):
+	case pod.Spec.NodeName == "" || set.Guessed || !dependsOnCard(set.GPURequests):
 		return
 	case before != current.Total:
 		note = "now that it is bound it costs its real card; it was admitted at " + describeAmounts(before.Requests)
@@ -140,7 +140,7 @@ func (in *inspector) addCards(ctx context.Context, r *report, pod *corev1.Pod) {
 		status = gpuNode.Status
 	}
 	_, allocation, _ := allocationOf(pod) // The cost has reported an unreadable one.
-	for _, given := range allocation.Claims {
+	for _, given := range allocation.Assignments {
 		placed := placedClaim{Containers: given.Containers}
 		for _, g := range given.GPUs {
 			c := card{UUID: g.UUID, Reserved: g.Requests.API()}
@@ -161,7 +161,7 @@ func (in *inspector) addCards(ctx context.Context, r *report, pod *corev1.Pod) {
 		r.Placement.Claims = append(r.Placement.Claims, placed)
 	}
 	switch i := slices.IndexFunc(status.Pods, func(use v1alpha1.PodUse) bool { return use.UID == pod.UID }); {
-	case h.silent(pod.Spec.NodeName) && hasReason(r.Causes, reasonStarting) && len(allocation.Claims) > 0:
+	case h.silent(pod.Spec.NodeName) && hasReason(r.Causes, reasonStarting) && len(allocation.Assignments) > 0:
 		r.Causes = []cause{because(reasonAgentAway, "the agent of node "+pod.Spec.NodeName+" has stopped renewing its Lease")}
 	case h.silent(pod.Spec.NodeName):
 		r.warn("the node's agent is silent, so use is not measured")
@@ -171,7 +171,7 @@ func (in *inspector) addCards(ctx context.Context, r *report, pod *corev1.Pod) {
 }
 
 // addOutlook brings the scheduler's last word on a waiting pod up to date, and says what would fit.
-func (in *inspector) addOutlook(ctx context.Context, r *report, pod *corev1.Pod, set workload.Set) {
+func (in *inspector) addOutlook(ctx context.Context, r *report, pod *corev1.Pod, set workload.RequestSet) {
 	f := in.booked(ctx)
 	if !f.visible || hasReason(r.Causes, reasonGated) {
 		return
@@ -184,8 +184,8 @@ func (in *inspector) addOutlook(ctx context.Context, r *report, pod *corev1.Pod,
 		r.Causes = slices.Insert(slices.DeleteFunc(r.Causes, func(c cause) bool { return c.Reason == reasonNotTried }), 0,
 			because(reasonSchedulerDown, "no replica of Quotient's scheduler renews the Lease "+scope.SchedulerLease))
 	}
-	paidOnly := in.budget(ctx, pod.Namespace).defaults() != nil
-	live := f.whyNot(pod, placement.NewPod(pod, set.Claims, paidOnly))
+	paidOnly := in.quotasOf(ctx, pod.Namespace).defaults() != nil
+	live := f.whyNot(pod, placement.NewPod(pod, set.GPURequests, paidOnly))
 	if live == nil {
 		if hasReason(r.Causes, reasonNoRoom) {
 			r.warn("a node has GPU room for it now, unless that is held for another pod")
@@ -198,6 +198,6 @@ func (in *inspector) addOutlook(ctx context.Context, r *report, pod *corev1.Pod,
 		return !slices.Contains(known, c.Reason) && (c.Reason != reasonResources || !strings.Contains(c.Message, "Insufficient") || hasReason(live, reasonResources))
 	}), live...)
 	if !hasReason(r.Causes, reasonPreempting) {
-		r.WouldFit = f.wouldFit(pod, set.Claims, paidOnly)
+		r.WouldFit = f.wouldFit(pod, set.GPURequests, paidOnly)
 	}
 }

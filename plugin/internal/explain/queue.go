@@ -39,7 +39,7 @@ func (in *inspector) queueOf(ctx context.Context, namespace string) []*corev1.Po
 
 // addPlace tells a queued pod's place, and what the head of the queue waits for.
 func (in *inspector) addPlace(ctx context.Context, r *report, pod *corev1.Pod, events []corev1.Event) {
-	waiting, b := in.queueOf(ctx, pod.Namespace), in.budget(ctx, pod.Namespace)
+	waiting, b := in.queueOf(ctx, pod.Namespace), in.quotasOf(ctx, pod.Namespace)
 	message := "it waits in the queue of its quota"
 	if i := slices.IndexFunc(waiting, func(other *corev1.Pod) bool { return other.UID == pod.UID }); i >= 0 {
 		r.Queue = &place{i + 1, len(waiting)}
@@ -47,7 +47,7 @@ func (in *inspector) addPlace(ctx context.Context, r *report, pod *corev1.Pod, e
 	}
 	c := because(reasonQueued, message)
 	reporting := slices.IndexFunc(b.quotas, func(q v1alpha1.GPUResourceQuota) bool { return q.Status.Queued != nil && q.Status.Queued.Head != "" })
-	switch _, breaches := (&budget{quotas: b.quotas}).room(workload.PodCost(&pod.Spec, r.Request.Claims), true); {
+	switch _, breaches := (&quotaState{quotas: b.quotas}).room(workload.PodCost(&pod.Spec, r.Request.GPURequests), true); {
 	case latest(events, "NotReleased").Message != "":
 		c.Message += ". " + latest(events, "NotReleased").Message
 		c.Remedy = "Have an admin see to the webhook or policy that the message names; then `kubectl quotient release` tries again at once."
@@ -74,7 +74,7 @@ func passedOver(waiting []*corev1.Pod, name, head string) bool {
 }
 
 // onlyQueues reports whether pods that the budget refused for these causes would wait instead.
-func (b *budget) onlyQueues(causes []cause) bool {
+func (b *quotaState) onlyQueues(causes []cause) bool {
 	return len(causes) > 0 && !slices.ContainsFunc(causes, func(c cause) bool {
 		return c.Reason != reasonQuota || !slices.ContainsFunc(b.quotas, func(q v1alpha1.GPUResourceQuota) bool { return q.Name == c.Quota && scope.Queues(&q) })
 	})

@@ -65,7 +65,7 @@ type cause struct {
 
 // request is what a pod asks for. It has no claims if that is no GPU.
 type request struct {
-	workload.Set
+	workload.RequestSet
 	Keys []key `json:"keys,omitempty"`
 }
 

@@ -76,22 +76,22 @@ func optionsOf(quota *v1alpha1.GPUResourceQuota) dialect.Options {
 }
 
 // defaulted names the amounts that are the quota's defaults: those that the pod as written has only with them.
-func defaulted(written *corev1.Pod, claims []workload.Claim, quota *v1alpha1.GPUResourceQuota) []string {
+func defaulted(written *corev1.Pod, gpuRequests []workload.GPURequest, quota *v1alpha1.GPUResourceQuota) []string {
 	// A pod that cannot be read has no claims.
 	plain, _ := dialect.Parse(written, dialect.Options{})
 	filled, _ := dialect.Parse(written, optionsOf(quota))
-	without, with := plain.Claims, filled.Claims
-	if len(with) != len(claims) || len(without) != len(claims) {
+	without, with := plain.GPURequests, filled.GPURequests
+	if len(with) != len(gpuRequests) || len(without) != len(gpuRequests) {
 		return nil
 	}
 	var names []string
-	for i := range claims {
+	for i := range gpuRequests {
 		for _, d := range gpu.Dimensions {
 			// A limit that merely follows its request is no default.
-			if got := claims[i].Requests[d]; got == with[i].Requests[d] && got != without[i].Requests[d] && d.Of(quota.Spec.Single.DefaultRequests) != nil {
+			if got := gpuRequests[i].Requests[d]; got == with[i].Requests[d] && got != without[i].Requests[d] && d.Of(quota.Spec.Single.DefaultRequests) != nil {
 				names = append(names, "the "+dimensionNames[d]+" request")
 			}
-			if got := claims[i].Limits[d]; got == with[i].Limits[d] && got != without[i].Limits[d] && d.Of(quota.Spec.Single.DefaultLimits) != nil {
+			if got := gpuRequests[i].Limits[d]; got == with[i].Limits[d] && got != without[i].Limits[d] && d.Of(quota.Spec.Single.DefaultLimits) != nil {
 				names = append(names, "the "+dimensionNames[d]+" limit")
 			}
 		}
@@ -101,19 +101,19 @@ func defaulted(written *corev1.Pod, claims []workload.Claim, quota *v1alpha1.GPU
 }
 
 // dependsOnCard reports whether some claim costs another amount on another model.
-func dependsOnCard(claims []workload.Claim) bool {
-	return slices.ContainsFunc(claims, func(c workload.Claim) bool {
+func dependsOnCard(gpuRequests []workload.GPURequest) bool {
+	return slices.ContainsFunc(gpuRequests, func(c workload.GPURequest) bool {
 		return c.On(gpu.Model{Capacity: gpu.MaxPerGPU}) != c.On(gpu.Model{})
 	})
 }
 
 // costOf gives what a pod costs at the prices of its claims, and what went into that.
-func costOf(written *corev1.Pod, set workload.Set, b *budget) *cost {
-	total := workload.PodCost(&written.Spec, set.Claims)
+func costOf(written *corev1.Pod, set workload.RequestSet, b *quotaState) *cost {
+	total := workload.PodCost(&written.Spec, set.GPURequests)
 	c := &cost{Usage: total.Total.API()}
 	note := func(format string, args ...any) { c.Notes = append(c.Notes, fmt.Sprintf(format, args...)) }
 	switch {
-	case !dependsOnCard(set.Claims) || len(set.PricedOn) == 0:
+	case !dependsOnCard(set.GPURequests) || len(set.PricedOn) == 0:
 	case len(set.PricedOn) == 1:
 		note("what depends on the card is priced on %s", set.PricedOn[0])
 	default:
@@ -123,18 +123,18 @@ func costOf(written *corev1.Pod, set workload.Set, b *budget) *cost {
 		note("%s", guessNote)
 	}
 	if quota := b.defaults(); quota != nil {
-		if names := defaulted(written, set.Claims, quota); names != nil {
+		if names := defaulted(written, set.GPURequests, quota); names != nil {
 			note("from the defaults of quota %s: %s", quota.Name, strings.Join(names, ", "))
 		}
 	}
 	var gpus int64
-	for i := range set.Claims {
-		gpus += int64(set.Claims[i].Count)
+	for i := range set.GPURequests {
+		gpus += int64(set.GPURequests[i].Count)
 	}
 	if gpus > total.GPUs {
 		note("init containers do not run beside the app, so the pod costs its dearest step and not the sum")
 	}
-	if slices.ContainsFunc(set.Claims, func(c workload.Claim) bool {
+	if slices.ContainsFunc(set.GPURequests, func(c workload.GPURequest) bool {
 		return c.Limits[gpu.TFlops] == gpu.Whole && c.Requests[gpu.TFlops] != gpu.Whole
 	}) {
 		note("its TFlops are not capped, which costs the whole card as a limit")

@@ -74,7 +74,7 @@ func TestEveryRefusalOfPlacementIsToldFromTheSchedulersMessage(t *testing.T) {
 		holder := running(t, "holder", "n", objects.VRAM("12Gi"), key(v1alpha1.AnnotationGPUCount, "2"))
 		f := newFleet(&hardware{nodes: []corev1.Node{*node}, gpuNodes: map[string]*v1alpha1.GPUNode{"n": gpuNode}}, []corev1.Pod{*holder})
 		pod, set := admitted(t, "p", tc.pod...)
-		refusals := placement.Explain(placement.NewPod(pod, set.Claims, true), []*placement.Node{f.nodes[0].view})
+		refusals := placement.Explain(placement.NewPod(pod, set.GPURequests, true), []*placement.Node{f.nodes[0].view})
 		if len(refusals) != 1 || refusals[0].Reason != reason {
 			t.Errorf("case %d gives %+v", reason, refusals)
 			continue

@@ -106,12 +106,12 @@ func (p *printer) report(indent string, r *report) {
 }
 
 func describeRequest(r *request) []string {
-	if len(r.Claims) == 0 && len(r.Keys) == 0 {
+	if len(r.GPURequests) == 0 && len(r.Keys) == 0 {
 		return []string{"no GPU, so Quotient neither charges nor delays it"}
 	}
 	var lines []string
-	for i := range r.Claims {
-		c := &r.Claims[i]
+	for i := range r.GPURequests {
+		c := &r.GPURequests[i]
 		text := fmt.Sprintf("%s for %s, in the %s dialect: requests %s", plural.Count(c.Count, "GPU"), strings.Join(c.Containers, " and "), c.Dialect, describeSizes(c.Requests))
 		if c.Limits != c.Requests {
 			text += "; limits " + describeSizes(c.Limits)
@@ -127,7 +127,7 @@ func describeRequest(r *request) []string {
 	return lines
 }
 
-func wishes(c *workload.Claim) []string {
+func wishes(c *workload.GPURequest) []string {
 	var all []string
 	for _, list := range []struct {
 		name  string

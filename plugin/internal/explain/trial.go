@@ -57,7 +57,7 @@ type trial struct {
 	answer
 	// written is the pod as it was sent, and pod as it would be stored, as far as that is known.
 	written, pod *corev1.Pod
-	set          workload.Set
+	set          workload.RequestSet
 	// costs holds what it would be charged, and then what on each of its models, the dearest first. It is empty if it is not charged.
 	costs []workload.Cost
 	// guessed is true if the card is unknown. The set is then priced on a guess, and costs holds what is certain.
@@ -80,7 +80,7 @@ func (in *inspector) try(ctx context.Context, written *corev1.Pod, askServer boo
 		}
 		return t
 	}
-	b, admitted := in.budget(ctx, written.Namespace), t.given && t.refusal == ""
+	b, admitted := in.quotasOf(ctx, written.Namespace), t.given && t.refusal == ""
 	if admitted {
 		var err error
 		if t.set, err = workload.Decode(t.pod.Annotations[v1alpha1.AnnotationClaims], &t.pod.Spec); err != nil {
@@ -93,52 +93,54 @@ func (in *inspector) try(ctx context.Context, written *corev1.Pod, askServer boo
 	if !admitted || b.differs {
 		in.readLocally(ctx, t, b, admitted)
 	}
-	if len(t.set.Claims) == 0 {
+	if len(t.set.GPURequests) == 0 {
 		return t
 	}
-	on := func(m gpu.Model) workload.Cost { return workload.PodCost(&written.Spec, pricedOn(t.set.Claims, m)) }
+	on := func(m gpu.Model) workload.Cost {
+		return workload.PodCost(&written.Spec, pricedOn(t.set.GPURequests, m))
+	}
 	if t.guessed {
 		t.costs = []workload.Cost{on(gpu.Model{})}
 		return t
 	}
-	if len(t.set.PricedOn) > 1 && !slices.ContainsFunc(t.set.Claims, func(c workload.Claim) bool { return c.Resource != "" && c.Resource != workload.ResourceGPU }) {
+	if len(t.set.PricedOn) > 1 && !slices.ContainsFunc(t.set.GPURequests, func(c workload.GPURequest) bool { return c.Resource != "" && c.Resource != workload.ResourceGPU }) {
 		for _, name := range t.set.PricedOn {
-			if m, known := in.nodes(ctx).model(name); known && !slices.ContainsFunc(t.set.Claims, func(c workload.Claim) bool { return !c.AllowsModel(name) || !c.FitsOn(m) }) {
+			if m, known := in.nodes(ctx).model(name); known && !slices.ContainsFunc(t.set.GPURequests, func(c workload.GPURequest) bool { return !c.AllowsModel(name) || !c.FitsOn(m) }) {
 				t.costs = append(t.costs, on(m))
 			}
 		}
 	}
 	slices.SortStableFunc(t.costs, func(x, y workload.Cost) int { return slices.Compare(y.Total.Requests[:], x.Total.Requests[:]) })
-	t.costs = slices.Insert(t.costs, 0, workload.PodCost(&written.Spec, t.set.Claims))
+	t.costs = slices.Insert(t.costs, 0, workload.PodCost(&written.Spec, t.set.GPURequests))
 	return t
 }
 
 // pricedOn gives the claims at the most that they cost on these models.
-func pricedOn(claims []workload.Claim, models ...gpu.Model) []workload.Claim {
-	claims = slices.Clone(claims)
-	for i := range claims {
-		claims[i].Price = workload.Price{}
+func pricedOn(gpuRequests []workload.GPURequest, models ...gpu.Model) []workload.GPURequest {
+	gpuRequests = slices.Clone(gpuRequests)
+	for i := range gpuRequests {
+		gpuRequests[i].Price = workload.Price{}
 		for _, m := range models {
-			claims[i].Price = claims[i].Price.Max(claims[i].On(m))
+			gpuRequests[i].Price = gpuRequests[i].Price.Max(gpuRequests[i].On(m))
 		}
 	}
-	return claims
+	return gpuRequests
 }
 
 // readLocally does the mutating webhook's work with its default settings.
-func (in *inspector) readLocally(ctx context.Context, t *trial, b *budget, admitted bool) {
+func (in *inspector) readLocally(ctx context.Context, t *trial, b *quotaState, admitted bool) {
 	h, named := in.nodes(ctx), modelsIn(t.refusal)
 	policy, labels := h.likelyPolicy(t.written), in.namespace(ctx, t.written.Namespace).Labels
 	if admitted {
 		policy.ManageWholeGPUs, policy.ManagePeerShares, labels = !t.set.CountOnly, !t.set.CountOnly, nil
 	}
 	asked, err := policy.Route(t.written, labels, optionsOf(b.defaults()))
-	if t.malformed = err; err != nil || len(asked.Claims) == 0 {
+	if t.malformed = err; err != nil || len(asked.GPURequests) == 0 {
 		return
 	}
-	set := asked.Set()
+	set := asked.RequestSet()
 	if admitted {
-		if !h.visible && slices.EqualFunc(asked.Claims, t.set.Claims, func(x, y workload.Claim) bool { return x.Requests == y.Requests && x.Limits == y.Limits }) {
+		if !h.visible && slices.EqualFunc(asked.GPURequests, t.set.GPURequests, func(x, y workload.GPURequest) bool { return x.Requests == y.Requests && x.Limits == y.Limits }) {
 			return // The server's price holds.
 		}
 		named = t.set.PricedOn
@@ -151,7 +153,7 @@ func (in *inspector) readLocally(ctx context.Context, t *trial, b *budget, admit
 		t.pod.Spec.Tolerations = append(t.pod.Spec.Tolerations, corev1.Toleration{Key: workload.ResourceGPU, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoSchedule})
 	}
 	quote, err := h.inventory.Price(t.pod, set, nil)
-	if t.set, t.malformed = quote.Set, err; h.visible && (named == nil || b.differs) || !dependsOnCard(set.Claims) {
+	if t.set, t.malformed = quote.Set, err; h.visible && (named == nil || b.differs) || !dependsOnCard(set.GPURequests) {
 		return
 	}
 	// Else the models are those that the server named, if their sizes are known.
@@ -162,7 +164,7 @@ func (in *inspector) readLocally(ctx context.Context, t *trial, b *budget, admit
 		}
 	}
 	if t.malformed, t.guessed = nil, len(models) == 0 || len(models) < len(named); !t.guessed {
-		t.set = workload.Set{CountOnly: set.CountOnly, Claims: pricedOn(set.Claims, models...), PricedOn: named, Guessed: quote.Set.Guessed && h.visible}
+		t.set = workload.RequestSet{CountOnly: set.CountOnly, GPURequests: pricedOn(set.GPURequests, models...), PricedOn: named, Guessed: quote.Set.Guessed && h.visible}
 	} else if err != nil {
 		t.set = set
 	}
@@ -183,10 +185,10 @@ func (h *hardware) likelyPolicy(pod *corev1.Pod) routing.Policy {
 }
 
 // describe adds what the pod asks for and costs to a report.
-func (t *trial) describe(r *report, b *budget) {
+func (t *trial) describe(r *report, b *quotaState) {
 	r.warn(t.warnings...)
-	if keys := keysOf(t.written); len(t.set.Claims) > 0 || len(keys) > 0 || t.malformed == nil {
-		r.Request = &request{Set: t.set, Keys: keys}
+	if keys := keysOf(t.written); len(t.set.GPURequests) > 0 || len(keys) > 0 || t.malformed == nil {
+		r.Request = &request{RequestSet: t.set, Keys: keys}
 	}
 	if len(t.costs) > 0 && (!t.guessed || !t.given) {
 		if r.Cost = costOf(t.written, t.set, b); t.guessed {
@@ -196,7 +198,7 @@ func (t *trial) describe(r *report, b *budget) {
 }
 
 // admit charges up to wanted such pods to the budget. It gives their number, and what stops the next.
-func (t *trial) admit(b *budget, wanted int64) (int64, []cause) {
+func (t *trial) admit(b *quotaState, wanted int64) (int64, []cause) {
 	if t.refusal != "" {
 		// A quota's refusal does not hold where the file changes the quota or frees room.
 		if causes := denialCauses(t.refusal, wanted); !b.differs || !hasReason(causes, reasonQuota, reasonUnresolvable) || len(t.costs) == 0 {

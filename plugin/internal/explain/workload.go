@@ -147,7 +147,7 @@ func (in *inspector) namedWorkload(ctx context.Context, k *kind, namespace, name
 
 // whyNoPod says why a workload's next pod is refused, or gives nil. A dry run knows best, then what was recorded, then our own reading.
 func (in *inspector) whyNoPod(ctx context.Context, r *report, w owner, missing int64, recorded []string) []cause {
-	t, b := in.try(ctx, w.newPod(), true), *in.budget(ctx, w.GetNamespace())
+	t, b := in.try(ctx, w.newPod(), true), *in.quotasOf(ctx, w.GetNamespace())
 	t.describe(r, &b)
 	var causes []cause
 	switch {

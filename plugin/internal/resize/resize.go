@@ -133,12 +133,12 @@ func outcomeOf(pod *corev1.Pod) (outcome string, settled bool) {
 	if err != nil {
 		return "is annotated, but Quotient's webhooks did not admit it, so that changes nothing", true
 	}
-	allocation, err := workload.DecodeAllocation(pod.Annotations[v1alpha1.AnnotationAllocation], set.Claims)
+	allocation, err := workload.DecodeAllocation(pod.Annotations[v1alpha1.AnnotationAllocation], set.GPURequests)
 	switch {
 	case err != nil:
 		return "resized; it has no node yet", true
 	case allocation.Revision == set.Revision:
-		has := allocation.Claims[0].GPUs[0].Requests
+		has := allocation.Assignments[0].GPUs[0].Requests
 		return fmt.Sprintf("resized to %s TFlops and %s on each GPU", gpu.TFlops.Describe(has[gpu.TFlops]), gpu.VRAM.Describe(has[gpu.VRAM])), true
 	case workload.ResizePending(pod) != "":
 		return "is charged for its new size, and waits for room. " + workload.ResizePending(pod), false

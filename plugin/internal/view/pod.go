@@ -134,8 +134,8 @@ func (p *Pod) wait(object *corev1.Pod, waiting []*corev1.Pod) {
 
 func (p *Pod) readClaims(object *corev1.Pod) {
 	set, err := workload.Decode(object.Annotations[v1alpha1.AnnotationClaims], &object.Spec)
-	for i := range set.Claims {
-		p.Models = append(p.Models, set.Claims[i].Models...)
+	for i := range set.GPURequests {
+		p.Models = append(p.Models, set.GPURequests[i].Models...)
 	}
 	slices.Sort(p.Models)
 	p.Models = slices.Compact(p.Models)
@@ -144,15 +144,15 @@ func (p *Pod) readClaims(object *corev1.Pod) {
 		p.devices = resourcehelper.PodLimits(object, resourcehelper.PodResourcesOptions{})
 		return
 	}
-	allocation, err := workload.DecodeAllocation(object.Annotations[v1alpha1.AnnotationAllocation], set.Claims)
+	allocation, err := workload.DecodeAllocation(object.Annotations[v1alpha1.AnnotationAllocation], set.GPURequests)
 	if err != nil || p.Node == "" {
 		return
 	}
-	p.cards, p.resizable, p.Resizing = map[string]gpu.Amounts{}, len(set.Claims) == 1, clip(workload.ResizePending(object))
-	for _, phase := range workload.Phases(&object.Spec, set.Claims) {
+	p.cards, p.resizable, p.Resizing = map[string]gpu.Amounts{}, len(set.GPURequests) == 1, clip(workload.ResizePending(object))
+	for _, phase := range workload.Phases(&object.Spec, set.GPURequests) {
 		sums := map[string]gpu.Amounts{}
 		for _, i := range phase {
-			for _, g := range allocation.Claims[i].GPUs {
+			for _, g := range allocation.Assignments[i].GPUs {
 				sums[g.UUID] = sums[g.UUID].Add(g.Requests)
 				p.cards[g.UUID] = p.cards[g.UUID].Max(sums[g.UUID])
 			}

@@ -63,16 +63,16 @@ func (s *scene) admitted(name string, countOnly bool, options ...objects.PodOpti
 		s.t.Fatal(err)
 	}
 	var allocation workload.Allocation
-	for i := range parsed.Claims {
-		c := &parsed.Claims[i]
+	for i := range parsed.GPURequests {
+		c := &parsed.GPURequests[i]
 		c.Price = c.On(objects.Card)
-		given := workload.AllocatedClaim{Containers: c.Containers}
+		given := workload.Assignment{Containers: c.Containers}
 		for index := range c.Count {
 			given.GPUs = append(given.GPUs, workload.AllocatedGPU{UUID: objects.UUID(pod.Spec.NodeName, index), Requests: c.Price.Requests})
 		}
-		allocation.Claims = append(allocation.Claims, given)
+		allocation.Assignments = append(allocation.Assignments, given)
 	}
-	claims, _ := workload.Set{CountOnly: countOnly, Claims: parsed.Claims}.Encode()
+	claims, _ := workload.RequestSet{CountOnly: countOnly, GPURequests: parsed.GPURequests}.Encode()
 	objects.Annotated(v1alpha1.AnnotationClaims, claims)(pod)
 	if pod.Spec.NodeName != "" {
 		text, _ := allocation.Encode()

@@ -45,15 +45,15 @@ func bound(pod *corev1.Pod, wholeGPUResources []string) (keep bool) {
 	text, admitted := pod.Annotations[v1alpha1.AnnotationClaims]
 	set, err := workload.Decode(text, spec)
 	if err != nil {
-		claims, _ := dialect.Existing(pod, dialect.Options{WholeGPUResources: wholeGPUResources}, admitted)
-		return len(claims) > 0
+		gpuRequests, _ := dialect.Existing(pod, dialect.Options{WholeGPUResources: wholeGPUResources}, admitted)
+		return len(gpuRequests) > 0
 	}
 	maps.DeleteFunc(pod.Annotations, func(key, _ string) bool { return key != v1alpha1.AnnotationClaims })
 	for _, c := range workload.Containers(spec) {
 		c.Resources.Limits = nil
 	}
 	unclaimed := func(c corev1.Container) bool {
-		return !slices.ContainsFunc(set.Claims, func(k workload.Claim) bool { return slices.Contains(k.Containers, c.Name) })
+		return !slices.ContainsFunc(set.GPURequests, func(k workload.GPURequest) bool { return slices.Contains(k.Containers, c.Name) })
 	}
 	spec.InitContainers, spec.Containers = slices.DeleteFunc(spec.InitContainers, unclaimed), slices.DeleteFunc(spec.Containers, unclaimed)
 	// What matters of the gates is whether the pod has the quota's, and whether it has another.
@@ -66,8 +66,8 @@ func bound(pod *corev1.Pod, wholeGPUResources []string) (keep bool) {
 	}
 	pod.Labels, spec.NodeSelector, spec.Affinity, spec.Tolerations = nil, nil, nil, nil
 	// Each of up to 64 claims repeats the pod's lists of cards. Its price already allows for them.
-	for i := range set.Claims {
-		c := &set.Claims[i]
+	for i := range set.GPURequests {
+		c := &set.GPURequests[i]
 		c.Models, c.ExcludedModels, c.UUIDs, c.ExcludedUUIDs = nil, nil, nil, nil
 	}
 	if shorter, err := set.Encode(); err == nil {

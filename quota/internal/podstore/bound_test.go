@@ -40,7 +40,7 @@ func TestALargePodIsKeptSmallAndCostsTheSame(t *testing.T) {
 		},
 		"claims": func(pod *corev1.Pod) {
 			set, _ := workload.DecodeAlone(pod.Annotations[v1alpha1.AnnotationClaims])
-			set.Claims[0].ExcludedModels = slices.Repeat([]string{"A100-SXM4"}, n)
+			set.GPURequests[0].ExcludedModels = slices.Repeat([]string{"A100-SXM4"}, n)
 			pod.Annotations[v1alpha1.AnnotationClaims], _ = set.Encode()
 		},
 		"empty terms": func(pod *corev1.Pod) {
@@ -51,11 +51,11 @@ func TestALargePodIsKeptSmallAndCostsTheSame(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			pod := newPod("p", 1, objects.Limits("nvidia.com/gpu", "1"), objects.Sidecar("side", "nvidia.com/gpu", "1"), objects.InitContainer("idle"), objects.InitContainer("init", "nvidia.com/gpu", "3"))
-			claims, _ := dialect.Existing(pod, dialect.Options{}, false)
-			for i := range claims {
-				claims[i].Price = claims[i].On(objects.Card)
+			gpuRequests, _ := dialect.Existing(pod, dialect.Options{}, false)
+			for i := range gpuRequests {
+				gpuRequests[i].Price = gpuRequests[i].On(objects.Card)
 			}
-			text, err := workload.Set{Claims: claims}.Encode()
+			text, err := workload.RequestSet{GPURequests: gpuRequests}.Encode()
 			if err != nil {
 				t.Fatal(err)
 			}

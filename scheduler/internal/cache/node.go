@@ -174,7 +174,7 @@ func (n *node) current() *derived {
 	return n.derived
 }
 
-func (e *entry) holdsGPU() bool { return len(e.allocation.Claims) > 0 }
+func (e *entry) holdsGPU() bool { return len(e.allocation.Assignments) > 0 }
 
 // booking gives the node with only some of its entries booked.
 func (n *node) booking(include func(*entry) bool) *placement.Node {

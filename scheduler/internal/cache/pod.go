@@ -49,14 +49,14 @@ type Pod struct {
 	ours, countOnly bool
 }
 
-func newPod(pod *corev1.Pod, claims []workload.Claim, paidOnly bool) *Pod {
+func newPod(pod *corev1.Pod, gpuRequests []workload.GPURequest, paidOnly bool) *Pod {
 	p := &Pod{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, ResourceVersion: pod.ResourceVersion,
 			Labels: pod.Labels, CreationTimestamp: pod.CreationTimestamp, DeletionTimestamp: pod.DeletionTimestamp,
 		},
 		Node: pod.Spec.NodeName, Phase: pod.Status.Phase, Priority: schedulinghelpers.PodPriority(pod),
-		shape: placement.NewPod(pod, claims, paidOnly), ours: pod.Spec.SchedulerName == v1alpha1.SchedulerName,
+		shape: placement.NewPod(pod, gpuRequests, paidOnly), ours: pod.Spec.SchedulerName == v1alpha1.SchedulerName,
 	}
 	if p.ours && p.Node == "" {
 		p.Asked = unique.Make(pod.Annotations[v1alpha1.AnnotationClaims] + servedByDRA(pod))
@@ -81,17 +81,17 @@ func ReadPod(pod *corev1.Pod) *Pod {
 	set, err := workload.Decode(pod.Annotations[key], &pod.Spec)
 	if err == nil {
 		key = v1alpha1.AnnotationAllocation
-		allocation, err = workload.DecodeAllocation(text, set.Claims)
+		allocation, err = workload.DecodeAllocation(text, set.GPURequests)
 	}
 	if err != nil {
 		p := newPod(pod, nil, false)
 		p.Problem = fmt.Errorf("annotation %s cannot be read: %w", key, err)
 		return p
 	}
-	p := newPod(pod, set.Claims, false)
+	p := newPod(pod, set.GPURequests, false)
 	p.allocation, p.revision = allocation, set.Revision
-	if allocation.Revision != set.Revision && len(set.Claims) == 1 && pod.DeletionTimestamp == nil {
-		p.resize = &resize{set.Claims[0], workload.ResizePending(pod)}
+	if allocation.Revision != set.Revision && len(set.GPURequests) == 1 && pod.DeletionTimestamp == nil {
+		p.resize = &resize{set.GPURequests[0], workload.ResizePending(pod)}
 	}
 	return p
 }
@@ -158,26 +158,26 @@ type Request struct {
 // NewRequest reads a pod from kube-scheduler. With paidOnly, it goes only to cards that cost no more than it was charged.
 // The error says why it can go nowhere.
 func NewRequest(pod *corev1.Pod, paidOnly bool) (*Request, error) {
-	claims, err := claimsToPlace(pod)
+	gpuRequests, err := claimsToPlace(pod)
 	if err != nil {
 		return nil, err
 	}
-	if name := servedByDRA(pod); name != "" && len(claims) > 0 {
+	if name := servedByDRA(pod); name != "" && len(gpuRequests) > 0 {
 		return nil, fmt.Errorf("kube-scheduler has made a ResourceClaim for the pod's %s, which would add a whole GPU; "+
 			"have an admin check that it uses the extender's API proxy, and create the pod again", name)
 	}
 	policy := pod.Spec.PreemptionPolicy
-	p := newPod(pod, claims, paidOnly)
+	p := newPod(pod, gpuRequests, paidOnly)
 	p.revision = workload.Revision(pod.Annotations)
 	return &Request{
-		Pod: p, WantsGPU: len(claims) > 0,
-		preempts: len(claims) > 0 && (policy == nil || *policy != corev1.PreemptNever),
+		Pod: p, WantsGPU: len(gpuRequests) > 0,
+		preempts: len(gpuRequests) > 0 && (policy == nil || *policy != corev1.PreemptNever),
 		prefers:  hasPreferences(&pod.Spec), nominatedNode: pod.Status.NominatedNodeName,
 		affinity: nodeaffinity.GetRequiredNodeAffinity(pod), tolerations: pod.Spec.Tolerations, named: namedBy(pod),
 	}, nil
 }
 
-func claimsToPlace(pod *corev1.Pod) ([]workload.Claim, error) {
+func claimsToPlace(pod *corev1.Pod) ([]workload.GPURequest, error) {
 	text, admitted := pod.Annotations[v1alpha1.AnnotationClaims]
 	if !admitted {
 		// Admission leaves a peer's annotations alone where that dialect is switched off, so they prove nothing.
@@ -192,7 +192,7 @@ func claimsToPlace(pod *corev1.Pod) ([]workload.Claim, error) {
 	case err != nil:
 		return nil, fmt.Errorf("annotation %s cannot be read: %w; create the pod again", v1alpha1.AnnotationClaims, err)
 	case !set.CountOnly:
-		return set.Claims, nil
+		return set.GPURequests, nil
 	case asksDevicePlugin(pod, func(name string) bool { return name == workload.ResourceGPU }):
 		return nil, fmt.Errorf("the scheduler %s cannot get %s from a device plugin; create the pod again without spec.schedulerName", v1alpha1.SchedulerName, workload.ResourceGPU)
 	}

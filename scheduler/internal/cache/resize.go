@@ -17,7 +17,7 @@ const resendAfter = 5 * time.Second
 
 // resize is the only claim of a bound pod, whose allocation is from before its last change.
 type resize struct {
-	claim workload.Claim
+	request workload.GPURequest
 	// pending is the message of the pod's condition.
 	pending string
 }
@@ -47,7 +47,9 @@ func (c *Cache) Resizes() (due []*Resized) {
 				continue
 			}
 			e.resized = r
-			c.move(e, bound, e.node, withRequests(e.allocation, func(i int, have gpu.Amounts) gpu.Amounts { return have.Max(r.Allocation.Claims[0].GPUs[i].Requests) }))
+			c.move(e, bound, e.node, withRequests(e.allocation, func(i int, have gpu.Amounts) gpu.Amounts {
+				return have.Max(r.Allocation.Assignments[0].GPUs[i].Requests)
+			}))
 		}
 		if !c.clock.Now().Before(e.retry) {
 			e.retry, due = c.clock.Now().Add(resendAfter), append(due, e.resized)
@@ -65,18 +67,18 @@ func (c *Cache) PendingResizes() int {
 
 // withRequests gives a copy of the allocation of one claim, with other amounts on its cards.
 func withRequests(a workload.Allocation, amounts func(i int, have gpu.Amounts) gpu.Amounts) workload.Allocation {
-	a.Claims = slices.Clone(a.Claims)
-	gpus := slices.Clone(a.Claims[0].GPUs)
+	a.Assignments = slices.Clone(a.Assignments)
+	gpus := slices.Clone(a.Assignments[0].GPUs)
 	for i := range gpus {
 		gpus[i].Requests = amounts(i, gpus[i].Requests)
 	}
-	a.Claims[0].GPUs = gpus
+	a.Assignments[0].GPUs = gpus
 	return a
 }
 
 // resize gives all that a pod asks for if every one of its cards has room, and otherwise takes only what it gives up.
 func (n *node) resize(e *entry) *Resized {
-	r, have := &Resized{Pod: e.pod}, e.pod.allocation.Claims[0].GPUs
+	r, have := &Resized{Pod: e.pod}, e.pod.allocation.Assignments[0].GPUs
 	wanted := make([]gpu.Amounts, len(have))
 	for i, g := range have {
 		card, listed := n.model(g.UUID)
@@ -84,7 +86,7 @@ func (n *node) resize(e *entry) *Resized {
 			wanted[i], r.Pending = g.Requests, fmt.Sprintf("The GPUNode of %s does not list the pod's card %s. The resize goes on once it does.", n.name, g.UUID)
 			continue
 		}
-		price := e.pod.resize.claim.On(card)
+		price := e.pod.resize.request.On(card)
 		if wanted[i] = price.Requests; !g.Requests.Covers(price.Requests) {
 			r.Pending = cmp.Or(r.Pending, n.lacks(e, g, price, card.Capacity))
 		}

@@ -26,7 +26,7 @@ func (e *entry) keepCards(pod *Pod) *Pod {
 	sameCards := maps.EqualFunc(last.shape.Holds(e.allocation), pod.shape.Holds(pod.allocation), func(_, _ gpu.Amounts) bool { return true })
 	resized := last.resize != nil || pod.resize != nil || last.revision != pod.revision
 	// The cards of a pod that the watch has not shown yet may have come from another Binding than this replica's.
-	if sameCards && resized || e.request != nil && len(pod.allocation.Claims) > 0 {
+	if sameCards && resized || e.request != nil && len(pod.allocation.Assignments) > 0 {
 		return pod
 	}
 	kept := *pod

@@ -41,7 +41,7 @@ func TestClaimOnACard(t *testing.T) {
 			requests: gpu.Sizes{quarter, gi(25)}, limits: gpu.Sizes{quarter, gpu.Whole}, wantRequests: amounts(25, 25), wantLimits: amounts(25, 25), tooLarge: true,
 		},
 	} {
-		c := workload.Claim{Requests: tc.requests, Limits: tc.limits}
+		c := workload.GPURequest{Requests: tc.requests, Limits: tc.limits}
 		if got, want := c.On(objects.Card), (workload.Price{Requests: tc.wantRequests, Limits: tc.wantLimits}); got != want {
 			t.Errorf("%s: costs %v, want %v", name, got, want)
 		}
@@ -55,7 +55,7 @@ func TestClaimOnACard(t *testing.T) {
 }
 
 func TestExclusionWins(t *testing.T) {
-	c := workload.Claim{
+	c := workload.GPURequest{
 		Models: []string{"A10", "h100"}, ExcludedModels: []string{"PCIe"},
 		UUIDs: []string{"GPU-a", "GPU-b"}, ExcludedUUIDs: []string{"GPU-b"},
 	}
@@ -69,7 +69,7 @@ func TestExclusionWins(t *testing.T) {
 			t.Errorf("AllowsUUID(%q) = %v, want %v", uuid, got, want)
 		}
 	}
-	if open := (workload.Claim{}); !open.AllowsModel("Tesla T4") || !open.AllowsUUID("GPU-c") {
+	if open := (workload.GPURequest{}); !open.AllowsModel("Tesla T4") || !open.AllowsUUID("GPU-c") {
 		t.Error("a claim without lists refuses a card")
 	}
 }

@@ -12,8 +12,8 @@ import (
 const (
 	// MaxCount is the most GPUs in one claim.
 	MaxCount = 128
-	// MaxClaims is the most claims in one pod.
-	MaxClaims = 64
+	// MaxGPURequests is the most claims in one pod.
+	MaxGPURequests = 64
 )
 
 // Resources of NVIDIA's device plugins. ResourceKataGPU is a whole card that is passed through to a Kata container's virtual machine.
@@ -56,11 +56,11 @@ const (
 	PlacementSpread Placement = "spread"
 )
 
-// Set is all the claims of one pod.
-type Set struct {
+// RequestSet is all the claims of one pod.
+type RequestSet struct {
 	// CountOnly is true for a pod that is charged, but left to its own scheduler and device plugin.
-	CountOnly bool    `json:"countOnly,omitempty"`
-	Claims    []Claim `json:"claims"`
+	CountOnly   bool         `json:"countOnly,omitempty"`
+	GPURequests []GPURequest `json:"claims"`
 	// PricedOn names the models whose costs make up the prices. It is for people; what binds is each claim's Price.
 	PricedOn []string `json:"pricedOn,omitempty"`
 	// Guessed is true if a count-only pod is priced on a node whose card is not known.
@@ -69,8 +69,8 @@ type Set struct {
 	Revision int64 `json:"revision,omitempty"`
 }
 
-// Claim is the same share of each of Count distinct GPUs on one node.
-type Claim struct {
+// GPURequest is the same share of each of Count distinct GPUs on one node.
+type GPURequest struct {
 	// Containers names those that share the claim, in the pod's order.
 	Containers []string `json:"containers"`
 	// Dialect names the system whose keys asked for it.
@@ -119,7 +119,7 @@ func (p Price) Alone(card gpu.Amounts) bool {
 func (p Price) Whole(card gpu.Amounts) bool { return p.Alone(card) && p.Limits.Covers(card) }
 
 // requestsOn lets a request follow the other one only up to its limit, where a resize has fixed that.
-func (c *Claim) requestsOn(m gpu.Model) gpu.Amounts {
+func (c *GPURequest) requestsOn(m gpu.Model) gpu.Amounts {
 	requests := c.Requests.On(m, c.Requests)
 	for _, d := range gpu.Dimensions {
 		if c.Requests[d].Kind == gpu.Proportional && c.Limits[d].Kind == gpu.Absolute {
@@ -130,17 +130,17 @@ func (c *Claim) requestsOn(m gpu.Model) gpu.Amounts {
 }
 
 // On gives what the claim costs on one card of model m. A limit never costs less than its request.
-func (c *Claim) On(m gpu.Model) Price {
+func (c *GPURequest) On(m gpu.Model) Price {
 	requests := c.requestsOn(m)
 	return Price{requests, c.Limits.On(m, c.Requests).Max(requests)}
 }
 
 // FitsOn reports whether an empty card of model m is large enough for the requests.
-func (c *Claim) FitsOn(m gpu.Model) bool { return m.Capacity.Covers(c.requestsOn(m)) }
+func (c *GPURequest) FitsOn(m gpu.Model) bool { return m.Capacity.Covers(c.requestsOn(m)) }
 
 // AboveLimitOn reports a dimension whose request is above its limit on model m. It takes a card to
 // tell, where one of the two is a quantity and the other a share.
-func (c *Claim) AboveLimitOn(m gpu.Model) (gpu.Dimension, bool) {
+func (c *GPURequest) AboveLimitOn(m gpu.Model) (gpu.Dimension, bool) {
 	requests, limits := c.requestsOn(m), c.Limits.On(m, c.Requests)
 	for _, d := range gpu.Dimensions {
 		if requests[d] > limits[d] && c.Limits[d].Kind != gpu.AtLeast && c.Limits[d] != gpu.Whole {
@@ -151,12 +151,12 @@ func (c *Claim) AboveLimitOn(m gpu.Model) (gpu.Dimension, bool) {
 }
 
 // AllowsModel reports whether the claim's model lists let it use a card of this name. Exclusion wins.
-func (c *Claim) AllowsModel(name string) bool {
+func (c *GPURequest) AllowsModel(name string) bool {
 	return allows(c.Models, c.ExcludedModels, func(pattern string) bool { return gpu.Matches(pattern, name) })
 }
 
 // AllowsUUID reports whether the claim's UUID lists let it use this card. Exclusion wins.
-func (c *Claim) AllowsUUID(uuid string) bool {
+func (c *GPURequest) AllowsUUID(uuid string) bool {
 	return allows(c.UUIDs, c.ExcludedUUIDs, func(listed string) bool { return strings.EqualFold(listed, uuid) })
 }
 
