@@ -11,10 +11,11 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	schedulinghelpers "k8s.io/component-helpers/scheduling/corev1"
 
+	"github.com/dustin/go-humanize/english"
+
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/plural"
-	"quotient.dev/quotient/internal/queue"
-	"quotient.dev/quotient/internal/scope"
+	"quotient.dev/quotient/internal/budget"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/quota/internal/ledger"
 )
 
@@ -33,10 +34,10 @@ const (
 // or that the queue is full. The warnings tell of quotas in Warn mode that the pod exceeds. Those never deny: if there are no
 // others, a pod whose charge cannot be stored is admitted with a warning, and counted once it is seen.
 func (s *Store) Admit(ctx context.Context, pod *corev1.Pod, cost Cost, dryRun bool) ([]string, error) {
-	if queue.Held(pod) && !queue.Waits(pod) {
+	if workload.Held(pod) && !workload.Queued(pod) {
 		return nil, s.checkAlone(ctx, pod, cost, dryRun)
 	}
-	if queue.Gated(pod) {
+	if workload.Gated(pod) {
 		return s.enqueue(ctx, pod, cost, dryRun)
 	}
 	return s.reserve(ctx, pod.Namespace, ledger.Request{UID: pod.UID, Name: pod.Name, DryRun: dryRun}, cost)
@@ -53,7 +54,7 @@ func (s *Store) checkAlone(ctx context.Context, pod *corev1.Pod, cost Cost, dryR
 	if !dryRun {
 		s.denials.add(set, refusals)
 	}
-	if refusals == nil && queue.Gated(pod) {
+	if refusals == nil && workload.Gated(pod) {
 		return set.checkQueueLength(pod)
 	}
 	return refusals.orNil()
@@ -82,7 +83,7 @@ func (s *Store) AdmitUpdate(ctx context.Context, u Update) ([]string, error) {
 		return nil, fmt.Errorf("%w; %w", err, ErrUnavailable)
 	}
 	alone := set.exceeded(true, u.After, ledger.Balance{})
-	if queue.Held(u.Pod) {
+	if workload.Held(u.Pod) {
 		return nil, alone.orNil()
 	}
 	// A running pod is older than those of its own priority that wait, and so comes before them.
@@ -145,14 +146,14 @@ func (set quotaSet) outrankedBy(pod *corev1.Pod) bool {
 // checkQueueLength refuses a new pod if a queue is full. One that outranks the head becomes the head, so a full queue takes few of them.
 func (set quotaSet) checkQueueLength(pod *corev1.Pod) error {
 	for i := range set {
-		if q := &set[i]; scope.Queues(q) && q.Status.Queued != nil && !set.outrankedBy(pod) {
+		if q := &set[i]; budget.Queues(q) && q.Status.Queued != nil && !set.outrankedBy(pod) {
 			most, named := number(q.Spec.Queue.MaxPods)
 			if !named {
 				most = defaultMaxQueued
 			}
 			if waiting := int64(q.Status.Queued.Workers); waiting >= most {
 				return fmt.Errorf("the queue of quota %s is full: it has %s, and takes %d. Create the pod once some have started, or have an admin raise spec.queue.maxPods",
-					q.Name, plural.Count(int(waiting), "pod"), most)
+					q.Name, english.Plural(int(waiting), "pod", ""), most)
 			}
 		}
 	}

@@ -28,13 +28,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
 	"sigs.k8s.io/controller-runtime/pkg/config"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
+	ctrlmanager "sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/recorder"
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/dialect"
+	"quotient.dev/quotient/internal/manager"
 	"quotient.dev/quotient/internal/pricing"
-	"quotient.dev/quotient/internal/setup"
 	"quotient.dev/quotient/quota/internal/podstore"
 	"quotient.dev/quotient/test/objects"
 )
@@ -43,7 +43,7 @@ const team = "team"
 
 // fakeCluster is a manager with real informers over controller-runtime's fake client, on synctest's clock.
 type fakeCluster struct {
-	manager.Manager
+	ctrlmanager.Manager
 	t *testing.T
 	// objects is the fake API server, which cached reads and tests use without being counted.
 	objects  client.WithWatch
@@ -53,9 +53,9 @@ type fakeCluster struct {
 	recorder *events.FakeRecorder
 	store    *Store
 	metrics  *prometheus.Registry
-	added    manager.Runnable
+	added    ctrlmanager.Runnable
 	running  sync.WaitGroup
-	watches  setup.Watches
+	watches  manager.Watches
 
 	uids, calls, statusWrites atomic.Int64
 	// down fails every call that would reach the API server.
@@ -170,7 +170,7 @@ func (c *fakeCluster) lead(ctx context.Context) {
 }
 
 // Add starts nothing, like a manager that is still being set up.
-func (c *fakeCluster) Add(r manager.Runnable) error {
+func (c *fakeCluster) Add(r ctrlmanager.Runnable) error {
 	c.added = r
 	return nil
 }

@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"quotient.dev/quotient/internal/queue"
+	"quotient.dev/quotient/internal/workload"
 )
 
 // +kubebuilder:rbac:groups="",resources=pods,verbs=patch
@@ -73,7 +73,7 @@ func (r *round) lift(ctx context.Context, pods []*corev1.Pod) {
 
 func (r *round) sendLift(ctx context.Context, pod *corev1.Pod, options ...client.PatchOption) error {
 	named := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name}}
-	return r.client.Patch(ctx, named, client.RawPatch(types.StrategicMergePatchType, queue.Lift(pod.ResourceVersion)), options...)
+	return r.client.Patch(ctx, named, client.RawPatch(types.StrategicMergePatchType, workload.UngatePatch(pod.ResourceVersion)), options...)
 }
 
 func (r *round) setBack(pod *corev1.Pod, err error) {

@@ -17,13 +17,14 @@ import (
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/dustin/go-humanize/english"
+
 	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/budget"
 	"quotient.dev/quotient/internal/eviction"
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/internal/plural"
-	"quotient.dev/quotient/internal/queue"
-	"quotient.dev/quotient/internal/scope"
 	"quotient.dev/quotient/internal/victims"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/quota/internal/ledger"
 )
 
@@ -96,7 +97,7 @@ func (s *shortage) plan(budgets []policyv1.PodDisruptionBudget, spared sets.Set[
 func (r *round) mayPreempt(head *corev1.Pod, exceeded exceededErrors) bool {
 	return ptr.Deref(head.Spec.PreemptionPolicy, "") != corev1.PreemptNever && !slices.ContainsFunc(r.quotas, func(q v1alpha1.GPUResourceQuota) bool {
 		return slices.ContainsFunc(exceeded, func(e *ExceededError) bool { return e.Quota == q.Name }) &&
-			(!scope.Queues(&q) || q.Spec.Queue.Preemption != v1alpha1.PreemptionLowerPriority)
+			(!budget.Queues(&q) || q.Spec.Queue.Preemption != v1alpha1.PreemptionLowerPriority)
 	})
 }
 
@@ -129,11 +130,11 @@ func (r *round) preempt(ctx context.Context, head *corev1.Pod, cost Cost, homele
 	}
 	// Of equal ones, those go first that lose the least: pods that have no node yet, and then the youngest.
 	slices.SortFunc(s.candidates, func(a, b candidate) int {
-		return cmp.Or(cmp.Compare(min(len(a.pod.Spec.NodeName), 1), min(len(b.pod.Spec.NodeName), 1)), queue.Compare(b.pod, a.pod))
+		return cmp.Or(cmp.Compare(min(len(a.pod.Spec.NodeName), 1), min(len(b.pod.Spec.NodeName), 1)), workload.CompareQueued(b.pod, a.pod))
 	})
 	switch _, possible := s.plan(nil, nil); {
 	case leaving > 0 && s.enough(nil):
-		return fmt.Sprintf("The room is kept for it while %s stopping.", plural.Count(leaving, "pod")+map[bool]string{true: " is", false: " are"}[leaving == 1])
+		return fmt.Sprintf("The room is kept for it while %s stopping.", english.Plural(leaving, "pod", "")+map[bool]string{true: " is", false: " are"}[leaving == 1])
 	case !possible:
 		return nobody + "the pods of lower priority hold too little."
 	case r.balance != ledger.Balance{Used: used}: // A reservation may come to nothing, and nobody must be evicted for that.
@@ -169,10 +170,10 @@ func (r *round) evictFor(ctx context.Context, head *corev1.Pod, s *shortage) (st
 	var budgets policyv1.PodDisruptionBudgetList
 	if err := cmp.Or(r.live.Get(ctx, client.ObjectKeyFromObject(head), &live), r.live.List(ctx, &budgets, client.InNamespace(head.Namespace))); err != nil {
 		return fmt.Sprintf(failed, err)
-	} else if live.UID != head.UID || !queue.Waits(&live) {
+	} else if live.UID != head.UID || !workload.Queued(&live) {
 		return fmt.Sprintf(failed, "the pod no longer waits")
 	}
-	if err := r.sendLift(ctx, head, client.DryRunAll, client.FieldOwner(queue.Rehearsal)); apierrors.IsConflict(err) {
+	if err := r.sendLift(ctx, head, client.DryRunAll, client.FieldOwner(workload.UngateDryRunManager)); apierrors.IsConflict(err) {
 		return fmt.Sprintf(failed, err)
 	} else if err != nil {
 		r.setBack(head, err)
@@ -218,6 +219,6 @@ func (r *round) evictAll(ctx context.Context, head *corev1.Pod, chosen []*corev1
 	}
 	r.due(eviction.LeavingFor)
 	r.recorder.Eventf(head, nil, corev1.EventTypeNormal, eviction.ReasonPreempting, "Queue", "Evicted %s of lower priority to make room in the namespace's quota: %.800s",
-		plural.Count(len(chosen), "pod"), strings.Join(names, ", "))
+		english.Plural(len(chosen), "pod", ""), strings.Join(names, ", "))
 	return nil
 }

@@ -16,7 +16,6 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/pricing"
-	"quotient.dev/quotient/internal/queue"
 	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/quota/internal/ledger"
 )
@@ -125,11 +124,11 @@ func (r *round) waiting() (waiting []*corev1.Pod) {
 			if r.reserved(uid, p.Version) == (Usage{}) { // No webhook has reserved for it while enforcement is suspended.
 				r.balance.Reserved = r.balance.Reserved.Add(p.asked)
 			}
-		} else if p.queued != nil && queue.Waits(p.queued) {
+		} else if p.queued != nil && workload.Queued(p.queued) {
 			waiting = append(waiting, p.queued)
 		}
 	}
-	slices.SortFunc(waiting, queue.Compare)
+	slices.SortFunc(waiting, workload.CompareQueued)
 	return waiting
 }
 
@@ -193,7 +192,7 @@ func (r *round) quote(pod *corev1.Pod, balance ledger.Balance) (cost Cost, homel
 		return Cost{}, false // It is charged from its spec already.
 	}
 	lifted := *pod // A pod with a gate is priced as if it tolerated every taint.
-	lifted.Spec.SchedulingGates = queue.OtherGates(pod)
+	lifted.Spec.SchedulingGates = workload.OtherGates(pod)
 	quote, err := r.inventory.Price(&lifted, set, func(cost Cost) pricing.Fit { return r.quotas.exceeded(true, cost, balance).fit() })
 	if err != nil { // The webhooks give the reason why it has no price any more.
 		return workload.PodCost(&pod.Spec, set.GPURequests), true

@@ -16,7 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/setup"
+	"quotient.dev/quotient/internal/manager"
 	"quotient.dev/quotient/quota/internal/podstore"
 )
 
@@ -73,7 +73,7 @@ func (s *syncer) sources(informers cache.Cache) []source.Source {
 // followPods syncs the namespaces whose GPU pods change. The controller runs no worker before its sources have started.
 func (s *syncer) followPods(ctx context.Context, q syncQueue) (err error) {
 	// A pod that comes and goes between two counts frees its reservation at once. After the commit window that would go anyway.
-	s.pods.store, err = podstore.Watch(ctx, s.podWatch, setup.CommitWindow, func(namespace string) { s.enqueue(q, settleDelay, namespace) }, s.options.Dialects.WholeGPUResources...)
+	s.pods.store, err = podstore.Watch(ctx, s.podWatch, manager.CommitWindow, func(namespace string) { s.enqueue(q, settleDelay, namespace) }, s.options.Dialects.WholeGPUResources...)
 	if own := s.options.Store; own != nil && err == nil {
 		own.pods.Store(s.pods.store)
 		context.AfterFunc(ctx, func() { own.pods.CompareAndSwap(s.pods.store, nil) })

@@ -12,8 +12,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/budget"
 	"quotient.dev/quotient/internal/pricing"
-	"quotient.dev/quotient/internal/scope"
+	"quotient.dev/quotient/internal/routing"
 	"quotient.dev/quotient/quota/internal/ledger"
 )
 
@@ -42,7 +43,7 @@ func (c count) status(quota *v1alpha1.GPUResourceQuota) v1alpha1.GPUResourceQuot
 		ready.Message += fmt.Sprintf(" %d pod(s) are priced on a card that is not known. %s.", c.doubts.guessed, pricing.GuessNotice)
 	}
 	var queued *v1alpha1.QueueStatus
-	if scope.Queues(quota) || c.queued.Workers > 0 {
+	if budget.Queues(quota) || c.queued.Workers > 0 {
 		queued = &c.queued
 	}
 	return v1alpha1.GPUResourceQuotaStatus{
@@ -54,7 +55,7 @@ func (c count) status(quota *v1alpha1.GPUResourceQuota) v1alpha1.GPUResourceQuot
 func ignoredStatus(quota *v1alpha1.GPUResourceQuota) v1alpha1.GPUResourceQuotaStatus {
 	conditions := NewCalculator(quota).Conditions(Usage{})
 	ready := meta.FindStatusCondition(conditions, v1alpha1.ConditionReady)
-	ready.Status, ready.Reason, ready.Message = metav1.ConditionFalse, v1alpha1.ReasonNamespaceIgnored, scope.IgnoredNotice
+	ready.Status, ready.Reason, ready.Message = metav1.ConditionFalse, v1alpha1.ReasonNamespaceIgnored, routing.IgnoredNotice
 	return v1alpha1.GPUResourceQuotaStatus{Conditions: conditions}
 }
 

@@ -17,8 +17,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cluster"
 
 	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/budget"
 	"quotient.dev/quotient/internal/pricing"
-	"quotient.dev/quotient/internal/scope"
 	"quotient.dev/quotient/quota/internal/ledger"
 	"quotient.dev/quotient/quota/internal/podstore"
 )
@@ -102,7 +102,7 @@ func (set quotaSet) uids() []types.UID {
 // firstEnforcing gives the first quota that denies or queues pods, or nil.
 func (set quotaSet) firstEnforcing() *v1alpha1.GPUResourceQuota {
 	for i := range set {
-		if scope.Enforces(&set[i]) {
+		if budget.Enforces(&set[i]) {
 			return &set[i]
 		}
 	}
@@ -113,7 +113,7 @@ func (set quotaSet) firstEnforcing() *v1alpha1.GPUResourceQuota {
 func (set quotaSet) exceeded(enforcing bool, pod Cost, balance ledger.Balance) exceededErrors {
 	var all exceededErrors
 	for i := range set {
-		if scope.Enforces(&set[i]) == enforcing {
+		if budget.Enforces(&set[i]) == enforcing {
 			if e, ok := errors.AsType[*ExceededError](NewCalculator(&set[i]).Check(pod, balance.Used, balance.Reserved)); ok {
 				all = append(all, e)
 			}
@@ -126,7 +126,7 @@ func (set quotaSet) exceeded(enforcing bool, pod Cost, balance ledger.Balance) e
 func (set quotaSet) exceededWhileQueued(pod Cost, balance ledger.Balance) (all exceededErrors) {
 	for i := range set {
 		against := balance
-		if scope.Queues(&set[i]) {
+		if budget.Queues(&set[i]) {
 			against = ledger.Balance{}
 		}
 		all = append(all, set[i:i+1].exceeded(true, pod, against)...)
@@ -156,7 +156,7 @@ func (s *Store) Terms(ctx context.Context, namespace string) (Terms, error) {
 		DefaultRequests: first.Spec.Single.DefaultRequests, DefaultLimits: first.Spec.Single.DefaultLimits,
 		Headroom: func(pod Cost) pricing.Fit { return set.exceeded(true, pod, balance()).fit() },
 	}
-	if slices.ContainsFunc(set, func(q v1alpha1.GPUResourceQuota) bool { return scope.Queues(&q) }) {
+	if slices.ContainsFunc(set, func(q v1alpha1.GPUResourceQuota) bool { return budget.Queues(&q) }) {
 		terms.Queue = func(pod Cost) pricing.Fit { return set.exceededWhileQueued(pod, balance()).fit() }
 	}
 	return terms, nil
@@ -167,7 +167,7 @@ func (s *Store) Terms(ctx context.Context, namespace string) (Terms, error) {
 // It may wait for up to 3 s to learn what became of that pod.
 func (s *Store) RetryName(ctx context.Context, namespace, generateName string) string {
 	set, err := listQuotas(ctx, s.quotas, namespace)
-	queues := slices.ContainsFunc(set, func(q v1alpha1.GPUResourceQuota) bool { return scope.Queues(&q) })
+	queues := slices.ContainsFunc(set, func(q v1alpha1.GPUResourceQuota) bool { return budget.Queues(&q) })
 	if err != nil || len(set) == 0 || queues { // A pod that is queued reserves nothing when it is created.
 		return ""
 	}

@@ -13,7 +13,7 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/heartbeat"
-	"quotient.dev/quotient/internal/scope"
+	"quotient.dev/quotient/internal/routing"
 	"quotient.dev/quotient/quota/internal/ledger"
 )
 
@@ -67,7 +67,7 @@ func (s *syncer) sync(ctx context.Context, name string) (time.Duration, error) {
 	if err := s.client.Get(ctx, client.ObjectKey{Name: name}, &namespace); err != nil {
 		return 0, err
 	}
-	if scope.Ignored(&namespace, s.options.Namespace) {
+	if routing.Ignored(&namespace, s.options.Namespace) {
 		if err := s.dropLedger(ctx, name, true); err != nil {
 			return 0, err
 		}

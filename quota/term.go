@@ -18,15 +18,15 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
+	ctrlmanager "sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/eviction"
+	"quotient.dev/quotient/internal/manager"
 	"quotient.dev/quotient/internal/metrics"
 	"quotient.dev/quotient/internal/pricing"
-	"quotient.dev/quotient/internal/setup"
 	"quotient.dev/quotient/quota/internal/ledger"
 	"quotient.dev/quotient/quota/internal/podstore"
 	"quotient.dev/quotient/quota/podstream"
@@ -51,7 +51,7 @@ type SyncerOptions struct {
 	// Store, if set, is this replica's. It then keeps its ledgers short with what the syncer sees of pods.
 	Store *Store
 	// Watches, if set, is told whether the watch of pods works.
-	Watches *setup.Watches
+	Watches *manager.Watches
 }
 
 // office is what outlasts a term as leader. Each term has a syncer of its own, which knows as little as one in a new process.
@@ -72,7 +72,7 @@ type office struct {
 }
 
 // AddSyncer has the manager run the syncer while it is the leader.
-func AddSyncer(ctx context.Context, mgr manager.Manager, options SyncerOptions) error {
+func AddSyncer(ctx context.Context, mgr ctrlmanager.Manager, options SyncerOptions) error {
 	config := rest.CopyConfig(mgr.GetConfig())
 	config.ContentType = runtime.ContentTypeProtobuf
 	api, err := kubernetes.NewForConfigAndClient(config, mgr.GetHTTPClient())
@@ -90,7 +90,7 @@ func AddSyncer(ctx context.Context, mgr manager.Manager, options SyncerOptions) 
 	return o.addTo(ctx, mgr)
 }
 
-func (o *office) addTo(ctx context.Context, mgr manager.Manager) error {
+func (o *office) addTo(ctx context.Context, mgr ctrlmanager.Manager) error {
 	o.client, o.live, o.informers, o.ledgers, o.recorder = mgr.GetClient(), mgr.GetAPIReader(), mgr.GetCache(), newLedgerAPI(mgr), mgr.GetEventRecorder("quotient-syncer")
 	o.running = controller.Options{MaxConcurrentReconciles: syncWorkers, ReconciliationTimeout: syncTimeout, SkipNameValidation: new(true)}
 	o.running.DefaultFromConfig(mgr.GetControllerOptions())

@@ -16,8 +16,8 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/manager"
 	"quotient.dev/quotient/internal/parking"
-	"quotient.dev/quotient/internal/setup"
 	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/scheduler/internal/cache"
 )
@@ -139,7 +139,7 @@ func (e *extender) send(ctx context.Context, binding *corev1.Binding, placed *ca
 func (e *extender) outcome(ctx context.Context, binding *corev1.Binding, sendErr error) (*corev1.Pod, error) {
 	failed, touched := e.clock.Now(), false
 	for pause := 100 * time.Millisecond; ; pause = min(2*pause, 2*time.Second) {
-		overdue := e.clock.Since(failed) >= setup.CommitWindow // Something may forbid or undo the touch.
+		overdue := e.clock.Since(failed) >= manager.CommitWindow // Something may forbid or undo the touch.
 		pod, err := e.pods.get(ctx, &binding.ObjectMeta)
 		if err == nil {
 			if pod == nil || pod.ResourceVersion != binding.ResourceVersion || refusedOutright(sendErr) || overdue {

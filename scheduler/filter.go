@@ -13,11 +13,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
+	"github.com/dustin/go-humanize/english"
+
 	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/budget"
 	"quotient.dev/quotient/internal/parking"
 	"quotient.dev/quotient/internal/placement"
-	"quotient.dev/quotient/internal/plural"
-	"quotient.dev/quotient/internal/scope"
 	"quotient.dev/quotient/scheduler/internal/cache"
 )
 
@@ -48,7 +49,7 @@ func checkArgs(args *extenderv1.ExtenderArgs) error {
 func (e *extender) underQuota(ctx context.Context, namespace string) bool {
 	var quotas v1alpha1.GPUResourceQuotaList
 	err := e.cached.List(ctx, &quotas, client.InNamespace(namespace), client.UnsafeDisableDeepCopy)
-	return err != nil || slices.ContainsFunc(quotas.Items, func(q v1alpha1.GPUResourceQuota) bool { return scope.Enforces(&q) })
+	return err != nil || slices.ContainsFunc(quotas.Items, func(q v1alpha1.GPUResourceQuota) bool { return budget.Enforces(&q) })
 }
 
 func (e *extender) filter(ctx context.Context, args *extenderv1.ExtenderArgs) (*extenderv1.ExtenderFilterResult, error) {
@@ -101,7 +102,7 @@ func (e *extender) refuse(ctx context.Context, pod *corev1.Pod, refusals []place
 	result := &extenderv1.ExtenderFilterResult{NodeNames: &[]string{}, FailedAndUnresolvableNodes: extenderv1.FailedNodesMap{}}
 	var reasons []string
 	for _, refusal := range refusals {
-		reasons = append(reasons, plural.Count(len(refusal.Nodes), "node")+": "+refusal.Text)
+		reasons = append(reasons, english.Plural(len(refusal.Nodes), "node", "")+": "+refusal.Text)
 		for _, name := range refusal.Nodes {
 			result.FailedAndUnresolvableNodes[name] = refusal.Text
 		}

@@ -12,8 +12,8 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
-	"quotient.dev/quotient/internal/scope"
-	"quotient.dev/quotient/internal/setup"
+	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/manager"
 )
 
 // lease is a leader-election lock that knows when it was last renewed. The elector notices a lost lease only on its next
@@ -37,8 +37,8 @@ func newLease(config *rest.Config, api kubernetes.Interface, options *Options, r
 	if err != nil {
 		return nil, err
 	}
-	lock, err := resourcelock.NewFromKubeconfig(resourcelock.LeasesResourceLock, options.Namespace, scope.SchedulerLease,
-		resourcelock.ResourceLockConfig{Identity: host + "_" + string(uuid.NewUUID())}, config, setup.LeaseRenewal)
+	lock, err := resourcelock.NewFromKubeconfig(resourcelock.LeasesResourceLock, options.Namespace, v1alpha1.SchedulerLease,
+		resourcelock.ResourceLockConfig{Identity: host + "_" + string(uuid.NewUUID())}, config, manager.LeaseRenewal)
 	l := &lease{Interface: lock, resign: resign}
 	if options.KubeSchedulerLease != "" {
 		l.partner = &partner{leases: api.CoordinationV1().Leases(options.Namespace), lease: options.KubeSchedulerLease, host: host}
@@ -87,5 +87,5 @@ func (l *lease) write(ctx context.Context, record resourcelock.LeaderElectionRec
 // held reports whether no other replica can have the lease yet.
 func (l *lease) held() bool {
 	renewed := l.renewed.Load()
-	return renewed != nil && time.Since(*renewed) < setup.LeaseRenewal
+	return renewed != nil && time.Since(*renewed) < manager.LeaseRenewal
 }

@@ -8,7 +8,7 @@ import (
 
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
-	"quotient.dev/quotient/internal/setup"
+	"quotient.dev/quotient/internal/manager"
 )
 
 type record = resourcelock.LeaderElectionRecord
@@ -31,7 +31,7 @@ func (l *slowLock) Update(context.Context, record) error {
 
 func TestLeaseIsHeldFromTheStartOfItsLastWrite(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		lock := &slowLock{takes: setup.LeaseRenewal - time.Second}
+		lock := &slowLock{takes: manager.LeaseRenewal - time.Second}
 		l, mine := &lease{Interface: lock}, record{HolderIdentity: "me"}
 		equal(t, "held before any write", false, l.held())
 		must(t, l.Create(t.Context(), mine))

@@ -18,8 +18,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
+	"github.com/dustin/go-humanize/english"
+
 	"quotient.dev/quotient/internal/eviction"
-	"quotient.dev/quotient/internal/plural"
 	"quotient.dev/quotient/scheduler/internal/cache"
 )
 
@@ -95,7 +96,7 @@ func (e *extender) blockedByBudget(ctx context.Context, r *cache.Request, candid
 			which = "the disruption budget " + own
 		}
 		return fmt.Sprintf("Evicting %s of lower priority from node %s would make room, but %s allows %s. The pod is tried again when that changes.",
-			plural.Count(len(plan.Victims), "pod"), plan.Node, which, plural.Count(allowed, "eviction"))
+			english.Plural(len(plan.Victims), "pod", ""), plan.Node, which, english.Plural(allowed, "eviction", ""))
 	}
 	return ""
 }
@@ -141,7 +142,7 @@ func (e *extender) carryOut(ctx context.Context, r *cache.Request, plan *cache.P
 			}
 		}
 	}
-	e.event(r.Reference(), corev1.EventTypeNormal, eviction.ReasonPreempting, "Evicted %s of lower priority from node %s", plural.Count(len(plan.Victims), "pod"), plan.Node)
+	e.event(r.Reference(), corev1.EventTypeNormal, eviction.ReasonPreempting, "Evicted %s of lower priority from node %s", english.Plural(len(plan.Victims), "pod", ""), plan.Node)
 	return nil, nil
 }
 

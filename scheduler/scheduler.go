@@ -22,10 +22,10 @@ import (
 	"k8s.io/client-go/tools/events"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
+	ctrlmanager "sigs.k8s.io/controller-runtime/pkg/manager"
 
+	"quotient.dev/quotient/internal/manager"
 	"quotient.dev/quotient/internal/metrics"
-	"quotient.dev/quotient/internal/setup"
 	"quotient.dev/quotient/scheduler/apiproxy"
 	"quotient.dev/quotient/scheduler/internal/cache"
 )
@@ -107,8 +107,8 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 	if err != nil {
 		return err
 	}
-	var watches setup.Watches
-	mgr, err := setup.NewManager(config, &watches, manager.Options{LeaderElectionResourceLockInterface: lease})
+	var watches manager.Watches
+	mgr, err := manager.New(config, &watches, ctrlmanager.Options{LeaderElectionResourceLockInterface: lease})
 	if err != nil {
 		return err
 	}
@@ -126,15 +126,15 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 		}
 		return watches.Check(nil)
 	}
-	server := func(name, address string, handler http.Handler) *manager.Server {
-		return &manager.Server{Name: name, ShutdownTimeout: new(2 * time.Second), Server: &http.Server{Addr: address, Handler: handler, ReadHeaderTimeout: time.Minute}}
+	server := func(name, address string, handler http.Handler) *ctrlmanager.Server {
+		return &ctrlmanager.Server{Name: name, ShutdownTimeout: new(2 * time.Second), Server: &http.Server{Addr: address, Handler: handler, ReadHeaderTimeout: time.Minute}}
 	}
 	registry := prometheus.NewRegistry()
 	if err := errors.Join(
 		metrics.Register(registry, e.collectors()...),
 		mgr.Add(server("extender", options.Address, e.routes())),
 		mgr.Add(server("health probes", options.HealthAddress, e.probes())),
-		mgr.Add(manager.RunnableFunc(func(ctx context.Context) error { return e.lead(ctx, api, synced) })),
+		mgr.Add(ctrlmanager.RunnableFunc(func(ctx context.Context) error { return e.lead(ctx, api, synced) })),
 	); err != nil {
 		return err
 	}
@@ -147,7 +147,7 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 			return err
 		}
 	}
-	err = setup.Start(ctx, mgr, options.Metrics, registry)
+	err = manager.Start(ctx, mgr, options.Metrics, registry)
 	if cause := context.Cause(ctx); errors.Is(cause, errPartnerReplaced) {
 		return cause
 	}

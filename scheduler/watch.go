@@ -16,8 +16,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/budget"
 	"quotient.dev/quotient/internal/eviction"
-	"quotient.dev/quotient/internal/scope"
 	"quotient.dev/quotient/scheduler/internal/cache"
 )
 
@@ -85,7 +85,7 @@ func (e *extender) silenceChanged(node string, silent bool) {
 
 func (e *extender) quotaChanged(before, after *v1alpha1.GPUResourceQuota) {
 	// Without an enforcing quota a pod may use cards that it has not paid for.
-	if before != nil && scope.Enforces(before) && (after == nil || !scope.Enforces(after)) {
+	if before != nil && budget.Enforces(before) && (after == nil || !budget.Enforces(after)) {
 		e.cache.Reconsider(before.Namespace)
 	}
 }

@@ -6,7 +6,7 @@ import (
 	"math"
 	"strings"
 
-	"quotient.dev/quotient/internal/plural"
+	"github.com/dustin/go-humanize/english"
 )
 
 // The plot's edges, in an image of 720 by 440.
@@ -72,7 +72,7 @@ func (r *Result) WriteCurve(w io.Writer) error {
 		label(plotRight-162, at+4, "start", entry[1])
 	}
 	label((plotLeft+plotRight)/2, plotBottom+46, "middle", "GPUs asked for so far, as a share of the cluster's")
-	fmt.Fprintf(&b, `<text x="%.1f" y="30" font-size="16">%.2f%% of %s allocated at %.0f%% demand</text>`+"\n</svg>\n", plotLeft, allocated, plural.Count(c.gpus(), "GPU"), arrived)
+	fmt.Fprintf(&b, `<text x="%.1f" y="30" font-size="16">%.2f%% of %s allocated at %.0f%% demand</text>`+"\n</svg>\n", plotLeft, allocated, english.Plural(c.gpus(), "GPU", ""), arrived)
 	_, err := io.WriteString(w, b.String())
 	return err
 }

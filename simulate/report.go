@@ -8,9 +8,10 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/dustin/go-humanize/english"
+
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/placement"
-	"quotient.dev/quotient/internal/plural"
 )
 
 const (
@@ -39,7 +40,7 @@ func (r *Result) Report() string {
 		steering = "left to kube-scheduler's default scores"
 	}
 	var b strings.Builder
-	fmt.Fprintf(&b, "Cluster        %s, %s\n", plural.Count(len(c.rows), "node"), plural.Count(c.gpus(), "GPU"))
+	fmt.Fprintf(&b, "Cluster        %s, %s\n", english.Plural(len(c.rows), "node", ""), english.Plural(c.gpus(), "GPU", ""))
 	fmt.Fprintf(&b, "Pods           %d placed, %d refused; those without a GPU are %s\n", len(r.pods)-len(refused), len(refused), steering)
 	if c.gpus() > 0 {
 		fmt.Fprintf(&b, "Demand         %.2f GPUs, %.2f%% of the cluster\n", asked/WholeGPU, c.percent(asked))
@@ -67,12 +68,12 @@ func (r *Result) writeRefused(b *strings.Builder, refused []*Pod) {
 	others := len(refused)
 	for _, kind := range kinds[:min(len(kinds), maxKinds)] {
 		pods := byKind[kind]
-		fmt.Fprintf(b, "  %s asking for %s, such as %s\n", plural.Count(len(pods), "pod"), kind, pods[0].Name)
+		fmt.Fprintf(b, "  %s asking for %s, such as %s\n", english.Plural(len(pods), "pod", ""), kind, pods[0].Name)
 		writeReasons(b, r.cluster.explain(pods[0]))
 		others -= len(pods)
 	}
 	if others > 0 {
-		fmt.Fprintf(b, "  %s of %s\n", plural.Count(others, "pod"), plural.Count(len(kinds)-maxKinds, "other kind"))
+		fmt.Fprintf(b, "  %s of %s\n", english.Plural(others, "pod", ""), english.Plural(len(kinds)-maxKinds, "other kind", ""))
 	}
 }
 
@@ -80,13 +81,13 @@ func writeReasons(b *strings.Builder, refusals []placement.Refusal) {
 	others := 0
 	for i, refusal := range refusals {
 		if i < maxReasons {
-			fmt.Fprintf(b, "    %s: %s\n", plural.Count(len(refusal.Nodes), "node"), refusal.Text)
+			fmt.Fprintf(b, "    %s: %s\n", english.Plural(len(refusal.Nodes), "node", ""), refusal.Text)
 		} else {
 			others += len(refusal.Nodes)
 		}
 	}
 	if others > 0 {
-		fmt.Fprintf(b, "    %s: other reasons\n", plural.Count(others, "node"))
+		fmt.Fprintf(b, "    %s: other reasons\n", english.Plural(others, "node", ""))
 	}
 }
 
@@ -94,7 +95,7 @@ func (p *Pod) kind() string {
 	if p.GPUs == 0 {
 		return "no GPU"
 	}
-	kind := plural.Count(p.GPUs, "GPU")
+	kind := english.Plural(p.GPUs, "GPU", "")
 	if share := p.Share[gpu.VRAM]; share < WholeGPU {
 		kind = strconv.FormatFloat(float64(share)/10, 'f', -1, 64) + "% of " + kind
 	}

@@ -13,7 +13,6 @@ import (
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/manifests"
 	"quotient.dev/quotient/internal/pricing/affinity"
-	"quotient.dev/quotient/internal/queue"
 	"quotient.dev/quotient/internal/routing"
 	"quotient.dev/quotient/internal/workload"
 )
@@ -53,11 +52,11 @@ func unpin(spec *corev1.PodSpec, because string) []string {
 // gate has a pod wait for its quotas, or takes off the gate that came with a copy.
 func gate(pod *corev1.Pod, queues bool) []string {
 	if !queues || routing.IsMirror(pod) {
-		pod.Spec.SchedulingGates = queue.OtherGates(pod)
+		pod.Spec.SchedulingGates = workload.OtherGates(pod)
 		return nil
 	}
-	if !queue.Gated(pod) {
-		pod.Spec.SchedulingGates = append(pod.Spec.SchedulingGates, queue.Gate)
+	if !workload.Gated(pod) {
+		pod.Spec.SchedulingGates = append(pod.Spec.SchedulingGates, workload.Gate)
 	}
 	return unpin(&pod.Spec, "the pod has to wait for its quota")
 }

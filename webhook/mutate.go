@@ -13,7 +13,6 @@ import (
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/pricing"
-	"quotient.dev/quotient/internal/queue"
 	"quotient.dev/quotient/internal/routing"
 	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/quota"
@@ -70,7 +69,7 @@ func (h *handlers) rewrite(ctx context.Context, pod *corev1.Pod) ([]string, erro
 	}
 
 	headroom := terms.Headroom
-	if queue.Gated(pod) {
+	if workload.Gated(pod) {
 		headroom = terms.Queue
 	}
 	quote, err := inventory.Price(pod, asked.RequestSet(), headroom)

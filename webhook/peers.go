@@ -14,7 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/scope"
+	"quotient.dev/quotient/internal/routing"
 	"quotient.dev/quotient/quota/podstream"
 )
 
@@ -111,7 +111,7 @@ func (p *peers) check(r *http.Request) error {
 		if err != nil {
 			return fmt.Errorf("reading the namespace of the caller's pod: %w", err)
 		}
-		if scope.Ignored(namespace, p.ownNamespace) {
+		if routing.Ignored(namespace, p.ownNamespace) {
 			return nil
 		}
 	}

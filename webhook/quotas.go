@@ -13,7 +13,7 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/internal/scope"
+	"quotient.dev/quotient/internal/routing"
 )
 
 // maxTotal bounds a total cap, far enough below the largest int64 that use can always be told from overflow: 10^12 TFlops and 1Ei.
@@ -37,8 +37,8 @@ func (h *handlers) validateQuota(ctx context.Context, request admission.Request)
 	if err != nil {
 		return deny(unavailable(fmt.Errorf("reading the namespace: %w", err)))
 	}
-	if scope.Ignored(namespace, h.options.Namespace) {
-		warnings = append(warnings, scope.IgnoredNotice)
+	if routing.Ignored(namespace, h.options.Namespace) {
+		warnings = append(warnings, routing.IgnoredNotice)
 	}
 	return admission.Allowed("").WithWarnings(warnings...)
 }

@@ -14,7 +14,6 @@ import (
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/pricing"
-	"quotient.dev/quotient/internal/queue"
 	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/quota"
 )
@@ -96,7 +95,7 @@ func (h *handlers) mutateUpdate(ctx context.Context, request admission.Request) 
 		if err != nil {
 			return nil, err
 		}
-		if quote.Pin != nil && !queue.Held(pod) {
+		if quote.Pin != nil && !workload.Held(pod) {
 			if err := quote.Pin.ApplyOnLift(&pod.Spec); err != nil {
 				return nil, err
 			}
@@ -119,7 +118,7 @@ func (h *handlers) requote(ctx context.Context, u *update, pod *corev1.Pod) (pri
 		return pricing.Quote{}, unavailable(err)
 	}
 	headroom := terms.Headroom
-	if queue.Gated(pod) && terms.Queue != nil {
+	if workload.Gated(pod) && terms.Queue != nil {
 		headroom = terms.Queue
 	} else if headroom != nil {
 		headroom = func(cost workload.Cost) pricing.Fit { return terms.Headroom(cost.Above(u.before)) }
@@ -153,13 +152,13 @@ func (h *handlers) admitUpdate(ctx context.Context, request admission.Request, p
 		return nil, err
 	}
 	after, _ := u.inventory.Asked(pod, h.options.Dialects)
-	if queue.Held(pod) {
+	if workload.Held(pod) {
 		u.before, _ = u.inventory.Asked(u.old, h.options.Dialects)
 	}
 	warnings, err := h.quotas.AdmitUpdate(ctx, quota.Update{
 		Pod: pod, Version: u.old.ResourceVersion, Attempt: request.UID, Before: u.before, After: after, DryRun: isDryRun(request),
 	})
-	if _, exceeded := errors.AsType[*quota.ExceededError](err); exceeded && !queue.Held(u.old) {
+	if _, exceeded := errors.AsType[*quota.ExceededError](err); exceeded && !workload.Held(u.old) {
 		err = fmt.Errorf("%w. Of a total, what is asked is what the resize adds", err)
 	}
 	return warnings, err
@@ -168,7 +167,7 @@ func (h *handlers) admitUpdate(ctx context.Context, request admission.Request, p
 // rehearses reports whether a request asks to leave the quotas out. It stores nothing, so anyone may.
 func rehearses(request admission.Request) bool {
 	var options metav1.UpdateOptions
-	return isDryRun(request) && json.Unmarshal(request.Options.Raw, &options) == nil && options.FieldManager == queue.Rehearsal
+	return isDryRun(request) && json.Unmarshal(request.Options.Raw, &options) == nil && options.FieldManager == workload.UngateDryRunManager
 }
 
 func (u *update) verify(pod *corev1.Pod, terms quota.Terms) error {

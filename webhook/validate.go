@@ -16,7 +16,6 @@ import (
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/pricing"
-	"quotient.dev/quotient/internal/queue"
 	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/quota"
 )
@@ -48,7 +47,7 @@ func (h *handlers) admit(ctx context.Context, pod *corev1.Pod, dryRun bool) ([]s
 			err = fmt.Errorf("%w. %s", err, pricing.GuessNotice)
 		}
 	}
-	if len(warnings) > 0 && queue.Gated(pod) && len(set.PricedOn) > 1 && slices.ContainsFunc(set.GPURequests, dependsOnCard) {
+	if len(warnings) > 0 && workload.Gated(pod) && len(set.PricedOn) > 1 && slices.ContainsFunc(set.GPURequests, dependsOnCard) {
 		warnings = append(warnings, fmt.Sprintf("a queued pod is priced when its turn comes, so it need not wait for the dearest of %.150s", strings.Join(set.PricedOn, ", ")))
 	}
 	return warnings, err

@@ -57,3 +57,12 @@ const PodConditionResizePending = KeyPrefix + "ResizePending"
 
 // SchedulerName is the scheduler of every pod that Quotient places.
 const SchedulerName = "quotient"
+
+// DefaultNamespace is where Quotient is installed unless the admin says otherwise.
+const DefaultNamespace = "quotient-system"
+
+// The Leases in that namespace that elect each component's leader.
+const (
+	ControllerLease = "quotient-controller"
+	SchedulerLease  = "quotient-scheduler"
+)

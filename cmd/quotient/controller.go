@@ -16,14 +16,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/certwatcher"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
+	ctrlmanager "sigs.k8s.io/controller-runtime/pkg/manager"
 	ctrlwebhook "sigs.k8s.io/controller-runtime/pkg/webhook"
 
 	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/manager"
 	"quotient.dev/quotient/internal/metrics"
 	"quotient.dev/quotient/internal/pricing"
-	"quotient.dev/quotient/internal/scope"
-	"quotient.dev/quotient/internal/setup"
 	"quotient.dev/quotient/quota"
 	"quotient.dev/quotient/webhook"
 	"quotient.dev/quotient/webhook/selfsigned"
@@ -58,8 +57,8 @@ func (c controllerConfig) run(ctx context.Context, cluster *rest.Config) error {
 	server := &drainingServer{Server: ctrlwebhook.NewServer(c.server)}
 	ctx, stop := server.outlast(ctx, c.shutdownDelay)
 	defer stop()
-	var watches setup.Watches
-	mgr, err := setup.NewManager(cluster, &watches, manager.Options{
+	var watches manager.Watches
+	mgr, err := manager.New(cluster, &watches, ctrlmanager.Options{
 		WebhookServer: server, HealthProbeBindAddress: c.healthAddress,
 		Cache: cache.Options{ByObject: map[client.Object]cache.ByObject{
 			&v1alpha1.GPUNode{}: {Transform: pricing.TrimGPUNode}, &v1alpha1.GPUResourceQuota{}: {Transform: quota.TrimQuota},
@@ -77,7 +76,7 @@ func (c controllerConfig) run(ctx context.Context, cluster *rest.Config) error {
 	if options.Certificate, err = c.certificate(ctx, mgr); err != nil {
 		return err
 	}
-	leading, err := setup.InTerms(mgr, options.Namespace, scope.ControllerLease)
+	leading, err := manager.InTerms(mgr, options.Namespace, v1alpha1.ControllerLease)
 	if err != nil {
 		return err
 	}
@@ -97,10 +96,10 @@ func (c controllerConfig) run(ctx context.Context, cluster *rest.Config) error {
 	); err != nil {
 		return err
 	}
-	return setup.Start(ctx, mgr, c.metrics, registry)
+	return manager.Start(ctx, mgr, c.metrics, registry)
 }
 
-func (c controllerConfig) certificate(ctx context.Context, mgr manager.Manager) (func(*tls.ClientHelloInfo) (*tls.Certificate, error), error) {
+func (c controllerConfig) certificate(ctx context.Context, mgr ctrlmanager.Manager) (func(*tls.ClientHelloInfo) (*tls.Certificate, error), error) {
 	dir := c.server.CertDir
 	if c.secret != "" {
 		own, err := selfsigned.Add(ctx, mgr, client.ObjectKey{Namespace: c.webhooks.Namespace, Name: c.secret}, dir)

@@ -10,8 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/yaml"
 
+	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/manifests"
-	"quotient.dev/quotient/internal/scope"
 )
 
 func main() {
@@ -20,8 +20,8 @@ func main() {
 		os.Exit(2)
 	}
 	for name, objects := range map[string][]runtime.Object{
-		"admission/webhooks.yaml":       manifests.Webhooks(scope.DefaultNamespace),
-		"admission/policies.yaml":       manifests.Policies(scope.DefaultNamespace),
+		"admission/webhooks.yaml":       manifests.Webhooks(v1alpha1.DefaultNamespace),
+		"admission/policies.yaml":       manifests.Policies(v1alpha1.DefaultNamespace),
 		"scheduler/kube-scheduler.yaml": {manifests.KubeScheduler("http://" + manifests.ExtenderAddress)},
 	} {
 		if err := write(filepath.Join(os.Args[1], name), objects); err != nil {

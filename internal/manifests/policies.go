@@ -12,7 +12,7 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/dialect"
-	"quotient.dev/quotient/internal/scope"
+	"quotient.dev/quotient/internal/routing"
 )
 
 // mostScanned is the most annotations that a policy goes through one by one. The API server's cost tracking makes that take quadratic
@@ -113,7 +113,7 @@ func controller(namespace string) admissionv1.ValidatingAdmissionPolicySpec {
 
 func matching(namespace string, rule admissionv1.RuleWithOperations) *admissionv1.MatchResources {
 	return &admissionv1.MatchResources{
-		NamespaceSelector: scope.Selector(namespace),
+		NamespaceSelector: routing.NamespaceSelector(namespace),
 		ResourceRules:     []admissionv1.NamedRuleWithOperations{{RuleWithOperations: rule}},
 	}
 }
@@ -123,7 +123,7 @@ func everywhere(rule admissionv1.RuleWithOperations) *admissionv1.MatchResources
 	return &admissionv1.MatchResources{ResourceRules: []admissionv1.NamedRuleWithOperations{{RuleWithOperations: rule}}}
 }
 
-// ignoredVariable is scope.Ignored in CEL, for the request's namespace.
+// ignoredVariable is routing.Ignored in CEL, for the request's namespace.
 func ignoredVariable(own string) admissionv1.Variable {
 	return admissionv1.Variable{Name: "ignored", Expression: fmt.Sprintf("request.namespace in %s || namespaceObject.metadata.?labels[?'%s'].orValue('') == 'true'",
 		list([]string{metav1.NamespaceSystem, own}), v1alpha1.LabelIgnore)}
@@ -180,5 +180,5 @@ func overQuotas() *admissionv1.ParamKind {
 	return &admissionv1.ParamKind{APIVersion: v1alpha1.GroupVersion.String(), Kind: "GPUResourceQuota"}
 }
 
-// quotaEnforces is scope.Enforces in CEL, for the parameter of such a policy.
+// quotaEnforces is budget.Enforces in CEL, for the parameter of such a policy.
 const quotaEnforces = "params.?spec.?enforcement.orValue('') != '" + string(v1alpha1.EnforcementWarn) + "'"

@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/scope"
+	"quotient.dev/quotient/internal/routing"
 )
 
 // The webhooks' routes.
@@ -64,19 +64,19 @@ func Webhooks(namespace string) []runtime.Object {
 			TypeMeta: typeMeta("MutatingWebhookConfiguration"), ObjectMeta: named,
 			Webhooks: []admissionv1.MutatingWebhook{{
 				Name: "mutate-pod.quotient.dev", ClientConfig: clientConfig(PathMutatePod), Rules: pods,
-				NamespaceSelector: scope.Selector(namespace), MatchConditions: gpuPods,
+				NamespaceSelector: routing.NamespaceSelector(namespace), MatchConditions: gpuPods,
 				SideEffects: new(admissionv1.SideEffectClassNone), ReinvocationPolicy: new(admissionv1.IfNeededReinvocationPolicy),
 				FailurePolicy: fail, TimeoutSeconds: timeout, AdmissionReviewVersions: versions,
 			}, {
 				// It only gets updates that the API server would refuse without it, so it need not fail closed.
 				Name: "reapply-pod.quotient.dev", ClientConfig: clientConfig(PathReapplyPod), Rules: updates,
-				NamespaceSelector: scope.Selector(namespace), MatchConditions: []admissionv1.MatchCondition{{Name: "undoes-a-rewrite", Expression: undoesARewrite}},
+				NamespaceSelector: routing.NamespaceSelector(namespace), MatchConditions: []admissionv1.MatchCondition{{Name: "undoes-a-rewrite", Expression: undoesARewrite}},
 				SideEffects:   new(admissionv1.SideEffectClassNone),
 				FailurePolicy: new(admissionv1.Ignore), TimeoutSeconds: timeout, AdmissionReviewVersions: versions,
 			}, {
 				// It is called once, so any change that it finds in the claims is the sender's.
 				Name: "mutate-pod-update.quotient.dev", ClientConfig: clientConfig(PathMutateUpdate), Rules: updates,
-				NamespaceSelector: scope.Selector(namespace), MatchConditions: charged,
+				NamespaceSelector: routing.NamespaceSelector(namespace), MatchConditions: charged,
 				SideEffects:   new(admissionv1.SideEffectClassNone),
 				FailurePolicy: fail, TimeoutSeconds: timeout, AdmissionReviewVersions: versions,
 			}},
@@ -85,7 +85,7 @@ func Webhooks(namespace string) []runtime.Object {
 			TypeMeta: typeMeta("ValidatingWebhookConfiguration"), ObjectMeta: named,
 			Webhooks: []admissionv1.ValidatingWebhook{{
 				Name: "validate-pod.quotient.dev", ClientConfig: clientConfig(PathValidatePod), Rules: pods,
-				NamespaceSelector: scope.Selector(namespace), MatchConditions: gpuPods,
+				NamespaceSelector: routing.NamespaceSelector(namespace), MatchConditions: gpuPods,
 				SideEffects:   new(admissionv1.SideEffectClassNoneOnDryRun),
 				FailurePolicy: fail, TimeoutSeconds: timeout, AdmissionReviewVersions: versions,
 			}, {
@@ -94,7 +94,7 @@ func Webhooks(namespace string) []runtime.Object {
 				FailurePolicy: fail, TimeoutSeconds: timeout, AdmissionReviewVersions: versions,
 			}, {
 				Name: "validate-pod-update.quotient.dev", ClientConfig: clientConfig(PathValidateUpdate), Rules: updates,
-				NamespaceSelector: scope.Selector(namespace), MatchConditions: charged,
+				NamespaceSelector: routing.NamespaceSelector(namespace), MatchConditions: charged,
 				SideEffects:   new(admissionv1.SideEffectClassNoneOnDryRun),
 				FailurePolicy: fail, TimeoutSeconds: timeout, AdmissionReviewVersions: versions,
 			}},

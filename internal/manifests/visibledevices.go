@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/scope"
+	"quotient.dev/quotient/internal/routing"
 	"quotient.dev/quotient/internal/workload"
 )
 
@@ -26,7 +26,7 @@ func visibleDevices(namespace string) []runtime.Object {
 	takes := fmt.Sprintf("c.?env.orValue([]).exists(e, e.name == '%s' && (has(e.valueFrom) || !(e.?value.orValue('') in %s)))", workload.VisibleDevices, list(workload.NoDeviceValues()))
 	spec := admissionv1.ValidatingAdmissionPolicySpec{
 		ParamKind: overQuotas(),
-		MatchConstraints: &admissionv1.MatchResources{NamespaceSelector: scope.Selector(namespace), ResourceRules: []admissionv1.NamedRuleWithOperations{
+		MatchConstraints: &admissionv1.MatchResources{NamespaceSelector: routing.NamespaceSelector(namespace), ResourceRules: []admissionv1.NamedRuleWithOperations{
 			{RuleWithOperations: rule("", "v1", []string{"pods"}, admissionv1.Create)},
 			{RuleWithOperations: rule("", "v1", []string{"pods/ephemeralcontainers"}, admissionv1.Update)},
 		}},

@@ -7,8 +7,9 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/dustin/go-humanize/english"
+
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/internal/plural"
 )
 
 // Reason is why a pod does not fit on a node.
@@ -165,7 +166,7 @@ func (d *draft) blame(i int, reason Reason, cards []int, c, left int) finding {
 	case ReasonNoMPS:
 		return tooFew(reason, needs+" under a healthy MPS server to cap its share", left, "served")
 	case ReasonClients:
-		need := fmt.Sprintf("%s with room for %s under MPS's limit of %d", needs, plural.Count(len(w.Containers), "more container"), n.cards[c].maxClients)
+		need := fmt.Sprintf("%s with room for %s under MPS's limit of %d", needs, english.Plural(len(w.Containers), "more container", ""), n.cards[c].maxClients)
 		return tooFew(reason, need, left, "below it")
 	case ReasonAboveLimit:
 		dim, _ := w.AboveLimitOn(model)

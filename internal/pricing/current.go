@@ -10,7 +10,6 @@ import (
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/internal/queue"
 	"quotient.dev/quotient/internal/workload"
 )
 
@@ -51,7 +50,7 @@ func (inv *Inventory) Charge(pod *corev1.Pod, opts dialect.Options) Charge {
 		}
 	}
 	charge := Charge{Asked: workload.PodCost(&pod.Spec, gpuRequests), Problem: problem}
-	if !admitted || !queue.Held(pod) {
+	if !admitted || !workload.Held(pod) {
 		charge.Current, charge.Guessed = charge.Asked, set.Guessed
 	}
 	return charge

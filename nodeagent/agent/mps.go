@@ -8,8 +8,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/dustin/go-humanize/english"
+
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/plural"
 	"quotient.dev/quotient/nodeagent/checkpoint"
 	"quotient.dev/quotient/nodeagent/mps"
 )
@@ -75,7 +76,7 @@ func (a *Agent) tell(incident mps.Incident) {
 		}
 	}
 	cause := strings.TrimSuffix(incident.Message, ".")
-	a.nodeEvent(corev1.EventTypeWarning, eventMPSIncident, "%s lost work on the GPU, and got this message: %s.", plural.Count(len(pods), "pod"), cause)
+	a.nodeEvent(corev1.EventTypeWarning, eventMPSIncident, "%s lost work on the GPU, and got this message: %s.", english.Plural(len(pods), "pod", ""), cause)
 	for _, pod := range pods {
 		a.podEvent(pod, eventMPSIncident, "Container %s lost its work on the GPU, and must restart to use it again: %s.", strings.Join(hit[pod], " and container "), cause)
 	}

@@ -24,7 +24,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"quotient.dev/quotient/internal/setup"
+	"quotient.dev/quotient/internal/manager"
 	"quotient.dev/quotient/test/agent/nriruntime"
 	"quotient.dev/quotient/test/internal/standin/control"
 	"quotient.dev/quotient/test/sandbox"
@@ -64,7 +64,7 @@ func runTests(m *testing.M) (err error) {
 	if err != nil {
 		return err
 	}
-	scheme, err := setup.Scheme()
+	scheme, err := manager.Scheme()
 	if err = errors.Join(err, <-built); err == nil {
 		admin, err = client.New(cluster.Config(), client.Options{Scheme: scheme})
 	}

@@ -27,7 +27,6 @@ import (
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/manifests"
-	"quotient.dev/quotient/internal/scope"
 	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/test/agent/nriruntime"
 	"quotient.dev/quotient/test/internal/standin"
@@ -101,7 +100,7 @@ func (n *node) writeKubeconfig(server string) {
 	current := config.Contexts[config.CurrentContext]
 	config.Clusters[current.Cluster].Server = server
 	user := config.AuthInfos[current.AuthInfo]
-	user.Impersonate, user.ImpersonateUserExtra = manifests.AgentUser(scope.DefaultNamespace), map[string][]string{manifests.NodeNameExtra: {n.name}}
+	user.Impersonate, user.ImpersonateUserExtra = manifests.AgentUser(v1alpha1.DefaultNamespace), map[string][]string{manifests.NodeNameExtra: {n.name}}
 	check(n, clientcmd.WriteToFile(*config, n.path("kubeconfig")))
 }
 

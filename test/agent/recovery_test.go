@@ -15,8 +15,8 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/heartbeat"
-	"quotient.dev/quotient/internal/scope"
 )
 
 // suffers checks that an agent is alive but not ready, and tells both the cluster and its probe what to do.
@@ -138,7 +138,7 @@ func TestAnAgentBeatsUntilSIGTERMWhichMarksItsNodeNotReady(t *testing.T) {
 	n.await("Ready")
 	renewed := func() string {
 		var lease coordinationv1.Lease
-		check(t, admin.Get(t.Context(), client.ObjectKey{Namespace: scope.DefaultNamespace, Name: heartbeat.LeasePrefix + n.name}, &lease))
+		check(t, admin.Get(t.Context(), client.ObjectKey{Namespace: v1alpha1.DefaultNamespace, Name: heartbeat.LeasePrefix + n.name}, &lease))
 		return lease.Spec.RenewTime.String()
 	}
 	first := renewed()

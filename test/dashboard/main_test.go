@@ -16,7 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"quotient.dev/quotient/internal/setup"
+	"quotient.dev/quotient/internal/manager"
 	"quotient.dev/quotient/test/internal/child"
 	"quotient.dev/quotient/test/internal/expect"
 	"quotient.dev/quotient/test/sandbox"
@@ -56,7 +56,7 @@ var start = sync.OnceValue(func() (err error) {
 	if cluster, err = sandbox.Start(ctx, options); err != nil {
 		return err
 	}
-	scheme, err := setup.Scheme()
+	scheme, err := manager.Scheme()
 	if err == nil {
 		admin, err = client.New(cluster.Config(), client.Options{Scheme: scheme})
 	}

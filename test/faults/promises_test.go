@@ -21,7 +21,6 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/manifests"
-	"quotient.dev/quotient/internal/scope"
 	"quotient.dev/quotient/test/faults/history"
 )
 
@@ -119,7 +118,7 @@ func TestTheCheckerCatchesWhatIsPlanted(t *testing.T) {
 	finds("pod denied/second fits, and is not bound")
 
 	must(t, w.api.Get(ctx, client.ObjectKeyFromObject(first), first))
-	must(t, w.clientFor(rest.ImpersonationConfig{UserName: manifests.SchedulerUser(scope.DefaultNamespace)}).SubResource("binding").Create(ctx, second, &corev1.Binding{
+	must(t, w.clientFor(rest.ImpersonationConfig{UserName: manifests.SchedulerUser(v1alpha1.DefaultNamespace)}).SubResource("binding").Create(ctx, second, &corev1.Binding{
 		ObjectMeta: metav1.ObjectMeta{Name: second.Name, Annotations: map[string]string{v1alpha1.AnnotationAllocation: first.Annotations[v1alpha1.AnnotationAllocation]}},
 		Target:     corev1.ObjectReference{Name: first.Spec.NodeName},
 	}))

@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"quotient.dev/quotient/internal/queue"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/test/faults/history"
 	"quotient.dev/quotient/test/internal/expect"
 	"quotient.dev/quotient/test/objects"
@@ -109,9 +109,9 @@ func (tn *tenant) choose(pods []corev1.Pod) func(context.Context) error {
 		resized := resizable(10*tn.random.Int64N(6)+10, tn.random.Int64N(16)+1).pod(pod.Namespace, pod.Name)
 		patch := merge(fields{"metadata": fields{"uid": pod.UID, "annotations": resized.Annotations}})
 		return func(ctx context.Context) error { return tn.api.Patch(ctx, pod, patch) }
-	case queue.Gated(pod) && roll%3 == 0:
+	case workload.Gated(pod) && roll%3 == 0:
 		return func(ctx context.Context) error {
-			return tn.api.Patch(ctx, pod, client.RawPatch(types.StrategicMergePatchType, queue.Lift("")))
+			return tn.api.Patch(ctx, pod, client.RawPatch(types.StrategicMergePatchType, workload.UngatePatch("")))
 		}
 	case pod.Status.Phase == corev1.PodRunning && roll%4 == 0:
 		patch := merge(fields{"status": fields{"phase": pick(tn.random, []corev1.PodPhase{corev1.PodSucceeded, corev1.PodFailed})}})

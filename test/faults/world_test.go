@@ -29,7 +29,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"quotient.dev/quotient/internal/setup"
+	"quotient.dev/quotient/internal/manager"
 	"quotient.dev/quotient/test/faults/history"
 	"quotient.dev/quotient/test/internal/expect"
 	"quotient.dev/quotient/test/objects"
@@ -113,7 +113,7 @@ func newWorld(t *testing.T) *world {
 }
 
 func (w *world) clientFor(who rest.ImpersonationConfig) client.Client {
-	scheme, err := setup.Scheme()
+	scheme, err := manager.Scheme()
 	must(w.t, err)
 	config := w.Config()
 	config.Impersonate, config.WarningHandler = who, rest.NoWarnings{}

@@ -16,12 +16,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"quotient.dev/quotient/internal/scope"
+	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/nodeagent/mps"
 	"quotient.dev/quotient/test/internal/expect"
 )
 
-const release, chart, namespace = "quotient", "charts/quotient", scope.DefaultNamespace
+const release, chart, namespace = "quotient", "charts/quotient", v1alpha1.DefaultNamespace
 
 func tryHelm(args ...string) (string, error) {
 	return output(asAdmin(filepath.Join(tools, "helm"), append(args, "--namespace="+namespace)...))

@@ -17,7 +17,6 @@ import (
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/heartbeat"
 	"quotient.dev/quotient/internal/manifests"
-	"quotient.dev/quotient/internal/scope"
 	"quotient.dev/quotient/test/internal/simnode"
 	"quotient.dev/quotient/test/objects"
 )
@@ -160,7 +159,7 @@ func TestAnAgentRestoresItsGPUNodeAndClearsALeftoverResource(t *testing.T) {
 func agentOf(t *testing.T, nodes ...string) client.Client {
 	t.Helper()
 	config := cluster.Config()
-	config.Impersonate.UserName = manifests.AgentUser(scope.DefaultNamespace)
+	config.Impersonate.UserName = manifests.AgentUser(v1alpha1.DefaultNamespace)
 	config.Impersonate.Extra = map[string][]string{manifests.NodeNameExtra: nodes}
 	c, err := client.New(config, client.Options{Scheme: scheme, Mapper: admin.RESTMapper(), DryRun: new(true)})
 	must(t, err)
@@ -184,7 +183,7 @@ func TestAnAgentCanTouchOnlyWhatIsItsNodes(t *testing.T) {
 	lease := func(c client.Client) error {
 		node := nodeNamed(own)
 		node.UID = "1"
-		return c.Create(tm.ctx, heartbeat.Lease(scope.DefaultNamespace, node, 1, metav1.Now().Time))
+		return c.Create(tm.ctx, heartbeat.Lease(v1alpha1.DefaultNamespace, node, 1, metav1.Now().Time))
 	}
 	event := func(about corev1.ObjectReference) func(client.Client) error {
 		return func(c client.Client) error {

@@ -17,7 +17,6 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/internal/scope"
 	"quotient.dev/quotient/test/objects"
 )
 
@@ -91,13 +90,13 @@ func firstKey(m map[string]string) string { return slices.Min(slices.Collect(map
 
 func TestLeasesAndEventsEachHaveAFlowOfTheirOwn(t *testing.T) {
 	t.Parallel()
-	for account, lease := range map[string]string{"quotient-controller": scope.ControllerLease, "quotient-scheduler": scope.SchedulerLease} {
+	for account, lease := range map[string]string{"quotient-controller": v1alpha1.ControllerLease, "quotient-scheduler": v1alpha1.SchedulerLease} {
 		config := cluster.Config()
-		config.Impersonate.UserName = "system:serviceaccount:" + scope.DefaultNamespace + ":" + account
+		config.Impersonate.UserName = "system:serviceaccount:" + v1alpha1.DefaultNamespace + ":" + account
 		api, err := rest.HTTPClientFor(config)
 		must(t, err)
 		for _, call := range []struct{ method, path, flow string }{
-			{http.MethodPut, "/apis/coordination.k8s.io/v1/namespaces/" + scope.DefaultNamespace + "/leases/" + lease, "quotient-leases"},
+			{http.MethodPut, "/apis/coordination.k8s.io/v1/namespaces/" + v1alpha1.DefaultNamespace + "/leases/" + lease, "quotient-leases"},
 			{http.MethodPost, "/apis/events.k8s.io/v1/namespaces/default/events", "quotient-events"},
 		} {
 			var flow flowcontrolv1.FlowSchema

@@ -17,7 +17,7 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/manifests"
-	"quotient.dev/quotient/internal/queue"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/test/internal/simnode"
 	"quotient.dev/quotient/test/objects"
 )
@@ -235,7 +235,9 @@ func TestCardsCannotBeTakenOrFreedInAnIgnoredNamespace(t *testing.T) {
 		}
 	}
 	must(t, tm.Patch(tm.ctx, tm.pod("holder"), merge(`{"metadata":{"annotations":{"note":"mine"}}}`)))
-	eventually(t, func() error { return contains(fmt.Sprint("gated: ", queue.Gated(tm.reread("queued"))), "gated: false") })
+	eventually(t, func() error {
+		return contains(fmt.Sprint("gated: ", workload.Gated(tm.reread("queued"))), "gated: false")
+	})
 
 	for _, namespace := range []string{tm.name, metav1.NamespaceSystem} {
 		saved := objects.Pod("copy", objects.OnNode(holder.Spec.NodeName))

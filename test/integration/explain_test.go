@@ -25,7 +25,6 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/heartbeat"
-	"quotient.dev/quotient/internal/scope"
 	"quotient.dev/quotient/test/internal/simnode"
 	"quotient.dev/quotient/test/objects"
 )
@@ -218,7 +217,7 @@ func TestExplainNamesEachWaitForANode(t *testing.T) {
 		"excluded": {func(_ *corev1.Node, g *v1alpha1.GPUNode) { g.Spec.ExcludedGPUs = []string{g.Status.GPUs[0].UUID} }, nil, "UnhealthyGPUs", "spec.excludedGPUs"},
 		"cordoned": {func(n *corev1.Node, _ *v1alpha1.GPUNode) { n.Spec.Unschedulable = true }, nil, "NodeNotReady", "cordoned"},
 		"silent": {func(n *corev1.Node, _ *v1alpha1.GPUNode) {
-			lease := heartbeat.Lease(scope.DefaultNamespace, n, time.Second, time.Now().Add(-time.Hour))
+			lease := heartbeat.Lease(v1alpha1.DefaultNamespace, n, time.Second, time.Now().Add(-time.Hour))
 			lease.OwnerReferences = nil
 			must(t, admin.Create(tm.ctx, lease))
 			t.Cleanup(func() { must(t, admin.Delete(context.Background(), lease)) })

@@ -14,7 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
-	"quotient.dev/quotient/internal/scope"
+	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/test/objects"
 	"quotient.dev/quotient/test/sandbox"
 )
@@ -67,7 +67,7 @@ func TestAControllerThatLosesItsLeaseGoesOnServing(t *testing.T) {
 		return pids, losses
 	}
 	pids, losses := state()
-	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: scope.DefaultNamespace, Name: scope.ControllerLease}}
+	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: v1alpha1.DefaultNamespace, Name: v1alpha1.ControllerLease}}
 	must(t, admin.Patch(tm.ctx, lease, merge(`{"spec":{"holderIdentity":"a-rival"}}`)))
 	eventually(t, func() error {
 		if _, now := state(); now == losses {

@@ -19,7 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"quotient.dev/quotient/internal/setup"
+	"quotient.dev/quotient/internal/manager"
 	"quotient.dev/quotient/test/sandbox"
 )
 
@@ -61,7 +61,7 @@ func runTests(m *testing.M) error {
 	if err != nil {
 		return err
 	}
-	if scheme, err = setup.Scheme(); err == nil {
+	if scheme, err = manager.Scheme(); err == nil {
 		admin, err = client.NewWithWatch(cluster.Config(), client.Options{Scheme: scheme})
 	}
 	if err == nil && m.Run() != 0 {

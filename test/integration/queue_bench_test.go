@@ -14,7 +14,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"quotient.dev/quotient/internal/queue"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/test/objects"
 )
 
@@ -57,7 +57,7 @@ func BenchmarkQueue(b *testing.B) {
 			before := writes()
 			var list corev1.PodList
 			check(team.List(ctx, &list))
-			released := slices.DeleteFunc(list.Items, func(pod corev1.Pod) bool { return queue.Gated(&pod) })
+			released := slices.DeleteFunc(list.Items, func(pod corev1.Pod) bool { return workload.Gated(&pod) })
 			changes, err := admin.Watch(ctx, &corev1.PodList{}, client.InNamespace(namespace.Name), &client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: list.ResourceVersion}})
 			check(err)
 			defer changes.Stop()
@@ -67,7 +67,7 @@ func BenchmarkQueue(b *testing.B) {
 				began := time.Now()
 				check(team.Delete(ctx, &released[0]))
 				for released = released[1:]; len(released) < room; {
-					if pod := (<-changes.ResultChan()).Object.(*corev1.Pod); pod.DeletionTimestamp == nil && !queue.Gated(pod) {
+					if pod := (<-changes.ResultChan()).Object.(*corev1.Pod); pod.DeletionTimestamp == nil && !workload.Gated(pod) {
 						released = append(released, *pod)
 					}
 				}

@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"quotient.dev/quotient/internal/queue"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/test/objects"
 )
 
@@ -129,7 +129,7 @@ func TestAQuotaHonoursDisruptionBudgets(t *testing.T) {
 	second := tm.admit("second", high, objects.VRAM("4Gi"))
 	eventually(t, func() error { return contains(tm.awaitQueue("second"), "disruption budgets do not allow") })
 	must(t, contains(tm.plugin("explain", "second"), "relax the budget"))
-	if !queue.Gated(tm.reread("second")) {
+	if !workload.Gated(tm.reread("second")) {
 		t.Error("the gate was lifted")
 	}
 	must(t, tm.Delete(tm.ctx, budget))

@@ -18,7 +18,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/queue"
 	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/test/objects"
 )
@@ -29,7 +28,7 @@ func (tm *team) addQueue(vram string, more ...string) {
 	tm.addQuota(objects.Quota("q", strings.Join(append(more, "enforcement: Queue", "total: {requests: {vram: "+vram+"}}"), "\n")))
 	onEveryReplica(tm.t, func() error {
 		pod := tm.pod("probe", objects.VRAM("1Gi"))
-		if err := tm.Create(tm.ctx, pod, client.DryRunAll); err != nil || queue.Gated(pod) {
+		if err := tm.Create(tm.ctx, pod, client.DryRunAll); err != nil || workload.Gated(pod) {
 			return err
 		}
 		return errors.New("a new pod is not gated")
@@ -43,7 +42,7 @@ func (tm *team) awaitQueue(names ...string) (message string) {
 	eventually(tm.t, func() error {
 		var gated []string
 		for _, pod := range tm.pods() {
-			if queue.Waits(&pod) {
+			if workload.Queued(&pod) {
 				gated = append(gated, pod.Name)
 			}
 		}
@@ -68,7 +67,7 @@ func (tm *team) remove(names ...string) {
 }
 
 func (tm *team) lift(name string) error {
-	return tm.Patch(tm.ctx, tm.pod(name), client.RawPatch(types.StrategicMergePatchType, queue.Lift("")))
+	return tm.Patch(tm.ctx, tm.pod(name), client.RawPatch(types.StrategicMergePatchType, workload.UngatePatch("")))
 }
 
 func TestPodsLeaveTheQueueByPriorityAndThenAge(t *testing.T) {
@@ -137,7 +136,7 @@ func TestLiftingTheGateByHandIsCheckedTheSameWay(t *testing.T) {
 	}
 	cheap := strings.ReplaceAll(tm.reread("large").Annotations[v1alpha1.AnnotationClaims], "6Gi", "1Gi")
 	must(t, forbidden(tm.Patch(tm.ctx, tm.pod("large"), merge(`{"metadata":{"annotations":{%q:%q}},"spec":{"schedulingGates":null}}`, v1alpha1.AnnotationClaims, cheap)), "Quotient derives it"))
-	must(t, forbidden(tm.Patch(tm.ctx, tm.pod("large"), merge(`{"spec":{"schedulingGates":null}}`), client.FieldOwner(queue.Rehearsal)), "exceeded quota: q"))
+	must(t, forbidden(tm.Patch(tm.ctx, tm.pod("large"), merge(`{"spec":{"schedulingGates":null}}`), client.FieldOwner(workload.UngateDryRunManager)), "exceeded quota: q"))
 
 	lifted := 0
 	for _, err := range concurrently(len(names), len(names), func(i int) error { return tm.lift(names[i]) }) {
@@ -266,7 +265,7 @@ func TestAJobOfTwoHundredCompletesInRoomForTenWhileTheLeaderIsKilledTwice(t *tes
 			if charged.Delete(pod.UID); !done.Has(pod.UID) && slices.Contains([]int{60, 130}, done.Insert(pod.UID).Len()) {
 				must(t, crash(controllers[s.leadingController()]))
 			}
-		case !queue.Gated(pod):
+		case !workload.Gated(pod):
 			most = max(most, charged.Insert(pod.UID).Len())
 			if pod.Status.Phase == corev1.PodRunning && !ran.Has(pod.UID) {
 				ran.Insert(pod.UID)

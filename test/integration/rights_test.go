@@ -11,7 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/queue"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/test/objects"
 )
 
@@ -78,7 +78,7 @@ func TestTheControllerCanChangeOnlyWhatIsItsOwn(t *testing.T) {
 	config.Impersonate.UserName = "system:serviceaccount:quotient-system:quotient-controller"
 	controller, err := client.New(config, client.Options{Scheme: scheme})
 	must(t, err)
-	gated := tm.admit("gated", func(pod *corev1.Pod) { pod.Spec.SchedulingGates = []corev1.PodSchedulingGate{queue.Gate} })
+	gated := tm.admit("gated", func(pod *corev1.Pod) { pod.Spec.SchedulingGates = []corev1.PodSchedulingGate{workload.Gate} })
 	image := client.RawPatch(types.StrategicMergePatchType, []byte(`{"spec":{"containers":[{"name":"main","image":"other"}]}}`))
 	must(t, forbidden(controller.Patch(tm.ctx, gated, image), "not their containers"))
 	must(t, forbidden(controller.Patch(tm.ctx, tm.admit("plain"), merge(`{"metadata":{"labels":{"a":"b"}}}`)), "only pods that wait in a queue"))

@@ -18,7 +18,6 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/manifests"
-	"quotient.dev/quotient/internal/scope"
 	"quotient.dev/quotient/test/objects"
 )
 
@@ -231,7 +230,7 @@ func TestABrokenGPUNodeOrAllocationTakesOnlyItsNodeOut(t *testing.T) {
 	tm.editGPUNode("no-size", func(s *v1alpha1.GPUNodeStatus) { s.GPUs[0].VRAM = resource.Quantity{} })
 	damaged := objects.Pod(tm.name, objects.Scheduler("none"))
 	must(t, tm.Create(tm.ctx, damaged))
-	must(t, tm.actingAs(manifests.SchedulerUser(scope.DefaultNamespace)).SubResource("binding").Create(tm.ctx, damaged, &corev1.Binding{
+	must(t, tm.actingAs(manifests.SchedulerUser(v1alpha1.DefaultNamespace)).SubResource("binding").Create(tm.ctx, damaged, &corev1.Binding{
 		ObjectMeta: metav1.ObjectMeta{Name: damaged.Name, Annotations: map[string]string{v1alpha1.AnnotationAllocation: "{"}},
 		Target:     corev1.ObjectReference{Name: tm.nodeName("unreadable")},
 	}))

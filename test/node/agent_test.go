@@ -17,7 +17,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/scope"
 	"quotient.dev/quotient/test/internal/realnode"
 	"quotient.dev/quotient/test/objects"
 )
@@ -46,7 +45,7 @@ func startAgent(ctx context.Context) error {
 func writeAgentKubeconfig(ctx context.Context, path string) error {
 	const name = "quotient-agent"
 	pod := objects.Pod(name, objects.OnNode(realnode.Name))
-	pod.Namespace, pod.Spec.ServiceAccountName, pod.Spec.Containers[0].Image = scope.DefaultNamespace, name, image
+	pod.Namespace, pod.Spec.ServiceAccountName, pod.Spec.Containers[0].Image = v1alpha1.DefaultNamespace, name, image
 	if err := admin.Create(ctx, pod); err != nil {
 		return err
 	}

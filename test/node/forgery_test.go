@@ -11,7 +11,6 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/manifests"
-	"quotient.dev/quotient/internal/scope"
 	"quotient.dev/quotient/test/internal/realnode"
 	"quotient.dev/quotient/test/objects"
 )
@@ -26,7 +25,7 @@ func TestACopiedAllocationGetsNoGPUAndFailsItsPod(t *testing.T) {
 		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Binding"},
 		ObjectMeta: metav1.ObjectMeta{Name: copied.Name, Annotations: map[string]string{v1alpha1.AnnotationAllocation: original.Annotations[v1alpha1.AnnotationAllocation]}},
 		Target:     corev1.ObjectReference{Name: realnode.Name},
-	}), "create", "-n", tm.name, "--validate=false", "-f", "-", "--as="+manifests.SchedulerUser(scope.DefaultNamespace))
+	}), "create", "-n", tm.name, "--validate=false", "-f", "-", "--as="+manifests.SchedulerUser(v1alpha1.DefaultNamespace))
 	must(t, err)
 	awaitEvent(t, copied, "ContainerRefused", "a namespace that Quotient ignores")
 	awaitEvent(t, copied, "PodFailed", "")

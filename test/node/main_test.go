@@ -20,7 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"quotient.dev/quotient/internal/setup"
+	"quotient.dev/quotient/internal/manager"
 	"quotient.dev/quotient/test/internal/realnode"
 	"quotient.dev/quotient/test/internal/standin/control"
 	"quotient.dev/quotient/test/sandbox"
@@ -71,7 +71,7 @@ func build(ctx context.Context, dir string) error {
 func start(ctx context.Context, machine *realnode.Machine) error {
 	log.SetLogger(logr.Discard())
 	root = machine.Dir
-	scheme, err := setup.Scheme()
+	scheme, err := manager.Scheme()
 	if err != nil {
 		return err
 	}

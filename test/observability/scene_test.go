@@ -16,7 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/setup"
+	"quotient.dev/quotient/internal/manager"
 	"quotient.dev/quotient/test/internal/simnode"
 	"quotient.dev/quotient/test/objects"
 	"quotient.dev/quotient/test/sandbox"
@@ -57,7 +57,7 @@ func newScene(t *testing.T) *scene {
 	must(t, err)
 	t.Cleanup(s.cluster.Stop)
 	s.server = startPrometheus(t, dir, s.cluster.PrometheusConfig())
-	scheme, err := setup.Scheme()
+	scheme, err := manager.Scheme()
 	must(t, err)
 	s.admin, err = client.New(s.cluster.Config(), client.Options{Scheme: scheme})
 	must(t, err)

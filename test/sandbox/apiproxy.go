@@ -10,8 +10,8 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
+	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/manifests"
-	"quotient.dev/quotient/internal/scope"
 	"quotient.dev/quotient/scheduler/apiproxy"
 )
 
@@ -20,7 +20,7 @@ func (s *Sandbox) schedulerTokenFile() string { return s.dir.path("pki", "schedu
 // writeSchedulerToken makes a token for Quotient's kube-scheduler, since a client certificate cannot pass through a proxy.
 func (s *Sandbox) writeSchedulerToken(apiServerFile string) error {
 	token := rand.Text()
-	line := fmt.Appendf(nil, "%s,%s,,\"system:serviceaccounts,system:serviceaccounts:%s\"\n", token, manifests.SchedulerUser(scope.DefaultNamespace), scope.DefaultNamespace)
+	line := fmt.Appendf(nil, "%s,%s,,\"system:serviceaccounts,system:serviceaccounts:%s\"\n", token, manifests.SchedulerUser(v1alpha1.DefaultNamespace), v1alpha1.DefaultNamespace)
 	return errors.Join(replaceFile(apiServerFile, line), replaceFile(s.schedulerTokenFile(), []byte(token)))
 }
 

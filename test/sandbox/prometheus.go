@@ -14,9 +14,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
 
+	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/manifests"
 	"quotient.dev/quotient/internal/metrics"
-	"quotient.dev/quotient/internal/scope"
 )
 
 // Prometheus's jobs.
@@ -49,7 +49,7 @@ func (s *Sandbox) metricsFlags(job string) []string {
 func (s *Sandbox) serveAgents(ctx context.Context, agents prometheus.Collector) error {
 	registry, config := prometheus.NewRegistry(), s.Config()
 	registry.MustRegister(agents)
-	config.Impersonate.UserName = manifests.AgentUser(scope.DefaultNamespace)
+	config.Impersonate.UserName = manifests.AgentUser(v1alpha1.DefaultNamespace)
 	endpoint := metrics.Endpoint{Address: s.addTarget(jobAgent), CertDir: string(s.serving)}
 	if s.ports.err != nil {
 		return s.ports.err
@@ -90,7 +90,7 @@ func (s *Sandbox) writePrometheusConfig(ctx context.Context, nodes int) error {
 // readerToken gives a token of an account that may read metrics, and nothing else.
 func (s *Sandbox) readerToken(ctx context.Context) (string, error) {
 	const lifetime = 365 * 24 * time.Hour
-	account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: scope.DefaultNamespace, Name: "sandbox-prometheus"}}
+	account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: v1alpha1.DefaultNamespace, Name: "sandbox-prometheus"}}
 	binding := &rbacv1.ClusterRoleBinding{
 		ObjectMeta: metav1.ObjectMeta{Name: account.Name}, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: "quotient-metrics-reader"},
 		Subjects: []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Namespace: account.Namespace, Name: account.Name}},

@@ -13,8 +13,8 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/yaml"
 
+	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/manifests"
-	"quotient.dev/quotient/internal/scope"
 	"quotient.dev/quotient/test/internal/controlplane"
 )
 
@@ -38,8 +38,8 @@ func findQuotient(named string) (string, error) {
 // writeAccountKubeconfig writes a kubeconfig with the name and groups, and so the rights, of one of Quotient's service accounts.
 func (s *Sandbox) writeAccountKubeconfig(path, account string) error {
 	write := func(server string) error {
-		return s.authority.writeKubeconfig(path, server, "system:serviceaccount:"+scope.DefaultNamespace+":"+account,
-			"system:serviceaccounts", "system:serviceaccounts:"+scope.DefaultNamespace)
+		return s.authority.writeKubeconfig(path, server, "system:serviceaccount:"+v1alpha1.DefaultNamespace+":"+account,
+			"system:serviceaccounts", "system:serviceaccounts:"+v1alpha1.DefaultNamespace)
 	}
 	if err := write(s.apiURL()); err != nil || s.options.Intercept == nil {
 		return err

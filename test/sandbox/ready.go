@@ -14,7 +14,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/scope"
 	"quotient.dev/quotient/test/objects"
 )
 
@@ -74,7 +73,7 @@ func (s *Sandbox) typesServed(ctx context.Context) error {
 func (s *Sandbox) led(name string) func(context.Context) error {
 	return func(ctx context.Context) error {
 		var lease coordinationv1.Lease
-		if err := s.client.Get(ctx, client.ObjectKey{Namespace: scope.DefaultNamespace, Name: name}, &lease); err != nil {
+		if err := s.client.Get(ctx, client.ObjectKey{Namespace: v1alpha1.DefaultNamespace, Name: name}, &lease); err != nil {
 			return err
 		}
 		if holder := lease.Spec.HolderIdentity; holder == nil || *holder == "" || lease.Spec.RenewTime.Before(&metav1.MicroTime{Time: s.began}) {

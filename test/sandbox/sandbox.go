@@ -21,8 +21,8 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"quotient.dev/quotient/internal/scope"
-	"quotient.dev/quotient/internal/setup"
+	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/manager"
 	"quotient.dev/quotient/test/internal/controlplane"
 	"quotient.dev/quotient/test/internal/simnode"
 )
@@ -161,7 +161,7 @@ func (s *Sandbox) start(ctx context.Context, saved state) error {
 		return err
 	}
 	joined := func(ctx context.Context) error { return simnode.Joined(ctx, s.client) }
-	for _, check := range []func(context.Context) error{s.serve(s.clients...), s.led(scope.ControllerLease), s.extenderLeads, s.admits, joined} {
+	for _, check := range []func(context.Context) error{s.serve(s.clients...), s.led(v1alpha1.ControllerLease), s.extenderLeads, s.admits, joined} {
 		if err := await(ctx, check); err != nil {
 			return err
 		}
@@ -224,7 +224,7 @@ func (s *Sandbox) makeCredentials() (err error) {
 		return err
 	}
 	s.config.QPS = -1
-	scheme, err := setup.Scheme()
+	scheme, err := manager.Scheme()
 	if err != nil {
 		return err
 	}

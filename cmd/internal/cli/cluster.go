@@ -20,8 +20,8 @@ import (
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
+	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/metrics"
-	"quotient.dev/quotient/internal/scope"
 )
 
 // ClusterFlags holds the flags of every command that runs against a cluster.
@@ -37,7 +37,7 @@ type ClusterFlags struct {
 // Bind adds the flags to a command's.
 func (f *ClusterFlags) Bind(flags *pflag.FlagSet) {
 	flags.StringVar(&f.kubeconfig, "kubeconfig", "", "path of a kubeconfig (default: $KUBECONFIG, ~/.kube/config, or the pod's service account)")
-	flags.StringVar(&f.Namespace, "namespace", scope.DefaultNamespace, "Quotient's own namespace, which holds its leases and is left alone")
+	flags.StringVar(&f.Namespace, "namespace", v1alpha1.DefaultNamespace, "Quotient's own namespace, which holds its leases and is left alone")
 	flags.StringVar(&f.HealthAddress, "health-probe-bind-address", ":8081", "address of /healthz and /readyz")
 	flags.StringVar(&f.metricsAddress, "metrics-bind-address", "0", `address of /metrics, such as :8443; "0" serves none`)
 	flags.BoolVar(&f.metricsSecure, "metrics-secure", true, "serve metrics over HTTPS, to those who may get /metrics in the cluster; --metrics-secure=false serves plain HTTP to anyone")
@@ -69,7 +69,7 @@ func checkMetrics(endpoint metrics.Endpoint) error {
 // Run sets up logging, finds the cluster and runs a component on it.
 func (f *ClusterFlags) Run(ctx context.Context, component func(context.Context, *rest.Config) error) error {
 	if problems := validation.IsDNS1123Label(f.Namespace); len(problems) > 0 {
-		return fmt.Errorf("--namespace %q is not a namespace's name, such as %s", f.Namespace, scope.DefaultNamespace)
+		return fmt.Errorf("--namespace %q is not a namespace's name, such as %s", f.Namespace, v1alpha1.DefaultNamespace)
 	}
 	if _, _, err := SplitAddress("--health-probe-bind-address", f.HealthAddress); err != nil {
 		return err

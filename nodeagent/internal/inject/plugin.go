@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/prerequisite"
+	"quotient.dev/quotient/internal/manifests"
 	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/nodeagent/agent"
 	"quotient.dev/quotient/nodeagent/checkpoint"
@@ -59,7 +59,7 @@ func (p *plugin) Configure(_ context.Context, _, runtime, version string) (api.E
 	if runtime == "v2" { // The first releases of containerd 2.0 call themselves so.
 		runtime = "containerd"
 	}
-	p.unfit = prerequisite.Runtime(runtime, version)
+	p.unfit = manifests.CheckRuntime(runtime, version)
 	return 0, nil // All that the plugin has methods for.
 }
 

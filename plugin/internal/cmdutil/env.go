@@ -12,7 +12,7 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"quotient.dev/quotient/internal/setup"
+	"quotient.dev/quotient/internal/manager"
 )
 
 // Env is the world as a command sees it.
@@ -36,7 +36,7 @@ func (e *Env) NewClient(warnings rest.WarningHandlerWithContext) (client.WithWat
 	if err != nil {
 		return nil, err
 	}
-	scheme, err := setup.Scheme()
+	scheme, err := manager.Scheme()
 	if err != nil {
 		return nil, err
 	}

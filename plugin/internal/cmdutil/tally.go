@@ -6,8 +6,9 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/dustin/go-humanize/english"
+
 	"quotient.dev/quotient/internal/parking"
-	"quotient.dev/quotient/internal/plural"
 )
 
 var (
@@ -31,7 +32,7 @@ func (r Refusal) String() string {
 	case strings.HasPrefix(r.Reason, "node(s) "):
 		return strconv.Itoa(r.Nodes) + " " + r.Reason
 	}
-	return plural.Count(r.Nodes, "node") + ": " + r.Reason
+	return english.Plural(r.Nodes, "node", "") + ": " + r.Reason
 }
 
 // Refusals takes apart the message of an unschedulable pod. It gives at least one.

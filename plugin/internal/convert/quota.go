@@ -15,7 +15,7 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/internal/scope"
+	"quotient.dev/quotient/internal/routing"
 	"quotient.dev/quotient/plugin/internal/manifest"
 )
 
@@ -176,8 +176,8 @@ func (q *quota) copyMetadata(from field, namespace string) {
 	if errs := validation.ValidateObjectMeta(m, m.Namespace != "", validation.NameIsDNSSubdomain, validationfield.NewPath(from.path)); len(errs) > 0 {
 		from.fail("is not valid: %.400s", errs[0])
 	}
-	if m.Namespace == metav1.NamespaceSystem || m.Namespace == scope.DefaultNamespace {
-		q.note(scope.IgnoredNotice)
+	if m.Namespace == metav1.NamespaceSystem || m.Namespace == v1alpha1.DefaultNamespace {
+		q.note(routing.IgnoredNotice)
 	}
 }
 

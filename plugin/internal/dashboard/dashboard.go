@@ -14,9 +14,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"quotient.dev/quotient/internal/scope"
+	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/plugin/internal/cmdutil"
-	"quotient.dev/quotient/plugin/internal/view"
+	"quotient.dev/quotient/plugin/view"
 )
 
 type options struct {
@@ -47,7 +47,7 @@ and else your own. Other users of this machine can open the page too.`,
 	command.Flags().StringVar(&o.address, "address", "127.0.0.1", "the loopback address to listen on")
 	command.Flags().IntVarP(&o.port, "port", "p", 8484, "the port to listen on; 0 picks a free one")
 	command.Flags().BoolVarP(&o.all, "all-namespaces", "A", false, "show every namespace, and fail if you may not")
-	command.Flags().StringVar(&o.own, "quotient-namespace", scope.DefaultNamespace, "the namespace that Quotient is installed in")
+	command.Flags().StringVar(&o.own, "quotient-namespace", v1alpha1.DefaultNamespace, "the namespace that Quotient is installed in")
 	return command
 }
 

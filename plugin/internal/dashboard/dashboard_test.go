@@ -18,7 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
 
 	"quotient.dev/quotient/internal/heartbeat"
-	"quotient.dev/quotient/plugin/internal/view"
+	"quotient.dev/quotient/plugin/view"
 	"quotient.dev/quotient/test/objects"
 )
 

@@ -17,7 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/plugin/internal/cmdutil"
-	"quotient.dev/quotient/plugin/internal/view"
+	"quotient.dev/quotient/plugin/view"
 )
 
 const (

@@ -16,7 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/internal/dialect"
-	"quotient.dev/quotient/plugin/internal/view"
+	"quotient.dev/quotient/plugin/view"
 )
 
 // source holds the trimmed objects of one kind. Unlike an informer it tells of every failure, a refused connection too.

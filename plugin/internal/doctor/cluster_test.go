@@ -32,8 +32,8 @@ import (
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/config"
 	"quotient.dev/quotient/internal/heartbeat"
+	"quotient.dev/quotient/internal/manager"
 	"quotient.dev/quotient/internal/manifests"
-	"quotient.dev/quotient/internal/setup"
 	"quotient.dev/quotient/test/objects"
 )
 
@@ -247,7 +247,7 @@ func (c *cluster) mayRead(object any, namespace string) error {
 }
 
 func (c *cluster) client() client.WithWatch {
-	scheme, err := setup.Scheme()
+	scheme, err := manager.Scheme()
 	c.must(err)
 	mapper := meta.NewDefaultRESTMapper(nil)
 	for _, object := range c.objects {

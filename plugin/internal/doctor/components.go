@@ -16,7 +16,6 @@ import (
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/heartbeat"
 	"quotient.dev/quotient/internal/manifests"
-	"quotient.dev/quotient/internal/scope"
 )
 
 // settling is how long a new pod or quota may go unnoticed. It covers a failover.
@@ -25,9 +24,11 @@ const settling = 30 * time.Second
 func (e examination) age(t time.Time) string { return duration.HumanDuration(e.now.Sub(t)) }
 
 func (e examination) checkController(c *check) {
-	e.checkLeader(c, scope.ControllerLease, controllerDown)
+	e.checkLeader(c, v1alpha1.ControllerLease, controllerDown)
 }
-func (e examination) checkScheduler(c *check) { e.checkLeader(c, scope.SchedulerLease, schedulerDown) }
+func (e examination) checkScheduler(c *check) {
+	e.checkLeader(c, v1alpha1.SchedulerLease, schedulerDown)
+}
 
 func (e examination) checkLeader(c *check, name string, down problem) {
 	if !visible(c, e.leases, "Leases in "+e.own) {

@@ -13,7 +13,7 @@ import (
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
 
-	"quotient.dev/quotient/internal/scope"
+	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/plugin/internal/cmdutil"
 )
 
@@ -38,7 +38,7 @@ The exit status is 1 if there is a fault, and 0 if there are only warnings.`,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(c *cobra.Command, _ []string) error {
 			if own = strings.TrimSpace(own); own != "" && len(validation.IsDNS1123Label(own)) > 0 {
-				return fmt.Errorf("--quotient-namespace %.64q is not the name of a namespace, such as %s", own, scope.DefaultNamespace)
+				return fmt.Errorf("--quotient-namespace %.64q is not the name of a namespace, such as %s", own, v1alpha1.DefaultNamespace)
 			}
 			ctx, cancel := context.WithTimeout(c.Context(), patience)
 			defer cancel()
@@ -55,7 +55,7 @@ The exit status is 1 if there is a fault, and 0 if there are only warnings.`,
 	}
 	output.Bind(command)
 	command.Flags().StringVar(&own, "quotient-namespace", "",
-		"namespace that Quotient is installed in (default: the one that its webhooks are registered for, else "+scope.DefaultNamespace+")")
+		"namespace that Quotient is installed in (default: the one that its webhooks are registered for, else "+v1alpha1.DefaultNamespace+")")
 	return command
 }
 

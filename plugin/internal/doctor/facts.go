@@ -15,7 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/scope"
+	"quotient.dev/quotient/internal/routing"
 )
 
 // facts is all that is read of a cluster.
@@ -95,7 +95,7 @@ func (f *facts) gather(ctx context.Context, c client.Client) (err error) {
 		return err
 	}
 	f.webhooks = readWebhooks(r)
-	f.own = cmp.Or(registeredFor(f.webhooks.value), f.named, scope.DefaultNamespace)
+	f.own = cmp.Or(registeredFor(f.webhooks.value), f.named, v1alpha1.DefaultNamespace)
 	f.leases.forbidden = r.list(&f.leases.value, client.InNamespace(f.own))
 	f.policies.forbidden, f.bindings.forbidden = r.list(&f.policies.value), r.list(&f.bindings.value)
 	for _, key := range servicesOf(f.webhooks.value) {
@@ -117,7 +117,7 @@ func (f *facts) gather(ctx context.Context, c client.Client) (err error) {
 	// Every cluster has this namespace, and nobody has a reason to put a quota or a label on it.
 	where := corev1.NamespaceNodeLease
 	if exists := home.Name != ""; exists || hidden {
-		if home.Name = f.home; home.DeletionTimestamp == nil && !scope.Ignored(&home, f.own) {
+		if home.Name = f.home; home.DeletionTimestamp == nil && !routing.Ignored(&home, f.own) {
 			where = f.home
 		}
 	}

@@ -12,12 +12,13 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/dustin/go-humanize/english"
+
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/heartbeat"
+	"quotient.dev/quotient/internal/manifests"
 	"quotient.dev/quotient/internal/placement"
-	"quotient.dev/quotient/internal/plural"
-	"quotient.dev/quotient/internal/prerequisite"
 	"quotient.dev/quotient/internal/workload"
 )
 
@@ -58,7 +59,7 @@ func (n node) down() string {
 
 func (n node) unfitRuntime() error {
 	name, release, _ := strings.Cut(n.Status.NodeInfo.ContainerRuntimeVersion, "://")
-	return prerequisite.Runtime(name, release)
+	return manifests.CheckRuntime(name, release)
 }
 
 // listed gives the GPU resources that the node offers, and those that it lists as 0. MIG instances are neither, since
@@ -143,7 +144,7 @@ func (e examination) checkAgents(c *check) {
 			}
 		}
 	}
-	c.Summary = fmt.Sprintf("%s on %s", plural.Count(cards, "healthy GPU"), plural.Count(len(all), "node"))
+	c.Summary = fmt.Sprintf("%s on %s", english.Plural(cards, "healthy GPU", ""), english.Plural(len(all), "node", ""))
 }
 
 // The problems that a false condition and a withdrawn card stand for.

@@ -3,7 +3,8 @@ package doctor
 import (
 	"fmt"
 
-	"quotient.dev/quotient/internal/plural"
+	"github.com/dustin/go-humanize/english"
+
 	"quotient.dev/quotient/plugin/internal/cmdutil"
 )
 
@@ -12,7 +13,7 @@ func (e examination) checkPrices(c *check) {
 	if !visible(c, e.nodes, "Nodes") {
 		for i := range e.quotas.value.Items {
 			if q := &e.quotas.value.Items[i]; q.Status.GuessedPods > 0 {
-				c.found(priceGuessed, q.Namespace+"/"+q.Name, "it is charged so for "+plural.Count(int(q.Status.GuessedPods), "pod"))
+				c.found(priceGuessed, q.Namespace+"/"+q.Name, "it is charged so for "+english.Plural(int(q.Status.GuessedPods), "pod", ""))
 			}
 		}
 		return

@@ -18,8 +18,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/budget"
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/internal/scope"
 	"quotient.dev/quotient/internal/workload"
 )
 
@@ -78,7 +78,7 @@ func newProbes(namespace string, quotas []v1alpha1.GPUResourceQuota) []*probe {
 
 func refusesTheLargestPod(q *v1alpha1.GPUResourceQuota) bool {
 	ready := meta.FindStatusCondition(q.Status.Conditions, v1alpha1.ConditionReady)
-	if !scope.Enforces(q) || q.DeletionTimestamp != nil || ready == nil || ready.Status != metav1.ConditionTrue || ready.ObservedGeneration != q.Generation {
+	if !budget.Enforces(q) || q.DeletionTimestamp != nil || ready == nil || ready.Status != metav1.ConditionTrue || ready.ObservedGeneration != q.Generation {
 		return false
 	}
 	for _, caps := range []v1alpha1.Resources{q.Spec.Total.Requests, q.Spec.Total.Limits, q.Spec.Single.MaxRequests, q.Spec.Single.MaxLimits} {

@@ -13,8 +13,8 @@ import (
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/manifests"
-	"quotient.dev/quotient/internal/scope"
 )
 
 // hook and configuration hold either kind, since a validating webhook has no field that a mutating one lacks.
@@ -35,7 +35,7 @@ func wantedWebhooks(namespace string) []configuration {
 }
 
 func readWebhooks(r *reader) (all seen[[]hook]) {
-	for _, want := range wantedWebhooks(scope.DefaultNamespace) {
+	for _, want := range wantedWebhooks(v1alpha1.DefaultNamespace) {
 		var have configuration
 		if r.getAs(want.TypeMeta, want.Name, &have) {
 			return seen[[]hook]{forbidden: true}

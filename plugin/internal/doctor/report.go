@@ -6,7 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"quotient.dev/quotient/internal/plural"
+	"github.com/dustin/go-humanize/english"
+
 	"quotient.dev/quotient/plugin/internal/cmdutil"
 )
 
@@ -168,7 +169,7 @@ func (r *report) print(out io.Writer, wide bool) error {
 	if err := table.Flush(); err != nil {
 		return err
 	}
-	verdict := plural.Count(r.Faults, "fault") + ", " + plural.Count(r.Warnings, "warning")
+	verdict := english.Plural(r.Faults, "fault", "") + ", " + english.Plural(r.Warnings, "warning", "")
 	if incomplete > 0 {
 		verdict += fmt.Sprintf("; %d of %d checks were not made in full", incomplete, len(r.Checks))
 	}

@@ -11,7 +11,7 @@ import (
 	"k8s.io/client-go/util/cert"
 	"k8s.io/utils/ptr"
 
-	"quotient.dev/quotient/internal/plural"
+	"github.com/dustin/go-humanize/english"
 )
 
 // A CA is near its expiry within expiryNotice of it, or in the last quarter of its life if that is shorter. Issuers renew earlier.
@@ -50,7 +50,7 @@ func (e examination) checkService(c *check) {
 			healthy = append(healthy, s.key.String()+" is an external name")
 		case !visible(c, s.slices, "EndpointSlices in "+s.key.Namespace):
 		case ready > 0:
-			healthy = append(healthy, s.key.String()+" has "+plural.Count(ready, "ready endpoint"))
+			healthy = append(healthy, s.key.String()+" has "+english.Plural(ready, "ready endpoint", ""))
 		case e.has(controllerDown):
 			c.skip("it needs a controller")
 		default:

@@ -6,8 +6,8 @@ import (
 	"strconv"
 
 	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/budget"
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/internal/scope"
 	"quotient.dev/quotient/internal/workload"
 )
 
@@ -135,7 +135,7 @@ type quotaState struct {
 // defaults gives the quota whose defaults apply, or nil.
 func (b *quotaState) defaults() *v1alpha1.GPUResourceQuota {
 	for i := range b.quotas {
-		if scope.Enforces(&b.quotas[i]) {
+		if budget.Enforces(&b.quotas[i]) {
 			return &b.quotas[i]
 		}
 	}
@@ -150,7 +150,7 @@ func (b *quotaState) room(c workload.Cost, enforcing bool) (int64, []breach) {
 			q, k := &b.quotas[i], &caps[j]
 			allowed, capped := k.allowed(&q.Spec)
 			over := breach{kind: k, quota: q.Name, asked: k.asked(c), allowed: allowed}
-			if !capped || over.asked == 0 || scope.Enforces(q) != enforcing {
+			if !capped || over.asked == 0 || budget.Enforces(q) != enforcing {
 				continue
 			}
 			if k.total {

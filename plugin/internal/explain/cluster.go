@@ -14,7 +14,7 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/internal/scope"
+	"quotient.dev/quotient/internal/routing"
 	"quotient.dev/quotient/plugin/internal/cmdutil"
 )
 
@@ -98,7 +98,7 @@ func (in *inspector) namespace(ctx context.Context, name string) *corev1.Namespa
 }
 
 func (in *inspector) ignores(ctx context.Context, namespace string) bool {
-	return scope.Ignored(in.namespace(ctx, namespace), in.own)
+	return routing.Ignored(in.namespace(ctx, namespace), in.own)
 }
 
 func (in *inspector) quotasOf(ctx context.Context, namespace string) *quotaState {

@@ -22,7 +22,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"quotient.dev/quotient/internal/scope"
+	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/plugin/internal/cmdutil"
 	"quotient.dev/quotient/plugin/internal/manifest"
 )
@@ -95,7 +95,7 @@ It changes nothing: its only writes are dry runs.`,
 	}
 	source.Bind(command)
 	output.Bind(command)
-	command.Flags().StringVar(&own, "quotient-namespace", scope.DefaultNamespace, "namespace that Quotient is installed in")
+	command.Flags().StringVar(&own, "quotient-namespace", v1alpha1.DefaultNamespace, "namespace that Quotient is installed in")
 	return command
 }
 

@@ -26,7 +26,7 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/dialect"
-	"quotient.dev/quotient/internal/setup"
+	"quotient.dev/quotient/internal/manager"
 	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/plugin/internal/cmdutil"
 	"quotient.dev/quotient/test/objects"
@@ -73,7 +73,7 @@ func running(t *testing.T, name, node string, options ...objects.PodOption) *cor
 
 func clusterOf(t *testing.T, all ...client.Object) *fake.ClientBuilder {
 	t.Helper()
-	scheme, err := setup.Scheme()
+	scheme, err := manager.Scheme()
 	must(t, err)
 	mapper := meta.NewDefaultRESTMapper(nil)
 	mapper.Add(schema.GroupVersionKind{Group: "apiextensions.k8s.io", Version: "v1", Kind: "CustomResourceDefinition"}, meta.RESTScopeRoot)

@@ -16,11 +16,12 @@ import (
 	"k8s.io/apimachinery/pkg/util/json"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/dustin/go-humanize/english"
+
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/internal/plural"
-	"quotient.dev/quotient/internal/scope"
+	"quotient.dev/quotient/internal/routing"
 	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/plugin/internal/manifest"
 )
@@ -98,7 +99,7 @@ func (in *inspector) documents(ctx context.Context, documents []manifest.Documen
 		}
 	}
 	if slices.Sort(skipped); skipped != nil {
-		in.couldNotCheck("%s of other kinds, and any pods that come of those: %s", plural.Count(len(skipped), "document"), strings.Join(slices.Compact(skipped), ", "))
+		in.couldNotCheck("%s of other kinds, and any pods that come of those: %s", english.Plural(len(skipped), "document", ""), strings.Join(slices.Compact(skipped), ", "))
 	}
 	return reports, nil
 }
@@ -192,7 +193,7 @@ func (p *manifestCheck) quota(ctx context.Context, r *report, object *unstructur
 		r.Verdict = verdictUnverified
 	}
 	if p.ignores(ctx, r.Namespace) {
-		r.Summary = scope.IgnoredNotice
+		r.Summary = routing.IgnoredNotice
 		return
 	}
 	b := p.quotasOf(ctx, r.Namespace)

@@ -11,11 +11,12 @@ import (
 	resourcehelper "k8s.io/component-helpers/resource"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
+	"github.com/dustin/go-humanize/english"
+
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/placement"
-	"quotient.dev/quotient/internal/plural"
 	"quotient.dev/quotient/internal/workload"
 )
 
@@ -53,7 +54,7 @@ func (f *fleet) wouldFit(pod *corev1.Pod, gpuRequests []workload.GPURequest, pai
 			suggest(c, paidOnly, describeChange(&asked, &c))
 		}
 		for c := asked; c.Count > 1; {
-			if c.Count--; suggest(c, paidOnly, plural.Count(c.Count, "GPU")) {
+			if c.Count--; suggest(c, paidOnly, english.Plural(c.Count, "GPU", "")) {
 				break
 			}
 		}

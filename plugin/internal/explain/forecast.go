@@ -14,9 +14,10 @@ import (
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/dustin/go-humanize/english"
+
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/placement"
-	"quotient.dev/quotient/internal/plural"
 	"quotient.dev/quotient/plugin/internal/cmdutil"
 )
 
@@ -77,15 +78,15 @@ func (p *manifestCheck) addOwner(ctx context.Context, r *report, k *kind, object
 	}
 	if len(t.costs) > 0 {
 		if room, _ := b.room(t.costs[0], false); room < wanted {
-			r.warn(fmt.Sprintf("a quota that only warns has room for %d of %s", room, plural.Count(wanted, "pod")))
+			r.warn(fmt.Sprintf("a quota that only warns has room for %d of %s", room, english.Plural(int(wanted), "pod", "")))
 		}
 	}
 	admitted, causes := t.admit(b, wanted)
 	if r.Replicas.Admitted = &admitted; k.Kind != "Pod" {
-		r.Summary = fmt.Sprintf("%d of %s fit", admitted, plural.Count(wanted, "replica"))
+		r.Summary = fmt.Sprintf("%d of %s fit", admitted, english.Plural(int(wanted), "replica", ""))
 	}
 	if r.Replicas.Existing > 0 {
-		r.Summary += ", in place of the " + plural.Count(r.Replicas.Existing, "pod") + " that it has"
+		r.Summary += ", in place of the " + english.Plural(int(r.Replicas.Existing), "pod", "") + " that it has"
 		if stalls(w, existing, &before, t) {
 			r.warn("the rollout starts a new pod before it stops an old one, and the quota has no room for that; set spec.strategy.rollingUpdate.maxUnavailable to 1")
 		}
@@ -97,7 +98,7 @@ func (p *manifestCheck) addOwner(ctx context.Context, r *report, k *kind, object
 		r.warn(queuedNotice(wanted - admitted))
 	} else if causes != nil {
 		if admitted > 0 {
-			causes[len(causes)-1].Remedy += " Or run only " + plural.Count(admitted, "replica") + "."
+			causes[len(causes)-1].Remedy += " Or run only " + english.Plural(int(admitted), "replica", "") + "."
 		}
 		r.deny(causes...)
 	}

@@ -15,8 +15,6 @@ import (
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/placement"
-	"quotient.dev/quotient/internal/queue"
-	"quotient.dev/quotient/internal/scope"
 	"quotient.dev/quotient/internal/workload"
 )
 
@@ -79,7 +77,7 @@ func (in *inspector) pod(ctx context.Context, pod *corev1.Pod, events []corev1.E
 	}
 	switch {
 	case workload.Finished(pod):
-	case queue.Waits(pod):
+	case workload.Queued(pod):
 		in.addPlace(ctx, r, pod, events)
 	case pod.Spec.NodeName != "":
 		if message := workload.ResizePending(pod); message != "" {
@@ -113,9 +111,9 @@ func (in *inspector) addCost(ctx context.Context, r *report, pod, written *corev
 	}
 	var note string
 	switch before := workload.PodCost(&pod.Spec, set.GPURequests).Total; {
-	case queue.Waits(pod):
+	case workload.Queued(pod):
 		note = "it is not charged while it is queued, and is priced again when its turn comes"
-	case admitted && queue.Held(pod):
+	case admitted && workload.Held(pod):
 		note = "it is not charged while it has a scheduling gate, and is priced and checked again when the last is lifted"
 	case !admitted && h.visible:
 		note = "Quotient's webhooks did not admit the pod, which may be older than they are, so it is charged from its spec"
@@ -180,9 +178,9 @@ func (in *inspector) addOutlook(ctx context.Context, r *report, pod *corev1.Pod,
 		r.WouldFit = f.freeDevices(pod)
 		return
 	}
-	if in.nodes(ctx).lapsed[scope.SchedulerLease] && !hasReason(r.Causes, reasonSchedulerDown) {
+	if in.nodes(ctx).lapsed[v1alpha1.SchedulerLease] && !hasReason(r.Causes, reasonSchedulerDown) {
 		r.Causes = slices.Insert(slices.DeleteFunc(r.Causes, func(c cause) bool { return c.Reason == reasonNotTried }), 0,
-			because(reasonSchedulerDown, "no replica of Quotient's scheduler renews the Lease "+scope.SchedulerLease))
+			because(reasonSchedulerDown, "no replica of Quotient's scheduler renews the Lease "+v1alpha1.SchedulerLease))
 	}
 	paidOnly := in.quotasOf(ctx, pod.Namespace).defaults() != nil
 	live := f.whyNot(pod, placement.NewPod(pod, set.GPURequests, paidOnly))

@@ -9,10 +9,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/dustin/go-humanize/english"
+
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/plural"
-	"quotient.dev/quotient/internal/queue"
-	"quotient.dev/quotient/internal/scope"
+	"quotient.dev/quotient/internal/budget"
 	"quotient.dev/quotient/internal/workload"
 )
 
@@ -27,11 +27,11 @@ func (in *inspector) queueOf(ctx context.Context, namespace string) []*corev1.Po
 	if _, read := in.queues[namespace]; !read {
 		var waiting []*corev1.Pod
 		for _, pod := range in.pods(ctx, namespace, client.MatchingFields{"spec.nodeName": ""}) {
-			if queue.Waits(&pod) {
+			if workload.Queued(&pod) {
 				waiting = append(waiting, &pod)
 			}
 		}
-		slices.SortFunc(waiting, queue.Compare)
+		slices.SortFunc(waiting, workload.CompareQueued)
 		in.queues[namespace] = waiting
 	}
 	return in.queues[namespace]
@@ -76,10 +76,10 @@ func passedOver(waiting []*corev1.Pod, name, head string) bool {
 // onlyQueues reports whether pods that the budget refused for these causes would wait instead.
 func (b *quotaState) onlyQueues(causes []cause) bool {
 	return len(causes) > 0 && !slices.ContainsFunc(causes, func(c cause) bool {
-		return c.Reason != reasonQuota || !slices.ContainsFunc(b.quotas, func(q v1alpha1.GPUResourceQuota) bool { return q.Name == c.Quota && scope.Queues(&q) })
+		return c.Reason != reasonQuota || !slices.ContainsFunc(b.quotas, func(q v1alpha1.GPUResourceQuota) bool { return q.Name == c.Quota && budget.Queues(&q) })
 	})
 }
 
 func queuedNotice(pods int64) string {
-	return plural.Count(pods, "pod") + " would wait in the queue of the quota, uncharged, until it has room"
+	return english.Plural(int(pods), "pod", "") + " would wait in the queue of the quota, uncharged, until it has room"
 }

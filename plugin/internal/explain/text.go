@@ -5,9 +5,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/dustin/go-humanize/english"
+
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/internal/plural"
 	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/plugin/internal/cmdutil"
 )
@@ -96,7 +97,7 @@ func (p *printer) report(indent string, r *report) {
 	p.field(indent, "Warning:", r.Warnings...)
 	for _, g := range r.Pods {
 		p.line("")
-		heading := fmt.Sprintf("%s%s %s: %s", indent, plural.Count(len(g.Names), "pod"), g.Example.Verdict, p.names(g.Names))
+		heading := fmt.Sprintf("%s%s %s: %s", indent, english.Plural(len(g.Names), "pod", ""), g.Example.Verdict, p.names(g.Names))
 		if len(g.Names) > 1 {
 			heading += "; the first is shown"
 		}
@@ -112,7 +113,7 @@ func describeRequest(r *request) []string {
 	var lines []string
 	for i := range r.GPURequests {
 		c := &r.GPURequests[i]
-		text := fmt.Sprintf("%s for %s, in the %s dialect: requests %s", plural.Count(c.Count, "GPU"), strings.Join(c.Containers, " and "), c.Dialect, describeSizes(c.Requests))
+		text := fmt.Sprintf("%s for %s, in the %s dialect: requests %s", english.Plural(c.Count, "GPU", ""), strings.Join(c.Containers, " and "), c.Dialect, describeSizes(c.Requests))
 		if c.Limits != c.Requests {
 			text += "; limits " + describeSizes(c.Limits)
 		}
@@ -167,7 +168,7 @@ func describeSizes(sizes gpu.Sizes) string {
 		case gpu.AtLeast:
 			parts = append(parts, d.Describe(size.Value)+" "+name+" or its request")
 		case gpu.Slices:
-			parts = append(parts, plural.Count(size.Value, "MIG slice"))
+			parts = append(parts, english.Plural(int(size.Value), "MIG slice", ""))
 		default:
 			parts = append(parts, d.Describe(size.Value)+" "+name)
 		}

@@ -11,9 +11,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/duration"
 
+	"github.com/dustin/go-humanize/english"
+
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/plural"
-	"quotient.dev/quotient/internal/queue"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/plugin/internal/cmdutil"
 )
 
@@ -62,7 +63,7 @@ func schedulerCauses(message string) []cause {
 }
 
 func onNodes(n int, c cause) cause {
-	c.Message = plural.Count(n, "node") + ": " + c.Message
+	c.Message = english.Plural(n, "node", "") + ": " + c.Message
 	return c
 }
 
@@ -89,7 +90,7 @@ func unboundCauses(pod *corev1.Pod, events []corev1.Event, now time.Time) []caus
 	if gates := pod.Spec.SchedulingGates; len(gates) > 0 {
 		var names []string
 		for _, gate := range gates {
-			if !queue.Waits(pod) {
+			if !workload.Queued(pod) {
 				names = append(names, gate.Name)
 			}
 		}

@@ -14,8 +14,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/dustin/go-humanize/english"
+
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/plural"
 	"quotient.dev/quotient/internal/workload"
 )
 
@@ -111,7 +112,7 @@ func (in *inspector) namedWorkload(ctx context.Context, k *kind, namespace, name
 		r.Replicas.Wanted = wanted
 	}
 	missing = max(missing, r.Replicas.Wanted-r.Replicas.Existing)
-	r.Summary = fmt.Sprintf("it has %d of %s", r.Replicas.Existing, plural.Count(r.Replicas.Wanted, "pod"))
+	r.Summary = fmt.Sprintf("it has %d of %s", r.Replicas.Existing, english.Plural(int(r.Replicas.Wanted), "pod", ""))
 	for _, v := range []verdict{verdictRunning, verdictWaiting} {
 		if slices.ContainsFunc(r.Pods, func(g group) bool { return g.Example.Verdict == v }) {
 			r.Verdict = v
@@ -134,7 +135,7 @@ func (in *inspector) namedWorkload(ctx context.Context, k *kind, namespace, name
 			r.Verdict, r.Causes = verdictWaiting, []cause{because(reasonNotCreated, "nothing refuses its next pod now, but its controller has not made it")}
 		}
 		if r.Replicas.Existing >= r.Replicas.Wanted {
-			r.Summary += ", and lacks " + plural.Count(missing, "new pod")
+			r.Summary += ", and lacks " + english.Plural(int(missing), "new pod", "")
 		}
 	case r.Replicas.Wanted == 0 && r.Replicas.Existing == 0:
 		r.Summary = "it wants no pod just now"

@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"quotient.dev/quotient/internal/queue"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/plugin/internal/cmdutil"
 )
 
@@ -23,7 +23,7 @@ func NewCommand(env *cmdutil.Env) *cobra.Command {
 	command := &cobra.Command{
 		Use:   "release (POD... | -A)",
 		Short: "Lift the quota's scheduling gate by hand",
-		Long: `Lift the scheduling gate ` + queue.Gate.Name + ` by hand, and no other.
+		Long: `Lift the scheduling gate ` + workload.Gate.Name + ` by hand, and no other.
 
 While Quotient is in force, a pod goes only if its quotas have room for it, ahead of those before it in the queue. Once Quotient
 has been removed or suspended, nothing is checked.`,
@@ -51,14 +51,14 @@ func run(ctx context.Context, env *cmdutil.Env, args []string) error {
 		return err
 	}
 	if len(pods) == 0 {
-		fmt.Fprintln(env.ErrOut, "No pod has the gate "+queue.Gate.Name+".")
+		fmt.Fprintln(env.ErrOut, "No pod has the gate "+workload.Gate.Name+".")
 	}
 	var refused error
 	for _, pod := range pods {
 		name := pod.Namespace + "/" + pod.Name
-		if !queue.Gated(pod) {
+		if !workload.Gated(pod) {
 			fmt.Fprintln(env.Out, cmdutil.Text(name+" does not wait for its quota"))
-		} else if err := api.Patch(ctx, pod, client.RawPatch(types.StrategicMergePatchType, queue.Lift(""))); apierrors.IsNotFound(err) {
+		} else if err := api.Patch(ctx, pod, client.RawPatch(types.StrategicMergePatchType, workload.UngatePatch(""))); apierrors.IsNotFound(err) {
 			fmt.Fprintln(env.Out, cmdutil.Text(name+" has gone"))
 		} else if err != nil {
 			refused = cmdutil.ErrReported
@@ -76,11 +76,11 @@ func find(ctx context.Context, env *cmdutil.Env, api client.Reader, args []strin
 		var list corev1.PodList
 		err = api.List(ctx, &list, client.MatchingFields{"spec.nodeName": ""})
 		for i := range list.Items {
-			if queue.Gated(&list.Items[i]) {
+			if workload.Gated(&list.Items[i]) {
 				pods = append(pods, &list.Items[i])
 			}
 		}
-		slices.SortFunc(pods, queue.Compare)
+		slices.SortFunc(pods, workload.CompareQueued)
 		return pods, err
 	}
 	namespace, _, err := env.Namespace(false)

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"strings"
 
-	"quotient.dev/quotient/plugin/internal/view"
+	"quotient.dev/quotient/plugin/view"
 )
 
 // barCells is the length of a bar, each cell of which is a tenth.

@@ -16,7 +16,7 @@ import (
 
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/plugin/internal/cmdutil"
-	"quotient.dev/quotient/plugin/internal/view"
+	"quotient.dev/quotient/plugin/view"
 )
 
 func pods() subject[view.Pod] {

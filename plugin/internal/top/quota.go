@@ -11,7 +11,7 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/plugin/internal/cmdutil"
-	"quotient.dev/quotient/plugin/internal/view"
+	"quotient.dev/quotient/plugin/view"
 )
 
 func quotas() subject[view.Quota] {

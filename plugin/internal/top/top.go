@@ -15,9 +15,9 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"quotient.dev/quotient/internal/scope"
+	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/plugin/internal/cmdutil"
-	"quotient.dev/quotient/plugin/internal/view"
+	"quotient.dev/quotient/plugin/view"
 )
 
 // NewCommand gives `top`.
@@ -110,7 +110,7 @@ func (s subject[T]) command(env *cmdutil.Env) *cobra.Command {
 	c.Flags().StringVar(&o.sortBy, "sort-by", "", "order by one of "+strings.Join(s.orderNames(), ", ")+" (default: fullest first)")
 	// It fails only for a flag that is missing.
 	_ = c.RegisterFlagCompletionFunc("sort-by", cobra.FixedCompletions(s.orderNames(), cobra.ShellCompDirectiveNoFileComp))
-	c.Flags().StringVar(&o.own, "quotient-namespace", scope.DefaultNamespace, "the namespace that Quotient is installed in")
+	c.Flags().StringVar(&o.own, "quotient-namespace", v1alpha1.DefaultNamespace, "the namespace that Quotient is installed in")
 	if s.namespaced {
 		c.Flags().BoolVarP(&o.all, "all-namespaces", "A", false, "show every namespace")
 	}

@@ -18,9 +18,9 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/internal/setup"
+	"quotient.dev/quotient/internal/manager"
 	"quotient.dev/quotient/plugin/internal/cmdutil"
-	"quotient.dev/quotient/plugin/internal/view"
+	"quotient.dev/quotient/plugin/view"
 	"quotient.dev/quotient/test/objects"
 )
 
@@ -55,7 +55,7 @@ func quotaUsing(namespace string, gib int64) *v1alpha1.GPUResourceQuota {
 // run gives what top prints about a small cluster, to an admin or to a tenant of namespace a.
 func run(t *testing.T, tenant bool, args string) (out, errOut string, err error) {
 	t.Helper()
-	scheme, err := setup.Scheme()
+	scheme, err := manager.Scheme()
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -17,7 +17,7 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/internal/setup"
+	"quotient.dev/quotient/internal/manager"
 )
 
 const (
@@ -83,7 +83,7 @@ type timers struct {
 
 // NewSettler makes a Settler.
 func NewSettler(api API, pods Pods, inForce InForce, clock clock.PassiveClock) *Settler {
-	return &Settler{api: api, pods: pods, inForce: inForce, clock: clock, closedFor: setup.CommitWindow, timers: map[string]*timers{}}
+	return &Settler{api: api, pods: pods, inForce: inForce, clock: clock, closedFor: manager.CommitWindow, timers: map[string]*timers{}}
 }
 
 // Forget drops what is known of a namespace that no longer has a ledger.
@@ -175,7 +175,7 @@ func (s *Settler) plan(ctx context.Context, ledger *v1alpha1.GPULedger, t *timer
 	}
 	p := &plan{state: state, quotas: quotas, expired: map[ticket]bool{}}
 	for key, since := range t.reservations {
-		if s.clock.Since(since) >= setup.CommitWindow {
+		if s.clock.Since(since) >= manager.CommitWindow {
 			p.expired[key] = true
 		}
 	}
@@ -296,7 +296,7 @@ func (s *Settler) nextDeadline(ledger *v1alpha1.GPULedger, t *timers) time.Durat
 		wait = min(wait, watchPatience/4)
 	}
 	for _, since := range t.reservations {
-		wait = min(wait, setup.CommitWindow-s.clock.Since(since))
+		wait = min(wait, manager.CommitWindow-s.clock.Since(since))
 	}
 	return max(wait, time.Millisecond)
 }

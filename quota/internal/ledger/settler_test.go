@@ -13,7 +13,7 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/internal/setup"
+	"quotient.dev/quotient/internal/manager"
 )
 
 func TestAFirstLedgerOpensAsSoonAsItsQuotaIsMarked(t *testing.T) {
@@ -194,7 +194,7 @@ func TestAnEditedLedgerAdmitsNothingAndIsReplacedLikeALostOne(t *testing.T) {
 	}
 	f.settle()
 	wantEqual(t, "the state", f.ledger().Spec.State, v1alpha1.LedgerClosed)
-	f.clock.Step(setup.CommitWindow)
+	f.clock.Step(manager.CommitWindow)
 	f.settle()
 	f.wantOpen(16)
 }

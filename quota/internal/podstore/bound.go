@@ -9,7 +9,6 @@ import (
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/pricing/affinity"
-	"quotient.dev/quotient/internal/queue"
 	"quotient.dev/quotient/internal/workload"
 )
 
@@ -57,9 +56,9 @@ func bound(pod *corev1.Pod, wholeGPUResources []string) (keep bool) {
 	}
 	spec.InitContainers, spec.Containers = slices.DeleteFunc(spec.InitContainers, unclaimed), slices.DeleteFunc(spec.Containers, unclaimed)
 	// What matters of the gates is whether the pod has the quota's, and whether it has another.
-	gates := queue.OtherGates(pod)
-	if gates = slices.Clone(gates[:min(len(gates), 1)]); queue.Gated(pod) {
-		gates = append(gates, queue.Gate)
+	gates := workload.OtherGates(pod)
+	if gates = slices.Clone(gates[:min(len(gates), 1)]); workload.Gated(pod) {
+		gates = append(gates, workload.Gate)
 	}
 	if spec.SchedulingGates = gates; weight(pod) <= maxWeight {
 		return true

@@ -11,7 +11,6 @@ import (
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/pricing"
-	"quotient.dev/quotient/internal/queue"
 	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/test/objects"
 )
@@ -36,7 +35,7 @@ func TestALargePodIsKeptSmallAndCostsTheSame(t *testing.T) {
 		},
 		"tolerations": func(pod *corev1.Pod) { pod.Spec.Tolerations = make([]corev1.Toleration, n) },
 		"gates": func(pod *corev1.Pod) {
-			pod.Spec.SchedulingGates = append(slices.Repeat([]corev1.PodSchedulingGate{{Name: "other"}}, n), queue.Gate)
+			pod.Spec.SchedulingGates = append(slices.Repeat([]corev1.PodSchedulingGate{{Name: "other"}}, n), workload.Gate)
 		},
 		"claims": func(pod *corev1.Pod) {
 			set, _ := workload.DecodeAlone(pod.Annotations[v1alpha1.AnnotationClaims])
@@ -62,7 +61,7 @@ func TestALargePodIsKeptSmallAndCostsTheSame(t *testing.T) {
 			objects.Annotated(v1alpha1.AnnotationClaims, text)(pod)
 			bloat(pod)
 			kept := pack(pod).Unpack()
-			if size := kept.Size(); size > len(text)+500 || queue.Gated(kept) != queue.Gated(pod) || queue.Waits(kept) != queue.Waits(pod) {
+			if size := kept.Size(); size > len(text)+500 || workload.Gated(kept) != workload.Gated(pod) || workload.Queued(kept) != workload.Queued(pod) {
 				t.Errorf("%d bytes are kept, with %d gates", size, len(kept.Spec.SchedulingGates))
 			}
 			want, _ := inventory.Asked(pod, dialect.Options{})

@@ -16,7 +16,6 @@ import (
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/pricing"
-	"quotient.dev/quotient/internal/queue"
 	"quotient.dev/quotient/internal/workload"
 )
 
@@ -50,7 +49,7 @@ func pack(pod *corev1.Pod, wholeGPUResources ...string) *Pod {
 		return nil
 	}
 	p := &Pod{
-		Name: pod.Name, UID: pod.UID, Version: pod.ResourceVersion, Gated: queue.Gated(pod),
+		Name: pod.Name, UID: pod.UID, Version: pod.ResourceVersion, Gated: workload.Gated(pod),
 		namespace: unique.Make(pod.Namespace), node: unique.Make(pod.Spec.NodeName), created: pod.CreationTimestamp.Unix(),
 	}
 	if pod.DeletionTimestamp != nil {

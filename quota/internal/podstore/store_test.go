@@ -19,7 +19,7 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/pricing"
-	"quotient.dev/quotient/internal/queue"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/test/objects"
 )
 
@@ -34,7 +34,7 @@ func TestPackingKeepsWhatIsPricedAndHoldsAWorkloadOnce(t *testing.T) {
 		pod := newPod(fmt.Sprint("p-", i), i, objects.VRAM("4Gi"), objects.Limits("nvidia.com/gpu", "2"), objects.OnNode(fmt.Sprint("n-", i)), objects.Labelled("index", fmt.Sprint(i)),
 			objects.Annotated(v1alpha1.AnnotationClaims, "{}", v1alpha1.AnnotationAllocation, strings.Repeat("a", i)))
 		pod.CreationTimestamp, pod.DeletionTimestamp = metav1.Unix(int64(i), 0), new(metav1.Unix(9, 0))
-		pod.Spec.Priority, pod.Spec.SchedulingGates, pod.Status.Phase = new(int32(7)), []corev1.PodSchedulingGate{queue.Gate}, corev1.PodRunning
+		pod.Spec.Priority, pod.Spec.SchedulingGates, pod.Status.Phase = new(int32(7)), []corev1.PodSchedulingGate{workload.Gate}, corev1.PodRunning
 		return pod
 	}
 	var all []*Pod

@@ -19,7 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/setup"
+	"quotient.dev/quotient/internal/manager"
 	"quotient.dev/quotient/test/objects"
 	"quotient.dev/quotient/test/sandbox"
 )
@@ -49,7 +49,7 @@ func start(ctx context.Context, nodes, replicas int) *rig {
 	progress("  a sandbox of %d nodes started in %.0f s", nodes, time.Since(began).Seconds())
 	config := r.Config()
 	config.WarningHandler = rest.NoWarnings{}
-	scheme, err := setup.Scheme()
+	scheme, err := manager.Scheme()
 	check(err)
 	r.api, err = client.New(config, client.Options{Scheme: scheme})
 	check(err)

@@ -19,10 +19,10 @@ import (
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/manager"
 	"quotient.dev/quotient/internal/manifests"
-	"quotient.dev/quotient/internal/scope"
-	"quotient.dev/quotient/internal/setup"
 	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/nodeagent/agent"
 	"quotient.dev/quotient/nodeagent/checkpoint"
@@ -73,7 +73,7 @@ type nodeKey struct{}
 func agentClient(admin *rest.Config) (client.Client, error) {
 	config := rest.CopyConfig(admin)
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return asAgent{next} })
-	scheme, err := setup.Scheme()
+	scheme, err := manager.Scheme()
 	if err != nil {
 		return nil, err
 	}
@@ -84,7 +84,7 @@ type asAgent struct{ next http.RoundTripper }
 
 func (a asAgent) RoundTrip(request *http.Request) (*http.Response, error) {
 	node, _ := request.Context().Value(nodeKey{}).(string)
-	who := transport.ImpersonationConfig{UserName: manifests.AgentUser(scope.DefaultNamespace), Extra: map[string][]string{manifests.NodeNameExtra: {node}}}
+	who := transport.ImpersonationConfig{UserName: manifests.AgentUser(v1alpha1.DefaultNamespace), Extra: map[string][]string{manifests.NodeNameExtra: {node}}}
 	return transport.NewImpersonatingRoundTripper(who, a.next).RoundTrip(request)
 }
 
@@ -96,7 +96,7 @@ func newNodeAgent(node *corev1.Node, c client.Client, pace time.Duration) (*node
 		return nil, fmt.Errorf("annotation %s of node %s: %w", annotationGPUs, node.Name, err)
 	}
 	settings := agent.Defaults()
-	settings.Node, settings.Namespace, settings.ReportInterval, settings.HeartbeatInterval = node.Name, scope.DefaultNamespace, 0, beatEvery*pace
+	settings.Node, settings.Namespace, settings.ReportInterval, settings.HeartbeatInterval = node.Name, v1alpha1.DefaultNamespace, 0, beatEvery*pace
 	settings.TFlops = []agent.Throughput{{Model: model.Name, TFlops: model.Capacity[gpu.TFlops]}}
 	// No process here is MPS's client, so a card takes any number of shares. Nothing calls Enforce, so no container is stopped.
 	settings.MaxShares = 0

@@ -15,7 +15,6 @@ import (
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/pricing"
-	"quotient.dev/quotient/internal/queue"
 	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/plugin/internal/cmdutil"
 )
@@ -91,7 +90,7 @@ func buildPods(in *Objects, inventory *pricing.Inventory, silent map[string]bool
 		} else {
 			p.request(cost.Total.Requests)
 		}
-		if queue.Waits(object) {
+		if workload.Queued(object) {
 			p.wait(object, queues[object.Namespace])
 		}
 		if use := reported[object.UID]; use != nil {
@@ -116,19 +115,19 @@ func buildPods(in *Objects, inventory *pricing.Inventory, silent map[string]bool
 func queuesOf(pods []corev1.Pod) map[string][]*corev1.Pod {
 	queues := map[string][]*corev1.Pod{}
 	for i := range pods {
-		if pod := &pods[i]; queue.Waits(pod) {
+		if pod := &pods[i]; workload.Queued(pod) {
 			queues[pod.Namespace] = append(queues[pod.Namespace], pod)
 		}
 	}
 	for _, waiting := range queues {
-		slices.SortFunc(waiting, queue.Compare)
+		slices.SortFunc(waiting, workload.CompareQueued)
 	}
 	return queues
 }
 
 // wait gives a queued pod its place. The reason is the same for all, so that they are shown together.
 func (p *Pod) wait(object *corev1.Pod, waiting []*corev1.Pod) {
-	before, _ := slices.BinarySearchFunc(waiting, object, queue.Compare)
+	before, _ := slices.BinarySearchFunc(waiting, object, workload.CompareQueued)
 	p.Place, p.Reason = before+1, "It is queued, uncharged, until its quota has room."
 }
 

@@ -1,5 +1,5 @@
-// Package setup makes the controller-runtime manager of a component, with what all components have in common.
-package setup
+// Package manager makes the controller-runtime manager of a component, with what all components have in common.
+package manager
 
 import (
 	"context"
@@ -13,7 +13,7 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
+	ctrlmanager "sigs.k8s.io/controller-runtime/pkg/manager"
 	ctrlmetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
@@ -39,8 +39,8 @@ func Scheme() (*runtime.Scheme, error) {
 	return scheme, errors.Join(clientgoscheme.AddToScheme(scheme), v1alpha1.AddToScheme(scheme))
 }
 
-// NewManager makes a manager. If the options give a lock, it takes part in leader election and ends with its lease.
-func NewManager(config *rest.Config, watches *Watches, options manager.Options) (manager.Manager, error) {
+// New makes a manager. If the options give a lock, it takes part in leader election and ends with its lease.
+func New(config *rest.Config, watches *Watches, options ctrlmanager.Options) (ctrlmanager.Manager, error) {
 	scheme, err := Scheme()
 	if err != nil {
 		return nil, err
@@ -54,11 +54,11 @@ func NewManager(config *rest.Config, watches *Watches, options manager.Options) 
 	options.Metrics = metricsserver.Options{BindAddress: "0"} // Start serves them, as the node agent does.
 	options.LeaderElection, options.LeaderElectionReleaseOnCancel = options.LeaderElectionResourceLockInterface != nil, true
 	options.LeaseDuration, options.RenewDeadline, options.RetryPeriod = new(leaseDuration), new(LeaseRenewal), new(leaseRetry)
-	return manager.New(config, options)
+	return ctrlmanager.New(config, options)
 }
 
 // Start runs a manager, and meanwhile serves the component's own metrics with those of controller-runtime.
-func Start(ctx context.Context, mgr manager.Manager, endpoint metrics.Endpoint, own prometheus.Gatherer) error {
+func Start(ctx context.Context, mgr ctrlmanager.Manager, endpoint metrics.Endpoint, own prometheus.Gatherer) error {
 	stop, err := endpoint.Start(ctx, mgr.GetConfig(), prometheus.Gatherers{own, ctrlmetrics.Registry})
 	if err != nil {
 		return err

@@ -1,4 +1,4 @@
-package setup
+package manager
 
 import (
 	"context"
@@ -12,7 +12,7 @@ import (
 	"k8s.io/client-go/kubernetes/fake"
 	clienttesting "k8s.io/client-go/testing"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
+	ctrlmanager "sigs.k8s.io/controller-runtime/pkg/manager"
 )
 
 func lockOn(api *fake.Clientset) resourcelock.Interface {
@@ -32,7 +32,7 @@ func TestALostLeaseEndsTheTermAndNotTheCandidate(t *testing.T) {
 		ctx, stop := context.WithCancel(t.Context())
 		done := make(chan error, 1)
 		go func() {
-			done <- candidate{lockOn(api), "lease", manager.RunnableFunc(func(term context.Context) error {
+			done <- candidate{lockOn(api), "lease", ctrlmanager.RunnableFunc(func(term context.Context) error {
 				begun.Add(1)
 				<-term.Done()
 				<-time.After(time.Minute)
@@ -66,7 +66,7 @@ func TestALostLeaseEndsTheTermAndNotTheCandidate(t *testing.T) {
 func TestWorkThatFailsInItsTermStopsTheCandidate(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		broken := errors.New("broken")
-		c := candidate{lockOn(fake.NewSimpleClientset()), "lease", manager.RunnableFunc(func(context.Context) error { return broken })}
+		c := candidate{lockOn(fake.NewSimpleClientset()), "lease", ctrlmanager.RunnableFunc(func(context.Context) error { return broken })}
 		if err := c.Start(t.Context()); !errors.Is(err, broken) {
 			t.Errorf("got %v, want the work's error", err)
 		}

@@ -1,5 +1,4 @@
-// Package queue says which pods wait for their quota, and in what order.
-package queue
+package workload
 
 import (
 	"cmp"
@@ -10,7 +9,6 @@ import (
 	schedulinghelpers "k8s.io/component-helpers/scheduling/corev1"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/workload"
 )
 
 // Gate holds a pod until its quotas have room.
@@ -30,16 +28,16 @@ func Held(pod *corev1.Pod) bool { return len(pod.Spec.SchedulingGates) > 0 }
 // volcanoGate is lifted by Volcano only once it is a pod's last gate.
 const volcanoGate = "scheduling.volcano.sh/queue-allocation-gate"
 
-// Waits reports whether a pod has a place in its namespace's queue. One that has finished or is being deleted has none.
+// Queued reports whether a pod has a place in its namespace's queue. One that has finished or is being deleted has none.
 // Nor has one that another controller's gate holds, since it would keep room that it cannot use yet.
-func Waits(pod *corev1.Pod) bool {
+func Queued(pod *corev1.Pod) bool {
 	_, admitted := pod.Annotations[v1alpha1.AnnotationClaims]
 	heldByAnother := slices.ContainsFunc(pod.Spec.SchedulingGates, func(g corev1.PodSchedulingGate) bool { return g != Gate && g.Name != volcanoGate })
-	return admitted && Gated(pod) && !heldByAnother && pod.DeletionTimestamp == nil && !workload.Finished(pod)
+	return admitted && Gated(pod) && !heldByAnother && pod.DeletionTimestamp == nil && !Finished(pod)
 }
 
-// Compare orders pods by priority, and then by age. Within one second of creation their versions tell, unless one has been changed.
-func Compare(a, b *corev1.Pod) int {
+// CompareQueued orders pods by priority, and then by age. Within one second of creation their versions tell, unless one has been changed.
+func CompareQueued(a, b *corev1.Pod) int {
 	if order := cmp.Or(cmp.Compare(schedulinghelpers.PodPriority(b), schedulinghelpers.PodPriority(a)), a.CreationTimestamp.Compare(b.CreationTimestamp.Time)); order != 0 {
 		return order
 	}
@@ -47,8 +45,8 @@ func Compare(a, b *corev1.Pod) int {
 	return cmp.Or(order, cmp.Compare(a.Name, b.Name))
 }
 
-// Lift is the strategic merge patch that takes the Gate, and no other, off a pod that is still at this version, or at any if that is empty.
-func Lift(version string) []byte {
+// UngatePatch is the strategic merge patch that takes the Gate, and no other, off a pod that is still at this version, or at any if that is empty.
+func UngatePatch(version string) []byte {
 	precondition := ""
 	if version != "" {
 		precondition = `"metadata":{"resourceVersion":"` + version + `"},`
@@ -56,6 +54,6 @@ func Lift(version string) []byte {
 	return []byte(`{` + precondition + `"spec":{"schedulingGates":[{"$patch":"delete","name":"` + Gate.Name + `"}]}}`)
 }
 
-// Rehearsal is the field manager of a dry run that asks whether anything but room would keep a pod's gate from being lifted.
+// UngateDryRunManager is the field manager of a dry run that asks whether anything but room would keep a pod's gate from being lifted.
 // The API server reports only the first of its webhooks' denials, so the quota's would hide the others'.
-const Rehearsal = "quotient-rehearsal"
+const UngateDryRunManager = "quotient-rehearsal"

@@ -1,5 +1,4 @@
-// Package prerequisite holds what Quotient needs of a node, for the agent that meets it and the plugin that checks it.
-package prerequisite
+package manifests
 
 import (
 	"fmt"
@@ -7,8 +6,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/version"
 )
 
-// Runtime finds the releases of containerd that drop a plugin's CDI devices in silence.
-func Runtime(name, release string) error {
+// CheckRuntime returns an error for a release of containerd that silently drops the CDI devices of an NRI plugin.
+func CheckRuntime(name, release string) error {
 	v, _ := version.ParseGeneric(release) // A build from source may have no number.
 	if name != "containerd" || v == nil || v.AtLeast(version.MajorMinor(2, 1)) || v.Major() == 1 && v.AtLeast(version.MajorMinor(1, 7).WithPatch(30)) {
 		return nil

@@ -1,4 +1,4 @@
-package setup
+package manager
 
 import (
 	"context"
@@ -8,13 +8,13 @@ import (
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	ctrlelection "sigs.k8s.io/controller-runtime/pkg/leaderelection"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
+	ctrlmanager "sigs.k8s.io/controller-runtime/pkg/manager"
 )
 
 // InTerms gives a view of a manager that starts a Runnable anew each time this replica gets the lease. A manager's own
 // election would end the process with the lease, and a slow API server would so take the webhooks down with it.
 // It takes one Runnable, which must end with its context.
-func InTerms(mgr manager.Manager, namespace, lease string) (manager.Manager, error) {
+func InTerms(mgr ctrlmanager.Manager, namespace, lease string) (ctrlmanager.Manager, error) {
 	lock, err := ctrlelection.NewResourceLock(rest.CopyConfig(mgr.GetConfig()), mgr, ctrlelection.Options{
 		LeaderElection: true, LeaderElectionNamespace: namespace, LeaderElectionID: lease, RenewDeadline: LeaseRenewal,
 	})
@@ -22,19 +22,19 @@ func InTerms(mgr manager.Manager, namespace, lease string) (manager.Manager, err
 }
 
 type electing struct {
-	manager.Manager
+	ctrlmanager.Manager
 	lock  resourcelock.Interface
 	lease string
 }
 
-func (e electing) Add(work manager.Runnable) error {
+func (e electing) Add(work ctrlmanager.Runnable) error {
 	return e.Manager.Add(candidate{e.lock, e.lease, work})
 }
 
 type candidate struct {
 	lock  resourcelock.Interface
 	lease string
-	work  manager.Runnable
+	work  ctrlmanager.Runnable
 }
 
 func (candidate) NeedLeaderElection() bool { return false }
