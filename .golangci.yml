@@ -19,45 +19,79 @@ linters:
         internal:
           files: ["${base-path}/internal/**"]
           deny:
-          - {pkg: quotient.dev/quotient/quota, desc: internal packages import no component}
           - {pkg: quotient.dev/quotient/webhook, desc: internal packages import no component}
+          - {pkg: quotient.dev/quotient/quota, desc: internal packages import no component}
           - {pkg: quotient.dev/quotient/scheduler, desc: internal packages import no component}
           - {pkg: quotient.dev/quotient/nodeagent, desc: internal packages import no component}
+          - {pkg: quotient.dev/quotient/plugin, desc: internal packages import no component}
+          - {pkg: quotient.dev/quotient/simulate, desc: internal packages import no component}
+        pure:
+          files: ["${base-path}/internal/gpu/**", "${base-path}/internal/dialect/**", "${base-path}/internal/workload/**", "${base-path}/internal/routing/**", "${base-path}/internal/pricing/**", "${base-path}/internal/budget/**", "${base-path}/internal/placement/**", "${base-path}/internal/victims/**", "${base-path}/internal/plan/**", "${base-path}/internal/reason/**", "!$test"]
+          deny:
+          - {pkg: k8s.io/client-go, desc: decisions take values and use no client or clock}
+          - {pkg: sigs.k8s.io/controller-runtime, desc: decisions take values and use no client or clock}
+          - {pkg: k8s.io/utils/clock, desc: decisions take values and use no client or clock}
+          - {pkg: net/http, desc: decisions take values and use no client or clock}
+          - {pkg: quotient.dev/quotient/internal/manager, desc: decisions import no plumbing}
+          - {pkg: quotient.dev/quotient/internal/metrics, desc: decisions import no plumbing}
+          - {pkg: quotient.dev/quotient/internal/manifests, desc: decisions import no plumbing}
+          - {pkg: quotient.dev/quotient/internal/eviction, desc: decisions import no plumbing}
+          - {pkg: quotient.dev/quotient/internal/heartbeat, desc: decisions import no plumbing}
+        webhook:
+          files: ["${base-path}/webhook/**"]
+          deny:
+          - {pkg: quotient.dev/quotient/scheduler, desc: the one edge between components is from webhook to quota}
+          - {pkg: quotient.dev/quotient/nodeagent, desc: the one edge between components is from webhook to quota}
+          - {pkg: quotient.dev/quotient/plugin, desc: the one edge between components is from webhook to quota}
+          - {pkg: quotient.dev/quotient/simulate, desc: the one edge between components is from webhook to quota}
         quota:
           files: ["${base-path}/quota/**"]
           deny:
           - {pkg: quotient.dev/quotient/webhook, desc: the one edge between components is from webhook to quota}
           - {pkg: quotient.dev/quotient/scheduler, desc: the one edge between components is from webhook to quota}
-        webhook:
-          files: ["${base-path}/webhook/**"]
-          deny:
-          - {pkg: quotient.dev/quotient/scheduler, desc: the one edge between components is from webhook to quota}
+          - {pkg: quotient.dev/quotient/nodeagent, desc: the one edge between components is from webhook to quota}
+          - {pkg: quotient.dev/quotient/plugin, desc: the one edge between components is from webhook to quota}
+          - {pkg: quotient.dev/quotient/simulate, desc: the one edge between components is from webhook to quota}
         scheduler:
           files: ["${base-path}/scheduler/**"]
           deny:
-          - {pkg: quotient.dev/quotient/quota, desc: the one edge between components is from webhook to quota}
           - {pkg: quotient.dev/quotient/webhook, desc: the one edge between components is from webhook to quota}
+          - {pkg: quotient.dev/quotient/quota, desc: the one edge between components is from webhook to quota}
+          - {pkg: quotient.dev/quotient/nodeagent, desc: the one edge between components is from webhook to quota}
+          - {pkg: quotient.dev/quotient/plugin, desc: the one edge between components is from webhook to quota}
+          - {pkg: quotient.dev/quotient/simulate, desc: the one edge between components is from webhook to quota}
         nodeagent:
           files: ["${base-path}/nodeagent/**"]
           deny:
-          - {pkg: quotient.dev/quotient/quota, desc: the one edge between components is from webhook to quota}
           - {pkg: quotient.dev/quotient/webhook, desc: the one edge between components is from webhook to quota}
+          - {pkg: quotient.dev/quotient/quota, desc: the one edge between components is from webhook to quota}
           - {pkg: quotient.dev/quotient/scheduler, desc: the one edge between components is from webhook to quota}
-        cluster:
-          files: ["${base-path}/quota/**", "${base-path}/webhook/**", "${base-path}/scheduler/**"]
+          - {pkg: quotient.dev/quotient/plugin, desc: the one edge between components is from webhook to quota}
+          - {pkg: quotient.dev/quotient/simulate, desc: the one edge between components is from webhook to quota}
+        plugin:
+          files: ["${base-path}/plugin/**", "!$test"]
           deny:
+          - {pkg: quotient.dev/quotient/webhook, desc: the one edge between components is from webhook to quota}
+          - {pkg: quotient.dev/quotient/quota, desc: the one edge between components is from webhook to quota}
+          - {pkg: quotient.dev/quotient/scheduler, desc: the one edge between components is from webhook to quota}
           - {pkg: quotient.dev/quotient/nodeagent, desc: the one edge between components is from webhook to quota}
+          - {pkg: quotient.dev/quotient/simulate, desc: the one edge between components is from webhook to quota}
+        simulate:
+          files: ["${base-path}/simulate/**"]
+          deny:
+          - {pkg: quotient.dev/quotient/webhook, desc: the one edge between components is from webhook to quota}
+          - {pkg: quotient.dev/quotient/quota, desc: the one edge between components is from webhook to quota}
+          - {pkg: quotient.dev/quotient/scheduler, desc: the one edge between components is from webhook to quota}
+          - {pkg: quotient.dev/quotient/nodeagent, desc: the one edge between components is from webhook to quota}
+          - {pkg: quotient.dev/quotient/plugin, desc: the one edge between components is from webhook to quota}
         checker:
           files: ["${base-path}/test/faults/history/**"]
           deny:
           - {pkg: quotient.dev/quotient, desc: the checker shares no code with what it checks}
         shipped:
-          files: ["!$test", "!${base-path}/internal/simmachine/**", "!${base-path}/test/**", "!${base-path}/cmd/quotient-sandbox/**"]
+          files: ["!$test", "!${base-path}/test/**", "!${base-path}/cmd/quotient-sandbox/**"]
           deny:
-          - {pkg: quotient.dev/quotient/test, desc: only the sandbox may hold fakes}
-          - {pkg: quotient.dev/quotient/test/objects, desc: only tests and the sandbox build objects}
-          - {pkg: quotient.dev/quotient/test/simmachine, desc: only tests and the sandbox simulate machines}
-          - {pkg: quotient.dev/quotient/test/metricstest, desc: it is for tests}
+          - {pkg: quotient.dev/quotient/test, desc: only tests and the sandbox use builders and simulated hardware}
   exclusions:
     presets: [std-error-handling]
     rules:

@@ -90,7 +90,7 @@ lint: $(TOOLS)/golangci-lint ## Run the type checker and the linters
 generate: $(TOOLS)/controller-gen $(TOOLS)/helm ## Write the generated code, manifests, chart values and references
 	$(TOOLS)/controller-gen object crd paths=./api/... output:crd:dir=config/crd
 	$(TOOLS)/controller-gen rbac:roleName=quotient-controller,fileName=controller.yaml output:rbac:dir=config/rbac \
-		'paths={./quota/...,./webhook/...,./internal/pricing/...}'
+		'paths={./quota/...,./webhook/...}'
 	$(TOOLS)/controller-gen rbac:roleName=quotient-scheduler,fileName=scheduler.yaml output:rbac:dir=config/rbac paths=./scheduler/...
 	$(TOOLS)/controller-gen rbac:roleName=quotient-agent,fileName=agent.yaml output:rbac:dir=config/rbac paths=./nodeagent/...
 	go run ./hack/registrations config

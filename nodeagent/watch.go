@@ -22,7 +22,7 @@ import (
 	"quotient.dev/quotient/nodeagent/agent"
 )
 
-// newClient gives a client that knows its few kinds without asking, so that the agent starts while the API server is away.
+// newClient returns a client that knows its few kinds without asking, so that the agent starts while the API server is away.
 func newClient(config *rest.Config) (client.WithWatch, error) {
 	scheme, mapper := runtime.NewScheme(), meta.NewDefaultRESTMapper(nil)
 	if err := errors.Join(corev1.AddToScheme(scheme), coordinationv1.AddToScheme(scheme), eventsv1.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)); err != nil {

@@ -13,8 +13,11 @@ import (
 
 	"github.com/dustin/go-humanize/english"
 
+	"k8s.io/utils/ptr"
+
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/budget"
+	"quotient.dev/quotient/internal/reason"
 	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/quota/internal/ledger"
 )
@@ -30,10 +33,10 @@ const (
 // It returns nil only once the charge is stored; a dry run stores nothing, and a namespace without a quota costs no API call.
 // Admitting a pod twice charges it once. One with a scheduling gate is not charged, and is refused only if it cannot wait for room.
 //
-// Its error wraps an *ExceededError for each quota that the pod does not fit, or ErrUnavailable, or says that a sum overflows
+// Its error wraps an *budget.ExceededError for each quota that the pod does not fit, or ErrUnavailable, or says that a sum overflows
 // or that the queue is full. The warnings tell of quotas in Warn mode that the pod exceeds. Those never deny: if there are no
 // others, a pod whose charge cannot be stored is admitted with a warning, and counted once it is seen.
-func (s *Store) Admit(ctx context.Context, pod *corev1.Pod, cost Cost, dryRun bool) ([]string, error) {
+func (s *Store) Admit(ctx context.Context, pod *corev1.Pod, cost workload.Cost, dryRun bool) ([]string, error) {
 	if workload.Held(pod) && !workload.Queued(pod) {
 		return nil, s.checkAlone(ctx, pod, cost, dryRun)
 	}
@@ -45,19 +48,19 @@ func (s *Store) Admit(ctx context.Context, pod *corev1.Pod, cost Cost, dryRun bo
 
 // checkAlone decides on a new pod that another controller's gate holds. It is refused only if a quota could not hold it even when empty,
 // or if the queue that it would join is full.
-func (s *Store) checkAlone(ctx context.Context, pod *corev1.Pod, cost Cost, dryRun bool) error {
+func (s *Store) checkAlone(ctx context.Context, pod *corev1.Pod, cost workload.Cost, dryRun bool) error {
 	set, err := listQuotas(ctx, s.quotas, pod.Namespace)
 	if err != nil {
 		return fmt.Errorf("%w; %w", err, ErrUnavailable)
 	}
-	refusals := set.exceeded(true, cost, ledger.Balance{})
+	refusals := set.Exceeded(cost, budget.Balance{})
 	if !dryRun {
 		s.denials.add(set, refusals)
 	}
 	if refusals == nil && workload.Gated(pod) {
-		return set.checkQueueLength(pod)
+		return checkQueueLength(set, pod)
 	}
-	return refusals.orNil()
+	return refusals.OrNil()
 }
 
 // Update is a change to what a pod costs: its last gate is lifted, or it is resized.
@@ -68,38 +71,38 @@ type Update struct {
 	// Attempt differs between any two calls.
 	Attempt types.UID
 	// Before and After are what it costs. For a pod that stays queued they are what it asks for.
-	Before, After Cost
+	Before, After workload.Cost
 	DryRun        bool
 }
 
 // AdmitUpdate is Admit for what an update adds to a pod's cost. One that adds nothing is never refused.
 func (s *Store) AdmitUpdate(ctx context.Context, u Update) ([]string, error) {
 	more := u.After.Above(u.Before)
-	if more == (Cost{}) {
+	if more == (workload.Cost{}) {
 		return nil, nil
 	}
 	set, err := listQuotas(ctx, s.quotas, u.Pod.Namespace)
 	if err != nil {
 		return nil, fmt.Errorf("%w; %w", err, ErrUnavailable)
 	}
-	alone := set.exceeded(true, u.After, ledger.Balance{})
+	alone := set.Exceeded(u.After, budget.Balance{})
 	if workload.Held(u.Pod) {
-		return nil, alone.orNil()
+		return nil, alone.OrNil()
 	}
 	// A running pod is older than those of its own priority that wait, and so comes before them.
-	if head := set.head(); head != nil && more.Total.Workers == 0 && *head.Priority > schedulinghelpers.PodPriority(u.Pod) {
-		return nil, fmt.Errorf("the pod cannot grow while the quota's room is kept for pod %s, whose priority of %d is higher; resize it once that has started", head.Head, *head.Priority)
+	if head := queueHead(set); head != nil && more.Total.Workers == 0 && *head.Priority > schedulinghelpers.PodPriority(u.Pod) {
+		return nil, reason.RoomKeptForQueue.Errorf("the pod cannot grow while the quota's room is kept for pod %s, whose priority of %d is higher; resize it once that has started", head.Head, *head.Priority)
 	}
 	warnings, err := s.reserve(ctx, u.Pod.Namespace, ledger.Request{UID: u.Pod.UID, Name: u.Pod.Name, Version: u.Version, Attempt: u.Attempt, DryRun: u.DryRun}, more)
-	refusals, _ := errors.AsType[exceededErrors](err)
+	refusals, _ := errors.AsType[budget.ExceededErrors](err)
 	for _, e := range refusals {
-		e.Unresolvable = e.Unresolvable || slices.ContainsFunc(e.Breaches, func(b Breach) bool { return alone.breaks(e.Quota, b.Cap) })
+		e.Unresolvable = e.Unresolvable || slices.ContainsFunc(e.Breaches, func(b budget.Breach) bool { return alone.Breaks(e.Quota, b.Cap) })
 	}
 	return warnings, err
 }
 
-// head gives the status of the queue if room is being kept for its first pod, and else nil.
-func (set quotaSet) head() *v1alpha1.QueueStatus {
+// queueHead returns the status of the queue if room is being kept for its first pod, and else nil.
+func queueHead(set budget.Quotas) *v1alpha1.QueueStatus {
 	for i := range set {
 		if queued := set[i].Status.Queued; queued != nil && queued.Priority != nil {
 			return queued
@@ -109,50 +112,47 @@ func (set quotaSet) head() *v1alpha1.QueueStatus {
 }
 
 // enqueue decides on a new pod that has the gate. Each quota acts in its own mode, so one that does not queue still denies.
-func (s *Store) enqueue(ctx context.Context, pod *corev1.Pod, cost Cost, dryRun bool) ([]string, error) {
+func (s *Store) enqueue(ctx context.Context, pod *corev1.Pod, cost workload.Cost, dryRun bool) ([]string, error) {
 	set, err := listQuotas(ctx, s.quotas, pod.Namespace)
 	if err != nil {
 		return nil, fmt.Errorf("%w; %w", err, ErrUnavailable)
 	}
 	balance := s.lastBalance(ctx, pod.Namespace)
-	if set.exceededWhileQueued(cost, balance) != nil {
+	if set.ExceededWhileQueued(cost, balance) != nil {
 		// A refusal rests on a live read, where there is a ledger to read.
-		balance, _ = s.reserver.Reserve(ctx, pod.Namespace, ledger.Request{Quotas: set.uids(), DryRun: true, Check: func(ledger.Balance) error { return nil }})
-		if refusals := set.exceededWhileQueued(cost, balance); refusals != nil {
+		balance, _ = s.reserver.Reserve(ctx, pod.Namespace, ledger.Request{Quotas: set.UIDs(), DryRun: true, Check: func(budget.Balance) error { return nil }})
+		if refusals := set.ExceededWhileQueued(cost, balance); refusals != nil {
 			if !dryRun {
 				s.denials.add(set, refusals)
 			}
 			return nil, refusals
 		}
 	}
-	if err := set.checkQueueLength(pod); err != nil {
+	if err := checkQueueLength(set, pod); err != nil {
 		return nil, err
 	}
-	warnings := set.warnings(cost, balance)
-	if full := set.exceeded(true, cost, balance); full != nil {
+	warnings := overWarnings(set, cost, balance)
+	if full := set.Exceeded(cost, balance); full != nil {
 		warnings = append(warnings, fmt.Sprintf("the pod is queued until quota %s has room for it (%s); kubectl quotient explain gives its place", full[0].Quota, full[0].Breaches[0]))
-	} else if head := set.head(); head != nil && !set.outrankedBy(pod) {
+	} else if head := queueHead(set); head != nil && !outrankedBy(set, pod) {
 		warnings = append(warnings, fmt.Sprintf("the pod is queued behind %s, which waits for room; kubectl quotient explain gives its place", head.Head))
 	}
 	return warnings, nil
 }
 
 // outrankedBy reports whether a new pod would become the head of the queue.
-func (set quotaSet) outrankedBy(pod *corev1.Pod) bool {
-	head := set.head()
+func outrankedBy(set budget.Quotas, pod *corev1.Pod) bool {
+	head := queueHead(set)
 	return head != nil && schedulinghelpers.PodPriority(pod) > *head.Priority
 }
 
 // checkQueueLength refuses a new pod if a queue is full. One that outranks the head becomes the head, so a full queue takes few of them.
-func (set quotaSet) checkQueueLength(pod *corev1.Pod) error {
+func checkQueueLength(set budget.Quotas, pod *corev1.Pod) error {
 	for i := range set {
-		if q := &set[i]; budget.Queues(q) && q.Status.Queued != nil && !set.outrankedBy(pod) {
-			most, named := number(q.Spec.Queue.MaxPods)
-			if !named {
-				most = defaultMaxQueued
-			}
-			if waiting := int64(q.Status.Queued.Workers); waiting >= most {
-				return fmt.Errorf("the queue of quota %s is full: it has %s, and takes %d. Create the pod once some have started, or have an admin raise spec.queue.maxPods",
+		if q := &set[i]; budget.Queues(q) && q.Status.Queued != nil && !outrankedBy(set, pod) {
+			most := ptr.Deref(q.Spec.Queue.MaxPods, defaultMaxQueued)
+			if waiting := q.Status.Queued.Workers; waiting >= most {
+				return reason.QueueFull.Errorf("the queue of quota %s is full: it has %s, and takes %d. Create the pod once some have started, or have an admin raise spec.queue.maxPods",
 					q.Name, english.Plural(int(waiting), "pod", ""), most)
 			}
 		}
@@ -161,7 +161,7 @@ func (set quotaSet) checkQueueLength(pod *corev1.Pod) error {
 }
 
 // reserve completes a request with this cost and the namespace's quotas, and has it stored.
-func (s *Store) reserve(ctx context.Context, namespace string, request ledger.Request, cost Cost) ([]string, error) {
+func (s *Store) reserve(ctx context.Context, namespace string, request ledger.Request, cost workload.Cost) ([]string, error) {
 	deadline := s.clock.Now().Add(ledgerPatience)
 	for pause := 10 * time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
 		set, err := listQuotas(ctx, s.quotas, namespace)
@@ -170,33 +170,34 @@ func (s *Store) reserve(ctx context.Context, namespace string, request ledger.Re
 		} else if len(set) == 0 {
 			return nil, nil
 		}
-		request.Usage, request.Quotas = cost.Total, set.uids()
-		request.Check = func(balance ledger.Balance) error { return set.exceeded(true, cost, balance).orNil() }
+		request.Usage, request.Quotas = cost.Total, set.UIDs()
+		request.Check = func(balance budget.Balance) error { return set.Exceeded(cost, balance).OrNil() }
 		balance, err := s.reserver.Reserve(ctx, namespace, request)
 
-		refusals, exceeded := errors.AsType[exceededErrors](err)
+		refusals, exceeded := errors.AsType[budget.ExceededErrors](err)
 		if exceeded && !request.DryRun && request.Version == "" { // A pod whose gate stays has not been denied.
 			s.denials.add(set, refusals)
 		}
 		passing := errors.Is(err, ledger.ErrNotCounted) || errors.Is(err, ledger.ErrClosed) || errors.Is(err, ledger.ErrFull)
 		switch left := deadline.Sub(s.clock.Now()); {
 		case err == nil:
-			return set.warnings(cost, balance), nil
+			return overWarnings(set, cost, balance), nil
 		case passing && left > 0 && ctx.Err() == nil:
 			s.clock.Sleep(min(pause, left))
-		case set.firstEnforcing() == nil:
+		case set.FirstEnforcing() == nil:
 			return []string{fmt.Sprintf("the pod was not checked against quota %s, which only warns: %v", set[0].Name, err)}, nil
 		case exceeded || errors.Is(err, ledger.ErrOverflow):
 			return nil, err
 		default:
-			return nil, fmt.Errorf("the pod cannot be checked against quota %s yet: %w; %w", set.firstEnforcing().Name, err, ErrUnavailable)
+			return nil, fmt.Errorf("the pod cannot be checked against quota %s yet: %w; %w", set.FirstEnforcing().Name, err, ErrUnavailable)
 		}
 	}
 }
 
-func (set quotaSet) warnings(cost Cost, balance ledger.Balance) (warnings []string) {
-	for _, e := range set.exceeded(false, cost, balance) {
-		warnings = append(warnings, e.summary()+" (admitted, since the quota only warns)")
+func overWarnings(set budget.Quotas, cost workload.Cost, balance budget.Balance) (warnings []string) {
+	_, exceeded := set.RoomBeforeWarning(cost, balance)
+	for _, e := range exceeded {
+		warnings = append(warnings, e.Summary()+" (admitted, since the quota only warns)")
 	}
 	return warnings
 }

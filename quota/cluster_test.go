@@ -36,6 +36,7 @@ import (
 	"quotient.dev/quotient/internal/manager"
 	"quotient.dev/quotient/internal/pricing"
 	"quotient.dev/quotient/quota/internal/podstore"
+	"quotient.dev/quotient/quota/inventory"
 	"quotient.dev/quotient/test/objects"
 )
 
@@ -138,7 +139,7 @@ func (c *fakeCluster) startSyncer() {
 
 func (c *fakeCluster) addSyncer() {
 	c.metrics = prometheus.NewRegistry()
-	inventory, err := pricing.NewWatcher(c.t.Context(), c.cache, pricing.Config{Reference: objects.Card})
+	inventory, err := inventory.NewWatcher(c.t.Context(), c.cache, pricing.Config{Reference: objects.Card})
 	must(c.t, err)
 	dialects := dialect.Options{WholeGPUResources: []string{"example.com/gpu"}}
 	o := &office{leases: c.leases, listPods: c.listPods, podSource: podstore.Source(c.pods.list, c.watchPods, dialects.WholeGPUResources...), options: SyncerOptions{Namespace: "quotient-system", Dialects: dialects, Inventory: inventory, Metrics: c.metrics, Store: c.store, Watches: &c.watches}}

@@ -92,5 +92,5 @@ func (r *round) setBack(pod *corev1.Pod, err error) {
 
 // refusedByAnother reports whether a lift was refused, and not by a quota. The API server tells that only in words.
 func refusedByAnother(err error) bool {
-	return (apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err)) && !strings.Contains(err.Error(), exceededPrefix)
+	return (apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err)) && !strings.Contains(err.Error(), "exceeded quota: ")
 }

@@ -52,7 +52,7 @@ func (m measurement) plus(object client.Object, namespace string) measurement {
 			continue
 		}
 		for _, d := range gpu.Dimensions {
-			if use, ok := amount(d, pod.Measured); ok {
+			if use, ok := d.ValueIn(pod.Measured); ok {
 				m.total[d], m.known[d] = gpu.Sum(m.total[d], use), true
 			}
 		}

@@ -16,7 +16,7 @@ import (
 	"quotient.dev/quotient/test/objects"
 )
 
-// measuring gives a GPUNode whose pods use VRAM, given as namespace, amount, namespace, amount.
+// measuring returns a GPUNode whose pods use VRAM, given as namespace, amount, namespace, amount.
 func measuring(name string, pairs ...string) *v1alpha1.GPUNode {
 	n := &v1alpha1.GPUNode{ObjectMeta: metav1.ObjectMeta{Name: name}}
 	for i := 0; i < len(pairs); i += 2 {

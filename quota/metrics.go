@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/budget"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/metrics"
 	"quotient.dev/quotient/quota/internal/ledger"
@@ -32,13 +33,8 @@ var (
 	denialsDesc   = prometheus.NewDesc("quotient_admission_denials_total", "Pods that this replica denied, by each cap that they broke.", []string{"namespace", "quota", "cap"}, nil)
 )
 
-// resources names the total caps as kube_resourcequota would.
-var resources = [len(totalCaps)]string{
-	requestsTFlops: "requests.tflops", requestsVRAM: "requests.vram", limitsTFlops: "limits.tflops", limitsVRAM: "limits.vram", workers: "workers",
-}
-
-// allQuotas gives the cached quotas. It reports false, rather than hold up a scrape, while the cache is being filled.
-func allQuotas(cached client.Reader) (quotaSet, bool) {
+// allQuotas returns the cached quotas. It reports false, rather than hold up a scrape, while the cache is being filled.
+func allQuotas(cached client.Reader) (budget.Quotas, bool) {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
 	set, err := listQuotas(ctx, cached, metav1.NamespaceAll)
@@ -67,9 +63,9 @@ func (c syncerCollector) Collect(out chan<- prometheus.Metric) {
 		namespaces.Insert(q.Namespace)
 		metrics.Gauge(out, infoDesc, 1, q.Namespace, q.Name, string(cmp.Or(q.Spec.Enforcement, v1alpha1.EnforcementEnforce)))
 		metrics.Gauge(out, readyDesc, metrics.Bool(meta.IsStatusConditionTrue(q.Status.Conditions, v1alpha1.ConditionReady)), q.Namespace, q.Name)
-		for total := range totalCaps {
+		for _, total := range budget.TotalCaps() {
 			for kind, value := range figures(q, total) {
-				metrics.Gauge(out, quotaDesc, inBaseUnit(total, value), q.Namespace, q.Name, resources[total], kind)
+				metrics.Gauge(out, quotaDesc, inBaseUnit(total, value), q.Namespace, q.Name, total.Resource(), kind)
 			}
 		}
 	}
@@ -78,30 +74,30 @@ func (c syncerCollector) Collect(out chan<- prometheus.Metric) {
 	}
 }
 
-// figures gives what is known of one of a quota's totals, by the label "type".
-func figures(q *v1alpha1.GPUResourceQuota, total int) map[string]int64 {
-	kind, known := &totalCaps[total], map[string]int64{}
-	if allowed, capped := kind.allowed(&q.Spec); capped {
-		known["cap"], known["threshold"] = allowed, NewCalculator(q).alertsAt(allowed)
+// figures returns what is known of one of a quota's totals, by the label "type".
+func figures(q *v1alpha1.GPUResourceQuota, total budget.Cap) map[string]int64 {
+	calculator, known := budget.NewCalculator(q), map[string]int64{}
+	if allowed, capped := calculator.Allowed(total); capped {
+		known["cap"], known["threshold"] = allowed, calculator.AlertsAt(allowed)
 	}
 	for name, usage := range map[string]*v1alpha1.Usage{"used": q.Status.Used, "reserved": q.Status.Reserved} {
 		if usage != nil {
-			known[name] = kind.used(gpu.UsageFromAPI(*usage))
+			known[name] = total.Used(gpu.UsageFromAPI(*usage))
 		}
 	}
 	if q.Status.Queued != nil {
-		known["queued"] = kind.used(gpu.UsageFromAPI(q.Status.Queued.Usage))
+		known["queued"] = total.Used(gpu.UsageFromAPI(q.Status.Queued.Usage))
 	}
-	if d, ok := map[int]gpu.Dimension{requestsTFlops: gpu.TFlops, requestsVRAM: gpu.VRAM}[total]; ok && q.Status.Measured != nil {
-		if measured, ok := amount(d, *q.Status.Measured); ok {
+	if d, _ := total.Dimension(); (total == budget.TotalTFlopsRequest || total == budget.TotalVRAMRequest) && q.Status.Measured != nil {
+		if measured, ok := d.ValueIn(*q.Status.Measured); ok {
 			known["measured"] = measured
 		}
 	}
 	return known
 }
 
-func inBaseUnit(total int, value int64) float64 {
-	if total == requestsTFlops || total == limitsTFlops {
+func inBaseUnit(total budget.Cap, value int64) float64 {
+	if d, ok := total.Dimension(); ok && d == gpu.TFlops {
 		return metrics.Amount(gpu.TFlops, value)
 	}
 	return float64(value)
@@ -112,17 +108,17 @@ type denials struct {
 	quotas client.Reader
 
 	mu     sync.Mutex
-	counts map[types.UID]map[string]int64
+	counts map[types.UID]map[budget.Cap]int64
 }
 
-func (d *denials) add(set quotaSet, refusals exceededErrors) {
+func (d *denials) add(set budget.Quotas, refusals budget.ExceededErrors) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for _, e := range refusals {
 		uid := set[slices.IndexFunc(set, func(q v1alpha1.GPUResourceQuota) bool { return q.Name == e.Quota })].UID
 		if d.counts[uid] == nil {
 			d.prune() // Nobody may ever scrape.
-			d.counts[uid] = map[string]int64{}
+			d.counts[uid] = map[budget.Cap]int64{}
 		}
 		for _, b := range e.Breaches {
 			d.counts[uid][b.Cap]++
@@ -130,11 +126,11 @@ func (d *denials) add(set quotaSet, refusals exceededErrors) {
 	}
 }
 
-// prune forgets the quotas that have gone, and gives the others.
-func (d *denials) prune() quotaSet {
+// prune forgets the quotas that have gone, and returns the others.
+func (d *denials) prune() budget.Quotas {
 	quotas, listed := allQuotas(d.quotas)
-	if alive := sets.New(quotas.uids()...); listed {
-		maps.DeleteFunc(d.counts, func(uid types.UID, _ map[string]int64) bool { return !alive.Has(uid) })
+	if alive := sets.New(quotas.UIDs()...); listed {
+		maps.DeleteFunc(d.counts, func(uid types.UID, _ map[budget.Cap]int64) bool { return !alive.Has(uid) })
 	}
 	return quotas
 }
@@ -145,12 +141,12 @@ func (*denials) Describe(out chan<- *prometheus.Desc) { out <- denialsDesc }
 func (d *denials) Collect(out chan<- prometheus.Metric) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	quotas, kinds := d.prune(), slices.Concat(singleCaps[:], totalCaps[:])
+	quotas := d.prune()
 	for i := range quotas {
 		q := &quotas[i]
-		for _, kind := range kinds {
-			if _, capped := kind.allowed(&q.Spec); capped || d.counts[q.UID][kind.name] > 0 {
-				metrics.Counter(out, denialsDesc, d.counts[q.UID][kind.name], q.Namespace, q.Name, kind.name)
+		for _, kind := range budget.Caps() {
+			if _, capped := budget.NewCalculator(q).Allowed(kind); capped || d.counts[q.UID][kind] > 0 {
+				metrics.Counter(out, denialsDesc, d.counts[q.UID][kind], q.Namespace, q.Name, string(kind))
 			}
 		}
 	}
@@ -178,7 +174,7 @@ func (l timedLedgers) Update(ctx context.Context, next *v1alpha1.GPULedger) erro
 	return err
 }
 
-// Collectors gives the metrics of this replica's denials and ledger writes.
+// Collectors returns the metrics of this replica's denials and ledger writes.
 func (s *Store) Collectors() []prometheus.Collector {
 	return []prometheus.Collector{s.denials, s.writes}
 }

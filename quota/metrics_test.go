@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/budget"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/quota/internal/ledger"
 	"quotient.dev/quotient/test/metricstest"
@@ -66,8 +67,10 @@ func TestTheThresholdIsTheLeastUseThatTurnsTheAlertOn(t *testing.T) {
 	for percent := range 101 {
 		for _, allowed := range []int64{0, 1, 7, 100, 20 * gpu.GiB, 1<<60 - 1} {
 			q := objects.Quota("q", fmt.Sprintf(`total: {requests: {vram: "%d"}, alertThresholdPercent: %d}`, allowed, percent))
-			on := func(use int64) bool { return NewCalculator(q).ThresholdReached(Usage{Requests: gpu.Amounts{0, use}}) }
-			if at := figures(q, requestsVRAM)["threshold"]; !on(at) || on(at-1) {
+			on := func(use int64) bool {
+				return budget.NewCalculator(q).ThresholdReached(gpu.Usage{Requests: gpu.Amounts{0, use}})
+			}
+			if at := figures(q, budget.TotalVRAMRequest)["threshold"]; !on(at) || on(at-1) {
 				t.Fatalf("%d%% of %d: the alert does not start at %d", percent, allowed, at)
 			}
 		}

@@ -25,7 +25,7 @@ type pace struct {
 	next       time.Time
 }
 
-// left gives the time until a namespace may be counted again.
+// left returns the time until a namespace may be counted again.
 func (p *pacer) left(namespace string) time.Duration {
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -12,6 +12,7 @@ import (
 	"k8s.io/client-go/tools/events"
 
 	"quotient.dev/quotient/internal/dialect"
+	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/pricing"
 	"quotient.dev/quotient/quota/internal/ledger"
 	"quotient.dev/quotient/quota/internal/podstore"
@@ -47,7 +48,7 @@ type pricedPod struct {
 	queued    *corev1.Pod
 	inventory *pricing.Inventory
 	// usage is what it costs, and asked what it would if it were not queued.
-	usage, asked Usage
+	usage, asked gpu.Usage
 	// problem is what has been reported about the pod.
 	problem string
 	// guessed is true if it is priced on a card that is not known.

@@ -25,7 +25,6 @@ import (
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/victims"
 	"quotient.dev/quotient/internal/workload"
-	"quotient.dev/quotient/quota/internal/ledger"
 )
 
 // +kubebuilder:rbac:groups="",resources=pods,verbs=get
@@ -37,16 +36,16 @@ const planAgainAfter = 5 * time.Second
 
 // shortage is what keeps the head of a queue out.
 type shortage struct {
-	quotas quotaSet
-	cost   Cost
+	quotas budget.Quotas
+	cost   workload.Cost
 	// staying is the use of the pods that are not leaving, of which the candidates may be evicted.
-	staying    Usage
+	staying    gpu.Usage
 	candidates []candidate
 }
 
 type candidate struct {
 	pod   *corev1.Pod
-	usage Usage
+	usage gpu.Usage
 }
 
 func (s *shortage) enough(gone []int) bool {
@@ -54,17 +53,16 @@ func (s *shortage) enough(gone []int) bool {
 	for _, i := range gone {
 		used = used.Subtract(s.candidates[i].usage)
 	}
-	return s.quotas.exceeded(true, s.cost, ledger.Balance{Used: used}) == nil
+	return s.quotas.Exceeded(s.cost, budget.Balance{Used: used}) == nil
 }
 
-// shortfalls gives what must be freed of each total cap, and how much of that each of the pool would free.
+// shortfalls returns what must be freed of each total cap, and how much of that each of the pool would free.
 func (s *shortage) shortfalls(pool []int) (all []victims.Shortfall) {
-	for _, e := range s.quotas.exceeded(true, s.cost, ledger.Balance{Used: s.staying}) {
+	for _, e := range s.quotas.Exceeded(s.cost, budget.Balance{Used: s.staying}) {
 		for _, b := range e.Breaches {
-			kind := &totalCaps[slices.IndexFunc(totalCaps[:], func(k capKind) bool { return k.name == b.Cap })] // A single cap is unresolvable.
 			short := victims.Shortfall{Missing: gpu.Sum(b.Used, b.Asked) - b.Allowed, Frees: make([]int64, len(s.candidates))}
 			for _, i := range pool {
-				short.Frees[i] = kind.used(s.candidates[i].usage)
+				short.Frees[i] = b.Cap.Used(s.candidates[i].usage)
 			}
 			all = append(all, short)
 		}
@@ -72,7 +70,7 @@ func (s *shortage) shortfalls(pool []int) (all []victims.Shortfall) {
 	return all
 }
 
-// plan gives the pods to evict, under these budgets and sparing some.
+// plan returns the pods to evict, under these budgets and sparing some.
 func (s *shortage) plan(budgets []policyv1.PodDisruptionBudget, spared sets.Set[types.UID]) (chosen []*corev1.Pod, ok bool) {
 	choice := victims.Choice{Allowed: map[string]int{}}
 	for _, p := range s.candidates {
@@ -94,16 +92,16 @@ func (s *shortage) plan(budgets []policyv1.PodDisruptionBudget, spared sets.Set[
 }
 
 // mayPreempt reports whether the pod, and every quota that it exceeds, allow evictions.
-func (r *round) mayPreempt(head *corev1.Pod, exceeded exceededErrors) bool {
+func (r *round) mayPreempt(head *corev1.Pod, exceeded budget.ExceededErrors) bool {
 	return ptr.Deref(head.Spec.PreemptionPolicy, "") != corev1.PreemptNever && !slices.ContainsFunc(r.quotas, func(q v1alpha1.GPUResourceQuota) bool {
-		return slices.ContainsFunc(exceeded, func(e *ExceededError) bool { return e.Quota == q.Name }) &&
+		return slices.ContainsFunc(exceeded, func(e *budget.ExceededError) bool { return e.Quota == q.Name }) &&
 			(!budget.Queues(&q) || q.Spec.Queue.Preemption != v1alpha1.PreemptionLowerPriority)
 	})
 }
 
 // preempt evicts pods of lower priority if that lets the head of the queue in, and says how that stands. The room is kept
 // for the head because nothing passes it: the victims' replacements queue behind.
-func (r *round) preempt(ctx context.Context, head *corev1.Pod, cost Cost, homeless bool) string {
+func (r *round) preempt(ctx context.Context, head *corev1.Pod, cost workload.Cost, homeless bool) string {
 	const nobody = "Nobody is evicted for it, since "
 	switch {
 	case len(head.Spec.SchedulingGates) > 1:
@@ -113,7 +111,7 @@ func (r *round) preempt(ctx context.Context, head *corev1.Pod, cost Cost, homele
 	case time.Now().Before(r.setbacks[head.UID].until):
 		return nobody + "its gate could not be lifted the last time."
 	}
-	s, used, leaving := &shortage{quotas: r.quotas, cost: cost}, Usage{}, 0
+	s, used, leaving := &shortage{quotas: r.quotas, cost: cost}, gpu.Usage{}, 0
 	for _, p := range r.pods {
 		used = used.Add(p.usage)
 		if p.usage.Workers == 0 {
@@ -137,7 +135,7 @@ func (r *round) preempt(ctx context.Context, head *corev1.Pod, cost Cost, homele
 		return fmt.Sprintf("The room is kept for it while %s stopping.", english.Plural(leaving, "pod", "")+map[bool]string{true: " is", false: " are"}[leaving == 1])
 	case !possible:
 		return nobody + "the pods of lower priority hold too little."
-	case r.balance != ledger.Balance{Used: used}: // A reservation may come to nothing, and nobody must be evicted for that.
+	case r.balance != budget.Balance{Used: used}: // A reservation may come to nothing, and nobody must be evicted for that.
 		return "Evictions wait until what is reserved has been counted."
 	case time.Now().Before(r.planAt):
 	default:

@@ -15,6 +15,8 @@ import (
 	schedulinghelpers "k8s.io/component-helpers/scheduling/corev1"
 
 	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/budget"
+	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/pricing"
 	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/quota/internal/ledger"
@@ -75,12 +77,12 @@ func (l *lines) forget(namespace string) {
 type round struct {
 	*syncer
 	*line
-	quotas    quotaSet
+	quotas    budget.Quotas
 	inventory *pricing.Inventory
 	pods      map[types.UID]*pricedPod
 	// balance is the ledger's, with the lifts that it does not show yet.
-	balance  ledger.Balance
-	reserved func(types.UID, string) Usage
+	balance  budget.Balance
+	reserved func(types.UID, string) gpu.Usage
 	// wait is the time until the queue must be looked at again, if anything is due.
 	wait time.Duration
 }
@@ -91,7 +93,7 @@ func (r *round) due(after time.Duration) { r.wait = sooner(r.wait, max(after, ti
 func sooner(a, b time.Duration) time.Duration { return min(cmp.Or(a, b), cmp.Or(b, a)) }
 
 // release lifts the gates of the pods at the head of the queue that fit, and describes the rest. None passes one that does not fit yet.
-func (s *syncer) release(ctx context.Context, namespace string, quotas quotaSet, settled *v1alpha1.GPULedger, pods map[types.UID]*pricedPod) (v1alpha1.QueueStatus, time.Duration, error) {
+func (s *syncer) release(ctx context.Context, namespace string, quotas budget.Quotas, settled *v1alpha1.GPULedger, pods map[types.UID]*pricedPod) (v1alpha1.QueueStatus, time.Duration, error) {
 	r := &round{syncer: s, line: s.lines.of(namespace), quotas: quotas, pods: pods, balance: ledger.BalanceOf(settled), reserved: ledger.Updates(settled)}
 	var err error
 	if r.inventory, err = s.options.Inventory.Inventory(ctx); err != nil {
@@ -104,7 +106,7 @@ func (s *syncer) release(ctx context.Context, namespace string, quotas quotaSet,
 	} else if len(waiting) > 0 {
 		status.Head, status.Message = waiting[0].Name, "The namespace's use is being counted."
 	}
-	var asked Usage
+	var asked gpu.Usage
 	for _, pod := range waiting {
 		if _, gone := r.lifted[pod.UID]; !gone {
 			asked = asked.Add(pods[pod.UID].asked)
@@ -114,14 +116,14 @@ func (s *syncer) release(ctx context.Context, namespace string, quotas quotaSet,
 	return status, r.wait, nil
 }
 
-// waiting gives the queue in its order, and forgets what no longer matters.
+// waiting returns the queue in its order, and forgets what no longer matters.
 func (r *round) waiting() (waiting []*corev1.Pod) {
 	maps.DeleteFunc(r.lifted, func(uid types.UID, version string) bool { return r.pods[uid] == nil || r.pods[uid].Version != version })
 	maps.DeleteFunc(r.setbacks, func(uid types.UID, _ setback) bool { return r.pods[uid] == nil || r.pods[uid].queued == nil })
 	maps.DeleteFunc(r.evicted, func(uid types.UID, _ time.Time) bool { return r.pods[uid] == nil })
 	for uid, p := range r.pods {
 		if _, lifted := r.lifted[uid]; lifted {
-			if r.reserved(uid, p.Version) == (Usage{}) { // No webhook has reserved for it while enforcement is suspended.
+			if r.reserved(uid, p.Version) == (gpu.Usage{}) { // No webhook has reserved for it while enforcement is suspended.
 				r.balance.Reserved = r.balance.Reserved.Add(p.asked)
 			}
 		} else if p.queued != nil && workload.Queued(p.queued) {
@@ -132,7 +134,7 @@ func (r *round) waiting() (waiting []*corev1.Pod) {
 	return waiting
 }
 
-// advance lifts what fits, and gives the pod that is next with what it waits for.
+// advance lifts what fits, and returns the pod that is next with what it waits for.
 func (r *round) advance(ctx context.Context, waiting []*corev1.Pod) (next v1alpha1.QueueStatus) {
 	var sending []*corev1.Pod
 	defer func() { r.lift(ctx, sending) }()
@@ -156,9 +158,9 @@ func (r *round) advance(ctx context.Context, waiting []*corev1.Pod) (next v1alph
 			return cmp.Or(next, v1alpha1.QueueStatus{Head: pod.Name, Message: "The pods before it are being released."})
 		}
 		// A lift that was cut short has left a reservation, which the next takes over.
-		balance := ledger.Balance{Used: r.balance.Used, Reserved: r.balance.Reserved.Subtract(r.reserved(pod.UID, pod.ResourceVersion))}
+		balance := budget.Balance{Used: r.balance.Used, Reserved: r.balance.Reserved.Subtract(r.reserved(pod.UID, pod.ResourceVersion))}
 		cost, homeless := r.quote(pod, balance)
-		exceeded := r.quotas.exceeded(true, cost, balance)
+		exceeded := r.quotas.Exceeded(cost, balance)
 		switch {
 		case exceeded == nil:
 			r.balance.Reserved = balance.Reserved.Add(cost.Total)
@@ -168,10 +170,10 @@ func (r *round) advance(ctx context.Context, waiting []*corev1.Pod) (next v1alph
 			if last.failures >= failuresTold {
 				overtaken(pod, last.String())
 			}
-		case exceeded.unresolvable(): // A cap has been lowered, and the pod must not hold up the others.
+		case exceeded.Unresolvable(): // A cap has been lowered, and the pod must not hold up the others.
 			overtaken(pod, exceeded.Error())
 		default:
-			message := "It waits for room in " + exceeded.room() + "."
+			message := "It waits for room in " + exceeded.Describe() + "."
 			if len(sending) == 0 && r.mayPreempt(pod, exceeded) {
 				message = strings.TrimSpace(message + " " + r.preempt(ctx, pod, cost, homeless))
 			}
@@ -185,15 +187,15 @@ func (r *round) advance(ctx context.Context, waiting []*corev1.Pod) (next v1alph
 	return next
 }
 
-// quote gives what the webhooks would charge for lifting a pod's gate on top of a balance, and whether it would have no node to go to.
-func (r *round) quote(pod *corev1.Pod, balance ledger.Balance) (cost Cost, homeless bool) {
+// quote returns what the webhooks would charge for lifting a pod's gate on top of a balance, and whether it would have no node to go to.
+func (r *round) quote(pod *corev1.Pod, balance budget.Balance) (cost workload.Cost, homeless bool) {
 	set, err := workload.Decode(pod.Annotations[v1alpha1.AnnotationClaims], &pod.Spec)
 	if err != nil {
-		return Cost{}, false // It is charged from its spec already.
+		return workload.Cost{}, false // It is charged from its spec already.
 	}
 	lifted := *pod // A pod with a gate is priced as if it tolerated every taint.
 	lifted.Spec.SchedulingGates = workload.OtherGates(pod)
-	quote, err := r.inventory.Price(&lifted, set, func(cost Cost) pricing.Fit { return r.quotas.exceeded(true, cost, balance).fit() })
+	quote, err := r.inventory.Price(&lifted, set, func(cost workload.Cost) pricing.Fit { return r.quotas.Exceeded(cost, balance).Fit() })
 	if err != nil { // The webhooks give the reason why it has no price any more.
 		return workload.PodCost(&pod.Spec, set.GPURequests), true
 	}

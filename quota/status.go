@@ -13,14 +13,14 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/budget"
+	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/pricing"
 	"quotient.dev/quotient/internal/routing"
-	"quotient.dev/quotient/quota/internal/ledger"
 )
 
 // count is what is known of a namespace's use.
 type count struct {
-	balance  ledger.Balance
+	balance  budget.Balance
 	queued   v1alpha1.QueueStatus
 	measured *v1alpha1.Resources
 	// recovering is true while the replacement of a lost ledger is closed.
@@ -29,7 +29,7 @@ type count struct {
 }
 
 func (c count) status(quota *v1alpha1.GPUResourceQuota) v1alpha1.GPUResourceQuotaStatus {
-	calculator, used := NewCalculator(quota), c.balance.Used
+	calculator, used := budget.NewCalculator(quota), c.balance.Used
 	conditions := calculator.Conditions(used)
 	ready := meta.FindStatusCondition(conditions, v1alpha1.ConditionReady)
 	if c.recovering {
@@ -48,12 +48,12 @@ func (c count) status(quota *v1alpha1.GPUResourceQuota) v1alpha1.GPUResourceQuot
 	}
 	return v1alpha1.GPUResourceQuotaStatus{
 		Used: new(used.API()), Reserved: new(c.balance.Reserved.API()), Queued: queued, GuessedPods: c.doubts.guessed, Measured: c.measured,
-		AvailablePercent: new(calculator.AvailablePercent(used)), Summary: new(calculator.summary(used)), Conditions: conditions,
+		AvailablePercent: new(calculator.AvailablePercent(used)), Summary: new(calculator.Summary(used)), Conditions: conditions,
 	}
 }
 
 func ignoredStatus(quota *v1alpha1.GPUResourceQuota) v1alpha1.GPUResourceQuotaStatus {
-	conditions := NewCalculator(quota).Conditions(Usage{})
+	conditions := budget.NewCalculator(quota).Conditions(gpu.Usage{})
 	ready := meta.FindStatusCondition(conditions, v1alpha1.ConditionReady)
 	ready.Status, ready.Reason, ready.Message = metav1.ConditionFalse, v1alpha1.ReasonNamespaceIgnored, routing.IgnoredNotice
 	return v1alpha1.GPUResourceQuotaStatus{Conditions: conditions}
@@ -70,7 +70,7 @@ func (s *syncer) inForce(ctx context.Context, namespace string) (bool, error) {
 
 // publish writes each quota's status where it changed, and emits an event where that turned the alert on or off.
 // The write fails on a stale quota, so no change gets two events.
-func (s *syncer) publish(ctx context.Context, quotas quotaSet, statusOf func(*v1alpha1.GPUResourceQuota) v1alpha1.GPUResourceQuotaStatus) error {
+func (s *syncer) publish(ctx context.Context, quotas budget.Quotas, statusOf func(*v1alpha1.GPUResourceQuota) v1alpha1.GPUResourceQuotaStatus) error {
 	var errs []error
 	for i := range quotas {
 		old, quota := &quotas[i].Status, quotas[i].DeepCopy()

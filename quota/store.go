@@ -1,11 +1,10 @@
+// Package quota holds the cluster's GPUResourceQuotas in a Store, and admits pods against them.
 package quota
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -19,6 +18,7 @@ import (
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/budget"
 	"quotient.dev/quotient/internal/pricing"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/quota/internal/ledger"
 	"quotient.dev/quotient/quota/internal/podstore"
 )
@@ -60,7 +60,7 @@ func NewStore(ctx context.Context, c cluster.Cluster) (*Store, error) {
 
 func newStore(quotas client.Reader, ledgers ledger.API, clock clock.Clock) *Store {
 	timed := timeWrites(ledgers)
-	s := &Store{quotas: quotas, clock: clock, denials: &denials{quotas: quotas, counts: map[types.UID]map[string]int64{}}, writes: timed.writes}
+	s := &Store{quotas: quotas, clock: clock, denials: &denials{quotas: quotas, counts: map[types.UID]map[budget.Cap]int64{}}, writes: timed.writes}
 	s.reserver = ledger.NewReserver(ledger.Tidying(timed, func(namespace, name string, uid types.UID) string {
 		if pods := s.pods.Load(); pods != nil {
 			return pods.VersionOf(namespace, name, uid)
@@ -79,59 +79,13 @@ func TrimQuota(object any) (any, error) {
 	return object, nil
 }
 
-// quotaSet is the quotas of one namespace, in the order of their names. They are shared with the cache.
-type quotaSet []v1alpha1.GPUResourceQuota
-
-func listQuotas(ctx context.Context, reader client.Reader, namespace string) (quotaSet, error) {
+// listQuotas returns the quotas of a namespace. They are shared with the cache, and must not be changed.
+func listQuotas(ctx context.Context, reader client.Reader, namespace string) (budget.Quotas, error) {
 	var list v1alpha1.GPUResourceQuotaList
 	if err := reader.List(ctx, &list, client.InNamespace(namespace), client.UnsafeDisableDeepCopy); err != nil {
 		return nil, fmt.Errorf("listing quotas: %w", err)
 	}
-	slices.SortFunc(list.Items, func(a, b v1alpha1.GPUResourceQuota) int { return strings.Compare(a.Name, b.Name) })
-	return list.Items, nil
-}
-
-func (set quotaSet) uids() []types.UID {
-	uids := make([]types.UID, len(set))
-	for i := range set {
-		uids[i] = set[i].UID
-	}
-	return uids
-}
-
-// firstEnforcing gives the first quota that denies or queues pods, or nil.
-func (set quotaSet) firstEnforcing() *v1alpha1.GPUResourceQuota {
-	for i := range set {
-		if budget.Enforces(&set[i]) {
-			return &set[i]
-		}
-	}
-	return nil
-}
-
-// exceeded checks a pod against the quotas that deny or queue pods, or against those that only warn.
-func (set quotaSet) exceeded(enforcing bool, pod Cost, balance ledger.Balance) exceededErrors {
-	var all exceededErrors
-	for i := range set {
-		if budget.Enforces(&set[i]) == enforcing {
-			if e, ok := errors.AsType[*ExceededError](NewCalculator(&set[i]).Check(pod, balance.Used, balance.Reserved)); ok {
-				all = append(all, e)
-			}
-		}
-	}
-	return all
-}
-
-// exceededWhileQueued checks a pod that has the gate. A quota that queues only has to hold it when empty.
-func (set quotaSet) exceededWhileQueued(pod Cost, balance ledger.Balance) (all exceededErrors) {
-	for i := range set {
-		against := balance
-		if budget.Queues(&set[i]) {
-			against = ledger.Balance{}
-		}
-		all = append(all, set[i:i+1].exceeded(true, pod, against)...)
-	}
-	return all
+	return budget.Sorted(list.Items), nil
 }
 
 // Terms is what a namespace's enforcing quotas say about a pod before it is priced. It is empty if there are none.
@@ -144,20 +98,20 @@ type Terms struct {
 	Queue pricing.Headroom
 }
 
-// Terms gives a namespace's terms, without a call to the API server.
+// Terms returns a namespace's terms, without a call to the API server.
 func (s *Store) Terms(ctx context.Context, namespace string) (Terms, error) {
 	set, err := listQuotas(ctx, s.quotas, namespace)
-	first := set.firstEnforcing()
+	first := set.FirstEnforcing()
 	if first == nil {
 		return Terms{}, err
 	}
-	balance := sync.OnceValue(func() ledger.Balance { return s.lastBalance(ctx, namespace) })
+	balance := sync.OnceValue(func() budget.Balance { return s.lastBalance(ctx, namespace) })
 	terms := Terms{
 		DefaultRequests: first.Spec.Single.DefaultRequests, DefaultLimits: first.Spec.Single.DefaultLimits,
-		Headroom: func(pod Cost) pricing.Fit { return set.exceeded(true, pod, balance()).fit() },
+		Headroom: func(pod workload.Cost) pricing.Fit { return set.Exceeded(pod, balance()).Fit() },
 	}
-	if slices.ContainsFunc(set, func(q v1alpha1.GPUResourceQuota) bool { return budget.Queues(&q) }) {
-		terms.Queue = func(pod Cost) pricing.Fit { return set.exceededWhileQueued(pod, balance()).fit() }
+	if set.AnyQueues() {
+		terms.Queue = func(pod workload.Cost) pricing.Fit { return set.ExceededWhileQueued(pod, balance()).Fit() }
 	}
 	return terms, nil
 }
@@ -167,18 +121,18 @@ func (s *Store) Terms(ctx context.Context, namespace string) (Terms, error) {
 // It may wait for up to 3 s to learn what became of that pod.
 func (s *Store) RetryName(ctx context.Context, namespace, generateName string) string {
 	set, err := listQuotas(ctx, s.quotas, namespace)
-	queues := slices.ContainsFunc(set, func(q v1alpha1.GPUResourceQuota) bool { return budget.Queues(&q) })
+	queues := set.AnyQueues()
 	if err != nil || len(set) == 0 || queues { // A pod that is queued reserves nothing when it is created.
 		return ""
 	}
 	return s.retries.Name(ctx, namespace, generateName)
 }
 
-func (s *Store) lastBalance(ctx context.Context, namespace string) ledger.Balance {
+func (s *Store) lastBalance(ctx context.Context, namespace string) budget.Balance {
 	if latest := s.reserver.Latest(ctx, namespace); latest != nil {
 		return ledger.BalanceOf(latest)
 	}
-	return ledger.Balance{}
+	return budget.Balance{}
 }
 
 // ledgerAPI is the ledgers of a real cluster.

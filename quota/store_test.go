@@ -14,11 +14,12 @@ import (
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/pricing"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/test/objects"
 )
 
 // admit has the deadline that the webhook gives.
-func (c *fakeCluster) admit(pod *corev1.Pod, cost Cost) ([]string, error) {
+func (c *fakeCluster) admit(pod *corev1.Pod, cost workload.Cost) ([]string, error) {
 	ctx, cancel := context.WithTimeout(c.t.Context(), 8*time.Second)
 	defer cancel()
 	return c.store.Admit(ctx, pod, cost, false)
@@ -192,7 +193,7 @@ func TestQuotasThatOnlyWarnNeverDeny(t *testing.T) {
 	})
 }
 
-var overflowing = Cost{Total: Usage{Limits: gpu.Amounts{gpu.Overflow}, Workers: 1}}
+var overflowing = workload.Cost{Total: gpu.Usage{Limits: gpu.Amounts{gpu.Overflow}, Workers: 1}}
 
 func TestASumThatOverflowsIsDeniedForGood(t *testing.T) {
 	inCluster(t, func(t *testing.T, c *fakeCluster) {

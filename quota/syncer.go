@@ -76,7 +76,7 @@ func (s *syncer) sync(ctx context.Context, name string) (time.Duration, error) {
 	}
 
 	began := time.Now()
-	settled, wait, err := s.settler.Settle(ctx, &namespace, quotas.uids())
+	settled, wait, err := s.settler.Settle(ctx, &namespace, quotas.UIDs())
 	if err != nil {
 		return 0, err
 	}

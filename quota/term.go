@@ -26,9 +26,9 @@ import (
 	"quotient.dev/quotient/internal/eviction"
 	"quotient.dev/quotient/internal/manager"
 	"quotient.dev/quotient/internal/metrics"
-	"quotient.dev/quotient/internal/pricing"
 	"quotient.dev/quotient/quota/internal/ledger"
 	"quotient.dev/quotient/quota/internal/podstore"
+	"quotient.dev/quotient/quota/inventory"
 	"quotient.dev/quotient/quota/podstream"
 )
 
@@ -43,7 +43,7 @@ type SyncerOptions struct {
 	// Namespace is Quotient's own, which holds the agents' Leases and whose pods it leaves alone.
 	Namespace string
 	// Inventory prices pods.
-	Inventory *pricing.Watcher
+	Inventory *inventory.Watcher
 	// Dialects reads pods that admission never saw.
 	Dialects dialect.Options
 	// Metrics, if set, gets the metrics of the quotas and of the syncer.

@@ -93,7 +93,7 @@ func (s *apiServer) unfinished() []*corev1.Pod {
 	return slices.DeleteFunc(pods, workload.Finished)
 }
 
-// take gives the sorted names of the pods that got a verb since it was last asked.
+// take returns the sorted names of the pods that got a verb since it was last asked.
 func (s *apiServer) take(verb string) []string {
 	s.mu.Lock()
 	defer s.mu.Unlock()

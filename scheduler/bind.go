@@ -134,7 +134,7 @@ func (e *extender) send(ctx context.Context, binding *corev1.Binding, placed *ca
 	}
 }
 
-// outcome gives the pod, or nil if it has gone, once a Binding that failed can no longer land. If need be it changes
+// outcome returns the pod, or nil if it has gone, once a Binding that failed can no longer land. If need be it changes
 // the pod, since a Binding only applies to the version that it names.
 func (e *extender) outcome(ctx context.Context, binding *corev1.Binding, sendErr error) (*corev1.Pod, error) {
 	failed, touched := e.clock.Now(), false

@@ -84,7 +84,7 @@ func TestBindingThatLandedWithoutAnAnswerSucceeds(t *testing.T) {
 	equal(t, "the card", "16Gi", c.used("n1"))
 }
 
-// delay keeps the next such call on its way, and gives what delivers it.
+// delay keeps the next such call on its way, and returns what delivers it.
 func (s *apiServer) delay(call string) func() error {
 	var late func() error
 	s.once(call, func(deliver func() error) error { late = deliver; return errNoAnswer })

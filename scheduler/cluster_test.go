@@ -162,7 +162,7 @@ func cpus(n string) objects.PodOption {
 	return func(pod *corev1.Pod) { pod.Spec.Containers[0].Resources.Requests = objects.ResourceList("cpu", n) }
 }
 
-// unadmitted gives a pod for Quotient's scheduler as its author wrote it.
+// unadmitted returns a pod for Quotient's scheduler as its author wrote it.
 func unadmitted(name string, options ...objects.PodOption) *corev1.Pod {
 	pod := objects.Pod(name, append(options, objects.Scheduler(v1alpha1.SchedulerName))...)
 	pod.Namespace, pod.Status.Phase = namespace, corev1.PodPending
@@ -263,13 +263,13 @@ func bindingArgs(pod *corev1.Pod, node string) extenderv1.ExtenderBindingArgs {
 	return extenderv1.ExtenderBindingArgs{PodNamespace: pod.Namespace, PodName: pod.Name, PodUID: pod.UID, Node: node}
 }
 
-// bindTo gives the reply's error.
+// bindTo returns the reply's error.
 func (c *cluster) bindTo(name, node string) string {
 	c.t.Helper()
 	return ask[extenderv1.ExtenderBindingResult](c, http.MethodPost, "/bind", bindingArgs(c.api.pod(name), node)).Error
 }
 
-// schedule runs one cycle, and gives the node that the stored pod has afterwards.
+// schedule runs one cycle, and returns the node that the stored pod has afterwards.
 func (c *cluster) schedule(name string) string {
 	c.t.Helper()
 	if nodes := c.fits(name); len(nodes) > 0 {
@@ -278,13 +278,13 @@ func (c *cluster) schedule(name string) string {
 	return c.api.pod(name).Spec.NodeName
 }
 
-// used gives the VRAM that /nodes shows as taken.
+// used returns the VRAM that /nodes shows as taken.
 func (c *cluster) used(node string) string {
 	c.t.Helper()
 	return fmt.Sprintf("%gGi", float64(ask[cache.NodeUse](c, http.MethodGet, "/nodes/"+node, nil).Used[gpu.VRAM])/float64(gpu.GiB))
 }
 
-// woken gives the pods that one round of waking touches after some time has passed.
+// woken returns the pods that one round of waking touches after some time has passed.
 func (c *cluster) woken(after time.Duration) []string {
 	c.time.Step(after)
 	c.api.take("touch")
@@ -328,7 +328,7 @@ func (r *recorder) Eventf(about, _ runtime.Object, _, reason, _, note string, ar
 	r.lines = append(r.lines, reason+" "+name+": "+fmt.Sprintf(note, args...))
 }
 
-// about gives the names of the objects that got events of one reason, and the last note.
+// about returns the names of the objects that got events of one reason, and the last note.
 func (r *recorder) about(reason string) (names []string, last string) {
 	for _, line := range r.lines {
 		if rest, found := strings.CutPrefix(line, reason+" "); found {

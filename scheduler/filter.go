@@ -142,7 +142,7 @@ func advice(refusals []placement.Refusal) string {
 	return text
 }
 
-// prioritize gives the best node the highest score, and spreads the others over the rest of the scale by rank.
+// prioritize returns the best node the highest score, and spreads the others over the rest of the scale by rank.
 func (e *extender) prioritize(_ context.Context, args *extenderv1.ExtenderArgs) (extenderv1.HostPriorityList, error) {
 	if err := checkArgs(args); err != nil {
 		return nil, err

@@ -18,7 +18,7 @@ func nominatedTo(node string) objects.PodOption {
 	return func(pod *corev1.Pod) { pod.Status.NominatedNodeName = node }
 }
 
-// propose calls the preempt verb with one victim on each node, and gives the nodes that are left to kube-scheduler.
+// propose calls the preempt verb with one victim on each node, and returns the nodes that are left to kube-scheduler.
 func (c *cluster) propose(name string, victims ...string) (nodes []string) {
 	args := extenderv1.ExtenderPreemptionArgs{Pod: c.api.pod(name), NodeNameToMetaVictims: map[string]*extenderv1.MetaVictims{}}
 	for _, victim := range victims {

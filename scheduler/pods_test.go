@@ -17,7 +17,7 @@ type transport func(*http.Request) (*http.Response, error)
 
 func (f transport) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
 
-// answering gives a real client whose every request gets this reply, and the requests that it has sent.
+// answering returns a real client whose every request gets this reply, and the requests that it has sent.
 func answering(t *testing.T, status int, body string) (clusterPods, *[]string) {
 	var requests []string
 	api, err := kubernetes.NewForConfig(&rest.Config{

@@ -101,7 +101,7 @@ func (e *extender) blockedByBudget(ctx context.Context, r *cache.Request, candid
 	return ""
 }
 
-// carryOut evicts a plan's victims, once a dry run has shown that each can be. With an error it gives the one who could
+// carryOut evicts a plan's victims, once a dry run has shown that each can be. With an error it returns the one who could
 // not, or nil if no other plan would fare better.
 func (e *extender) carryOut(ctx context.Context, r *cache.Request, plan *cache.Plan) (*cache.Pod, error) {
 	if len(plan.Victims) == 0 {
@@ -146,7 +146,7 @@ func (e *extender) carryOut(ctx context.Context, r *cache.Request, plan *cache.P
 	return nil, nil
 }
 
-// overBudget gives a victim that the live state of its budget has no room for beside the others. A dry run checks each
+// overBudget returns a victim that the live state of its budget has no room for beside the others. A dry run checks each
 // by itself, and the watch may not show yet what was evicted for the last pod.
 func (e *extender) overBudget(ctx context.Context, victims []*cache.Pod) *cache.Pod {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)

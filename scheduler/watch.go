@@ -47,7 +47,7 @@ func onChange[T any](changed func(before, after *T)) toolscache.ResourceEventHan
 	}
 }
 
-// watchCluster follows all but the pods and the Leases, on every replica. It gives what tells that the cache has had the first lists.
+// watchCluster follows all but the pods and the Leases, on every replica. It returns what tells that the cache has had the first lists.
 func (e *extender) watchCluster(ctx context.Context, informers ctrlcache.Cache) ([]toolscache.InformerSynced, error) {
 	var synced []toolscache.InformerSynced
 	for kind, handler := range map[client.Object]toolscache.ResourceEventHandler{
@@ -108,7 +108,7 @@ func (e *extender) reportBroken(node string, problem error) {
 	}
 }
 
-// watchPods follows the cluster's pods from a list that is current, and gives what tells that the cache has had it.
+// watchPods follows the cluster's pods from a list that is current, and returns what tells that the cache has had it.
 func (e *extender) watchPods(ctx context.Context, api kubernetes.Interface) (toolscache.InformerSynced, error) {
 	informer := coreinformers.NewFilteredPodInformer(api, metav1.NamespaceAll, 0, nil, func(options *metav1.ListOptions) {
 		options.FieldSelector = unfinished

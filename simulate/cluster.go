@@ -58,7 +58,7 @@ type guest struct {
 	allocation workload.Allocation
 }
 
-// NewCluster gives an empty cluster of nodes with distinct names. Ties go to the earlier one.
+// NewCluster returns an empty cluster of nodes with distinct names. Ties go to the earlier one.
 func NewCluster(nodes []Node) (*Cluster, error) {
 	c := &Cluster{
 		rows: nodes, index: map[string]int{}, policy: placement.NewPolicy(), converted: map[podKey]*placement.Pod{},

@@ -77,7 +77,7 @@ func (r *Result) WriteCurve(w io.Writer) error {
 	return err
 }
 
-// tickStep gives a round step that divides the range into at most eight parts.
+// tickStep returns a round step that divides the range into at most eight parts.
 func tickStep(span float64) float64 {
 	for power := 10.0; ; power *= 10 {
 		for _, step := range [...]float64{power, 2 * power, 5 * power} {

@@ -117,7 +117,7 @@ func (r *Result) emptyGPUs() int {
 	return empty
 }
 
-// stranded gives the free thousandths of a GPU that a GPU pod of the trace cannot use, on average: all those of a node
+// stranded returns the free thousandths of a GPU that a GPU pod of the trace cannot use, on average: all those of a node
 // that it does not fit on, and elsewhere those of the cards that have too little. It is the measure of Weng et al.
 func (r *Result) stranded() float64 {
 	gpuPods := slices.DeleteFunc(slices.Clone(r.pods), func(p Pod) bool { return p.GPUs == 0 })

@@ -56,7 +56,7 @@ func (c *Cluster) gpus() int {
 	return sum
 }
 
-// percent gives thousandths of a GPU as a part of all GPUs.
+// percent returns thousandths of a GPU as a part of all GPUs.
 func (c *Cluster) percent(milli float64) float64 {
 	return milli / WholeGPU / float64(max(c.gpus(), 1)) * 100
 }

@@ -107,7 +107,7 @@ func trimBlank(cells []string) []string {
 	return cells
 }
 
-// findHeader gives the first line that names two of the required columns, and the text below it.
+// findHeader returns the first line that names two of the required columns, and the text below it.
 func findHeader(text string, required []string) (header, string, error) {
 	for number, titles := 1, 0; text != "" && titles <= maxTitleRows; number++ {
 		var line string
@@ -148,7 +148,7 @@ func (r *row) fail(format string, args ...any) {
 	}
 }
 
-// text gives a cell that is safe to print.
+// text returns a cell that is safe to print.
 func (r *row) text(column string) string {
 	i, ok := r.columns[column]
 	if !ok || i >= len(r.cells) {

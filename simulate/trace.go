@@ -38,7 +38,7 @@ type Pod struct {
 	Models []string
 }
 
-// Demand gives the thousandths of a GPU that the pod takes in all, as the mean of the two dimensions.
+// Demand returns the thousandths of a GPU that the pod takes in all, as the mean of the two dimensions.
 func (p *Pod) Demand() float64 {
 	return float64(p.GPUs) * float64(p.Share[gpu.TFlops]+p.Share[gpu.VRAM]) / 2
 }

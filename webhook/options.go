@@ -6,9 +6,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"quotient.dev/quotient/internal/dialect"
-	"quotient.dev/quotient/internal/pricing"
 	"quotient.dev/quotient/internal/routing"
 	"quotient.dev/quotient/quota"
+	"quotient.dev/quotient/quota/inventory"
 )
 
 // Options configures the webhooks.
@@ -20,7 +20,7 @@ type Options struct {
 	// Dialects reads pods.
 	Dialects dialect.Options
 	// Inventory prices them.
-	Inventory *pricing.Watcher
+	Inventory *inventory.Watcher
 	// Quotas admits them.
 	Quotas *quota.Store
 	// Metrics, if set, gets the webhooks' metrics.

@@ -47,7 +47,7 @@ func encodeChanged(part *corev1.Pod, operation admissionv1.Operation) (text []by
 	return text, nil
 }
 
-// changeable gives the parts of a pod that mutation writes. To compare the rest would take most of its time and memory.
+// changeable returns the parts of a pod that mutation writes. To compare the rest would take most of its time and memory.
 func changeable(pod *corev1.Pod) *corev1.Pod {
 	variables := func(containers []corev1.Container) []corev1.Container {
 		kept := make([]corev1.Container, len(containers))

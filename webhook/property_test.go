@@ -72,7 +72,7 @@ func drawPod(t *rapid.T) *corev1.Pod {
 	return pod
 }
 
-// drawMutated gives a pod as it was written and as mutation left it, in a cluster that has its quota and nodes drawn too.
+// drawMutated returns a pod as it was written and as mutation left it, in a cluster that has its quota and nodes drawn too.
 func drawMutated(t *rapid.T) (c *cluster, written, mutated *corev1.Pod) {
 	c = newCluster(t)
 	c.options.ManageWholeGPUs = rapid.Bool().Draw(t, "manage")

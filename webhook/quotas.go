@@ -52,7 +52,7 @@ type quotaField struct {
 
 func (f quotaField) String() string { return fmt.Sprintf("%s: %q", f.path, f.text) }
 
-// checkQuota gives warnings for a quota that is valid but may not mean what its author thinks, and all that is wrong with one that is not.
+// checkQuota returns warnings for a quota that is valid but may not mean what its author thinks, and all that is wrong with one that is not.
 func checkQuota(spec *v1alpha1.GPUResourceQuotaSpec) ([]string, error) {
 	var warnings, problems []string
 	for _, d := range gpu.Dimensions {

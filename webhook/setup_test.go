@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/budget"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/pricing"
@@ -47,7 +48,7 @@ type cluster struct {
 	labels   map[string]string
 	// quota, if set, is enforced. Use is counted either way.
 	quota *v1alpha1.GPUResourceQuota
-	used  quota.Usage
+	used  gpu.Usage
 	// down holds the failure of "terms", "ledger", "inventory" or "namespace".
 	down map[string]error
 }
@@ -73,11 +74,11 @@ func newCluster(t failer) *cluster {
 	return c
 }
 
-func (c *cluster) check(cost quota.Cost, used quota.Usage) error {
+func (c *cluster) check(cost workload.Cost, used gpu.Usage) error {
 	if c.quota == nil {
 		return nil
 	}
-	return quota.NewCalculator(c.quota).Check(cost, used, quota.Usage{})
+	return budget.NewCalculator(c.quota).Check(cost, used, gpu.Usage{})
 }
 
 func (c *cluster) Terms(context.Context, string) (quota.Terms, error) {
@@ -85,18 +86,18 @@ func (c *cluster) Terms(context.Context, string) (quota.Terms, error) {
 		return quota.Terms{}, c.down["terms"]
 	}
 	single := &c.quota.Spec.Single
-	return quota.Terms{DefaultRequests: single.DefaultRequests, DefaultLimits: single.DefaultLimits, Headroom: func(cost quota.Cost) pricing.Fit {
+	return quota.Terms{DefaultRequests: single.DefaultRequests, DefaultLimits: single.DefaultLimits, Headroom: func(cost workload.Cost) pricing.Fit {
 		switch {
 		case c.check(cost, c.used) == nil:
 			return pricing.FitsNow
-		case c.check(cost, quota.Usage{}) == nil:
+		case c.check(cost, gpu.Usage{}) == nil:
 			return pricing.FitsLater
 		}
 		return pricing.FitsNever
 	}}, c.down["terms"]
 }
 
-func (c *cluster) Admit(_ context.Context, _ *corev1.Pod, cost quota.Cost, dryRun bool) ([]string, error) {
+func (c *cluster) Admit(_ context.Context, _ *corev1.Pod, cost workload.Cost, dryRun bool) ([]string, error) {
 	if err := c.down["ledger"]; err != nil {
 		return nil, fmt.Errorf("%w; %w", err, quota.ErrUnavailable)
 	}
@@ -248,7 +249,7 @@ func wantWarning(t failer, warnings, part string) {
 	}
 }
 
-// podWith gives a pod with the scheduler that the API server fills in before admission.
+// podWith returns a pod with the scheduler that the API server fills in before admission.
 func podWith(options ...objects.PodOption) *corev1.Pod {
 	return objects.Pod("p", append([]objects.PodOption{objects.Scheduler(corev1.DefaultSchedulerName)}, options...)...)
 }

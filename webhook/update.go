@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/budget"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/pricing"
@@ -158,7 +159,7 @@ func (h *handlers) admitUpdate(ctx context.Context, request admission.Request, p
 	warnings, err := h.quotas.AdmitUpdate(ctx, quota.Update{
 		Pod: pod, Version: u.old.ResourceVersion, Attempt: request.UID, Before: u.before, After: after, DryRun: isDryRun(request),
 	})
-	if _, exceeded := errors.AsType[*quota.ExceededError](err); exceeded && !workload.Held(u.old) {
+	if _, exceeded := errors.AsType[*budget.ExceededError](err); exceeded && !workload.Held(u.old) {
 		err = fmt.Errorf("%w. Of a total, what is asked is what the resize adds", err)
 	}
 	return warnings, err

@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/budget"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/pricing"
 	"quotient.dev/quotient/internal/workload"
@@ -41,7 +42,7 @@ func (h *handlers) admit(ctx context.Context, pod *corev1.Pod, dryRun bool) ([]s
 		return nil, err
 	}
 	warnings, err := h.quotas.Admit(ctx, pod, workload.PodCost(&pod.Spec, set.GPURequests), dryRun)
-	if _, exceeded := errors.AsType[*quota.ExceededError](err); exceeded && slices.ContainsFunc(set.GPURequests, dependsOnCard) {
+	if _, exceeded := errors.AsType[*budget.ExceededError](err); exceeded && slices.ContainsFunc(set.GPURequests, dependsOnCard) {
 		err = fmt.Errorf("%w. What the pod leaves open, or asks for as a share, is priced on %.200s", err, strings.Join(set.PricedOn, ", "))
 		if set.Guessed {
 			err = fmt.Errorf("%w. %s", err, pricing.GuessNotice)

@@ -13,7 +13,6 @@ import (
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/workload"
-	"quotient.dev/quotient/quota"
 	"quotient.dev/quotient/test/objects"
 )
 
@@ -69,7 +68,7 @@ func TestAPodThatWantsNoGPUIsUntouchedByAFullQuota(t *testing.T) {
 			c.quota = objects.Quota("closed", `total: {maxWorkers: 0}`)
 			got, warnings := c.admitted(option)
 			wantWarning(t, warnings, "")
-			if diff := cmp.Diff(podWith(option), got); diff != "" || c.used != (quota.Usage{}) {
+			if diff := cmp.Diff(podWith(option), got); diff != "" || c.used != (gpu.Usage{}) {
 				t.Errorf("charged %v, want nothing; pod (-want +got):\n%s", c.used, diff)
 			}
 		})

@@ -21,6 +21,7 @@ import (
 	"quotient.dev/quotient/internal/manifests"
 	"quotient.dev/quotient/internal/metrics"
 	"quotient.dev/quotient/internal/pricing"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/quota"
 )
 
@@ -32,7 +33,7 @@ const answerWithin = manifests.Timeout - 2*time.Second
 // quotas is the part of quota.Store that the webhooks use.
 type quotas interface {
 	Terms(ctx context.Context, namespace string) (quota.Terms, error)
-	Admit(ctx context.Context, pod *corev1.Pod, cost quota.Cost, dryRun bool) ([]string, error)
+	Admit(ctx context.Context, pod *corev1.Pod, cost workload.Cost, dryRun bool) ([]string, error)
 	AdmitUpdate(ctx context.Context, update quota.Update) ([]string, error)
 }
 

@@ -24,6 +24,7 @@ import (
 	"quotient.dev/quotient/internal/metrics"
 	"quotient.dev/quotient/internal/pricing"
 	"quotient.dev/quotient/quota"
+	"quotient.dev/quotient/quota/inventory"
 	"quotient.dev/quotient/webhook"
 	"quotient.dev/quotient/webhook/selfsigned"
 )
@@ -67,7 +68,7 @@ func (c controllerConfig) run(ctx context.Context, cluster *rest.Config) error {
 	if err != nil {
 		return err
 	}
-	if options.Inventory, err = pricing.NewWatcher(ctx, mgr.GetCache(), c.pricing); err != nil {
+	if options.Inventory, err = inventory.NewWatcher(ctx, mgr.GetCache(), c.pricing); err != nil {
 		return err
 	}
 	if options.Quotas, err = quota.NewStore(ctx, mgr); err != nil {

@@ -33,7 +33,7 @@ func (s *drainingServer) Register(path string, hook http.Handler) {
 	}))
 }
 
-// outlast gives a context that ends after ctx has, the delay has passed, and the requests have been answered.
+// outlast returns a context that ends after ctx has, the delay has passed, and the requests have been answered.
 func (s *drainingServer) outlast(ctx context.Context, delay time.Duration) (context.Context, context.CancelFunc) {
 	later, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	context.AfterFunc(ctx, func() {

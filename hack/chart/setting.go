@@ -61,7 +61,7 @@ func (s setting) walk(above []string, visit func(above []string, s setting, fall
 	return nil
 }
 
-// defaults gives values.yaml.
+// defaults returns values.yaml.
 func (s setting) defaults() (string, error) {
 	var text strings.Builder
 	fmt.Fprintf(&text, "# %s\n", generated)
@@ -79,7 +79,7 @@ func (s setting) defaults() (string, error) {
 	return text.String(), err
 }
 
-// page gives the reference in the docs.
+// page returns the reference in the docs.
 func (s setting) page() (string, error) {
 	var text strings.Builder
 	fmt.Fprintf(&text, "<!-- %s -->\n# Chart values\n\nThe values of `charts/quotient`. [Installing](install.md) shows them in use. Any other key is refused.\nTo Helm, a key with nothing after it removes the default, which is refused as a `missing property`: leave the key out, or write `{}` or `[]`.\n\n", generated)

@@ -10,7 +10,7 @@ type fields = map[string]any
 
 var none = []string{}
 
-// values gives every value of the chart. Once released, each keeps its name and meaning.
+// values returns every value of the chart. Once released, each keeps its name and meaning.
 func values() setting {
 	return group("",
 		group("image",

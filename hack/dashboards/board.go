@@ -52,7 +52,7 @@ func (b board) build() (any, error) {
 	return builder.Build()
 }
 
-// filter gives the variable for the board's label. Queries must use it as label=~"$label": Grafana escapes the values of
+// filter returns the variable for the board's label. Queries must use it as label=~"$label": Grafana escapes the values of
 // a multi-value variable for just that place, so a dot in a name is only a dot. All is a pattern, not a list of 1,000 names.
 func (b board) filter() *dashboard.QueryVariableBuilder {
 	query := fmt.Sprintf("label_values(%s, %s)", b.offered, b.label)

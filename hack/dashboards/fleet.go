@@ -35,7 +35,7 @@ func faulty() string {
 	return once(perGPU, `quotient_gpu_healthy{reason!~"MIG|OtherOwner", `+onNode+"}") + " == bool 0"
 }
 
-// ofCapacity gives a kind of amount as a share of the capacity of the cards that report it.
+// ofCapacity returns a kind of amount as a share of the capacity of the cards that report it.
 func ofCapacity(add func(string) string, kind string, d dimension) string {
 	part := cards(kind + "_" + d.suffix)
 	return share(add(part), add("("+cards("capacity_"+d.suffix)+" and "+part+")"))

@@ -164,7 +164,7 @@ func (c column) style() []dashboard.DynamicConfigValue {
 	return style
 }
 
-// heading gives a label's name as people read it.
+// heading returns a label's name as people read it.
 func heading(label string) string {
 	special := map[string]string{"gpu": "GPU", "alertname": "Alert", "alertstate": "State"}
 	return cmp.Or(special[label], strings.ToUpper(label[:1])+label[1:])

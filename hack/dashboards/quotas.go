@@ -34,12 +34,12 @@ func quotas() board {
 	}
 }
 
-// amounts gives one type of amount for each resource of each quota.
+// amounts returns one type of amount for each resource of each quota.
 func amounts(kind string) string {
 	return once(perCap, fmt.Sprintf("quotient_quota{%s, type=%q}", inNamespace, kind))
 }
 
-// amount gives one type of amount of one resource.
+// amount returns one type of amount of one resource.
 func amount(labels, resource, kind string) string {
 	return once(labels, fmt.Sprintf("quotient_quota{%s, resource=%q, type=%q}", inNamespace, resource, kind))
 }
@@ -87,7 +87,7 @@ func budgets() []panel {
 	}
 }
 
-// held gives what containers request and use, summed by labels. A card on which a pod's use is not known is left out of both.
+// held returns what containers request and use, summed by labels. A card on which a pod's use is not known is left out of both.
 func held(labels string, d dimension) (requested, measured string) {
 	of := func(kind string) string {
 		return once(perContainer, fmt.Sprintf("quotient_container_%s_%s{%s}", kind, d.suffix, inNamespace))

@@ -176,7 +176,7 @@ func (b *builder) write(p program, images []v1.Image) error {
 	return nil
 }
 
-// output runs a command and gives what it printed, or its complaints as an error.
+// output runs a command and returns what it printed, or its complaints as an error.
 func output(cmd *exec.Cmd) (string, error) {
 	var complaints bytes.Buffer
 	cmd.Stderr = &complaints

@@ -51,7 +51,7 @@ func main() { println(version.String(), C.GoString(C.load())) }`,
 	}))
 }
 
-// buildNative builds for this machine, and gives the archives' folder.
+// buildNative builds for this machine, and returns the archives' folder.
 func buildNative(t *testing.T, flags ...string) string {
 	t.Helper()
 	out := filepath.Join(t.TempDir(), "new")
@@ -76,7 +76,7 @@ func hideCrossCompilers(t *testing.T) {
 	t.Setenv("CC_FOR_linux_"+foreignArchitecture().name, "")
 }
 
-// extract gives a folder with the image's files.
+// extract returns a folder with the image's files.
 func extract(t *testing.T, image v1.Image) string {
 	t.Helper()
 	root := t.TempDir()

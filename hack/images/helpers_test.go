@@ -9,7 +9,7 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 )
 
-// run runs the command, and gives what it printed.
+// run runs the command, and returns what it printed.
 func run(t *testing.T, args ...string) (string, error) {
 	t.Helper()
 	var out strings.Builder
@@ -73,7 +73,7 @@ func indexOf(t *testing.T, archive string) v1.ImageIndex {
 	return index
 }
 
-// imagesOf gives an index's images by the architecture that it lists them under.
+// imagesOf returns an index's images by the architecture that it lists them under.
 func imagesOf(t *testing.T, index v1.ImageIndex) map[string]v1.Image {
 	t.Helper()
 	list, err := index.IndexManifest()

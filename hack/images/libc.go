@@ -13,7 +13,7 @@ import (
 // so its own needs do not show these, and glibc itself loads libgcc_s to cancel a thread.
 var driverNeeds = []string{"libc.so.6", "libdl.so.2", "libpthread.so.0", "libm.so.6", "librt.so.1", "libutil.so.1", "libgcc_s.so.1"}
 
-// runtime gives the layer that a program from this toolchain, and NVIDIA's driver beside it, run on.
+// runtime returns the layer that a program from this toolchain, and NVIDIA's driver beside it, run on.
 func (c *toolchain) runtime(ctx context.Context, binary []byte) ([]file, error) {
 	needs, loader, err := c.inspect(binary)
 	if err != nil {
@@ -65,7 +65,7 @@ func findNotices(system fs.FS, arch architecture) ([]file, error) {
 	return notices, nil
 }
 
-// readFirst gives the files of the first pattern that has any which can be read.
+// readFirst returns the files of the first pattern that has any which can be read.
 func readFirst(system fs.FS, patterns ...string) []file {
 	for _, pattern := range patterns {
 		var files []file

@@ -52,7 +52,7 @@ func enterRelease(t *testing.T) {
 
 func newRegistry() http.Handler { return registry.New(registry.Logger(quiet)) }
 
-// serve gives the address on loopback that the handler answers at.
+// serve returns the address on loopback that the handler answers at.
 func serve(t *testing.T, handler http.Handler) string {
 	t.Helper()
 	server := httptest.NewServer(handler)

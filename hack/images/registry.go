@@ -28,7 +28,7 @@ type destination struct {
 	insecure     bool
 }
 
-// String gives the chart's image.registry.
+// String returns the chart's image.registry.
 func (d destination) String() string { return path.Join(d.host, d.folder) }
 
 func parseDestination(typed string) (destination, error) {

@@ -95,7 +95,7 @@ func (c *toolchain) libraries(ctx context.Context, names []string) (map[string][
 	return found, nil
 }
 
-// inspect checks that an ELF file is for this architecture, and gives the libraries and the loader that it asks for.
+// inspect checks that an ELF file is for this architecture, and returns the libraries and the loader that it asks for.
 func (c *toolchain) inspect(content []byte) (needs []string, loader string, err error) {
 	f, err := elf.NewFile(bytes.NewReader(content))
 	if err != nil {

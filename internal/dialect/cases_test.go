@@ -46,7 +46,7 @@ func withEnv(name, value string) objects.PodOption {
 	}
 }
 
-// defaults gives the options under a quota whose spec.single is written as in a manifest.
+// defaults returns the options under a quota whose spec.single is written as in a manifest.
 func defaults(single string) dialect.Options {
 	spec := objects.Quota("q", "single: {"+single+"}").Spec.Single
 	return dialect.Options{DefaultRequests: spec.DefaultRequests, DefaultLimits: spec.DefaultLimits}
@@ -66,7 +66,7 @@ func atLeast(s gpu.Size) gpu.Size { return gpu.Size{Kind: gpu.AtLeast, Value: s.
 
 type claimOption func(*workload.GPURequest)
 
-// asks gives the claim of "main" for one GPU, with limits that equal the requests.
+// asks returns the claim of "main" for one GPU, with limits that equal the requests.
 func asks(from dialect.Name, tflops, vram gpu.Size, options ...claimOption) workload.GPURequest {
 	c := workload.GPURequest{
 		Containers: words{"main"}, Dialect: string(from), Count: 1, NUMA: "prefer", Placement: "pack",
@@ -78,7 +78,7 @@ func asks(from dialect.Name, tflops, vram gpu.Size, options ...claimOption) work
 	return c
 }
 
-// wholeGPUs gives the claim of a plain nvidia.com/gpu.
+// wholeGPUs returns the claim of a plain nvidia.com/gpu.
 func wholeGPUs(n int, options ...claimOption) workload.GPURequest {
 	return asks(dialect.Kubernetes, whole, whole, append(options, count(n), device(nvidiaGPU))...)
 }

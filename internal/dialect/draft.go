@@ -29,7 +29,7 @@ func (f *field[T]) set(r *reader, to T, v value) {
 	}
 }
 
-// or gives the field's value, or otherwise if it is not set.
+// or returns the field's value, or otherwise if it is not set.
 func (f *field[T]) or(otherwise T) T {
 	if f.isSet {
 		return f.value
@@ -102,7 +102,7 @@ func (d *draft) setWhole(r *reader, v value) {
 // isPartition reports whether the draft is for a resource other than nvidia.com/gpu that a device plugin hands out, such as a MIG instance.
 func (d *draft) isPartition() bool { return d.resource != "" && d.resource != workload.ResourceGPU }
 
-// draftOf gives the container's own draft, and makes it if need be.
+// draftOf returns the container's own draft, and makes it if need be.
 func (r *reader) draftOf(c *corev1.Container) *draft {
 	for _, d := range r.drafts {
 		if d.containers[0] == c.Name && !d.isPartition() {
@@ -144,12 +144,12 @@ func (s *scope) list(r *reader, v value) {
 	s.containers.set(r, slices.Compact(names), v)
 }
 
-// position gives a container's place among the init and app containers, or -1.
+// position returns a container's place among the init and app containers, or -1.
 func (r *reader) position(name string) int {
 	return slices.IndexFunc(r.containers, func(c *corev1.Container) bool { return c.Name == name })
 }
 
-// draftsIn gives the drafts that the annotations apply to: those of the listed containers, where the ones that name no GPU
+// draftsIn returns the drafts that the annotations apply to: those of the listed containers, where the ones that name no GPU
 // resource share a new one; else those of all containers that name a GPU resource; else a new one for the first app container.
 func (r *reader) draftsIn(s scope) []*draft {
 	var targets []*draft

@@ -11,7 +11,7 @@ import (
 
 func hamiLimits(pairs ...string) objects.PodOption { return limits(prefixed("nvidia.com/", pairs)...) }
 
-// hamiMemory gives the claim of a container that reserves no TFlops and caps none.
+// hamiMemory returns the claim of a container that reserves no TFlops and caps none.
 func hamiMemory(vram gpu.Size, options ...claimOption) workload.GPURequest {
 	return asks(dialect.HAMi, none, vram, append(options, uncappedTFlops)...)
 }

@@ -63,7 +63,7 @@ func quote(text string) string {
 	return strconv.Quote(text)
 }
 
-// plain gives a key as it is, unless it needs quoting: mutation sees keys before the API server has checked them.
+// plain returns a key as it is, unless it needs quoting: mutation sees keys before the API server has checked them.
 func plain(key string) string {
 	if quoted := strconv.Quote(key); len(key) <= 128 && len(quoted) == len(key)+2 {
 		return key
@@ -71,7 +71,7 @@ func plain(key string) string {
 	return quote(key)
 }
 
-// annotation gives an annotation that the caller acts on.
+// annotation returns an annotation that the caller acts on.
 func (r *reader) annotation(key string) (value, bool) {
 	v, ok := r.peek(key)
 	if ok {
@@ -88,7 +88,7 @@ func (r *reader) peek(key string) (value, bool) {
 // hasAny reports whether the pod has one of these annotations.
 func (r *reader) hasAny(keys []string) bool { return hasAny(r.pod.Annotations, keys) }
 
-// resource gives a container's limit. The API server refuses an extended resource that has only a request.
+// resource returns a container's limit. The API server refuses an extended resource that has only a request.
 func resource(c *corev1.Container, key string) (value, bool) {
 	q, ok := c.Resources.Limits[corev1.ResourceName(key)]
 	if !ok {
@@ -123,7 +123,7 @@ func (r *reader) warn(v value, remark string) {
 	}
 }
 
-// number reads a whole number from low to high, and gives the nearer of the two if it is outside.
+// number reads a whole number from low to high, and returns the nearer of the two if it is outside.
 func (r *reader) number(v value, low, high int64, example string) int64 {
 	q, err := gpu.ParseQuantity(v.text)
 	n := gpu.Scaled(q, 0)

@@ -24,7 +24,7 @@ func changed(old, pod *corev1.Pod, key string) bool {
 	return had != has || before != after
 }
 
-// Resize gives a pod's only claim with the amounts that an update changes, whatever its other keys say. The price stays.
+// Resize returns a pod's only claim with the amounts that an update changes, whatever its other keys say. The price stays.
 // cards holds the models that a bound pod is on, whose limits are fixed. The error is the reason to deny the update.
 func Resize(old, pod *corev1.Pod, before workload.GPURequest, cards []gpu.Model) (workload.GPURequest, error) {
 	r, c := &reader{pod: pod, seen: map[string]bool{}}, before

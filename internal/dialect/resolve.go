@@ -61,7 +61,7 @@ func (r *reader) resolve(d *draft) workload.GPURequest {
 	return c
 }
 
-// resolveUnreadable gives the most that a draft can hold when the pod's keys cannot be trusted: whole cards of any model.
+// resolveUnreadable returns the most that a draft can hold when the pod's keys cannot be trusted: whole cards of any model.
 // What a device plugin hands out is known all the same, since the plugin reads only its own resource.
 func (r *reader) resolveUnreadable(d *draft) workload.GPURequest {
 	plain := draft{containers: d.containers, peer: d.peer, resource: d.resource, virtual: d.virtual, count: d.count}
@@ -86,7 +86,7 @@ func (d *draft) asksOnlyWhole() bool {
 	return true
 }
 
-// defaultOf gives the peer's or the quota's default, whichever comes first, or nil.
+// defaultOf returns the peer's or the quota's default, whichever comes first, or nil.
 func (d *draft) defaultOf(dim gpu.Dimension, peer [2]*gpu.Size, quota v1alpha1.Resources) *gpu.Size {
 	if q := dim.Of(quota); q != nil && (d.quotaFirst || peer[dim] == nil) {
 		return &gpu.Size{Value: min(dim.Value(*q), gpu.MaxPerGPU[dim])}
@@ -119,7 +119,7 @@ func (r *reader) resolveRequests(d *draft) gpu.Sizes {
 	return requests
 }
 
-// sameShareAs gives the size that takes as much of a card as s does in the other dimension.
+// sameShareAs returns the size that takes as much of a card as s does in the other dimension.
 func sameShareAs(s gpu.Size) gpu.Size {
 	if s.Kind == gpu.Share || s.IsZero() {
 		return s

@@ -56,7 +56,7 @@ func (r *reader) checkSpelling() {
 // closeEnough is the most letters by which a slip differs from what was meant.
 const closeEnough = 2
 
-// nearest gives the known key that is most like key. It reports whether that is close enough to have been meant: a few
+// nearest returns the known key that is most like key. It reports whether that is close enough to have been meant: a few
 // letters apart, or about the same things.
 func nearest(key string, known []string) (string, bool) {
 	const longest = 96

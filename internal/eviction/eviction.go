@@ -29,7 +29,7 @@ const (
 	ReasonPreempting = "Preempting"
 )
 
-// Allowed gives the evictions that a budget allows.
+// Allowed returns the evictions that a budget allows.
 func Allowed(budget *policyv1.PodDisruptionBudget) int {
 	if budget.Status.ObservedGeneration < budget.Generation {
 		return 0

@@ -4,6 +4,8 @@ package gpu
 import (
 	"math"
 	"math/bits"
+
+	"quotient.dev/quotient/api/v1alpha1"
 )
 
 // Dimension is one of the two things that a GPU is shared by.
@@ -29,7 +31,7 @@ const (
 // Overflow is where sums stop instead of wrapping. It is above every cap, so a sum that reaches it fits no quota.
 const Overflow int64 = math.MaxInt64
 
-// String gives the name that keys and messages use.
+// String returns the name that keys and messages use.
 func (d Dimension) String() string {
 	if d == TFlops {
 		return "tflops"
@@ -37,23 +39,23 @@ func (d Dimension) String() string {
 	return "vram"
 }
 
-// Other gives the other dimension.
+// Other returns the other dimension.
 func (d Dimension) Other() Dimension { return 1 - d }
 
 // Amounts holds a value for each Dimension. Neither is ever negative.
 type Amounts [2]int64
 
-// Add gives the sum, which stops at Overflow.
+// Add returns the sum, which stops at Overflow.
 func (a Amounts) Add(b Amounts) Amounts {
 	return Amounts{Sum(a[TFlops], b[TFlops]), Sum(a[VRAM], b[VRAM])}
 }
 
-// Subtract gives the difference, which stops at 0.
+// Subtract returns the difference, which stops at 0.
 func (a Amounts) Subtract(b Amounts) Amounts {
 	return Amounts{max(a[TFlops]-b[TFlops], 0), max(a[VRAM]-b[VRAM], 0)}
 }
 
-// Max gives the larger value in each dimension.
+// Max returns the larger value in each dimension.
 func (a Amounts) Max(b Amounts) Amounts {
 	return Amounts{max(a[TFlops], b[TFlops]), max(a[VRAM], b[VRAM])}
 }
@@ -63,7 +65,7 @@ func (a Amounts) Min(b Amounts) Amounts {
 	return Amounts{min(a[TFlops], b[TFlops]), min(a[VRAM], b[VRAM])}
 }
 
-// Times gives the product, which stops at Overflow.
+// Times returns the product, which stops at Overflow.
 func (a Amounts) Times(n int64) Amounts {
 	return Amounts{Scale(a[TFlops], n, 1), Scale(a[VRAM], n, 1)}
 }
@@ -77,17 +79,17 @@ type Usage struct {
 	Workers          int64
 }
 
-// Add gives the sum, which stops at Overflow.
+// Add returns the sum, which stops at Overflow.
 func (u Usage) Add(v Usage) Usage {
 	return Usage{u.Requests.Add(v.Requests), u.Limits.Add(v.Limits), Sum(u.Workers, v.Workers)}
 }
 
-// Subtract gives the difference, which stops at 0.
+// Subtract returns the difference, which stops at 0.
 func (u Usage) Subtract(v Usage) Usage {
 	return Usage{u.Requests.Subtract(v.Requests), u.Limits.Subtract(v.Limits), max(u.Workers-v.Workers, 0)}
 }
 
-// Max gives the larger value of each part.
+// Max returns the larger value of each part.
 func (u Usage) Max(v Usage) Usage {
 	return Usage{u.Requests.Max(v.Requests), u.Limits.Max(v.Limits), max(u.Workers, v.Workers)}
 }
@@ -100,7 +102,7 @@ func Sum(a, b int64) int64 {
 	return a + b
 }
 
-// Scale gives v × num / den, rounded down, for values that are not negative. It stops at Overflow, as it does if den is 0.
+// Scale returns v × num / den, rounded down, for values that are not negative. It stops at Overflow, as it does if den is 0.
 func Scale(v, num, den int64) int64 {
 	hi, lo := bits.Mul64(uint64(v), uint64(num))
 	if hi >= uint64(den) {
@@ -108,4 +110,12 @@ func Scale(v, num, den int64) int64 {
 	}
 	q, _ := bits.Div64(hi, lo, uint64(den))
 	return int64(min(q, uint64(Overflow)))
+}
+
+// ValueIn returns this dimension's amount in r, and reports whether r sets it.
+func (d Dimension) ValueIn(r v1alpha1.Resources) (int64, bool) {
+	if q := d.Of(r); q != nil {
+		return d.Value(*q), true
+	}
+	return 0, false
 }

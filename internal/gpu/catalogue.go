@@ -103,7 +103,7 @@ func modelWord(name string) string {
 	return ""
 }
 
-// Find gives the model with exactly this name or product label. Case, punctuation and the word NVIDIA do not count.
+// Find returns the model with exactly this name or product label. Case, punctuation and the word NVIDIA do not count.
 func Find(models []Model, name string) (Model, bool) {
 	words := plainWords(name)
 	if i := slices.IndexFunc(models, func(m Model) bool { return slices.Equal(words, plainWords(m.Name)) }); i >= 0 {

@@ -9,8 +9,8 @@ var multiprocessors = map[[2]int]struct{ cores, flops int64 }{
 	{9, 0}: {128, 4096}, {10, 0}: {128, 8192}, {12, 0}: {128, 1024},
 }
 
-// Estimate gives the milli-TFlops of a card that is not in the catalogue, from its compute capability, CUDA cores and
-// clock. It gives 0 if one of them is not known.
+// Estimate returns the milli-TFlops of a card that is not in the catalogue, from its compute capability, CUDA cores and
+// clock. It returns 0 if one of them is not known.
 func Estimate(name string, major, minor, cores, megahertz int) int64 {
 	each, ok := multiprocessors[[2]int{major, minor}]
 	if !ok || cores <= 0 || megahertz <= 0 {

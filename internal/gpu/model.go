@@ -24,7 +24,7 @@ func (m Model) String() string {
 	return fmt.Sprintf("%s (%s TFlops, %s)", m.Name, TFlops.Describe(m.Capacity[TFlops]), VRAM.Describe(m.Capacity[VRAM]))
 }
 
-// ProductLabel gives the value that GPU Feature Discovery puts in a node's nvidia.com/gpu.product label.
+// ProductLabel returns the value that GPU Feature Discovery puts in a node's nvidia.com/gpu.product label.
 func (m Model) ProductLabel() string {
 	return strings.Join(strings.Fields(notInLabel.ReplaceAllString(m.Name, "")), "-")
 }
@@ -61,7 +61,7 @@ var graphicsVGPU = regexp.MustCompile(`-[0-9]+Q$`)
 // migProfile finds "3g.20gb" in a resource name or a product label, also behind a compute instance's "1c.".
 var migProfile = regexp.MustCompile(`(?i)mig-(?:[1-7]c\.)?([1-7])g\.([1-9][0-9]{0,3})gb`)
 
-// MIGProfile gives the size of the MIG instance that text names, as in "nvidia.com/mig-3g.20gb".
+// MIGProfile returns the size of the MIG instance that text names, as in "nvidia.com/mig-3g.20gb".
 func MIGProfile(text string) (Sizes, bool) {
 	match := migProfile.FindStringSubmatch(text)
 	if match == nil {

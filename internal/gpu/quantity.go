@@ -37,7 +37,7 @@ func ParseQuantity(text string) (resource.Quantity, error) {
 	return resource.ParseQuantity(text)
 }
 
-// Scaled gives q in units of 10^scale, rounded up, and kept between 0 and Overflow.
+// Scaled returns q in units of 10^scale, rounded up, and kept between 0 and Overflow.
 func Scaled(q resource.Quantity, scale resource.Scale) int64 {
 	// An exact comparison spells out the exponent, so it is only made where the value is close to Overflow.
 	switch rough := q.AsApproximateFloat64() / math.Pow10(int(scale)); {
@@ -49,7 +49,7 @@ func Scaled(q resource.Quantity, scale resource.Scale) int64 {
 	return q.ScaledValue(scale)
 }
 
-// Value gives q in the dimension's unit, rounded up, and kept between 0 and Overflow.
+// Value returns q in the dimension's unit, rounded up, and kept between 0 and Overflow.
 func (d Dimension) Value(q resource.Quantity) int64 {
 	if d == TFlops {
 		return Scaled(q, resource.Milli)
@@ -57,7 +57,7 @@ func (d Dimension) Value(q resource.Quantity) int64 {
 	return Scaled(q, 0)
 }
 
-// Quantity gives v as API objects hold it.
+// Quantity returns v as API objects hold it.
 func (d Dimension) Quantity(v int64) resource.Quantity {
 	switch {
 	case d == TFlops:
@@ -68,7 +68,7 @@ func (d Dimension) Quantity(v int64) resource.Quantity {
 	return *resource.NewQuantity(v, resource.BinarySI)
 }
 
-// Format gives v as a quantity that reads back to v, with TFlops as a plain decimal: "247.25", not "247250m".
+// Format returns v as a quantity that reads back to v, with TFlops as a plain decimal: "247.25", not "247250m".
 func (d Dimension) Format(v int64) string {
 	if d == TFlops {
 		return decimal(v, 3)
@@ -77,7 +77,7 @@ func (d Dimension) Format(v int64) string {
 	return q.String()
 }
 
-// Describe gives v for a message. Unlike Format it rounds VRAM that is no whole number of MiB or MB down to 0.01Gi or 0.01Mi.
+// Describe returns v for a message. Unlike Format it rounds VRAM that is no whole number of MiB or MB down to 0.01Gi or 0.01Mi.
 func (d Dimension) Describe(v int64) string {
 	switch {
 	case d == TFlops || v < MiB || v%MiB == 0 || v%1e6 == 0:
@@ -88,7 +88,7 @@ func (d Dimension) Describe(v int64) string {
 	return decimal(Scale(v, 100, MiB), 2) + "Mi"
 }
 
-// Abbreviate gives v for a table, rounded down to two decimals of a TFlop or a GiB.
+// Abbreviate returns v for a table, rounded down to two decimals of a TFlop or a GiB.
 func (d Dimension) Abbreviate(v int64) string {
 	switch {
 	case d == TFlops && v >= TFlop:
@@ -99,7 +99,7 @@ func (d Dimension) Abbreviate(v int64) string {
 	return d.Describe(v)
 }
 
-// decimal gives v / 10^places without trailing zeros.
+// decimal returns v / 10^places without trailing zeros.
 func decimal(v int64, places int) string {
 	digits := strconv.FormatInt(v, 10)
 	digits = strings.Repeat("0", max(places+1-len(digits), 0)) + digits
@@ -107,7 +107,7 @@ func decimal(v int64, places int) string {
 	return strings.TrimSuffix(digits[:point]+"."+strings.TrimRight(digits[point:], "0"), ".")
 }
 
-// Of gives the dimension's part of r, or nil where it is left out.
+// Of returns the dimension's part of r, or nil where it is left out.
 func (d Dimension) Of(r v1alpha1.Resources) *resource.Quantity {
 	if d == TFlops {
 		return r.TFlops
@@ -120,7 +120,7 @@ func AmountsFromAPI(a v1alpha1.Amounts) Amounts {
 	return Amounts{TFlops.Value(a.TFlops), VRAM.Value(a.VRAM)}
 }
 
-// API gives a as API objects hold it.
+// API returns a as API objects hold it.
 func (a Amounts) API() v1alpha1.Amounts {
 	return v1alpha1.Amounts{TFlops: TFlops.Quantity(a[TFlops]), VRAM: VRAM.Quantity(a[VRAM])}
 }
@@ -130,7 +130,7 @@ func UsageFromAPI(u v1alpha1.Usage) Usage {
 	return Usage{AmountsFromAPI(u.Requests), AmountsFromAPI(u.Limits), max(int64(u.Workers), 0)}
 }
 
-// API gives u as API objects hold it.
+// API returns u as API objects hold it.
 func (u Usage) API() v1alpha1.Usage {
 	return v1alpha1.Usage{Requests: u.Requests.API(), Limits: u.Limits.API(), Workers: int32(min(u.Workers, math.MaxInt32))}
 }

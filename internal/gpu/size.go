@@ -91,7 +91,7 @@ const (
 	slicesSuffix     = " slices"
 )
 
-// FormatSize gives s as text. ParseSize reads it back if s is Absolute or a Share.
+// FormatSize returns s as text. ParseSize reads it back if s is Absolute or a Share.
 func (d Dimension) FormatSize(s Size) string {
 	switch s.Kind {
 	case Share:
@@ -129,7 +129,7 @@ func (d Dimension) parseStoredSize(text string) (Size, error) {
 // Sizes holds a Size for each Dimension.
 type Sizes [2]Size
 
-// On gives the amounts on one card of model m. A Proportional size follows the other dimension of requests.
+// On returns the amounts on one card of model m. A Proportional size follows the other dimension of requests.
 func (s Sizes) On(m Model, requests Sizes) Amounts {
 	var out Amounts
 	for _, d := range Dimensions {

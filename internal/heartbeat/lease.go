@@ -16,7 +16,7 @@ const LeasePrefix = "agent."
 // missed is how many renewals in a row an agent must miss to be silent.
 const missed = 4
 
-// Lease gives the Lease of an agent that renews it at this interval, as of now.
+// Lease returns the Lease of an agent that renews it at this interval, as of now.
 func Lease(namespace string, node *corev1.Node, interval time.Duration, now time.Time) *coordinationv1.Lease {
 	return &coordinationv1.Lease{
 		ObjectMeta: metav1.ObjectMeta{

@@ -16,7 +16,7 @@ import (
 // defaultDuration is that of a Lease that states none.
 const defaultDuration = 40 * time.Second
 
-// Remaining gives how long a Lease has left, going by the time that it was renewed at. Its agent is silent unless that is
+// Remaining returns how long a Lease has left, going by the time that it was renewed at. Its agent is silent unless that is
 // above 0. A renewal in the future counts as one just now.
 func Remaining(lease *coordinationv1.Lease, now time.Time) time.Duration {
 	if renewed := lease.Spec.RenewTime; renewed != nil && renewed.Time.Before(now) {

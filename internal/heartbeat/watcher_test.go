@@ -18,7 +18,7 @@ import (
 
 const home = "quotient-system"
 
-// leaseOf gives a Lease of 40 s, renewed now by a clock that is so far ahead.
+// leaseOf returns a Lease of 40 s, renewed now by a clock that is so far ahead.
 func leaseOf(node string, skew time.Duration) *coordinationv1.Lease {
 	return Lease(home, objects.Node(node), 10*time.Second, time.Now().Add(skew))
 }

@@ -11,7 +11,7 @@ import (
 	ctrlmanager "sigs.k8s.io/controller-runtime/pkg/manager"
 )
 
-// InTerms gives a view of a manager that starts a Runnable anew each time this replica gets the lease. A manager's own
+// InTerms returns a view of a manager that starts a Runnable anew each time this replica gets the lease. A manager's own
 // election would end the process with the lease, and a slow API server would so take the webhooks down with it.
 // It takes one Runnable, which must end with its context.
 func InTerms(mgr ctrlmanager.Manager, namespace, lease string) (ctrlmanager.Manager, error) {

@@ -33,7 +33,7 @@ const (
 // CommitWindow is how soon etcd is assumed to commit a write, if it ever does.
 const CommitWindow = 90 * time.Second
 
-// Scheme gives Kubernetes' types and Quotient's.
+// Scheme returns Kubernetes' types and Quotient's.
 func Scheme() (*runtime.Scheme, error) {
 	scheme := runtime.NewScheme()
 	return scheme, errors.Join(clientgoscheme.AddToScheme(scheme), v1alpha1.AddToScheme(scheme))

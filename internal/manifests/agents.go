@@ -15,7 +15,7 @@ import (
 // NodeNameExtra is where the API server puts the node of the pod that a token is bound to.
 const NodeNameExtra = "authentication.kubernetes.io/node-name"
 
-// AgentUser gives the user that all node agents run as.
+// AgentUser returns the user that all node agents run as.
 func AgentUser(namespace string) string {
 	return "system:serviceaccount:" + namespace + ":quotient-agent"
 }

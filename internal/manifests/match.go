@@ -99,5 +99,5 @@ func changesTheCharge() string {
 `, v1alpha1.AnnotationClaims, list(dialect.AmountKeys()))
 }
 
-// list gives a CEL list of keys, which never hold quotes.
+// list returns a CEL list of keys, which never hold quotes.
 func list(keys []string) string { return "['" + strings.Join(keys, "', '") + "']" }

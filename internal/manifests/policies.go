@@ -19,12 +19,12 @@ import (
 // time, so every key that decides a charge is looked up by name instead.
 const mostScanned = 256
 
-// SchedulerUser gives the only user who may send Quotient's annotations with a Binding.
+// SchedulerUser returns the only user who may send Quotient's annotations with a Binding.
 func SchedulerUser(namespace string) string {
 	return "system:serviceaccount:" + namespace + ":quotient-scheduler"
 }
 
-// Policies gives the admission policies that keep a pod's charge as the webhooks last admitted it, each agent to its node and the controller to queued pods. The
+// Policies returns the admission policies that keep a pod's charge as the webhooks last admitted it, each agent to its node and the controller to queued pods. The
 // API server runs them itself, so no other update waits for Quotient.
 func Policies(namespace string) []runtime.Object {
 	var labels []string
@@ -148,7 +148,7 @@ func forbidUnless(expression, message string) admissionv1.Validation {
 	return admissionv1.Validation{Expression: expression, Message: message, Reason: new(metav1.StatusReasonForbidden)}
 }
 
-// policy gives a policy that fails closed, and the binding that puts it in force.
+// policy returns a policy that fails closed, and the binding that puts it in force.
 func policy(name string, spec admissionv1.ValidatingAdmissionPolicySpec) []runtime.Object {
 	spec.FailurePolicy = new(admissionv1.Fail)
 	return []runtime.Object{

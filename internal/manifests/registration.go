@@ -40,10 +40,10 @@ const Suspension = "suspended"
 
 const webhookService = "quotient-webhook"
 
-// WebhookHost gives the name that the API server expects in the webhooks' certificate.
+// WebhookHost returns the name that the API server expects in the webhooks' certificate.
 func WebhookHost(namespace string) string { return webhookService + "." + namespace + ".svc" }
 
-// Webhooks gives the webhook configurations of an install in this namespace. They lack only their CA bundle.
+// Webhooks returns the webhook configurations of an install in this namespace. They lack only their CA bundle.
 func Webhooks(namespace string) []runtime.Object {
 	clientConfig := func(path string) admissionv1.WebhookClientConfig {
 		return admissionv1.WebhookClientConfig{Service: &admissionv1.ServiceReference{Namespace: namespace, Name: webhookService, Path: &path}}

@@ -20,7 +20,7 @@ const (
 	VerbBind       = "bind"
 )
 
-// KubeScheduler gives the settings of the stock kube-scheduler that calls the extender at this URL. They are not of the Go
+// KubeScheduler returns the settings of the stock kube-scheduler that calls the extender at this URL. They are not of the Go
 // type, which would also write the fields that an older kube-scheduler refuses.
 func KubeScheduler(url string) *unstructured.Unstructured {
 	type fields = map[string]any

@@ -83,7 +83,7 @@ func source() prometheus.Gatherer {
 	return registry
 }
 
-// guarded gives what asks a guard in front of a page that says "secret".
+// guarded returns what asks a guard in front of a page that says "secret".
 func guarded(t *testing.T, api *reviewer) func(authorization string) *httptest.ResponseRecorder {
 	g, err := newGuard(api.config(), http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "secret") }))
 	must(t, err)

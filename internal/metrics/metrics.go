@@ -39,7 +39,7 @@ func send(out chan<- prometheus.Metric, desc *prometheus.Desc, kind prometheus.V
 	out <- prometheus.MustNewConstMetric(desc, kind, value, valid...)
 }
 
-// Amount gives an amount in TFlops or in bytes.
+// Amount returns an amount in TFlops or in bytes.
 func Amount(d gpu.Dimension, v int64) float64 {
 	if d == gpu.TFlops {
 		return float64(v) / float64(gpu.TFlop)
@@ -47,7 +47,7 @@ func Amount(d gpu.Dimension, v int64) float64 {
 	return float64(v)
 }
 
-// Bool gives 1 or 0.
+// Bool returns 1 or 0.
 func Bool(b bool) float64 {
 	if b {
 		return 1

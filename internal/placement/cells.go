@@ -50,7 +50,7 @@ func (t *taken) clashing(zones zoneSet) (claims int64) {
 	return claims
 }
 
-// beside gives the other claims that are in use at some time when claim i is.
+// beside returns the other claims that are in use at some time when claim i is.
 func (p *Pod) beside(i int) (others claimSet) {
 	for _, phase := range p.phases {
 		if phase.has(i) {
@@ -70,7 +70,7 @@ func (d *draft) clashes(i int, zones zoneSet) bool {
 	return d.node.clashing(zones) > 0
 }
 
-// rivals gives two claims that are in use together and clash whichever zones they get.
+// rivals returns two claims that are in use together and clash whichever zones they get.
 func (s *search) rivals() (i, j int, found bool) {
 	for i := range s.pod.wants {
 		for j := range s.pod.beside(i).all() {

@@ -17,7 +17,7 @@ func strictPod(t *testing.T, cards int) *placement.Pod {
 	return pod(t, asks(fmt.Sprint("vram-request=1Gi numa=strict gpu-count=", cards)))
 }
 
-// pinnedTo gives a pod that holds a little of the first card, and these NUMA nodes with nothing pinned.
+// pinnedTo returns a pod that holds a little of the first card, and these NUMA nodes with nothing pinned.
 func pinnedTo(t *testing.T, ids ...int32) (*placement.Pod, workload.Allocation) {
 	p, a := tenant(t, 0, 1)
 	for _, id := range ids {

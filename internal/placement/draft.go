@@ -18,7 +18,7 @@ type ask struct {
 	obstacle Reason
 }
 
-// on gives what the claim comes to on an empty card of model m.
+// on returns what the claim comes to on an empty card of model m.
 func (w *want) on(m gpu.Model) ask {
 	price := w.On(m)
 	a := ask{request: price.Requests, whole: price.Alone(m.Capacity)}
@@ -40,10 +40,10 @@ func (w *want) on(m gpu.Model) ask {
 	return a
 }
 
-// need gives the least that must be free for the request. One of 0 still cannot join a card that is fully reserved.
+// need returns the least that must be free for the request. One of 0 still cannot join a card that is fully reserved.
 func (a ask) need() gpu.Amounts { return a.request.Max(gpu.Amounts{1, 1}) }
 
-// obstacleOn gives the first Reason that keeps claim w, which comes to a, off card c as it is now.
+// obstacleOn returns the first Reason that keeps claim w, which comes to a, off card c as it is now.
 func (n *Node) obstacleOn(c int, w *want, a ask) Reason {
 	free, need := n.freeOn(c), a.need()
 	switch {
@@ -101,7 +101,7 @@ func newDraft(p *Pod, n *Node) *draft {
 	return d
 }
 
-// blank gives a draft for the same pod and node with nothing picked.
+// blank returns a draft for the same pod and node with nothing picked.
 func (d *draft) blank() *draft {
 	return &draft{d.pod, d.node, d.asks, make([]pick, len(d.picks)), make([]claimSet, len(d.on))}
 }
@@ -127,7 +127,7 @@ func (d *draft) open(i int) int {
 	return count
 }
 
-// hold gives what these claims would hold of card c together.
+// hold returns what these claims would hold of card c together.
 func (d *draft) hold(c int, claims claimSet) gpu.Amounts {
 	var most gpu.Amounts
 	for _, phase := range d.pod.phases {
@@ -184,7 +184,7 @@ func (d *draft) untake(i int) {
 	d.picks[i].cards = cards[:len(cards)-1]
 }
 
-// allocation gives a finished draft in the form that is stored.
+// allocation returns a finished draft in the form that is stored.
 func (d *draft) allocation() workload.Allocation {
 	var a workload.Allocation
 	for i, pick := range d.picks {

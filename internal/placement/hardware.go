@@ -162,7 +162,7 @@ func (h *hardware) usable(c int) bool {
 // sizeless reports whether m is that of a failed card that could not tell its size.
 func sizeless(m gpu.Model) bool { return m.Capacity[gpu.TFlops] == 0 || m.Capacity[gpu.VRAM] == 0 }
 
-// fraction gives the part of a card that some amounts are, as the mean of the two dimensions.
+// fraction returns the part of a card that some amounts are, as the mean of the two dimensions.
 func fraction(a, capacity gpu.Amounts) float64 {
 	return (float64(a[gpu.TFlops])/float64(capacity[gpu.TFlops]) + float64(a[gpu.VRAM])/float64(capacity[gpu.VRAM])) / 2
 }

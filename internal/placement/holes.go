@@ -62,7 +62,7 @@ func priceHoles(mix *sizeMix) *holeValues {
 	return &values
 }
 
-// commonSizes gives the sizes that take up the most room.
+// commonSizes returns the sizes that take up the most room.
 func commonSizes(mix *sizeMix) []int {
 	var total float64
 	for _, demand := range mix {
@@ -79,7 +79,7 @@ func commonSizes(mix *sizeMix) []int {
 }
 
 // fillCard solves the knapsack problem for every size of hole. It counts into column the claims of each size that
-// fill a whole card best, and gives their price.
+// fill a whole card best, and returns their price.
 func fillCard(sizes []int, prices []float64, values *holeValues, column []float64) float64 {
 	*values = holeValues{}
 	var last [steps + 1]int
@@ -99,7 +99,7 @@ func fillCard(sizes []int, prices []float64, values *holeValues, column []float6
 	return values[steps]
 }
 
-// pivot brings a column into the basis, and gives the row whose column has left for it, or -1.
+// pivot brings a column into the basis, and returns the row whose column has left for it, or -1.
 func pivot(inverse [][]float64, cards, column []float64) int {
 	direction := make([]float64, len(column))
 	leaving, least := -1, math.Inf(1)

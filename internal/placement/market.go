@@ -25,7 +25,7 @@ func (c *class) fits(free gpu.Amounts) bool {
 	return free[gpu.TFlops] >= c.need[gpu.TFlops] && free[gpu.VRAM] >= c.need[gpu.VRAM] && (!c.whole || free == c.capacity)
 }
 
-// copies gives how many claims this much of a card would hold, not rounded.
+// copies returns how many claims this much of a card would hold, not rounded.
 func (c *class) copies(free gpu.Amounts) float64 {
 	return min(float64(free[gpu.TFlops])/float64(c.need[gpu.TFlops]), float64(free[gpu.VRAM])/float64(c.need[gpu.VRAM]))
 }
@@ -63,7 +63,7 @@ func (m *demand) classesOn(model gpu.Model) []*class {
 	return classes
 }
 
-// sizesOn gives the mix of the claims that take the same part of both dimensions, and market.uneven.
+// sizesOn returns the mix of the claims that take the same part of both dimensions, and market.uneven.
 func (m *demand) sizesOn(model gpu.Model) (mix sizeMix, uneven float64) {
 	var parts float64
 	for _, s := range m.shapes {

@@ -47,7 +47,7 @@ func (h *hardware) readNICs(nics []v1alpha1.NIC) error {
 	return nil
 }
 
-// nicsOf gives claim i the nearest of its cards' NICs, in the node's ratio of NICs to cards.
+// nicsOf returns claim i the nearest of its cards' NICs, in the node's ratio of NICs to cards.
 func (d *draft) nicsOf(i int) []workload.AllocatedNIC {
 	n, pick := d.node, &d.picks[i]
 	var wires []wire

@@ -51,7 +51,7 @@ type Card struct {
 	Healthy, Excluded bool
 }
 
-// NewNode gives an empty node. gpuNode is nil for a node without GPUs. The error says how the GPUNode is broken;
+// NewNode returns an empty node. gpuNode is nil for a node without GPUs. The error says how the GPUNode is broken;
 // cards that are unhealthy or excluded merely take no new pods. The GPUNode's conditions are the caller's to judge.
 func NewNode(node *corev1.Node, gpuNode *v1alpha1.GPUNode) (*Node, error) {
 	h, err := newHardware(node, gpuNode)
@@ -67,10 +67,10 @@ func (h *hardware) nothingTaken() taken {
 	return taken{loads: make([]load, len(h.cards)), pinned: make([]resources, len(h.zones))}
 }
 
-// Name gives the node's name.
+// Name returns the node's name.
 func (n *Node) Name() string { return n.name }
 
-// Clone gives a copy that can be added to without changing n.
+// Clone returns a copy that can be added to without changing n.
 func (n *Node) Clone() *Node {
 	return &Node{n.state, n.outline, n.hardware, taken{n.used, slices.Clone(n.loads), slices.Clone(n.pinned), slices.Clone(n.cells)}}
 }
@@ -82,7 +82,7 @@ func (n *Node) Add(p *Pod, a workload.Allocation) {
 	n.updateState()
 }
 
-// With gives a copy with these pods booked, as by Add.
+// With returns a copy with these pods booked, as by Add.
 func (n *Node) With(pods iter.Seq2[*Pod, workload.Allocation]) *Node {
 	with := n.Clone()
 	for p, a := range pods {
@@ -167,7 +167,7 @@ func (n *Node) freeOn(c int) gpu.Amounts { return n.capacity(c).Subtract(n.loads
 
 func (n *Node) freeClients(c int) int64 { return max(n.cards[c].maxClients-n.loads[c].clients, 0) }
 
-// freeCards gives the free room of all usable cards, in cards.
+// freeCards returns the free room of all usable cards, in cards.
 func (n *Node) freeCards() float64 {
 	var sum float64
 	for c := range n.cards {

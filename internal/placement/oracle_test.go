@@ -146,7 +146,7 @@ func drawJob(t *rapid.T, maxClaims int) job {
 
 func (j job) forPlacement() *placement.Pod { return placement.NewPod(j.pod, j.gpuRequests, j.paidOnly) }
 
-// peak gives the largest sum of something over the job's phases.
+// peak returns the largest sum of something over the job's phases.
 func (j job) peak(of func(i int) int64) int64 {
 	var most int64
 	for _, phase := range j.phases {
@@ -253,7 +253,7 @@ func (j job) suits(i int, card v1alpha1.GPU) bool {
 	return c.AllowsModel(m.Name) && c.AllowsUUID(card.UUID) && c.FitsOn(m) && !above && (!j.paidOnly || c.Price.Covers(c.On(m)))
 }
 
-// width gives the fewest NUMA nodes that could hold claim i on an empty machine.
+// width returns the fewest NUMA nodes that could hold claim i on an empty machine.
 func (m *machine) width(j job, i int) int {
 	for id := range int32(2) {
 		cards := slices.DeleteFunc(slices.Clone(m.gpuNode.Status.GPUs), func(card v1alpha1.GPU) bool {
@@ -388,7 +388,7 @@ func (m *machine) hasRoom(g guest) bool {
 	return false
 }
 
-// rebuilt gives the machine as the scheduler would after a restart, from the stored form of each allocation.
+// rebuilt returns the machine as the scheduler would after a restart, from the stored form of each allocation.
 func (m *machine) rebuilt(t *rapid.T) *placement.Node {
 	n, err := placement.NewNode(m.node, m.gpuNode)
 	if err != nil {

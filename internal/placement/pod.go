@@ -109,7 +109,7 @@ func (w *want) spreadOnCards() bool {
 
 func (w *want) namesUUIDs() bool { return len(w.UUIDs)+len(w.ExcludedUUIDs) > 0 }
 
-// Holds gives what a pod with this allocation holds on each card, by UUID: the largest sum over its phases.
+// Holds returns what a pod with this allocation holds on each card, by UUID: the largest sum over its phases.
 func (p *Pod) Holds(a workload.Allocation) map[string]gpu.Amounts {
 	holds := map[string]gpu.Amounts{}
 	for _, phase := range p.phases {
@@ -127,7 +127,7 @@ func (p *Pod) Holds(a workload.Allocation) map[string]gpu.Amounts {
 	return holds
 }
 
-// clients gives the most containers that the pod has on a card at a time. A claim counts with all of its own.
+// clients returns the most containers that the pod has on a card at a time. A claim counts with all of its own.
 func (p *Pod) clients(a workload.Allocation, uuid string) (most int64) {
 	for _, phase := range p.phases {
 		var sum int64

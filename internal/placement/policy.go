@@ -47,7 +47,7 @@ func (s score) compare(t score) int {
 	return cmp.Compare(s.cost, t.cost)
 }
 
-// NewPolicy gives a policy that has seen no pod.
+// NewPolicy returns a policy that has seen no pod.
 func NewPolicy() *Policy {
 	y := &Policy{demand: newDemand()}
 	y.forget()
@@ -66,7 +66,7 @@ func (y *Policy) Observe(p *Pod, cluster []*Node) {
 	}
 }
 
-// Best gives the best place for p. Ties go to the earlier node.
+// Best returns the best place for p. Ties go to the earlier node.
 func (y *Policy) Best(p *Pod, nodes []*Node) (Choice, bool) {
 	known := y.scoresOf(p)
 	var best *Node
@@ -93,7 +93,7 @@ func (y *Policy) Best(p *Pod, nodes []*Node) (Choice, bool) {
 	return Choice{best, d.allocation()}, true
 }
 
-// Rank gives the best place on every node where p fits, best first.
+// Rank returns the best place on every node where p fits, best first.
 func (y *Policy) Rank(p *Pod, nodes []*Node) []Choice {
 	y.trim()
 	var choices []Choice
@@ -114,7 +114,7 @@ func (y *Policy) trim() {
 	}
 }
 
-// scoresOf gives the scores that are remembered for pods like p. It is nil if p can tell nodes of one state apart.
+// scoresOf returns the scores that are remembered for pods like p. It is nil if p can tell nodes of one state apart.
 func (y *Policy) scoresOf(p *Pod) map[unique.Handle[state]]score {
 	y.trim()
 	for i := range p.wants {
@@ -129,7 +129,7 @@ func (y *Policy) scoresOf(p *Pod) map[unique.Handle[state]]score {
 	return y.scores[p.key]
 }
 
-// place gives the best placement of p on n, or nil. Its cost is the worth that it takes from the node's free room.
+// place returns the best placement of p on n, or nil. Its cost is the worth that it takes from the node's free room.
 func (y *Policy) place(p *Pod, n *Node) (*draft, score) {
 	s := newSearch(p, n)
 	if s == nil || !s.run() {

@@ -77,7 +77,7 @@ func (d *draft) bestOffer(i int, choices []zoneSet, worth func(*draft) float64) 
 	return best, found
 }
 
-// singleOffers judges each card that admits claim i on its own, and gives the best first.
+// singleOffers judges each card that admits claim i on its own, and returns the best first.
 func (d *draft) singleOffers(i int, worth func(*draft) float64) []offer {
 	n, all := d.node, indices(len(d.on))
 	open := slices.DeleteFunc(slices.Clone(all), func(c int) bool { return !d.admits(i, c) })

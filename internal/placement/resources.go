@@ -57,7 +57,7 @@ func (r resources) max(s resources) resources {
 	return r
 }
 
-// lacks gives the first resource of which r has less than s.
+// lacks returns the first resource of which r has less than s.
 func (r resources) lacks(s resources) (int, bool) {
 	for i := range r {
 		if r[i] < s[i] {
@@ -72,7 +72,7 @@ func (r resources) covers(s resources) bool {
 	return !short
 }
 
-// stored gives r as an allocation holds it.
+// stored returns r as an allocation holds it.
 func (r resources) stored() map[corev1.ResourceName]int64 {
 	if r == (resources{}) {
 		return nil

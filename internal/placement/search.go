@@ -22,7 +22,7 @@ type search struct {
 	found func() bool
 }
 
-// fit gives a placement of p on n, or nil if there is none.
+// fit returns a placement of p on n, or nil if there is none.
 func fit(p *Pod, n *Node) *draft {
 	if s := newSearch(p, n); s != nil && s.run() {
 		return s.draft
@@ -30,7 +30,7 @@ func fit(p *Pod, n *Node) *draft {
 	return nil
 }
 
-// newSearch gives a search that stops at the first placement, or nil if it is plain that there is none.
+// newSearch returns a search that stops at the first placement, or nil if it is plain that there is none.
 func newSearch(p *Pod, n *Node) *search {
 	if !n.free().covers(p.requests) {
 		return nil
@@ -64,7 +64,7 @@ func indices(n int) []int {
 	return all
 }
 
-// size gives the largest part of a card that claim i could take.
+// size returns the largest part of a card that claim i could take.
 func (d *draft) size(i int) float64 {
 	var most float64
 	for c := range d.on {
@@ -98,7 +98,7 @@ func (s *search) placeClaim(k int) bool {
 	return false
 }
 
-// placeCards gives the k-th claim the rest of its cards out of s.cards[from:], and places all claims after it.
+// placeCards returns the k-th claim the rest of its cards out of s.cards[from:], and places all claims after it.
 func (s *search) placeCards(k, from int) bool {
 	i := s.claims[k]
 	missing := s.pod.wants[i].Count - len(s.picks[i].cards)

@@ -26,7 +26,7 @@ type failer interface {
 
 type nodeOption func(*corev1.Node, *v1alpha1.GPUNode)
 
-// hardware gives a node of two NUMA nodes, whose cards have their index for a UUID.
+// hardware returns a node of two NUMA nodes, whose cards have their index for a UUID.
 func hardware(name string, gpus int, options ...nodeOption) (*corev1.Node, *v1alpha1.GPUNode) {
 	n, g := objects.ManagedNode(name, gpus, objects.Card)
 	for i := range g.Status.GPUs {
@@ -131,7 +131,7 @@ func pod(t failer, options ...objects.PodOption) *placement.Pod {
 	return placement.NewPod(p, claimsOf(t, p), false)
 }
 
-// tenant gives a pod that holds a share of one card in both dimensions.
+// tenant returns a pod that holds a share of one card in both dimensions.
 func tenant(t failer, card int, percent int64, options ...objects.PodOption) (*placement.Pod, workload.Allocation) {
 	t.Helper()
 	size := objects.Card.Capacity
@@ -152,7 +152,7 @@ func filled(t failer, n *placement.Node, percents ...int64) *placement.Node {
 	return n
 }
 
-// place books p on the best node, and gives the zero Choice if there is none.
+// place books p on the best node, and returns the zero Choice if there is none.
 func place(y *placement.Policy, p *placement.Pod, nodes ...*placement.Node) placement.Choice {
 	y.Observe(p, nodes)
 	choice, ok := y.Best(p, nodes)
@@ -162,7 +162,7 @@ func place(y *placement.Policy, p *placement.Pod, nodes ...*placement.Node) plac
 	return choice
 }
 
-// where gives a choice as "node 0,1 2": the cards of each claim in turn.
+// where returns a choice as "node 0,1 2": the cards of each claim in turn.
 func where(choice placement.Choice) string {
 	if choice.Node == nil {
 		return "nowhere"

@@ -34,8 +34,8 @@ func (d *draft) within(zones zoneSet, i, c int) bool {
 	return zones.has(card.zone) && (!d.pod.wants[i].RDMA || zones.has(d.node.nics[card.wires[0].nic].zone))
 }
 
-// zoneChoices gives the smallest sets of zones that could hold claim i on an empty machine whose cards all work.
-// For a claim that is not strict it gives the one empty set, which stands for anywhere.
+// zoneChoices returns the smallest sets of zones that could hold claim i on an empty machine whose cards all work.
+// For a claim that is not strict it returns the one empty set, which stands for anywhere.
 func (d *draft) zoneChoices(i int) []zoneSet {
 	if !d.pod.wants[i].strict() {
 		return []zoneSet{0}
@@ -72,7 +72,7 @@ func (d *draft) couldHold(zones zoneSet, i int) bool {
 	return cards >= d.pod.wants[i].Count && all.covers(d.pod.wants[i].local)
 }
 
-// pinnedBeside gives the most that the pod holds on zone z while claim i is in use.
+// pinnedBeside returns the most that the pod holds on zone z while claim i is in use.
 func (d *draft) pinnedBeside(i, z int) resources {
 	var most resources
 	for _, phase := range d.pod.phases {

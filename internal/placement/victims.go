@@ -21,7 +21,7 @@ type Candidate struct {
 	Budget string
 }
 
-// Victims picks the candidates to evict so that p fits, and gives their indices and where p then goes. base has all
+// Victims picks the candidates to evict so that p fits, and returns their indices and where p then goes. base has all
 // pods booked that stay in any case, and none of the candidates. At most allowed[b] victims have the budget b.
 func Victims(p *Pod, base *Node, candidates []Candidate, allowed map[string]int) (chosen []int, a workload.Allocation, ok bool) {
 	e := eviction{pod: p, base: base, Choice: victims.Choice{Allowed: allowed}}
@@ -34,7 +34,7 @@ func Victims(p *Pod, base *Node, candidates []Candidate, allowed map[string]int)
 	return chosen, fit(p, e.without(chosen)).tightest(), true
 }
 
-// tightest gives the closest and then the fullest cards that a pod which fits can have, for want of a Policy.
+// tightest returns the closest and then the fullest cards that a pod which fits can have, for want of a Policy.
 func (d *draft) tightest() workload.Allocation {
 	s := newSearch(d.pod, d.node)
 	s.draft = d
@@ -57,7 +57,7 @@ type eviction struct {
 	takes []taken // by candidate
 }
 
-// without gives the node with all other candidates on it. Its state and outline are not kept up, so it is not for a Policy.
+// without returns the node with all other candidates on it. Its state and outline are not kept up, so it is not for a Policy.
 func (e *eviction) without(gone []int) *Node {
 	n := e.base.Clone()
 	for i, t := range e.takes {
@@ -68,7 +68,7 @@ func (e *eviction) without(gone []int) *Node {
 	return n
 }
 
-// fewest gives the best victims out of pool. It lists the placements that the pod would have if all of pool went,
+// fewest returns the best victims out of pool. It lists the placements that the pod would have if all of pool went,
 // and looks for the cheapest way to clear each.
 func (e *eviction) fewest(pool []int) ([]int, bool) {
 	s := newSearch(e.pod, e.without(pool))
@@ -135,7 +135,7 @@ func (e *eviction) shortfalls(d *draft, full *Node, pool []int) []victims.Shortf
 	return all
 }
 
-// zoneSets gives the distinct sets of zones that the strict claims have.
+// zoneSets returns the distinct sets of zones that the strict claims have.
 func (d *draft) zoneSets() []zoneSet {
 	var sets []zoneSet
 	for _, pick := range d.picks {
@@ -146,7 +146,7 @@ func (d *draft) zoneSets() []zoneSet {
 	return sets
 }
 
-// confinedTo gives what the claims that have no other zones than these need of them.
+// confinedTo returns what the claims that have no other zones than these need of them.
 func (d *draft) confinedTo(zones zoneSet) resources {
 	var most resources
 	for _, phase := range d.pod.phases {

@@ -45,7 +45,7 @@ func (n *Node) rooms(model int, d *draft, rooms []room) []room {
 	return rooms
 }
 
-// worth gives what the free room of n is worth to the pods that have been arriving, once the draft, if any, has
+// worth returns what the free room of n is worth to the pods that have been arriving, once the draft, if any, has
 // taken its part. It is the sum of what the holes on its cards are worth, and of how much of them each shape could use.
 func (m *demand) worth(n *Node, d *draft) float64 {
 	free := n.free()
@@ -90,7 +90,7 @@ func (m *demand) worth(n *Node, d *draft) float64 {
 	return sum
 }
 
-// holeWorth gives what the free part of one card is worth. The prices are those of packing in one dimension. As far as
+// holeWorth returns what the free part of one card is worth. The prices are those of packing in one dimension. As far as
 // claims have two, the square of the part stands in for them, which makes the tightest card the cheapest.
 func (k *market) holeWorth(free, capacity gpu.Amounts) float64 {
 	hole, part := inSteps(free, capacity), fraction(free, capacity)

@@ -51,7 +51,7 @@ func (c *candidate) paidBy(prices []workload.Price) bool {
 	return slices.EqualFunc(prices, c.prices, workload.Price.Covers)
 }
 
-// onModel gives the candidate of all claims landing on one model.
+// onModel returns the candidate of all claims landing on one model.
 func onModel(gpuRequests []workload.GPURequest, m gpu.Model) candidate {
 	c := candidate{models: []gpu.Model{m}}
 	for i := range gpuRequests {
@@ -88,7 +88,7 @@ func (s *search) onNodes(offers func(*node) []candidate) []candidate {
 	return all
 }
 
-// onModels gives a candidate for each of these models that the pod would accept on a node that does not exist yet.
+// onModels returns a candidate for each of these models that the pod would accept on a node that does not exist yet.
 func (s *search) onModels(models []gpu.Model, accept func(gpu.Model) bool) []candidate {
 	var all []candidate
 	for _, m := range models {
@@ -115,7 +115,7 @@ func (s *search) onNamedModels(suits func(gpu.Model) bool) []candidate {
 	return s.onModels(models, wanted)
 }
 
-// managed gives the candidates of a pod that Quotient places, and reports whether any of them is there or in a pool.
+// managed returns the candidates of a pod that Quotient places, and reports whether any of them is there or in a pool.
 func (s *search) managed() ([]candidate, bool) {
 	holds := func(m gpu.Model) bool { return holdsAll(s.gpuRequests, m) }
 	if found := append(s.onNodes(s.onStock), s.onModels(s.pools(), holds)...); len(found) > 0 {
@@ -138,7 +138,7 @@ func (s *search) managed() ([]candidate, bool) {
 	return []candidate{reference}, false
 }
 
-// onStock gives the candidates among the cards that Quotient hands out on n.
+// onStock returns the candidates among the cards that Quotient hands out on n.
 func (s *search) onStock(n *node) []candidate {
 	models := n.stocked()
 	// On a node with several models a pod may get some cards of each.
@@ -171,7 +171,7 @@ func (s *search) onStock(n *node) []candidate {
 	return found
 }
 
-// candidates gives all the pod's candidates, of which at least one is wanted and not barred.
+// candidates returns all the pod's candidates, of which at least one is wanted and not barred.
 // It reports whether the cluster, as it is, seems able to run the pod; that is not for Quotient to judge of a count-only pod.
 func (s *search) candidates(countOnly bool) ([]candidate, bool) {
 	var found []candidate

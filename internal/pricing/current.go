@@ -94,7 +94,7 @@ func (inv *Inventory) Asked(pod *corev1.Pod, opts dialect.Options) (workload.Cos
 	return charge.Asked, charge.Problem
 }
 
-// allocatedPrice gives what a claim costs on the dearest of the cards that it was given.
+// allocatedPrice returns what a claim costs on the dearest of the cards that it was given.
 func (inv *Inventory) allocatedPrice(nodeName string, c *workload.GPURequest, gpus []workload.AllocatedGPU) workload.Price {
 	var cards map[string]gpu.Model
 	if n := inv.byName[nodeName]; n != nil {
@@ -117,7 +117,7 @@ func (inv *Inventory) allocatedPrice(nodeName string, c *workload.GPURequest, gp
 	return price
 }
 
-// Cards gives the models of the cards that a bound pod's claims were given.
+// Cards returns the models of the cards that a bound pod's claims were given.
 func (inv *Inventory) Cards(pod *corev1.Pod, gpuRequests []workload.GPURequest) ([]gpu.Model, error) {
 	allocation, err := workload.DecodeAllocation(pod.Annotations[v1alpha1.AnnotationAllocation], gpuRequests)
 	if err != nil {
@@ -136,7 +136,7 @@ func (inv *Inventory) Cards(pod *corev1.Pod, gpuRequests []workload.GPURequest) 
 	return models, nil
 }
 
-// TrimPod gives a copy without what neither Current nor the queue reads. Of a pod that asks for no GPU that is nearly all.
+// TrimPod returns a copy without what neither Current nor the queue reads. Of a pod that asks for no GPU that is nearly all.
 func TrimPod(pod *corev1.Pod, wholeGPUResources ...string) *corev1.Pod {
 	trimmed := &corev1.Pod{}
 	trimmed.Namespace, trimmed.Name, trimmed.UID, trimmed.ResourceVersion = pod.Namespace, pod.Name, pod.UID, pod.ResourceVersion

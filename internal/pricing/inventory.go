@@ -186,7 +186,7 @@ func (n *node) labelled() bool { return n.hardware.source != fromNoLabel }
 // guessed reports whether neither its labels nor a GPUNode tell the node's card.
 func (n *node) guessed() bool { return n.hardware.guessed && len(n.cards) == 0 }
 
-// otherUse gives a card's reason if it is unhealthy because an admin has put it to another use.
+// otherUse returns a card's reason if it is unhealthy because an admin has put it to another use.
 func otherUse(card *v1alpha1.GPU) string {
 	if !card.Healthy && (card.Reason == v1alpha1.GPUReasonMIG || card.Reason == v1alpha1.GPUReasonOtherOwner) {
 		return card.Reason

@@ -38,7 +38,7 @@ type machine struct {
 	gpus *v1alpha1.GPUNode
 }
 
-// managed gives a node with these cards. Its product label is that of the first.
+// managed returns a node with these cards. Its product label is that of the first.
 func managed(name string, cards ...gpu.Model) machine {
 	node, gpus := objects.ManagedNode(name, len(cards), cards[0])
 	for i, m := range cards {
@@ -48,7 +48,7 @@ func managed(name string, cards ...gpu.Model) machine {
 	return machine{node, gpus}
 }
 
-// plugin gives a device-plugin node with four cards.
+// plugin returns a device-plugin node with four cards.
 func plugin(name string, m gpu.Model) machine {
 	return machine{node: objects.DevicePluginNode(name, 4, m)}
 }
@@ -99,7 +99,7 @@ func (m machine) unhealthy(reason string) machine {
 	return m
 }
 
-// inventoryOf gives the Inventory of a cluster whose reference model is the H100.
+// inventoryOf returns the Inventory of a cluster whose reference model is the H100.
 func inventoryOf(machines []machine, pools ...gpu.Model) *Inventory {
 	var nodes []corev1.Node
 	var gpuNodes []v1alpha1.GPUNode
@@ -211,10 +211,10 @@ func amounts(tflops, vram string) gpu.Amounts {
 	return gpu.Amounts{compute.MilliValue(), memory.Value()}
 }
 
-// flat gives the price of a claim whose limits are its requests.
+// flat returns the price of a claim whose limits are its requests.
 func flat(a gpu.Amounts) workload.Price { return workload.Price{Requests: a, Limits: a} }
 
-// roomFor gives the headroom of an empty quota with these caps on requests.
+// roomFor returns the headroom of an empty quota with these caps on requests.
 func roomFor(tflops, vram string) Headroom {
 	return func(cost workload.Cost) Fit {
 		if amounts(tflops, vram).Covers(cost.Total.Requests) {

@@ -51,7 +51,7 @@ func (c *Cover) Improve(shortfalls []Shortfall, steps int) {
 	c.branch(0)
 }
 
-// Best gives the best victims that it has found, if any will do.
+// Best returns the best victims that it has found, if any will do.
 func (c *Cover) Best() (victims []int, ok bool) { return c.best, c.found }
 
 // branch extends the chosen victims, whose priorities add up to sum.
@@ -108,7 +108,7 @@ func (c *Cover) affords(i int) bool {
 	return budget == "" || c.drawn[budget] < c.Allowed[budget]
 }
 
-// leastFor gives the fewest further victims that would make up s, were it the only shortfall.
+// leastFor returns the fewest further victims that would make up s, were it the only shortfall.
 func (c *Cover) leastFor(s *Shortfall) (least int, possible bool) {
 	missing := s.Missing
 	var borrowed []string

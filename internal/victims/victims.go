@@ -23,7 +23,7 @@ type Choice struct {
 	Allowed    map[string]int
 }
 
-// Choose gives the indices of the victims. fewest gives the best victims out of a pool, and enough says whether evicting some will do.
+// Choose returns the indices of the victims. fewest gives the best victims out of a pool, and enough says whether evicting some will do.
 //
 // It takes the choice whose highest priority is lowest, then the one with the fewest victims, then the one with the
 // lowest sum of priorities. Where the search reaches its bounds it takes the best so far. Every victim is needed.

@@ -82,7 +82,7 @@ func (g *AllocatedGPU) UnmarshalJSON(data []byte) error {
 	return json.Unmarshal(data, &g.Requests)
 }
 
-// Encode gives the text of the allocation annotation.
+// Encode returns the text of the allocation annotation.
 func (a Allocation) Encode() (string, error) {
 	data, err := json.Marshal(struct {
 		Version int `json:"version"`

@@ -22,7 +22,7 @@ type storedSet struct {
 	RequestSet
 }
 
-// Encode gives the text of the claims annotation. Equal sets give equal text.
+// Encode returns the text of the claims annotation. Equal sets give equal text.
 func (s RequestSet) Encode() (string, error) {
 	data, err := json.Marshal(storedSet{formatVersion, s})
 	return string(data), err
@@ -110,7 +110,7 @@ func unmarshal(text string, into any) error {
 	return json.Unmarshal([]byte(text), into)
 }
 
-// Revision gives that of a pod's claims. It is 0 for claims that cannot be read, which cannot be resized either.
+// Revision returns that of a pod's claims. It is 0 for claims that cannot be read, which cannot be resized either.
 func Revision(annotations map[string]string) int64 {
 	text := annotations[v1alpha1.AnnotationClaims]
 	if !strings.Contains(text, `"revision"`) { // That saves decoding nearly every pod.

@@ -19,7 +19,7 @@ type Cost struct {
 	GPUs int64
 }
 
-// Above gives what c adds to an earlier cost of the same pod. An amount on one GPU stays whole if it has grown, and is otherwise 0.
+// Above returns what c adds to an earlier cost of the same pod. An amount on one GPU stays whole if it has grown, and is otherwise 0.
 func (c Cost) Above(before Cost) Cost {
 	grown := func(now, then int64) int64 {
 		if now > then {
@@ -74,7 +74,7 @@ func PodCost(spec *corev1.PodSpec, gpuRequests []GPURequest) Cost {
 // pool returns the resource that the claim's devices are taken from. Shares are on the same cards as whole GPUs.
 func (c *GPURequest) pool() string { return cmp.Or(c.Resource, ResourceGPU) }
 
-// Phases gives the indices of the claims that are in use together, for each step of a pod's life.
+// Phases returns the indices of the claims that are in use together, for each step of a pod's life.
 //
 // It follows Kubernetes' rule: each init container runs beside the sidecars that started before it, and in the last
 // phase the app containers run beside all sidecars. A claim that several containers share is listed once.

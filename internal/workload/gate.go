@@ -17,7 +17,7 @@ var Gate = corev1.PodSchedulingGate{Name: v1alpha1.SchedulingGateQuota}
 // Gated reports whether a pod has the Gate.
 func Gated(pod *corev1.Pod) bool { return slices.Contains(pod.Spec.SchedulingGates, Gate) }
 
-// OtherGates gives a copy of a pod's scheduling gates without the Gate.
+// OtherGates returns a copy of a pod's scheduling gates without the Gate.
 func OtherGates(pod *corev1.Pod) []corev1.PodSchedulingGate {
 	return slices.DeleteFunc(slices.Clone(pod.Spec.SchedulingGates), func(g corev1.PodSchedulingGate) bool { return g == Gate })
 }

@@ -101,7 +101,7 @@ type Price struct {
 	Limits   gpu.Amounts `json:"limits"`
 }
 
-// Max gives the larger value of each part.
+// Max returns the larger value of each part.
 func (p Price) Max(q Price) Price { return Price{p.Requests.Max(q.Requests), p.Limits.Max(q.Limits)} }
 
 // Min returns the smaller value of each part.
@@ -129,7 +129,7 @@ func (c *GPURequest) requestsOn(m gpu.Model) gpu.Amounts {
 	return requests
 }
 
-// On gives what the claim costs on one card of model m. A limit never costs less than its request.
+// On returns what the claim costs on one card of model m. A limit never costs less than its request.
 func (c *GPURequest) On(m gpu.Model) Price {
 	requests := c.requestsOn(m)
 	return Price{requests, c.Limits.On(m, c.Requests).Max(requests)}

@@ -62,7 +62,7 @@ type Throughput struct {
 	TFlops int64
 }
 
-// Defaults gives the settings that need no choice.
+// Defaults returns the settings that need no choice.
 func Defaults() Settings {
 	return Settings{
 		Policy: PolicyPin, IgnoredXids: []uint64{13, 31, 43, 45, 68, 109},
@@ -145,7 +145,7 @@ type Agent struct {
 	outbox     outbox
 }
 
-// New gives an agent that knows only what its checkpoint holds.
+// New returns an agent that knows only what its checkpoint holds.
 func New(settings Settings, parts Parts) *Agent {
 	a := &Agent{settings: settings, Parts: parts, refusals: map[refusalKey]*refusal{}, runtimeErr: errors.New("the agent has not connected to it yet")}
 	a.departed, a.meter, a.watchdog.Grace = map[string]departure{}, watchdog.Meter{Driver: parts.Driver, Host: parts.Host}, settings.LimitsGrace

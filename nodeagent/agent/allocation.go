@@ -26,7 +26,7 @@ type allocated struct {
 	resizing bool
 }
 
-// read takes from a pod's annotations what concerns one of its containers. It gives the container even with an error.
+// read takes from a pod's annotations what concerns one of its containers. It returns the container even with an error.
 func read(from *Container) (*container, error) {
 	c := &container{
 		pod: from.Pod, name: from.Name, id: from.ID, sandbox: from.Sandbox, pid: from.PID, exposed: from.Exposed, all: from.All,
@@ -122,7 +122,7 @@ func plausible(requests gpu.Sizes, d gpu.Dimension, asked, given int64) bool {
 	return given >= asked-asked/4
 }
 
-// entry gives what a container holds with its allocation.
+// entry returns what a container holds with its allocation.
 func (a *Agent) entry(c *container) checkpoint.Entry {
 	al := c.allocated
 	e := checkpoint.Entry{Pod: c.pod, Container: c.name, ID: c.id, Sandbox: c.sandbox, Claim: al.index}

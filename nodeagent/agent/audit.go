@@ -79,7 +79,7 @@ func hasAllocation(c *Container) bool {
 	return ok
 }
 
-// unguarded gives the containers that started without the agent and should not have, in a stable order.
+// unguarded returns the containers that started without the agent and should not have, in a stable order.
 func (a *Agent) unguarded() []*container {
 	if !a.knowsIgnored() {
 		return nil

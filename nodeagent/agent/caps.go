@@ -30,7 +30,7 @@ func (a *Agent) limitsOn(c *card) bool {
 	return a.limited() && (c.found == nil || mps.Supports(c.found.Compute))
 }
 
-// priceOn gives what the claim may use of the card at this place in its allocation. A VRAM limit that follows from the card's
+// priceOn returns what the claim may use of the card at this place in its allocation. A VRAM limit that follows from the card's
 // figures does not shrink with them, as it would under a new --gpu-tflops.
 func (al *allocated) priceOn(i int, c *card) workload.Price {
 	price := al.request.On(c.model())
@@ -40,7 +40,7 @@ func (al *allocated) priceOn(i int, c *card) workload.Price {
 	return price
 }
 
-// known gives the cards of an allocation that the agent knows, by their places in it.
+// known returns the cards of an allocation that the agent knows, by their places in it.
 func (a *Agent) known(al *allocated) iter.Seq2[int, *card] {
 	return func(yield func(int, *card) bool) {
 		for i, given := range al.given.GPUs {
@@ -84,7 +84,7 @@ func (a *Agent) recheckMPS(ctx context.Context, al *allocated) mps.Status {
 	return a.MPS.Status(ctx)
 }
 
-// addCaps gives a container that passed its check the variables and mounts of its limits.
+// addCaps returns a container that passed its check the variables and mounts of its limits.
 func (a *Agent) addCaps(grant *Grant, c *container, status *mps.Status) error {
 	share, capped := mps.Share{OwnShm: c.ownShm}, a.needsMPS(c.allocated)
 	for i, card := range a.known(c.allocated) {
@@ -115,7 +115,7 @@ func (a *Agent) checkServed(c *container, card *card, status *mps.Status) error 
 	return nil
 }
 
-// beside gives the other containers that hold a part of a card.
+// beside returns the other containers that hold a part of a card.
 func (a *Agent) beside(c *container, card *card) (others []*container) {
 	for _, e := range a.Store.Current().Entries {
 		if other := a.containers[e.ID]; other != nil && other.id != c.id && other.allocated != nil && holds(&e, card) {

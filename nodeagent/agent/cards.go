@@ -149,7 +149,7 @@ func (a *Agent) cardsChanged() {
 	a.Store.SetCards(remembered)
 }
 
-// podsOn gives the pods that hold a part of a card.
+// podsOn returns the pods that hold a part of a card.
 func (a *Agent) podsOn(c *card) []checkpoint.Pod {
 	var pods []checkpoint.Pod
 	for _, e := range a.Store.Current().Entries {

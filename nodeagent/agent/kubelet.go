@@ -97,7 +97,7 @@ func (a *Agent) promisedTwice(kubelet *host.Kubelet, c *container) error {
 	return nil
 }
 
-// ownerOf gives the first by name of the resources that have a card, since the kubelet lists them in any order.
+// ownerOf returns the first by name of the resources that have a card, since the kubelet lists them in any order.
 func (a *Agent) ownerOf(c *card) (owner string) {
 	if a.kubelet == nil {
 		return ""

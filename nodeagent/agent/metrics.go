@@ -60,7 +60,7 @@ func (descs amountDescs) send(out chan<- prometheus.Metric, amounts use, labels 
 	}
 }
 
-// NewCollector gives the metrics of agents, each of another node. It reads their last sample, and never the driver.
+// NewCollector returns the metrics of agents, each of another node. It reads their last sample, and never the driver.
 func NewCollector(agents iter.Seq[*Agent]) prometheus.Collector { return collector{agents} }
 
 type collector struct{ agents iter.Seq[*Agent] }

@@ -97,7 +97,7 @@ func notServed(status *mps.Status, c *card) string {
 	return fmt.Sprintf("MPS is not ready (%s)", strings.TrimSuffix(status.Message, "."))
 }
 
-// maxShares gives what the scheduler is to know of a card's MPS.
+// maxShares returns what the scheduler is to know of a card's MPS.
 func (a *Agent) maxShares(c *card) *int32 {
 	switch {
 	case !a.limitsOn(c):

@@ -18,10 +18,10 @@ type part struct {
 	given workload.Assignment
 }
 
-// amounts gives as many TFlops as GiB.
+// amounts returns as many TFlops as GiB.
 func amounts(gib int64) gpu.Amounts { return gpu.Amounts{gib * gpu.TFlop, gib * gpu.GiB} }
 
-// vram gives the container "main" these amounts on each of some cards.
+// vram returns the container "main" these amounts on each of some cards.
 func vram(gib int64, cards ...int) part {
 	return sized(gpu.Sizes{{Value: gib * gpu.TFlop}, {Value: gib * gpu.GiB}}, cards...)
 }
@@ -68,7 +68,7 @@ func (p part) with(change func(*part)) part {
 	return p
 }
 
-// pod gives the container "main" of a pod in the namespace "ml". Its ID is "NAME/main".
+// pod returns the container "main" of a pod in the namespace "ml". Its ID is "NAME/main".
 func pod(name string, parts ...part) agent.Container {
 	c := agent.Container{Pod: checkpoint.Pod{UID: types.UID("uid-" + name), Namespace: "ml", Name: name}, Sandbox: "sandbox-" + name}
 	if len(parts) > 0 {
@@ -90,7 +90,7 @@ func encoded(value interface{ Encode() (string, error) }) string {
 	return text
 }
 
-// countOnly gives a pod in which one container asks a device plugin for a GPU.
+// countOnly returns a pod in which one container asks a device plugin for a GPU.
 func countOnly(name, container string) agent.Container {
 	whole := percent(100, 0).in(container)
 	whole.Resource = workload.ResourceGPU
@@ -99,13 +99,13 @@ func countOnly(name, container string) agent.Container {
 	return c
 }
 
-// sibling gives another container of the same pod.
+// sibling returns another container of the same pod.
 func sibling(c agent.Container, name string) agent.Container {
 	c.Name, c.ID = name, c.Pod.Name+"/"+name
 	return c
 }
 
-// again gives the container that replaces one.
+// again returns the container that replaces one.
 func again(c agent.Container) agent.Container {
 	c.ID += "'"
 	return c
@@ -122,7 +122,7 @@ func within(namespace string, c agent.Container) agent.Container {
 	return c
 }
 
-// alive gives a container as the runtime lists it once it has started.
+// alive returns a container as the runtime lists it once it has started.
 func alive(c agent.Container) agent.Container {
 	c.PID = 99
 	return c

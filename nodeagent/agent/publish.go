@@ -71,7 +71,7 @@ func (a *Agent) Heartbeat(ctx context.Context) error {
 }
 
 // Publish brings the API server up to date, and makes no call if it is. What decides where pods may go is written at once,
-// and the rest once in a ReportInterval. If that holds something back, it gives the time until the next call is due.
+// and the rest once in a ReportInterval. If that holds something back, it returns the time until the next call is due.
 func (a *Agent) Publish(ctx context.Context) (time.Duration, error) {
 	node, sampled := a.currentNode()
 	if node == nil {
@@ -178,7 +178,7 @@ func urgentPart(status *v1alpha1.GPUNodeStatus) *v1alpha1.GPUNodeStatus {
 	return part
 }
 
-// gpuNode gives the node's GPUNode, which it creates if there is none.
+// gpuNode returns the node's GPUNode, which it creates if there is none.
 func (a *Agent) gpuNode(ctx context.Context, node *corev1.Node) (*v1alpha1.GPUNode, error) {
 	p := &a.publisher
 	if watched := p.watched.Swap(nil); p.stored != nil && (watched == nil || *watched == p.stored.ResourceVersion) {

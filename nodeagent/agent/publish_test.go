@@ -24,7 +24,7 @@ import (
 
 var oneWrite = []string{"update GPUNode"}
 
-// published gives a rig whose agent has written its GPUNode, with a pod at work.
+// published returns a rig whose agent has written its GPUNode, with a pod at work.
 func published(t tester) *rig {
 	r := started(t, work(uses("a/main", 0, 3, 10)))
 	r.run(pod("a", vram(4, 0)))

@@ -10,7 +10,7 @@ import (
 	"quotient.dev/quotient/internal/workload"
 )
 
-// Resize gives what SetResized needs of a pod's annotations, or nil if it has not been resized.
+// Resize returns what SetResized needs of a pod's annotations, or nil if it has not been resized.
 func Resize(annotations map[string]string) map[string]string {
 	if workload.Revision(annotations) == 0 {
 		return nil

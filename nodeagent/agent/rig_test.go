@@ -75,7 +75,7 @@ type rig struct {
 	listed []types.UID
 }
 
-// newRig gives a rig whose agent has not started.
+// newRig returns a rig whose agent has not started.
 func newRig(t tester) *rig {
 	r := &rig{
 		t: t, settings: agent.Defaults(), node: objects.Node(nodeName), machine: simmachine.New(nodeName, 4, objects.Card),
@@ -92,7 +92,7 @@ func newRig(t tester) *rig {
 	return r
 }
 
-// started gives a rig whose agent serves, on a machine with these changes.
+// started returns a rig whose agent serves, on a machine with these changes.
 func started(t tester, changes ...func(*machine)) *rig {
 	r := newRig(t)
 	for _, change := range changes {
@@ -229,7 +229,7 @@ func (r *rig) stop(c agent.Container) {
 	r.running = slices.DeleteFunc(r.running, func(each agent.Container) bool { return each.ID == c.ID })
 }
 
-// publish gives the calls that it took.
+// publish returns the calls that it took.
 func (r *rig) publish() []string {
 	r.t.Helper()
 	r.calls = nil
@@ -245,7 +245,7 @@ func (r *rig) stored() *v1alpha1.GPUNode {
 	return stored
 }
 
-// wantEvents publishes, and checks the events since its last call, each written as "Reason name". It gives their notes.
+// wantEvents publishes, and checks the events since its last call, each written as "Reason name". It returns their notes.
 func (r *rig) wantEvents(want ...string) string {
 	r.t.Helper()
 	r.publish()
@@ -258,7 +258,7 @@ func (r *rig) wantEvents(want ...string) string {
 	return strings.Join(notes, "\n")
 }
 
-// wantProblems checks the conditions that are false, each written as "Type=Reason". It gives their messages.
+// wantProblems checks the conditions that are false, each written as "Type=Reason". It returns their messages.
 func (r *rig) wantProblems(want ...string) string {
 	r.t.Helper()
 	var got, messages []string

@@ -16,7 +16,7 @@ import (
 	"quotient.dev/quotient/test/objects"
 )
 
-// asScheduled gives the empty node that the scheduler makes of what the agent publishes.
+// asScheduled returns the empty node that the scheduler makes of what the agent publishes.
 func (r *rig) asScheduled() *placement.Node {
 	r.t.Helper()
 	r.publish()

@@ -28,7 +28,7 @@ type spec struct {
 	err     error
 }
 
-// keepSpec makes sure that the runtime has a CDI spec of the cards that answer. It gives the errors of single cards, and that of the whole.
+// keepSpec makes sure that the runtime has a CDI spec of the cards that answer. It returns the errors of single cards, and that of the whole.
 func (a *Agent) keepSpec(ctx context.Context, inventory device.Inventory) (map[string]error, error) {
 	var uuids []string
 	var of strings.Builder

@@ -22,7 +22,7 @@ const (
 
 func first[T any](list []T, n int) []T { return list[:min(len(list), n)] }
 
-// Status gives what the agent would publish now. Its conditions have no times yet.
+// Status returns what the agent would publish now. Its conditions have no times yet.
 func (a *Agent) Status() v1alpha1.GPUNodeStatus {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -49,21 +49,21 @@ func (a *Agent) Status() v1alpha1.GPUNodeStatus {
 	return status
 }
 
-// Machine gives what the containers have taken.
+// Machine returns what the containers have taken.
 func (a *Agent) Machine() checkpoint.Machine {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	return checkpoint.Derive(a.hardware(), a.Store.Current().Entries)
 }
 
-// Ready gives the Ready condition.
+// Ready returns the Ready condition.
 func (a *Agent) Ready() metav1.Condition {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	return a.conditions()[0]
 }
 
-// conditions gives Ready first, which repeats the first problem that keeps pods off the node.
+// conditions returns Ready first, which repeats the first problem that keeps pods off the node.
 func (a *Agent) conditions() []metav1.Condition {
 	all := []metav1.Condition{{Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue, Reason: "Ready"}}
 	add := func(kind string, vital bool, good, bad, problem string) {

@@ -91,7 +91,7 @@ func (m amounts) hugepages() (bytes int64) {
 	return bytes
 }
 
-// systemReserved gives what no pod can have of a NUMA node. The kubelet says where that is under its static policies.
+// systemReserved returns what no pod can have of a NUMA node. The kubelet says where that is under its static policies.
 // Otherwise it says only how much, and each NUMA node bears a part by its size. Hugepages come off their own node's memory.
 func (a *Agent) systemReserved(node *host.NUMANode, name corev1.ResourceName, machine amounts) int64 {
 	own := totals(node)
@@ -108,7 +108,7 @@ func (a *Agent) systemReserved(node *host.NUMANode, name corev1.ResourceName, ma
 	return gpu.Sum(hugepages, gpu.Scale(max(reserved, 0), own[name], max(machine[name], 1)))
 }
 
-// placed gives the part of the kubelet's resources that is on one NUMA node. It does not say how a block is spread, so that is taken to be even.
+// placed returns the part of the kubelet's resources that is on one NUMA node. It does not say how a block is spread, so that is taken to be even.
 func (a *Agent) placed(r *host.Resources, node *host.NUMANode) amounts {
 	here := amounts{}
 	if cpus := r.CPUs.Intersection(node.CPUs).Size(); cpus > 0 {
@@ -217,7 +217,7 @@ func (a *Agent) devicesOn(node *host.NUMANode) (capacity, allocatable amounts) {
 	return capacity, allocatable
 }
 
-// heldOn gives what an entry holds on a NUMA node, going by where its devices are today.
+// heldOn returns what an entry holds on a NUMA node, going by where its devices are today.
 func (a *Agent) heldOn(e *checkpoint.Entry, node *host.NUMANode) amounts {
 	here := amounts{}
 	for _, g := range e.GPUs {

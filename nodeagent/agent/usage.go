@@ -41,7 +41,7 @@ func useOf(capacity gpu.Amounts, busy, vram int64) use {
 	return use{gpu.Scale(capacity[gpu.TFlops], min(busy, 100), 100), vram}
 }
 
-// api gives nil if nothing is known.
+// api returns nil if nothing is known.
 func (u use) api() *v1alpha1.Resources {
 	of := func(d gpu.Dimension) *resource.Quantity {
 		if u[d] < 0 {
@@ -131,7 +131,7 @@ func (a *Agent) attribute(c *card, r *watchdog.Reading) {
 	}
 }
 
-// containerOf gives the container that a process on a card is in, if the agent knows it.
+// containerOf returns the container that a process on a card is in, if the agent knows it.
 func (a *Agent) containerOf(r *watchdog.Reading, pid int) *container {
 	for _, id := range r.In(pid) {
 		if c := a.containers[id]; c != nil {

@@ -16,7 +16,7 @@ import (
 
 type process = simmachine.Process
 
-// uses gives a process of a container, or of the host if that is empty. Each percent that it is busy is a TFlop.
+// uses returns a process of a container, or of the host if that is empty. Each percent that it is busy is a TFlop.
 func uses(container string, card int, gib, busy int64) process {
 	return process{GPU: uuid(card), Container: container, Process: device.Process{VRAM: max(gib*gpu.GiB, device.Unknown), Busy: busy}}
 }
@@ -31,7 +31,7 @@ func work(processes ...process) func(*machine) {
 	}
 }
 
-// measured gives "VRAM TFLOPS" by pod, and for the first card. What is left out is a question mark.
+// measured returns "VRAM TFLOPS" by pod, and for the first card. What is left out is a question mark.
 func measured(status v1alpha1.GPUNodeStatus) map[string]string {
 	of := func(q *resource.Quantity) string {
 		if q == nil {

@@ -32,7 +32,7 @@ func (r *rig) wantStopped(want ...string) {
 	equal(r.t, "the containers whose work MPS ended", want, r.now().Terminated)
 }
 
-// twoProcesses gives a rig on which a has two processes of 3Gi under a limit of 4Gi, beside b.
+// twoProcesses returns a rig on which a has two processes of 3Gi under a limit of 4Gi, beside b.
 func twoProcesses(t *testing.T, mode string) *rig {
 	r, a := inMode(t, mode), pod("a", vram(4, 0))
 	a.MessagePath = "/dev/termination-log"

@@ -77,7 +77,7 @@ func decode(text []byte) (Checkpoint, error) {
 	return c, c.validate()
 }
 
-// versionOf reads no further than the version, since what follows it may be a later format's. It gives 0 if there is none.
+// versionOf reads no further than the version, since what follows it may be a later format's. It returns 0 if there is none.
 func versionOf(text []byte) (version int64, err error) {
 	decoder := json.NewDecoder(bytes.NewReader(text))
 	if token, err := decoder.Token(); token != json.Delim('{') {

@@ -11,7 +11,7 @@ import (
 	"quotient.dev/quotient/internal/gpu"
 )
 
-// sealed gives data in an envelope with the right checksum.
+// sealed returns data in an envelope with the right checksum.
 func sealed(data string) string {
 	return fmt.Sprintf(`{"version":1,"checksum":%q,"data":%s}`, checksum([]byte(data)), data)
 }

@@ -35,7 +35,7 @@ func init() {
 	syscall.Exit(0)
 }
 
-// cutWriter kills a writer once it has entered or left a system call this many times. It gives the number of the call
+// cutWriter kills a writer once it has entered or left a system call this many times. It returns the number of the call
 // at each of those steps, and whether the writer ended first.
 func cutWriter(t *testing.T, dir string, steps int) (calls []int, ended bool) {
 	runtime.LockOSThread() // Only the thread that started a process may trace it.
@@ -84,7 +84,7 @@ func cutWriter(t *testing.T, dir string, steps int) (calls []int, ended bool) {
 	return calls, ended
 }
 
-// contents gives the texts of the files that are no leftovers, by name. The name of one that was set aside is cut to "bad".
+// contents returns the texts of the files that are no leftovers, by name. The name of one that was set aside is cut to "bad".
 func contents(t *testing.T, dir string) map[string]string {
 	all := map[string]string{}
 	for _, name := range names(t, dir) {

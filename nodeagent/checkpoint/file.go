@@ -32,7 +32,7 @@ type File struct {
 	aside string
 }
 
-// Open reads the checkpoint in dir, and changes nothing. It gives an empty one if there is none for this node and policy.
+// Open reads the checkpoint in dir, and changes nothing. It returns an empty one if there is none for this node and policy.
 func Open(dir, node, policy string) (*File, Checkpoint) {
 	f := &File{path: filepath.Join(dir, fileName)}
 	c, err := read(f.path, node, policy)

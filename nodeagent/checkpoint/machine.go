@@ -49,7 +49,7 @@ type NUMANode struct {
 	Cell []int32 `json:"cell"`
 }
 
-// Claims gives the first entry of each claim.
+// Claims returns the first entry of each claim.
 func Claims(entries []Entry) []Entry {
 	type key struct {
 		pod   types.UID

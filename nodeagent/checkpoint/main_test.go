@@ -54,7 +54,7 @@ func says(t tester, err error, parts ...string) {
 	}
 }
 
-// share gives the entry of a pod with one container, on the card GPU-a.
+// share returns the entry of a pod with one container, on the card GPU-a.
 func share(pod string, gib int64) Entry {
 	return Entry{Pod: Pod{UID: types.UID(pod)}, Container: "main", ID: pod, GPUs: []GPU{{UUID: "GPU-a", Amounts: gpu.Amounts{0, gib << 30}}}}
 }
@@ -79,7 +79,7 @@ func write(t tester, dir, name, text string) {
 	check(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
 }
 
-// stored gives the checkpoint that the next agent would start from, which must be a sound one.
+// stored returns the checkpoint that the next agent would start from, which must be a sound one.
 func stored(t tester, dir string) Checkpoint {
 	t.Helper()
 	file, c := Open(dir, node, policy)

@@ -42,7 +42,7 @@ func drawHardware(t *rapid.T) Hardware {
 	return h
 }
 
-// drawContainers gives those of a few pods, each with two claims. The containers of a claim hold the same.
+// drawContainers returns those of a few pods, each with two claims. The containers of a claim hold the same.
 func drawContainers(t *rapid.T) []Entry {
 	var all []Entry
 	for _, uid := range []types.UID{"c", "a", "b"} {

@@ -34,14 +34,14 @@ func NewStore(disk Disk, c Checkpoint) *Store {
 	return &Store{disk: disk, writing: make(chan struct{}, 1), current: c, dirty: true}
 }
 
-// Current gives the checkpoint as it is in memory. Its slices must not be changed.
+// Current returns the checkpoint as it is in memory. Its slices must not be changed.
 func (s *Store) Current() Checkpoint {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.current
 }
 
-// Err gives the error of the last write.
+// Err returns the error of the last write.
 func (s *Store) Err() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -91,7 +91,7 @@ func (s *Store) finish(e *Entry, err error) {
 	s.current.Entries, s.unsettled = with(s.current.Entries, *e), true
 }
 
-// with gives a copy of sorted entries that has e.
+// with returns a copy of sorted entries that has e.
 func with(entries []Entry, e Entry) []Entry {
 	i, found := slices.BinarySearchFunc(entries, e, compareKeys)
 	if found {

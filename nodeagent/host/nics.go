@@ -25,7 +25,7 @@ type CharDevice struct {
 	Major, Minor int64
 }
 
-// NICs gives the RDMA cards by name. Devices made in software, such as Soft-RoCE's, are no cards, and virtual functions are
+// NICs returns the RDMA cards by name. Devices made in software, such as Soft-RoCE's, are no cards, and virtual functions are
 // an SR-IOV plugin's to hand out. The error tells of the cards that it had to leave out.
 func (m Machine) NICs() ([]NIC, error) {
 	dir := filepath.Join(m.Sys, "class", "infiniband")

@@ -32,7 +32,7 @@ var (
 	cpuList = regexp.MustCompile(`^([0-9]{1,4}(-[0-9]{1,4})?(,[0-9]{1,4}(-[0-9]{1,4})?)*)?$`)
 )
 
-// NUMANodes gives the NUMA nodes that have CPUs or memory, by ID. It gives all of them or none, since a part would pass
+// NUMANodes returns the NUMA nodes that have CPUs or memory, by ID. It gives all of them or none, since a part would pass
 // for a smaller machine.
 func (m Machine) NUMANodes() ([]NUMANode, error) {
 	dir := filepath.Join(m.Sys, "devices", "system", "node")
@@ -126,7 +126,7 @@ func readMemory(dir string) (map[corev1.ResourceName]int64, error) {
 	return memory, nil
 }
 
-// NUMANodeOf gives the NUMA node of a PCI device, or nil if the kernel does not know it.
+// NUMANodeOf returns the NUMA node of a PCI device, or nil if the kernel does not know it.
 func (m Machine) NUMANodeOf(pciAddress string) *int32 {
 	return readNUMANodeID(filepath.Join(m.Sys, "bus", "pci", "devices", pciAddress))
 }
@@ -139,7 +139,7 @@ func readNUMANodeID(device string) *int32 {
 	return nil
 }
 
-// parseID gives 0 and false for all but a number from 0 up.
+// parseID returns 0 and false for all but a number from 0 up.
 func parseID(text string) (int32, bool) {
 	id, err := strconv.ParseUint(text, 10, 31)
 	if err != nil {

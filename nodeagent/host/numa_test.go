@@ -15,7 +15,7 @@ const nodeDir = "devices/system/node/"
 
 type memory = map[corev1.ResourceName]int64
 
-// numaNode gives a NUMA node's files, and that of its first CPU.
+// numaNode returns a NUMA node's files, and that of its first CPU.
 func numaNode(id int, socket, cpus string, gib int64) files {
 	dir := fmt.Sprint(nodeDir, "node", id)
 	first, _, _ := strings.Cut(strings.ReplaceAll(cpus, ",", "-"), "-")

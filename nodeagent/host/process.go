@@ -18,7 +18,7 @@ import (
 // containerID finds an ID in the cgroup paths of both drivers: .../podUID/ID, and .../cri-containerd-ID.scope.
 var containerID = regexp.MustCompile(`\b[0-9a-f]{64}\b`)
 
-// ContainersOf gives the IDs in a process's cgroups, of version 1 or 2. It has none outside a container, and several,
+// ContainersOf returns the IDs in a process's cgroups, of version 1 or 2. It has none outside a container, and several,
 // the outermost first, where a container runs others.
 func (m Machine) ContainersOf(pid int) ([]string, error) {
 	proc, err := procfs.NewFS(m.Proc)
@@ -41,7 +41,7 @@ func (m Machine) ContainersOf(pid int) ([]string, error) {
 	return ids, err
 }
 
-// ProcessesOf gives the pids of all processes in a container, the lowest first.
+// ProcessesOf returns the pids of all processes in a container, the lowest first.
 func (m Machine) ProcessesOf(container string) ([]int, error) {
 	entries, err := os.ReadDir(m.Proc)
 	var pids []int

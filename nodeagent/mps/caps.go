@@ -38,7 +38,7 @@ type Mount struct {
 	HostPath, ContainerPath string
 }
 
-// Caps gives the NAME=VALUE pairs and the mounts that make each of the share's processes a capped client of MPS. They
+// Caps returns the NAME=VALUE pairs and the mounts that make each of the share's processes a capped client of MPS. They
 // must win over the container's own.
 //
 // MPS has one thread percentage for all of a process's cards, so the smallest counts. It keys memory caps by the
@@ -68,7 +68,7 @@ func (s Share) Caps(dir Dir) (variables []string, mounts []Mount) {
 	return variables, mounts
 }
 
-// Hints gives QUOTIENT_VRAM_BYTES and QUOTIENT_VRAM_FRACTION as NAME=VALUE pairs, since CUDA reports the whole card. Each
+// Hints returns QUOTIENT_VRAM_BYTES and QUOTIENT_VRAM_FRACTION as NAME=VALUE pairs, since CUDA reports the whole card. Each
 // is for one card, the smallest where they differ, and is rounded down. They need no MPS.
 func (s Share) Hints() []string {
 	const steps = 10_000

@@ -16,11 +16,11 @@ type Dir string
 // DefaultDir is emptied when the node boots.
 const DefaultDir Dir = "/run/quotient/mps"
 
-// Pipe gives the folder of MPS's sockets.
+// Pipe returns the folder of MPS's sockets.
 func (d Dir) Pipe() string { return filepath.Join(string(d), "pipe") }
 
-// Shm gives the folder of the memory that the server shares with its clients.
+// Shm returns the folder of the memory that the server shares with its clients.
 func (d Dir) Shm() string { return filepath.Join(string(d), "shm") }
 
-// Socket gives the path of the supervisor's socket.
+// Socket returns the path of the supervisor's socket.
 func (d Dir) Socket() string { return filepath.Join(string(d), "supervisor.sock") }

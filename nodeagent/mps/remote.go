@@ -34,7 +34,7 @@ type Remote struct {
 	Dir Dir
 }
 
-// Status gives what the supervisor last saw, and does not wait for MPS. One that is silent for 2 s is Unavailable.
+// Status returns what the supervisor last saw, and does not wait for MPS. One that is silent for 2 s is Unavailable.
 func (r Remote) Status(ctx context.Context) Status {
 	var status Status
 	answer, err := r.call(ctx, askTimeout, RouteStatus, nil)

@@ -33,7 +33,7 @@ type Owner struct {
 	vram int64
 }
 
-// In gives the containers that a process's use counts for.
+// In returns the containers that a process's use counts for.
 func (r *Reading) In(pid int) []string {
 	if owner := r.Owners[pid]; !owner.Gone {
 		return owner.Containers

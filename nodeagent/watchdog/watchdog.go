@@ -101,7 +101,7 @@ func (w *Watchdog) Judge(now time.Time, cards []Card) []Finding {
 	return all
 }
 
-// findings gives those over their limits, and then those above their requests, the furthest first. Only memory that is known to be
+// findings returns those over their limits, and then those above their requests, the furthest first. Only memory that is known to be
 // a share's counts, so that nobody pays for a process of the host's, or for one that cannot be seen.
 func (c *Card) findings() []Finding {
 	var over, above []Finding

@@ -23,7 +23,7 @@ func amountOf(d gpu.Dimension, r *v1alpha1.Resources) *Amount {
 	return &Amount{d, d.Value(*d.Of(*r))}
 }
 
-// String gives the amount for a table, and "-" if it is not known.
+// String returns the amount for a table, and "-" if it is not known.
 func (a *Amount) String() string {
 	switch {
 	case a == nil:

@@ -252,7 +252,7 @@ func (n *Node) sumCards(d gpu.Dimension) {
 	sum.Percent = n.notePercent(sum.Requested, sum.Capacity)
 }
 
-// notePercent gives a share that is requested, and keeps the largest.
+// notePercent returns a share that is requested, and keeps the largest.
 func (n *Node) notePercent(requested, capacity *Amount) *int64 {
 	if n.Partial {
 		return nil

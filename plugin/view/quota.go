@@ -120,7 +120,7 @@ func (t *tally) gauges() map[string]Gauge {
 
 var resources = [...]string{RequestsTFlops, RequestsVRAM, LimitsTFlops, LimitsVRAM, Workers}
 
-// amounts gives an amount for each of the resources.
+// amounts returns an amount for each of the resources.
 func amounts(requests, limits *v1alpha1.Resources, workers *int32) [len(resources)]*Amount {
 	var pods *Amount
 	if workers != nil {

@@ -41,7 +41,7 @@ type Scope struct {
 	Selector labels.Selector
 }
 
-// Query gives an empty list of a kind, and the options that fill it.
+// Query returns an empty list of a kind, and the options that fill it.
 func (s Scope) Query(kind Kind) (client.ObjectList, *client.ListOptions) {
 	switch kind {
 	case Quotas:

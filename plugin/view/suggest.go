@@ -16,13 +16,13 @@ type Suggestion struct {
 	Peak v1alpha1.PeakUse `json:"peak"`
 }
 
-// Watched gives for how long that holds.
+// Watched returns for how long that holds.
 func (s *Suggestion) Watched(now time.Time) time.Duration { return now.Sub(s.Peak.Since.Time) }
 
 // steps holds what a suggestion is rounded up to, and least the smallest that there is: a CUDA context needs about that much VRAM.
 var steps, least = gpu.Amounts{gpu.TFlop, 256 * gpu.MiB}, gpu.Amounts{gpu.TFlop, gpu.GiB}
 
-// suggest leaves a quarter above the peak. It gives nil if nothing is worth giving back.
+// suggest leaves a quarter above the peak. It returns nil if nothing is worth giving back.
 func suggest(requested gpu.Amounts, peak *v1alpha1.PeakUse) *Suggestion {
 	var smaller [2]string
 	for _, d := range gpu.Dimensions {

@@ -53,7 +53,7 @@ func use(tflops, vram string) *v1alpha1.Resources {
 	return r
 }
 
-// admitted gives a pod as admission stores it. If it has a node it runs, and unless count-only has that node's first cards.
+// admitted returns a pod as admission stores it. If it has a node it runs, and unless count-only has that node's first cards.
 func (s *scene) admitted(name string, countOnly bool, options ...objects.PodOption) *corev1.Pod {
 	s.t.Helper()
 	pod := objects.Pod(name, options...)
@@ -105,7 +105,7 @@ func text(n *int64) string {
 	return fmt.Sprint(*n)
 }
 
-// describe gives measured/requested/capacity of both dimensions.
+// describe returns measured/requested/capacity of both dimensions.
 func describe(u Uses) string {
 	return fmt.Sprintf("%s/%s/%s %s/%s/%s", u.TFlops.Measured, u.TFlops.Requested, u.TFlops.Capacity, u.VRAM.Measured, u.VRAM.Requested, u.VRAM.Capacity)
 }
@@ -240,7 +240,7 @@ func TestPodsShowWhatTheyUseOrWhyTheyWait(t *testing.T) {
 	}
 }
 
-// counted gives a quota in force, whose requests are these GiB and whose limits are twice that.
+// counted returns a quota in force, whose requests are these GiB and whose limits are twice that.
 func counted(spec string, gib int64) *v1alpha1.GPUResourceQuota {
 	q := objects.Quota("q", spec)
 	q.Namespace = "team"

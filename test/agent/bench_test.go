@@ -54,7 +54,7 @@ func BenchmarkCreateContainer(b *testing.B) {
 	b.ReportMetric(mib("VmHWM"), "peak-MiB")
 }
 
-// fullNode gives a node on which every pod has a share, and a process at work on it.
+// fullNode returns a node on which every pod has a share, and a process at work on it.
 func fullNode(b *testing.B) (*node, *process) {
 	n, driver := newNode(b), h100s(benchCards)
 	name := func(i int) string { return fmt.Sprintf("inference-server-7d9c6b5f4-%05d", i) }
@@ -108,7 +108,7 @@ func verdict(met bool) string {
 	return "NOT MET"
 }
 
-// memory gives the bytes of each size in the process's status.
+// memory returns the bytes of each size in the process's status.
 func (p *process) memory() map[string]int64 {
 	sizes := map[string]int64{}
 	for line := range strings.Lines(read(p.node, fmt.Sprintf("/proc/%d/status", p.Process.Pid))) {

@@ -21,7 +21,7 @@ import (
 	"quotient.dev/quotient/nodeagent/checkpoint"
 )
 
-// files gives the size and time of all in the node's folder, but for the stand-in's count of its calls.
+// files returns the size and time of all in the node's folder, but for the stand-in's count of its calls.
 func (n *node) files() map[string]string {
 	all := map[string]string{}
 	check(n, filepath.Walk(n.dir, func(path string, info fs.FileInfo, err error) error {
@@ -39,7 +39,7 @@ type inspection struct {
 	State   checkpoint.Machine
 }
 
-// inspect gives both forms, the tables with one space between their columns. Neither may change a file or act on a terminal.
+// inspect returns both forms, the tables with one space between their columns. Neither may change a file or act on a terminal.
 func (n *node) inspect(flags ...string) (tables string, seen inspection) {
 	n.Helper()
 	before := n.files()

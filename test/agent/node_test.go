@@ -45,7 +45,7 @@ type node struct {
 	kubelet kubelet
 }
 
-// newNode gives a node with two sockets, a NIC and a kubelet, but no driver and a runtime that is stopped.
+// newNode returns a node with two sockets, a NIC and a kubelet, but no driver and a runtime that is stopped.
 func newNode(t testing.TB) *node {
 	number := nodes.Add(1)
 	n := &node{TB: t, name: fmt.Sprint("node-", number), host: fmt.Sprintf("127.77.%d.%d", number/250, 1+number%250)}
@@ -64,7 +64,7 @@ func newNode(t testing.TB) *node {
 	return n
 }
 
-// soundNode gives one with two cards and a runtime that runs.
+// soundNode returns one with two cards and a runtime that runs.
 func soundNode(t testing.TB) *node {
 	n := newNode(t)
 	n.installDriver(h100s(2))
@@ -157,7 +157,7 @@ func (n *node) serveKubelet() {
 
 func hash(text string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(text))) }
 
-// pod gives a pod that the scheduler gave a share of a card, and its container.
+// pod returns a pod that the scheduler gave a share of a card, and its container.
 func (n *node) pod(name string, card int, gib int64) (*api.PodSandbox, *api.Container) {
 	amounts, sizes := gpu.Amounts{10_000, gib << 30}, gpu.Sizes{{Value: 10_000}, {Value: gib << 30}}
 	claims, err := workload.Set{Claims: []workload.Claim{{
@@ -217,7 +217,7 @@ func (n *node) await(reason string) (message string) {
 	return message
 }
 
-// held gives the VRAM that the GPUNode shows as allocated.
+// held returns the VRAM that the GPUNode shows as allocated.
 func (n *node) held() string {
 	var sum int64
 	for _, socket := range n.gpuNode().Status.Sockets {
@@ -230,7 +230,7 @@ func (n *node) held() string {
 	return gpu.VRAM.Describe(sum)
 }
 
-// events gives the type, reason and note of each event from the node's agent.
+// events returns the type, reason and note of each event from the node's agent.
 func (n *node) events() (all []string) {
 	var list eventsv1.EventList
 	check(n, admin.List(n.Context(), &list))

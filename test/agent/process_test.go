@@ -24,7 +24,7 @@ import (
 	"quotient.dev/quotient/test/internal/standin/control"
 )
 
-// command gives quotient-agent with every path inside the node's folder. A flag that is given again replaces the first.
+// command returns quotient-agent with every path inside the node's folder. A flag that is given again replaces the first.
 func (n *node) command(ctx context.Context, args ...string) *exec.Cmd {
 	flags := []string{"--mps-dir=" + string(n.mpsDir()), "--node-name=" + n.name, "--nri-socket=" + n.runtime.Socket()}
 	for flag, path := range map[string]string{
@@ -56,7 +56,7 @@ func (n *node) freeAddress() string {
 	return listener.Addr().String()
 }
 
-// serving gives the flags of an agent that runs, and the address of its probes.
+// serving returns the flags of an agent that runs, and the address of its probes.
 func (n *node) serving(more ...string) (flags []string, address string) {
 	address = n.freeAddress()
 	return append([]string{"--kubeconfig=" + n.path("kubeconfig"), "--health-probe-bind-address=" + address}, more...), address
@@ -100,7 +100,7 @@ func (p *process) stop() {
 	check(p.node, p.Wait())
 }
 
-// probe gives the body of a probe's answer, which is "ok" or the reason for a 503.
+// probe returns the body of a probe's answer, which is "ok" or the reason for a 503.
 func (p *process) probe(path string) string {
 	response, err := http.Get("http://" + p.address + path)
 	if err != nil {
@@ -125,7 +125,7 @@ func (p *process) awaitLog(text string) {
 	eventually(p.node, "whether the log says "+text, true, func() bool { return strings.Contains(read(p.node, p.log), text) })
 }
 
-// animate gives a container a real process, which the agent could kill. end ends that, and gives the signal that it died of.
+// animate returns a container a real process, which the agent could kill. end ends that, and returns the signal that it died of.
 func (n *node) animate(c *api.Container) (end func() syscall.Signal) {
 	cmd := child.Command(n.Context(), "sleep", "600")
 	check(n, cmd.Start())

@@ -100,7 +100,7 @@ func render(t *testing.T, args ...string) objects {
 	return parse(t, manifests)
 }
 
-// as gives an object in its own type, which must have all of its fields.
+// as returns an object in its own type, which must have all of its fields.
 func as[T any](t *testing.T, all objects, key string) *T {
 	t.Helper()
 	if all[key] == nil {

@@ -92,7 +92,7 @@ func (p *tab) do(steps ...chromedp.Action[chromedp.Void]) {
 	must(p.t, chromedp.Do(ctx, steps...))
 }
 
-// eval gives the value of an expression as text.
+// eval returns the value of an expression as text.
 func (p *tab) eval(format string, args ...any) string {
 	p.t.Helper()
 	value, err := chromedp.Run(p.ctx, chromedp.Evaluate[string]("String("+fmt.Sprintf(format, args...)+")"))

@@ -76,7 +76,7 @@ func prepare(t *testing.T) {
 	must(t, start())
 }
 
-// serve runs the plugin until stop is called or the test ends, and gives the address that it prints.
+// serve runs the plugin until stop is called or the test ends, and returns the address that it prints.
 func serve(t *testing.T, args ...string) (url string, stop func()) {
 	t.Helper()
 	ctx, cancel := context.WithCancel(context.Background())

@@ -136,7 +136,7 @@ func (w *world) record() {
 	}, 100*time.Millisecond)
 }
 
-// history gives every write up to now.
+// history returns every write up to now.
 func (w *world) history() []history.Entry {
 	w.t.Helper()
 	r, now := &w.recorder, w.revision()

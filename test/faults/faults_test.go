@@ -26,7 +26,7 @@ import (
 // fault strikes once. It draws all that it needs before it acts, and says what it did. Most go on in the background.
 type fault func(w *world, random *rand.Rand) (string, error)
 
-// deck gives the faults of one run. Those that stop a namespace or the cluster for long are few, or little would be admitted.
+// deck returns the faults of one run. Those that stop a namespace or the cluster for long are few, or little would be admitted.
 func deck(random *rand.Rand) (all []fault) {
 	for _, kind := range []struct {
 		times int
@@ -67,12 +67,12 @@ func kill(names ...string) fault {
 	}
 }
 
-// leaderOf gives the replica whose log has most lately told of taking the lease.
+// leaderOf returns the replica whose log has most lately told of taking the lease.
 func (w *world) leaderOf(names []string) string {
 	return slices.MaxFunc(names, func(a, b string) int { return strings.Compare(w.tookLease(a), w.tookLease(b)) })
 }
 
-// tookLease gives a line that starts with the time.
+// tookLease returns a line that starts with the time.
 func (w *world) tookLease(name string) (last string) {
 	text, err := os.ReadFile(w.path("logs", name+".log"))
 	must(w.t, err)

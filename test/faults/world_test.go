@@ -122,7 +122,7 @@ func (w *world) clientFor(who rest.ImpersonationConfig) client.Client {
 	return c
 }
 
-// signal gives os.ErrNotExist or ESRCH for a process that is between two starts.
+// signal returns os.ErrNotExist or ESRCH for a process that is between two starts.
 func (w *world) signal(name string, signal syscall.Signal) error {
 	pid, err := sandbox.PID(w.dir, name)
 	if err != nil {
@@ -134,7 +134,7 @@ func (w *world) signal(name string, signal syscall.Signal) error {
 // restWithin has room for a successor to wait out a lost ledger's 90 s, on a busy machine.
 const restWithin = 4 * time.Minute
 
-// awaitRest waits until nothing is unsettled, and gives the history then.
+// awaitRest waits until nothing is unsettled, and returns the history then.
 func (w *world) awaitRest() (entries []history.Entry) {
 	w.t.Helper()
 	var problems []string

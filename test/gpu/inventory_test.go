@@ -16,7 +16,7 @@ import (
 	"quotient.dev/quotient/nodeagent/watchdog"
 )
 
-// smi gives nvidia-smi's values of some fields, for one card.
+// smi returns nvidia-smi's values of some fields, for one card.
 func smi(t *testing.T, uuid, fields string) []string {
 	t.Helper()
 	out, err := exec.CommandContext(t.Context(), "nvidia-smi", "--id="+uuid, "--query-gpu="+fields, "--format=csv,noheader,nounits").CombinedOutput()

@@ -136,7 +136,7 @@ func (n *node) Kill(pid int, container string) error {
 	return fmt.Errorf("process %d is not in the container", pid)
 }
 
-// awaitOffender samples as the agent does, and gives the first finding that is due. One of any other container fails the test.
+// awaitOffender samples as the agent does, and returns the first finding that is due. One of any other container fails the test.
 func (n *node) awaitOffender(offender container, others ...container) (due watchdog.Finding) {
 	n.t.Helper()
 	meter, dog := watchdog.Meter{Driver: driver, Host: n}, watchdog.Watchdog{Grace: 2 * time.Second}

@@ -53,7 +53,7 @@ type answer struct {
 	MiB, TFlop, Seconds, Wrong float64
 }
 
-// caps gives what the agent would inject.
+// caps returns what the agent would inject.
 func (c container) caps(dir mps.Dir) (variables []string, mounts []mps.Mount) {
 	if c.gib == 0 {
 		return []string{"CUDA_MPS_PIPE_DIRECTORY=" + string(dir) + "/none"}, nil
@@ -68,7 +68,7 @@ func (c container) caps(dir mps.Dir) (variables []string, mounts []mps.Mount) {
 	return variables, mounts
 }
 
-// start gives a tenant that has its CUDA context.
+// start returns a tenant that has its CUDA context.
 func (n *node) start(c container) *tenant {
 	n.t.Helper()
 	p := n.spawn(c)
@@ -109,7 +109,7 @@ func (n *node) spawn(c container) *tenant {
 	return p
 }
 
-// readAnything gives the capability for that, if this process has it to give.
+// readAnything returns the capability for that, if this process has it to give.
 func readAnything() []uintptr {
 	if has, _ := unix.PrctlRetInt(unix.PR_CAPBSET_READ, unix.CAP_DAC_READ_SEARCH, 0, 0, 0); has == 1 {
 		return []uintptr{unix.CAP_DAC_READ_SEARCH}
@@ -166,7 +166,7 @@ func (p *tenant) ask(command ...any) (a answer) {
 	return a
 }
 
-// throughput gives the TFLOPS of tenants that work, over the same few seconds. A wrong product fails the test.
+// throughput returns the TFLOPS of tenants that work, over the same few seconds. A wrong product fails the test.
 func throughput(tenants ...*tenant) []float64 {
 	const settle, window = 3 * time.Second, 8 * time.Second
 	time.Sleep(settle)

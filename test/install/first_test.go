@@ -82,7 +82,7 @@ func confinementOf(t *testing.T, container corev1.ContainerStatus) confinement {
 	}
 }
 
-// confinements gives that of each of Quotient's containers, by its account and name.
+// confinements returns that of each of Quotient's containers, by its account and name.
 func confinements(t *testing.T) map[string]confinement {
 	t.Helper()
 	found := map[string]confinement{}

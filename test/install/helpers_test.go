@@ -39,7 +39,7 @@ func refused(err error, texts ...string) error {
 	return nil
 }
 
-// output gives what a command prints. Its error holds the complaints but not the arguments, which tests would find there.
+// output returns what a command prints. Its error holds the complaints but not the arguments, which tests would find there.
 func output(cmd *exec.Cmd) (string, error) {
 	var stderr bytes.Buffer
 	cmd.Stderr = &stderr
@@ -50,7 +50,7 @@ func output(cmd *exec.Cmd) (string, error) {
 	return string(out), err
 }
 
-// asAdmin gives a command that runs in the checkout, with the admin's kubeconfig, the plugin on PATH and a home of its own.
+// asAdmin returns a command that runs in the checkout, with the admin's kubeconfig, the plugin on PATH and a home of its own.
 func asAdmin(program string, args ...string) *exec.Cmd {
 	cmd := exec.Command(program, args...)
 	cmd.Dir = checkout

@@ -92,7 +92,7 @@ func build(ctx context.Context, dir string) error {
 	return os.CopyFS(filepath.Join(dir, certManagerCRDs), os.DirFS(filepath.Join(strings.TrimSpace(source), "deploy", "crds")))
 }
 
-// start gives a cluster with one GPU node and nothing of Quotient but its images. It ends with the machine.
+// start returns a cluster with one GPU node and nothing of Quotient but its images. It ends with the machine.
 func start(ctx context.Context, machine *realnode.Machine) error {
 	log.SetLogger(logr.Discard())
 	root = machine.Dir

@@ -32,7 +32,7 @@ func newCA(t *testing.T, name string) keyPair {
 	return sign(t, template, 10*year, nil)
 }
 
-// issue gives the webhooks a pair from this CA.
+// issue returns the webhooks a pair from this CA.
 func (p keyPair) issue(t *testing.T, life time.Duration) keyPair {
 	t.Helper()
 	parent, err := tls.X509KeyPair(p.cert, p.key)

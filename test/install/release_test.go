@@ -36,7 +36,7 @@ func helm(t *testing.T, args ...string) {
 	}
 }
 
-// values gives Helm's flags for the images' tag, and then for these settings, each as KEY=VALUE.
+// values returns Helm's flags for the images' tag, and then for these settings, each as KEY=VALUE.
 func values(settings ...string) []string {
 	var flags []string
 	for _, setting := range append([]string{"image.tag=" + version}, settings...) {
@@ -122,7 +122,7 @@ func removeMPS(t *testing.T) {
 	kubectl(t, "delete", "--ignore-not-found", "--cascade=foreground", "-n", namespace, "daemonset/quotient-mps")
 }
 
-// mpsServer gives the pid of the node's MPS server, which every share depends on.
+// mpsServer returns the pid of the node's MPS server, which every share depends on.
 func mpsServer(t *testing.T) int {
 	t.Helper()
 	status := mps.Remote{Dir: mps.DefaultDir}.Status(t.Context())

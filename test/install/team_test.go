@@ -31,7 +31,7 @@ type team struct {
 	name string
 }
 
-// newTeam gives a team whose pods and quota are gone when the test has ended.
+// newTeam returns a team whose pods and quota are gone when the test has ended.
 func newTeam(t *testing.T) *team {
 	t.Helper()
 	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "team-"}}
@@ -59,7 +59,7 @@ func describe(t *testing.T, namespace string) {
 	}
 }
 
-// sleeper gives a pod that sleeps.
+// sleeper returns a pod that sleeps.
 func sleeper(name string, options ...objects.PodOption) *corev1.Pod {
 	pod := objects.Pod(name, options...)
 	pod.Spec.Containers[0].Image, pod.Spec.TerminationGracePeriodSeconds = appImage, new(int64(2))
@@ -114,7 +114,7 @@ func expectUndisturbed(t *testing.T, before *corev1.Pod) {
 	}
 }
 
-// pidOf gives the first process of a container that runs, and otherwise "".
+// pidOf returns the first process of a container that runs, and otherwise "".
 func pidOf(t *testing.T, container corev1.ContainerStatus) string {
 	t.Helper()
 	tasks, err := node.Ctr(t.Context(), "tasks", "list")

@@ -152,7 +152,7 @@ func (tr *traffic) finish() {
 	tr.tm.awaitCharged(fmt.Sprint(tr.pods, "Gi"))
 }
 
-// bundlesOf gives the CA bundle of each webhook in a configuration.
+// bundlesOf returns the CA bundle of each webhook in a configuration.
 func bundlesOf(object runtime.Object) map[string][]byte {
 	found := map[string][]byte{}
 	switch configuration := object.(type) {
@@ -168,7 +168,7 @@ func bundlesOf(object runtime.Object) map[string][]byte {
 	return found
 }
 
-// bundles gives the CA bundle of each of Quotient's webhooks.
+// bundles returns the CA bundle of each of Quotient's webhooks.
 func bundles(ctx context.Context) (map[string][]byte, error) {
 	all := map[string][]byte{}
 	for _, configuration := range []client.Object{&admissionv1.MutatingWebhookConfiguration{}, &admissionv1.ValidatingWebhookConfiguration{}} {
@@ -180,7 +180,7 @@ func bundles(ctx context.Context) (map[string][]byte, error) {
 	return all, nil
 }
 
-// replicas gives the addresses to which the webhooks' Service sends requests.
+// replicas returns the addresses to which the webhooks' Service sends requests.
 func replicas(ctx context.Context) ([]string, error) {
 	var list discoveryv1.EndpointSliceList
 	if err := admin.List(ctx, &list, client.InNamespace(namespace), client.MatchingLabels{discoveryv1.LabelServiceName: "quotient-webhook"}); err != nil {
@@ -200,7 +200,7 @@ func replicas(ctx context.Context) ([]string, error) {
 	return addresses, nil
 }
 
-// served gives the certificates that a replica shows, unverified.
+// served returns the certificates that a replica shows, unverified.
 func served(address string) ([]*x509.Certificate, error) {
 	connection, err := tls.DialWithDialer(&net.Dialer{Timeout: manifests.Timeout}, "tcp", address, &tls.Config{InsecureSkipVerify: true})
 	if err != nil {

@@ -72,7 +72,7 @@ func (tm *team) awaitWaiting(pod *corev1.Pod, texts ...string) {
 	})
 }
 
-// callExtender gives the status and body of the leader's reply.
+// callExtender returns the status and body of the leader's reply.
 func callExtender(t *testing.T, method, path, body string) (int, string) {
 	t.Helper()
 	url, err := os.ReadFile(filepath.Join(clusterDir, "extender-url"))

@@ -23,7 +23,7 @@ import (
 
 // None of these tests is parallel, since doctor sees the whole sandbox.
 
-// awaitDiagnosis runs doctor until its checks that are not ok are exactly these, each as CHECK:CODE or CHECK:unchecked. It gives the report.
+// awaitDiagnosis runs doctor until its checks that are not ok are exactly these, each as CHECK:CODE or CHECK:unchecked. It returns the report.
 func awaitDiagnosis(t *testing.T, want string, args ...string) (report string) {
 	t.Helper()
 	eventually(t, func() error {
@@ -58,7 +58,7 @@ func awaitDiagnosis(t *testing.T, want string, args ...string) (report string) {
 	return report
 }
 
-// newExaminedTeam gives a team with a quota and a node that has an agent.
+// newExaminedTeam returns a team with a quota and a node that has an agent.
 func newExaminedTeam(t *testing.T) *team {
 	t.Helper()
 	tm := newBareTeam(t, "pod-security.kubernetes.io/enforce", "restricted")

@@ -46,7 +46,7 @@ func (tm *team) explainers() (clusterAdmin, editor, viewer explainer) {
 	return explainer{tm, ""}, explainer{tm, "edit"}, explainer{tm, "view"}
 }
 
-// run gives the output, which ends with the exit status.
+// run returns the output, which ends with the exit status.
 func (e explainer) run(stdin string, args ...string) string {
 	args = append([]string{"explain", "--kubeconfig", cluster.Kubeconfig(), "--cache-dir", filepath.Join(clusterDir, "explain-cache")}, args...)
 	if e.role != "" {

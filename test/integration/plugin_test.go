@@ -14,7 +14,7 @@ func (tm *team) tryPlugin(args ...string) (string, error) {
 	return string(out), err
 }
 
-// plugin gives what it prints, with one space between any two words.
+// plugin returns what it prints, with one space between any two words.
 func (tm *team) plugin(args ...string) string {
 	tm.t.Helper()
 	out, err := tm.tryPlugin(args...)

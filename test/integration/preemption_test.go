@@ -16,7 +16,7 @@ import (
 	"quotient.dev/quotient/test/objects"
 )
 
-// priority makes a PriorityClass for the team, and gives the option that uses it.
+// priority makes a PriorityClass for the team, and returns the option that uses it.
 func (tm *team) priority(value int32, policy corev1.PreemptionPolicy) objects.PodOption {
 	tm.t.Helper()
 	class := &schedulingv1.PriorityClass{ObjectMeta: metav1.ObjectMeta{GenerateName: tm.name + "-"}, Value: value, PreemptionPolicy: &policy}

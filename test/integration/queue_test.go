@@ -36,7 +36,7 @@ func (tm *team) addQueue(vram string, more ...string) {
 	tm.takeWarnings()
 }
 
-// awaitQueue waits until just these pods are queued, the first at the head, and gives what the status says of that.
+// awaitQueue waits until just these pods are queued, the first at the head, and returns what the status says of that.
 func (tm *team) awaitQueue(names ...string) (message string) {
 	tm.t.Helper()
 	eventually(tm.t, func() error {

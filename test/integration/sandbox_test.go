@@ -20,7 +20,7 @@ func sandboxCommand(t *testing.T, args ...string) *exec.Cmd {
 	return child.Command(t.Context(), filepath.Join(binDir, "quotient-sandbox"), args...)
 }
 
-// startSandbox runs the program as a user would, and gives what stops it.
+// startSandbox runs the program as a user would, and returns what stops it.
 func startSandbox(t *testing.T, dir string, args ...string) (stop func()) {
 	t.Helper()
 	output, err := os.Create(filepath.Join(t.TempDir(), "output"))

@@ -36,7 +36,7 @@ type team struct {
 	warnings []string
 }
 
-// newTeam gives a team with one node that has one card of 100 TFlops and 24Gi.
+// newTeam returns a team with one node that has one card of 100 TFlops and 24Gi.
 func newTeam(t *testing.T) *team {
 	t.Helper()
 	tm := newBareTeam(t)
@@ -44,7 +44,7 @@ func newTeam(t *testing.T) *team {
 	return tm
 }
 
-// newBareTeam gives a team without nodes. Its namespace gets the labels, given as key, value.
+// newBareTeam returns a team without nodes. Its namespace gets the labels, given as key, value.
 func newBareTeam(t *testing.T, labels ...string) *team {
 	t.Helper()
 	tm := &team{t: t, ctx: t.Context()}
@@ -70,7 +70,7 @@ func (tm *team) HandleWarningHeaderWithContext(_ context.Context, _ int, _, text
 	tm.warnings = append(tm.warnings, text)
 }
 
-// takeWarnings gives the warnings since it was last called.
+// takeWarnings returns the warnings since it was last called.
 func (tm *team) takeWarnings() string {
 	tm.mu.Lock()
 	defer tm.mu.Unlock()
@@ -118,7 +118,7 @@ func (tm *team) awaitPricedOn(node string, m gpu.Model, wholeCard objects.PodOpt
 	})
 }
 
-// pod gives a pod for the team's nodes.
+// pod returns a pod for the team's nodes.
 func (tm *team) pod(name string, options ...objects.PodOption) *corev1.Pod {
 	pod := objects.Pod(name, options...)
 	pod.Namespace, pod.Spec.NodeSelector = tm.name, map[string]string{labelTeam: tm.name}
@@ -190,7 +190,7 @@ func (tm *team) pods() []corev1.Pod {
 	return list.Items
 }
 
-// awaitRunning gives the pod once it runs.
+// awaitRunning returns the pod once it runs.
 func (tm *team) awaitRunning(pod *corev1.Pod) *corev1.Pod {
 	tm.t.Helper()
 	eventually(tm.t, func() error {
@@ -202,7 +202,7 @@ func (tm *team) awaitRunning(pod *corev1.Pod) *corev1.Pod {
 	return pod
 }
 
-// events gives the notes of the team's events that have this reason.
+// events returns the notes of the team's events that have this reason.
 func (tm *team) events(reason string) []string {
 	tm.t.Helper()
 	var list eventsv1.EventList

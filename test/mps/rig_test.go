@@ -119,7 +119,7 @@ func newRig(t *testing.T) *rig {
 	return r
 }
 
-// ready gives a rig whose MPS serves.
+// ready returns a rig whose MPS serves.
 func ready(t *testing.T) *rig {
 	t.Helper()
 	r := newRig(t)

@@ -40,7 +40,7 @@ func startAgent(ctx context.Context) error {
 	return agent.Start(ctx)
 }
 
-// writeAgentKubeconfig gives the agent the token of a pod on its node, in which the API server itself names that node.
+// writeAgentKubeconfig returns the agent the token of a pod on its node, in which the API server itself names that node.
 // The pod only sleeps.
 func writeAgentKubeconfig(ctx context.Context, path string) error {
 	const name = "quotient-agent"
@@ -74,7 +74,7 @@ func whileStopped(t *testing.T, p *realnode.Process, signal syscall.Signal, f fu
 	f()
 }
 
-// gpuNode gives what the agent has published, which at first is nothing.
+// gpuNode returns what the agent has published, which at first is nothing.
 func gpuNode(t *testing.T) v1alpha1.GPUNodeStatus {
 	t.Helper()
 	var object v1alpha1.GPUNode

@@ -24,7 +24,7 @@ func same[T any](what string, want, got T) error {
 	return nil
 }
 
-// kubectl runs the real one as the cluster's admin, and gives what it prints.
+// kubectl runs the real one as the cluster's admin, and returns what it prints.
 func kubectl(stdin string, args ...string) (string, error) {
 	var stderr bytes.Buffer
 	cmd := exec.Command(filepath.Join(root, "sandbox", "kubectl"),

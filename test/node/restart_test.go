@@ -79,7 +79,7 @@ func restartOnHalfACheckpoint(t *testing.T) {
 	must(t, os.Remove(aside[0]))
 }
 
-// awaitHeld waits until the GPUNode shows "main" as the one container of a pod that holds anything, and gives what that is.
+// awaitHeld waits until the GPUNode shows "main" as the one container of a pod that holds anything, and returns what that is.
 func awaitHeld(t *testing.T, pod *corev1.Pod) string {
 	t.Helper()
 	var held map[string]corev1.ResourceList

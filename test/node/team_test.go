@@ -31,7 +31,7 @@ type team struct {
 	name string
 }
 
-// newTeam gives a team whose namespace has the labels, given as key, value. Its pods are gone when the test has ended.
+// newTeam returns a team whose namespace has the labels, given as key, value. Its pods are gone when the test has ended.
 func newTeam(t *testing.T, labels ...string) *team {
 	t.Helper()
 	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "team-"}}
@@ -52,7 +52,7 @@ func newTeam(t *testing.T, labels ...string) *team {
 	return tm
 }
 
-// in gives the same team for a subtest.
+// in returns the same team for a subtest.
 func (tm *team) in(t *testing.T) *team {
 	sub := *tm
 	sub.t = t
@@ -106,7 +106,7 @@ func (tm *team) await(pod *corev1.Pod, what string, check func() bool) {
 	})
 }
 
-// awaitRunning gives the pod once all its app containers run.
+// awaitRunning returns the pod once all its app containers run.
 func (tm *team) awaitRunning(pod *corev1.Pod) *corev1.Pod {
 	tm.t.Helper()
 	tm.await(pod, "running", func() bool {
@@ -116,7 +116,7 @@ func (tm *team) awaitRunning(pod *corev1.Pod) *corev1.Pod {
 	return pod
 }
 
-// exec runs a script in a container, and gives what it prints.
+// exec runs a script in a container, and returns what it prints.
 func (tm *team) exec(pod *corev1.Pod, container, script string) string {
 	tm.t.Helper()
 	out, err := kubectl("", "exec", "-n", tm.name, pod.Name, "-c", container, "--", "sh", "-c", script)
@@ -124,7 +124,7 @@ func (tm *team) exec(pod *corev1.Pod, container, script string) string {
 	return out
 }
 
-// allocated gives the cards that the scheduler chose for the first claim of a pod, once that runs.
+// allocated returns the cards that the scheduler chose for the first claim of a pod, once that runs.
 func (tm *team) allocated(pod *corev1.Pod) []standin.Card {
 	tm.t.Helper()
 	set, err := workload.Decode(tm.awaitRunning(pod).Annotations[v1alpha1.AnnotationClaims], &pod.Spec)

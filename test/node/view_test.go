@@ -77,7 +77,7 @@ func (tm *team) expectView(pod *corev1.Pod, container string, want view) {
 	must(tm.t, same("what "+pod.Name+"/"+container+" has", want, parseView(tm.exec(pod, container, probe))))
 }
 
-// starts gives the view that each of a pod's containers had at each of its starts, oldest first. "main" must be running.
+// starts returns the view that each of a pod's containers had at each of its starts, oldest first. "main" must be running.
 func (tm *team) starts(pod *corev1.Pod, container string) ([]view, error) {
 	out, err := kubectl("", "exec", "-n", tm.name, pod.Name, "-c", "main", "--", "cat", startsDir+"/"+container)
 	var views []view
@@ -106,7 +106,7 @@ type ociDevice struct {
 	Allow              bool
 }
 
-// statusOf gives an app container's status, which is empty until the kubelet has reported one.
+// statusOf returns an app container's status, which is empty until the kubelet has reported one.
 func statusOf(pod *corev1.Pod, container string) corev1.ContainerStatus {
 	for _, status := range pod.Status.ContainerStatuses {
 		if status.Name == container {
@@ -129,7 +129,7 @@ func specOf(t *testing.T, pod *corev1.Pod) (spec ociSpec) {
 	return spec
 }
 
-// pidOf gives the first process of a pod's "main" as the node sees it, or 0 if containerd does not run it.
+// pidOf returns the first process of a pod's "main" as the node sees it, or 0 if containerd does not run it.
 func pidOf(t *testing.T, pod *corev1.Pod) int {
 	t.Helper()
 	out, err := node.Ctr(t.Context(), "tasks", "list")

@@ -19,7 +19,7 @@ const labelProduct = "nvidia.com/gpu.product"
 // Card is the GPU of most cases: 100 TFlops and 24Gi.
 var Card = gpu.Model{Name: "TestGPU", Capacity: gpu.Amounts{100 * gpu.TFlop, 24 * gpu.GiB}}
 
-// Model gives a catalogue model, or one written as NAME=TFLOPS/VRAM. It panics on any other.
+// Model returns a catalogue model, or one written as NAME=TFLOPS/VRAM. It panics on any other.
 func Model(text string) gpu.Model {
 	m, err := gpu.ParseModel(text)
 	if err != nil {
@@ -28,7 +28,7 @@ func Model(text string) gpu.Model {
 	return m
 }
 
-// Node gives a Ready node with 96 CPUs, 768Gi and room for 110 pods.
+// Node returns a Ready node with 96 CPUs, 768Gi and room for 110 pods.
 func Node(name string) *corev1.Node {
 	size := ResourceList("cpu", "96", "memory", "768Gi", "pods", "110")
 	return &corev1.Node{
@@ -39,7 +39,7 @@ func Node(name string) *corev1.Node {
 	}
 }
 
-// DevicePluginNode gives a node whose GPUs NVIDIA's device plugin hands out.
+// DevicePluginNode returns a node whose GPUs NVIDIA's device plugin hands out.
 func DevicePluginNode(name string, gpus int, m gpu.Model) *corev1.Node {
 	node := Node(name)
 	node.Labels[labelProduct] = m.ProductLabel()
@@ -49,13 +49,13 @@ func DevicePluginNode(name string, gpus int, m gpu.Model) *corev1.Node {
 	return node
 }
 
-// UUID gives the UUID of a node's card, which is the same each time.
+// UUID returns the UUID of a node's card, which is the same each time.
 func UUID(node string, index int) string {
 	sum := sha256.Sum256(fmt.Appendf(nil, "%s/%d", node, index))
 	return fmt.Sprintf("GPU-%x-%x-%x-%x-%x", sum[:4], sum[4:6], sum[6:8], sum[8:10], sum[10:16])
 }
 
-// ManagedNode gives a node whose GPUs Quotient hands out, and its GPUNode. It has two sockets of one NUMA node each.
+// ManagedNode returns a node whose GPUs Quotient hands out, and its GPUNode. It has two sockets of one NUMA node each.
 // The first half of its cards are on the first.
 func ManagedNode(name string, gpus int, m gpu.Model) (*corev1.Node, *v1alpha1.GPUNode) {
 	node := Node(name)

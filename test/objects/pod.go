@@ -13,7 +13,7 @@ import (
 // PodOption changes a pod.
 type PodOption func(*corev1.Pod)
 
-// Pod gives a pod whose first app container is named "main".
+// Pod returns a pod whose first app container is named "main".
 func Pod(name string, options ...PodOption) *corev1.Pod {
 	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.PodSpec{Containers: []corev1.Container{container("main", nil)}}}
 	for _, option := range options {

@@ -57,7 +57,7 @@ func (d dashboard) queries() map[string]target {
 	return all
 }
 
-// filter gives the variable that the viewer filters by. The other one is the data source.
+// filter returns the variable that the viewer filters by. The other one is the data source.
 func (d dashboard) filter() variable { return d.Templating.List[1] }
 
 // expand fills in the variables as Grafana's Prometheus data source does, for these choices or else for All.

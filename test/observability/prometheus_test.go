@@ -59,7 +59,7 @@ func startPrometheus(t *testing.T, dir, sandboxConfig string) server {
 	return server{promv1.NewAPI(client)}
 }
 
-// now gives a query's values by their labels, written as in {node="n1"}.
+// now returns a query's values by their labels, written as in {node="n1"}.
 func (s server) now(ctx context.Context, expr string) (map[string]float64, error) {
 	result, _, _, err := s.Query(ctx, expr, time.Time{})
 	if err != nil {
@@ -80,7 +80,7 @@ func (s server) gives(ctx context.Context, expr string, want map[string]float64)
 	return equal(expr, want, got)
 }
 
-// drawn gives the series of a dashboard's query that have a number to show.
+// drawn returns the series of a dashboard's query that have a number to show.
 func (s server) drawn(ctx context.Context, expr string, instant bool) ([]model.Metric, error) {
 	span := promv1.Range{Start: time.Now().Add(-timeRange), End: time.Now(), Step: step}
 	if instant {

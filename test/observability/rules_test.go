@@ -99,7 +99,7 @@ func TestEveryRuleHasItsRunbookEntry(t *testing.T) {
 
 var selectorPattern = regexp.MustCompile(`\bquotient_\w+(\{[^}]*\})?`)
 
-// selectors gives the series that the rules read.
+// selectors returns the series that the rules read.
 func selectors(t *testing.T) []string {
 	t.Helper()
 	var all []string

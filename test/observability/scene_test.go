@@ -95,7 +95,7 @@ func (s *scene) addTeam(name, spec string) {
 	}
 }
 
-// pod gives a pod for the busy node that uses this percentage of what it asks for.
+// pod returns a pod for the busy node that uses this percentage of what it asks for.
 func pod(namespace, name, tflops, vram, load string, options ...objects.PodOption) *corev1.Pod {
 	p := objects.Pod(name, append(options, objects.VRAM(vram), objects.Annotated(v1alpha1.AnnotationTFlopsRequest, tflops, simnode.AnnotationLoad, load))...)
 	p.Namespace, p.Spec.NodeSelector = namespace, map[string]string{corev1.LabelHostname: busyNode}

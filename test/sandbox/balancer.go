@@ -19,7 +19,7 @@ type backend struct {
 	port port
 }
 
-// candidates gives the replicas that are ready, else those that at least answer, else all, since a probe may only have been slow.
+// candidates returns the replicas that are ready, else those that at least answer, else all, since a probe may only have been slow.
 func candidates(backends []backend) []backend {
 	for _, unfit := range []func(backend) bool{func(b backend) bool { return !b.ready.Load() }, func(b backend) bool { return !b.answers.Load() }} {
 		if fit := slices.DeleteFunc(slices.Clone(backends), unfit); len(fit) > 0 {

@@ -38,7 +38,7 @@ func (d *dir) path(elements ...string) string {
 	return filepath.Join(append([]string{d.root}, elements...)...)
 }
 
-// openDir takes a folder over, and gives what the last sandbox in it left, or the defaults.
+// openDir takes a folder over, and returns what the last sandbox in it left, or the defaults.
 func openDir(path string) (*dir, state, error) {
 	root, err := filepath.Abs(path)
 	if err == nil {

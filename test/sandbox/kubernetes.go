@@ -19,7 +19,7 @@ func (s *Sandbox) apiURL() string {
 	return "https://" + netip.AddrPortFrom(s.apiAddress, uint16(s.apiPort)).String()
 }
 
-// apiHosts gives the names and addresses by which pods know the API server.
+// apiHosts returns the names and addresses by which pods know the API server.
 func (s *Sandbox) apiHosts() []string {
 	return []string{s.apiAddress.String(), apiServiceAddress, "kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local"}
 }

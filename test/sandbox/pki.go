@@ -69,7 +69,7 @@ func loadOrMakeKey(path string) (crypto.Signer, error) {
 	return signer, nil
 }
 
-// issue gives a certificate and its key, for a client of this name or a server on loopback and on these hosts.
+// issue returns a certificate and its key, for a client of this name or a server on loopback and on these hosts.
 func (a *authority) issue(name string, groups, hosts []string) (certPEM, keyPEM []byte, err error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {

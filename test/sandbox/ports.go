@@ -26,7 +26,7 @@ type ports struct {
 	err   error
 }
 
-// pick gives the preferred port if that is free, and else any.
+// pick returns the preferred port if that is free, and else any.
 func (ps *ports) pick(preferred port) port {
 	const attempts = 200
 	p := preferred

@@ -63,7 +63,7 @@ func (s *Sandbox) keepUp(p *process) {
 	}
 }
 
-// run runs a process once, and gives the reason why it ended.
+// run runs a process once, and returns the reason why it ended.
 func (s *Sandbox) run(ctx context.Context, p *process) error {
 	log, err := os.OpenFile(s.logFile(p), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
@@ -93,7 +93,7 @@ func (s *Sandbox) run(ctx context.Context, p *process) error {
 	return err
 }
 
-// PID gives the id of a process of the sandbox in dir. Between two starts it gives os.ErrNotExist.
+// PID returns the id of a process of the sandbox in dir. Between two starts it gives os.ErrNotExist.
 func PID(dir, name string) (int, error) {
 	text, err := os.ReadFile(filepath.Join(dir, "pids", name))
 	if err != nil {
@@ -125,7 +125,7 @@ func (s *Sandbox) probe(ctx context.Context, p *process) {
 	}
 }
 
-// statusOf gives 0 if there is no answer.
+// statusOf returns 0 if there is no answer.
 func (s *Sandbox) statusOf(ctx context.Context, url string) int {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()

@@ -29,11 +29,11 @@ const (
 // manyNodes is the number of nodes above which their agents' one endpoint is scraped less often.
 const manyNodes = 100
 
-// PrometheusConfig gives the path of a configuration that scrapes every replica and the simulated agents. Its targets
+// PrometheusConfig returns the path of a configuration that scrapes every replica and the simulated agents. Its targets
 // are in the order of the replicas, and change with each start of the sandbox.
 func (s *Sandbox) PrometheusConfig() string { return s.dir.path("prometheus.yml") }
 
-// addTarget gives the address of a new target of a job.
+// addTarget returns the address of a new target of a job.
 func (s *Sandbox) addTarget(job string) string {
 	address := s.ports.any().address()
 	s.targets[job] = append(s.targets[job], address)
@@ -87,7 +87,7 @@ func (s *Sandbox) writePrometheusConfig(ctx context.Context, nodes int) error {
 	return errors.Join(err, replaceFile(tokenFile, []byte(token)), replaceFile(s.PrometheusConfig(), text))
 }
 
-// readerToken gives a token of an account that may read metrics, and nothing else.
+// readerToken returns a token of an account that may read metrics, and nothing else.
 func (s *Sandbox) readerToken(ctx context.Context) (string, error) {
 	const lifetime = 365 * 24 * time.Hour
 	account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: v1alpha1.DefaultNamespace, Name: "sandbox-prometheus"}}

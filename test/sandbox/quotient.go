@@ -18,7 +18,7 @@ import (
 	"quotient.dev/quotient/test/internal/controlplane"
 )
 
-// findQuotient gives the path of the quotient program: the one named, else the one beside this program, else the one on PATH.
+// findQuotient returns the path of the quotient program: the one named, else the one beside this program, else the one on PATH.
 func findQuotient(named string) (string, error) {
 	candidates := []string{named}
 	if named == "" {

@@ -257,13 +257,13 @@ func (s *Sandbox) background(task func(context.Context) error) {
 	})
 }
 
-// Kubeconfig gives the path of the cluster admin's kubeconfig.
+// Kubeconfig returns the path of the cluster admin's kubeconfig.
 func (s *Sandbox) Kubeconfig() string { return s.dir.path("kubeconfig") }
 
-// Config gives the cluster admin's client settings, without a rate limit.
+// Config returns the cluster admin's client settings, without a rate limit.
 func (s *Sandbox) Config() *rest.Config { return rest.CopyConfig(s.config) }
 
-// Etcd gives the address of etcd, and a transport that it trusts.
+// Etcd returns the address of etcd, and a transport that it trusts.
 func (s *Sandbox) Etcd() (string, http.RoundTripper) {
 	return strings.TrimSuffix(s.etcd.health, "/health"), s.transport
 }

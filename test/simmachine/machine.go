@@ -70,7 +70,7 @@ type Process struct {
 	Stray bool
 }
 
-// New gives a machine with two sockets, each a NUMA node of 48 CPUs and 384Gi with half of the cards. There is a NIC for
+// New returns a machine with two sockets, each a NUMA node of 48 CPUs and 384Gi with half of the cards. There is a NIC for
 // every two cards, and the models that come on an NVLink board are linked in eights.
 func New(node string, gpus int, m gpu.Model) *Machine {
 	var s State

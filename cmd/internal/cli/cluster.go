@@ -46,7 +46,7 @@ func (f *ClusterFlags) Bind(flags *pflag.FlagSet) {
 	flags.Uint8VarP(&f.verbosity, "v", "v", 0, "log verbosity; 1 logs the decision on every pod")
 }
 
-// Metrics gives the endpoint that the flags ask for. Run checks it.
+// Metrics returns the endpoint that the flags ask for. Run checks it.
 func (f *ClusterFlags) Metrics() metrics.Endpoint {
 	address := strings.TrimSpace(f.metricsAddress)
 	if address == "0" || address == "" {

@@ -6,7 +6,7 @@ import "runtime/debug"
 // stamped is set by the Makefile.
 var stamped string
 
-// String gives the stamped version, else the module's.
+// String returns the stamped version, else the module's.
 func String() string {
 	if info, ok := debug.ReadBuildInfo(); stamped == "" && ok {
 		return info.Main.Version

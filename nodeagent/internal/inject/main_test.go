@@ -114,7 +114,7 @@ func (r *recorder) plug(t *testing.T, runtime *nriruntime.Runtime) {
 	t.Cleanup(running.Wait)
 }
 
-// connect gives a new runtime once the plugin is connected to it.
+// connect returns a new runtime once the plugin is connected to it.
 func (r *recorder) connect(t *testing.T, options ...adaptation.Option) *nriruntime.Runtime {
 	runtime := newRuntime(t)
 	check(t, runtime.Start(options...))

@@ -26,7 +26,7 @@ const (
 	specLife = 10 * time.Minute
 )
 
-// setVariables gives a container these NAME=VALUE pairs, whatever its image, its pod or an earlier plugin says. If both
+// setVariables returns a container these NAME=VALUE pairs, whatever its image, its pod or an earlier plugin says. If both
 // the image and the pod set one, containerd lists it twice, NRI replaces only the first, and the last one counts. Those
 // are also set through CDI, whose edits come after both.
 func setVariables(adjust *api.ContainerAdjustment, c *api.Container, variables []string, cdiDir string) error {
@@ -59,7 +59,7 @@ func valuesOf(c *api.Container, name string) (values []string) {
 	return values
 }
 
-// keepSpec gives the name of the CDI device that sets these variables, and writes its spec unless one is there.
+// keepSpec returns the name of the CDI device that sets these variables, and writes its spec unless one is there.
 func keepSpec(dir string, variables []string) (string, error) {
 	name, now := fmt.Sprintf("v%.16x", sha256.Sum256([]byte(strings.Join(variables, "\x00")))), time.Now()
 	path := filepath.Join(dir, specPrefix+name+".json")

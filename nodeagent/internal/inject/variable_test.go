@@ -12,7 +12,7 @@ import (
 	"quotient.dev/quotient/nodeagent/agent"
 )
 
-// variablesFrom gives those that a container's CDI devices set, by the specs in dir.
+// variablesFrom returns those that a container's CDI devices set, by the specs in dir.
 func variablesFrom(t *testing.T, dir string, adjust *api.ContainerAdjustment) (all []string) {
 	paths, err := filepath.Glob(filepath.Join(dir, "*.json"))
 	check(t, err)

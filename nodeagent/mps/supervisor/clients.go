@@ -34,7 +34,7 @@ func (s *supervisor) listClients(ctx context.Context) error {
 	return nil
 }
 
-// clientOf gives a client with no start and no container if the process has gone before it was known.
+// clientOf returns a client with no start and no container if the process has gone before it was known.
 func (s *supervisor) clientOf(known []mps.Client, pid int) mps.Client {
 	if i := slices.IndexFunc(known, func(c mps.Client) bool { return c.PID == pid }); i >= 0 {
 		return known[i]

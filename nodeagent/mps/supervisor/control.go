@@ -55,7 +55,7 @@ func (s *supervisor) askPIDs(ctx context.Context, format string, args ...any) ([
 	return pids, nil
 }
 
-// execute starts cmd with start, and gives what it printed. It does not wait for one that it has killed, which may be
+// execute starts cmd with start, and returns what it printed. It does not wait for one that it has killed, which may be
 // stuck in the driver.
 func (s *supervisor) execute(ctx context.Context, cmd *exec.Cmd, start func() error, timeout time.Duration) (string, error) {
 	if err := ctx.Err(); err != nil {

@@ -89,7 +89,7 @@ func (s *supervisor) start(ctx context.Context) error {
 	return nil
 }
 
-// fitCards gives the UUIDs of the cards that MPS can serve now.
+// fitCards returns the UUIDs of the cards that MPS can serve now.
 func fitCards(inventory device.Inventory) (uuids []string, err error) {
 	broken := len(inventory.Silent)
 	for _, card := range inventory.Cards {

@@ -92,7 +92,7 @@ func follow(root, path string) string {
 	return path
 }
 
-// driverLibraries gives the files beside this version's libcuda, by the names that they are loaded under. It gives none
+// driverLibraries returns the files beside this version's libcuda, by the names that they are loaded under. It returns none
 // if there is no such file, and the loader may then still know of one.
 func driverLibraries(root, version string) map[string]string {
 	links, suffix := map[string]string{}, ".so."+version

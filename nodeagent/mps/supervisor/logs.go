@@ -35,7 +35,7 @@ type serverLog struct {
 	last   string
 }
 
-// take reads a line, and gives the client that it names as hit by a fault, or 0.
+// take reads a line, and returns the client that it names as hit by a fault, or 0.
 func (l *serverLog) take(line string) int {
 	text := strings.TrimSpace(logPrefix.ReplaceAllString(line, ""))
 	if text == "" {
@@ -49,7 +49,7 @@ func (l *serverLog) take(line string) int {
 	return 0
 }
 
-// readLogs copies the server's new lines to the supervisor's log, and gives the clients that they name as hit.
+// readLogs copies the server's new lines to the supervisor's log, and returns the clients that they name as hit.
 func (s *supervisor) readLogs(ctx context.Context) (hit []int) {
 	l := &s.daemon.log
 	for _, name := range []string{"control.log", "server.log"} {
@@ -75,7 +75,7 @@ func (s *supervisor) readLogs(ctx context.Context) (hit []int) {
 	return hit
 }
 
-// next gives the whole lines that have been added.
+// next returns the whole lines that have been added.
 func (l *serverLog) next(file io.ReaderAt, size int64) string {
 	if size < l.offset { // A new server has begun the file again.
 		l.offset = 0

@@ -59,7 +59,7 @@ func (s *supervisor) probe(ctx context.Context) {
 	}
 }
 
-// askServer gives the server's state, and brings the list of clients up to date.
+// askServer returns the server's state, and brings the list of clients up to date.
 func (s *supervisor) askServer(ctx context.Context) (string, error) {
 	server := s.daemon.server
 	servers, err := s.askPIDs(ctx, "get_server_list")

@@ -49,7 +49,7 @@ func (s *supervisor) load(ctx context.Context) {
 	s.loseClients(ctx, mps.Died, "the node's MPS pod was restarted")
 }
 
-// current gives the status. Its slices are never changed in place.
+// current returns the status. Its slices are never changed in place.
 func (s *supervisor) current() mps.Status {
 	s.mu.Lock()
 	defer s.mu.Unlock()

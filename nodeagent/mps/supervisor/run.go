@@ -52,7 +52,7 @@ type Options struct {
 	Clock    clock.Clock
 }
 
-// Defaults gives all options but Inventory.
+// Defaults returns all options but Inventory.
 func Defaults() Options {
 	return Options{
 		Dir: mps.DefaultDir, DriverRoot: "/", ShmSize: "50%",

@@ -18,7 +18,7 @@ const (
 	mountRemedy = "run the MPS pod privileged, and check --shm-size"
 )
 
-// mountShm gives the shared memory a tmpfs of its own, so that shares cannot fill the node's /run. It is never unmounted:
+// mountShm returns the shared memory a tmpfs of its own, so that shares cannot fill the node's /run. It is never unmounted:
 // the next server must have the one that running containers have.
 func (s *supervisor) mountShm() error {
 	if err := os.MkdirAll(s.Dir.Shm(), 0o755); err != nil {

@@ -23,14 +23,14 @@ type Env struct {
 	Connect func() (client.WithWatch, error)
 }
 
-// NewEnv gives an Env whose cluster is the one that its Flags come to name.
+// NewEnv returns an Env whose cluster is the one that its Flags come to name.
 func NewEnv(streams genericiooptions.IOStreams) *Env {
 	e := &Env{IOStreams: streams, Flags: genericclioptions.NewConfigFlags(true)}
 	e.Connect = func() (client.WithWatch, error) { return e.NewClient(rest.NoWarnings{}) }
 	return e
 }
 
-// NewClient gives a client like Connect's, which hands the server's warnings to this handler.
+// NewClient returns a client like Connect's, which hands the server's warnings to this handler.
 func (e *Env) NewClient(warnings rest.WarningHandlerWithContext) (client.WithWatch, error) {
 	config, err := e.Config()
 	if err != nil {
@@ -47,7 +47,7 @@ func (e *Env) NewClient(warnings rest.WarningHandlerWithContext) (client.WithWat
 // dialTimeout bounds the wait for a cluster that does not answer at all.
 const dialTimeout = 5 * time.Second
 
-// Config gives the settings that Connect uses, for a command that needs another client.
+// Config returns the settings that Connect uses, for a command that needs another client.
 func (e *Env) Config() (*rest.Config, error) {
 	config, err := e.Flags.ToRESTConfig()
 	if err != nil {
@@ -59,7 +59,7 @@ func (e *Env) Config() (*rest.Config, error) {
 	return config, nil
 }
 
-// Namespace gives the namespace of --namespace or of the context, and whether it was the flag's. With all, it is empty.
+// Namespace returns the namespace of --namespace or of the context, and whether it was the flag's. With all, it is empty.
 func (e *Env) Namespace(all bool) (name string, explicit bool, err error) {
 	if all {
 		return "", false, nil

@@ -12,7 +12,7 @@ import (
 // ErrReported ends a command with a non-zero status once it has said why itself.
 var ErrReported = errors.New("already reported")
 
-// Line gives an error as one line, with a remedy where it is the cluster's: unreachable, without Quotient's CRDs, or forbidding.
+// Line returns an error as one line, with a remedy where it is the cluster's: unreachable, without Quotient's CRDs, or forbidding.
 func Line(err error) string {
 	text := err.Error()
 	switch unreachable, isUnreachable := errors.AsType[*url.Error](err); {

@@ -35,7 +35,7 @@ func (r Refusal) String() string {
 	return english.Plural(r.Nodes, "node", "") + ": " + r.Reason
 }
 
-// Refusals takes apart the message of an unschedulable pod. It gives at least one.
+// Refusals takes apart the message of an unschedulable pod. It returns at least one.
 func Refusals(message string) []Refusal {
 	message = parking.Strip(message)
 	found := tally.FindStringSubmatch(message)

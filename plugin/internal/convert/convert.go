@@ -23,7 +23,7 @@ type options struct {
 	namespace              string
 }
 
-// NewCommand gives `convert`.
+// NewCommand returns `convert`.
 func NewCommand(env *cmdutil.Env) *cobra.Command {
 	var source manifest.Source
 	var output cmdutil.Output

@@ -86,7 +86,7 @@ func (r *result) fromResourceQuota(q *quota, root field) bool {
 	return true
 }
 
-// allowances gives the lowest key for each GPU resource, and the keys that are for none.
+// allowances returns the lowest key for each GPU resource, and the keys that are for none.
 func (r *result) allowances(q *quota, hard field) (all []allowance, others []string) {
 	for _, key := range hard.keys() {
 		a := allowance{field: hard.at(key), key: key, resource: strings.TrimPrefix(strings.TrimPrefix(key, "requests."), "limits.")}
@@ -179,7 +179,7 @@ func (r *result) deviceAmounts(q *quota, a allowance) (total gpu.Amounts) {
 	return total
 }
 
-// card gives what one GPU adds to a budget. A node may report a little more memory than the catalogue has, and the last
+// card returns what one GPU adds to a budget. A node may report a little more memory than the catalogue has, and the last
 // card must still fit, so that is rounded up to a whole GiB.
 func (r *result) card() gpu.Amounts {
 	size := r.model.Capacity

@@ -25,7 +25,7 @@ type options struct {
 	all          bool
 }
 
-// NewCommand gives `dashboard`.
+// NewCommand returns `dashboard`.
 func NewCommand(env *cmdutil.Env) *cobra.Command {
 	var o options
 	command := &cobra.Command{

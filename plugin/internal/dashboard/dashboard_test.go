@@ -94,7 +94,7 @@ func TestItShowsAsMuchAsTheUserMaySee(t *testing.T) {
 	}
 }
 
-// listedFeed gives a feed that has listed one node, whose agent's Lease has 40 s left.
+// listedFeed returns a feed that has listed one node, whose agent's Lease has 40 s left.
 func listedFeed(t *testing.T) (*feed, *source) {
 	f := &feed{}
 	s := newSource(view.GPUNodes, &f.changed)

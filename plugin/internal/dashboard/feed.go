@@ -106,7 +106,7 @@ func (f *feed) run(ctx context.Context) {
 	}
 }
 
-// current gives the newest frame, and makes one first if that is due.
+// current returns the newest frame, and makes one first if that is due.
 func (f *feed) current() *frame {
 	f.mu.Lock()
 	defer f.mu.Unlock()

@@ -152,7 +152,7 @@ func (c *cluster) crd() *unstructured.Unstructured {
 	return find[*unstructured.Unstructured](c, "gpuresourcequotas.quotient.dev")
 }
 
-// specFields gives the fields of a quota's spec, as its CRD has them.
+// specFields returns the fields of a quota's spec, as its CRD has them.
 func (c *cluster) specFields() map[string]any {
 	version := c.crd().Object["spec"].(map[string]any)["versions"].([]any)[0].(map[string]any)
 	fields, _, err := unstructured.NestedFieldNoCopy(version, "schema", "openAPIV3Schema", "properties", "spec", "properties")
@@ -182,7 +182,7 @@ func (c *cluster) setBundle(parts ...[]byte) {
 	c.editClients(func(config *admissionv1.WebhookClientConfig) { config.CABundle = slices.Concat(parts...) })
 }
 
-// authority gives a CA that is valid between these offsets from now.
+// authority returns a CA that is valid between these offsets from now.
 func (c *cluster) authority(from, until time.Duration) []byte {
 	public, private, err := ed25519.GenerateKey(rand.Reader)
 	c.must(err)

@@ -128,7 +128,7 @@ func (e examination) checkCRDs(c *check) {
 	}
 }
 
-// lacks gives the versions, fields and values that want has and c has not. A newer CRD has more, which does no harm.
+// lacks returns the versions, fields and values that want has and c has not. A newer CRD has more, which does no harm.
 func (c *crd) lacks(want *crd) []string {
 	var all []string
 	for _, w := range want.Spec.Versions {

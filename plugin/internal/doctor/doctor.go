@@ -20,7 +20,7 @@ import (
 // The API server has firstAnswer to tell its version, and the whole examination takes at most patience.
 const firstAnswer, patience = 15 * time.Second, 2 * time.Minute
 
-// NewCommand gives `doctor`.
+// NewCommand returns `doctor`.
 func NewCommand(env *cmdutil.Env) *cobra.Command {
 	var output cmdutil.Output
 	var own string
@@ -77,7 +77,7 @@ func (f *facts) connect(ctx context.Context, env *cmdutil.Env) error {
 	return f.gather(ctx, c)
 }
 
-// askServer gives the API server's version and time. A lease lasts 15 s, so a laptop's clock is not good enough to judge one.
+// askServer returns the API server's version and time. A lease lasts 15 s, so a laptop's clock is not good enough to judge one.
 func askServer(ctx context.Context, config *rest.Config) (version string, now time.Time, err error) {
 	ctx, cancel := context.WithTimeout(ctx, firstAnswer)
 	defer cancel()

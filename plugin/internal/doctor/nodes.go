@@ -62,7 +62,7 @@ func (n node) unfitRuntime() error {
 	return manifests.CheckRuntime(name, release)
 }
 
-// listed gives the GPU resources that the node offers, and those that it lists as 0. MIG instances are neither, since
+// listed returns the GPU resources that the node offers, and those that it lists as 0. MIG instances are neither, since
 // their cards may stay with a device plugin.
 func (n node) listed() (offered, leftover []string) {
 	managed := dialect.ManagedResources()
@@ -77,7 +77,7 @@ func (n node) listed() (offered, leftover []string) {
 	return offered, leftover
 }
 
-// absence gives the problem of a node whose agent is not at work.
+// absence returns the problem of a node whose agent is not at work.
 func (e examination) absence(n node) (p problem, detail string, absent bool) {
 	if e.gpuNodes.forbidden {
 		return 0, "", false

@@ -48,7 +48,7 @@ const (
 	inconclusive
 )
 
-// newProbes gives the dry runs for a namespace. Only a quota can make the validating webhook refuse, so one is used where there is any.
+// newProbes returns the dry runs for a namespace. Only a quota can make the validating webhook refuse, so one is used where there is any.
 func newProbes(namespace string, quotas []v1alpha1.GPUResourceQuota) []*probe {
 	// No pod has this name, so the Binding could bind none even if it were stored.
 	named := metav1.ObjectMeta{Namespace: namespace, Name: "quotient-doctor-" + rand.String(8)}
@@ -91,7 +91,7 @@ func refusesTheLargestPod(q *v1alpha1.GPUResourceQuota) bool {
 	return false
 }
 
-// probePod gives a pod that the restricted Pod Security Standard lets through.
+// probePod returns a pod that the restricted Pod Security Standard lets through.
 func probePod(named metav1.ObjectMeta, annotations map[string]string) *corev1.Pod {
 	named.Annotations = annotations
 	return &corev1.Pod{ObjectMeta: named, Spec: corev1.PodSpec{Containers: []corev1.Container{{

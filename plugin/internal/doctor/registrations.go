@@ -23,7 +23,7 @@ type (
 	configuration = admissionv1.MutatingWebhookConfiguration
 )
 
-// recast gives a value as another type that has the same JSON.
+// recast returns a value as another type that has the same JSON.
 func recast[T any](from any) (to T) {
 	data, _ := json.Marshal(from) // Both ends are API types, or parts of them.
 	_ = json.Unmarshal(data, &to)
@@ -45,7 +45,7 @@ func readWebhooks(r *reader) (all seen[[]hook]) {
 	return all
 }
 
-// registeredFor gives the namespace of the webhooks' Service, else the one that they leave alone as their own, else nothing.
+// registeredFor returns the namespace of the webhooks' Service, else the one that they leave alone as their own, else nothing.
 func registeredFor(hooks []hook) string {
 	if services := servicesOf(hooks); len(services) > 0 {
 		return services[0].Namespace

@@ -113,7 +113,7 @@ func (r *report) add(c *check) {
 	r.Checks = append(r.Checks, c)
 }
 
-// line gives a finding on one line, however many objects have it.
+// line returns a finding on one line, however many objects have it.
 func (f *finding) line() string {
 	text := f.Code + ": " + f.Message + "."
 	if len(f.Objects) == 0 {

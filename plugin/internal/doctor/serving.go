@@ -85,7 +85,7 @@ func (e examination) checkCertificates(c *check) {
 	}
 }
 
-// checkBundle gives the end of a webhook's longest-lived CA. A bundle keeps the old one for a while after a rotation.
+// checkBundle returns the end of a webhook's longest-lived CA. A bundle keeps the old one for a while after a rotation.
 func (e examination) checkBundle(c *check, h *hook) time.Time {
 	if len(h.ClientConfig.CABundle) == 0 {
 		c.found(caBundleMissing, h.Name, "")

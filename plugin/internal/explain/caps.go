@@ -8,6 +8,7 @@ import (
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/budget"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/reason"
 	"quotient.dev/quotient/internal/workload"
 )
 
@@ -89,7 +90,7 @@ type breach struct {
 // cause words a breach. The quota is to be raised for this many more pods.
 func (b breach) cause(pods int64) cause {
 	k, taken := b.kind, gpu.Sum(b.used, b.reserved)
-	c := cause{Reason: reasonQuota, Quota: b.quota, Cap: k.name, Message: fmt.Sprintf("quota %s, %s: asked %s, used %s, reserved %s, allowed %s",
+	c := cause{Reason: reason.QuotaExceeded, Quota: b.quota, Cap: k.name, Message: fmt.Sprintf("quota %s, %s: asked %s, used %s, reserved %s, allowed %s",
 		b.quota, k.name, k.describe(b.asked), k.describe(b.used), k.describe(b.reserved), k.describe(b.allowed))}
 	needed, where := b.asked, " on each GPU"
 	if k.total {
@@ -108,7 +109,7 @@ func (b breach) cause(pods int64) cause {
 	}
 	switch {
 	case b.asked > b.allowed:
-		c.Reason, c.Remedy = reasonUnresolvable, "Waiting cannot help: "+c.Remedy
+		c.Reason, c.Remedy = reason.QuotaUnresolvable, "Waiting cannot help: "+c.Remedy
 	case left == "0":
 		c.Remedy = "Wait for other GPU pods to end, or " + c.Remedy
 	default:
@@ -132,7 +133,7 @@ type quotaState struct {
 	differs bool
 }
 
-// defaults gives the quota whose defaults apply, or nil.
+// defaults returns the quota whose defaults apply, or nil.
 func (b *quotaState) defaults() *v1alpha1.GPUResourceQuota {
 	for i := range b.quotas {
 		if budget.Enforces(&b.quotas[i]) {
@@ -142,7 +143,7 @@ func (b *quotaState) defaults() *v1alpha1.GPUResourceQuota {
 	return nil
 }
 
-// room gives how many pods of this cost the enforcing quotas, or else the others, can take, and the caps that stop the first.
+// room returns how many pods of this cost the enforcing quotas, or else the others, can take, and the caps that stop the first.
 func (b *quotaState) room(c workload.Cost, enforcing bool) (int64, []breach) {
 	pods, breaches := int64(math.MaxInt64), []breach(nil)
 	for i := range b.quotas {
@@ -167,7 +168,7 @@ func (b *quotaState) room(c workload.Cost, enforcing bool) (int64, []breach) {
 }
 
 // charge admits up to wanted pods, each at the first of the costs that fits, as admission falls back on cheaper models.
-// It gives their number, and what stops the next.
+// It returns their number, and what stops the next.
 func (b *quotaState) charge(costs []workload.Cost, wanted int64) (admitted int64, causes []cause) {
 	for _, c := range costs {
 		n, _ := b.room(c, true)

@@ -11,9 +11,10 @@ import (
 	"pgregory.net/rapid"
 
 	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/budget"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/reason"
 	"quotient.dev/quotient/internal/workload"
-	"quotient.dev/quotient/quota" //nolint:depguard // The test holds explain to the real arithmetic and words.
 	"quotient.dev/quotient/test/objects"
 )
 
@@ -54,7 +55,7 @@ func TestReplicasAreCountedAndRefusalsReadAsTheQuotaItselfHasThem(t *testing.T) 
 		const wanted = 8
 		want, used, refusal := int64(0), b.used, error(nil)
 		for ; want < wanted; want, used = want+1, used.Add(pod.Total) {
-			if refusal = quota.NewCalculator(q).Check(pod, used, b.reserved); refusal != nil {
+			if refusal = budget.NewCalculator(q).Check(pod, used, b.reserved); refusal != nil {
 				break
 			}
 		}
@@ -62,14 +63,14 @@ func TestReplicasAreCountedAndRefusalsReadAsTheQuotaItselfHasThem(t *testing.T) 
 		if got != want || b.used != used {
 			t.Fatalf("%d pods fit and use %v, want %d and %v", got, b.used, want, used)
 		}
-		exceeded, refused := errors.AsType[*quota.ExceededError](refusal)
+		exceeded, refused := errors.AsType[*budget.ExceededError](refusal)
 		if !refused {
 			return
 		}
 		if diff := cmp.Diff(denialCauses(deniedBy+refusal.Error(), wanted-want), causes); diff != "" || len(causes) != len(exceeded.Breaches) {
 			t.Fatalf("%v (-read +counted):\n%s", refusal, diff)
 		}
-		if hasReason(causes, reasonUnresolvable) != exceeded.Unresolvable {
+		if hasReason(causes, reason.QuotaUnresolvable) != exceeded.Unresolvable {
 			t.Fatalf("%v is read as %v", refusal, causes)
 		}
 	})
@@ -85,7 +86,7 @@ func TestRaisingTheNamedFieldAsAdvisedAdmitsThePod(t *testing.T) {
 		for _, name := range slices.Backward(strings.Split(field, ".")) {
 			spec = fmt.Sprintf("{%s: %s}", name, spec)
 		}
-		return quota.NewCalculator(objects.Quota("q", spec)).Check(pod, usage, gpu.Usage{})
+		return budget.NewCalculator(objects.Quota("q", spec)).Check(pod, usage, gpu.Usage{})
 	}
 	for _, k := range caps {
 		t.Run(k.name, func(t *testing.T) {
@@ -103,10 +104,10 @@ func TestRaisingTheNamedFieldAsAdvisedAdmitsThePod(t *testing.T) {
 
 func TestRoundingDoesNotChangeWhetherWaitingHelps(t *testing.T) {
 	const odd = 10*gpu.GiB + 307*gpu.MiB + 1
-	for _, b := range []quota.Breach{{Asked: odd, Used: 1, Allowed: odd}, {Asked: 10*gpu.GiB + 1, Allowed: 10 * gpu.GiB}} {
+	for _, b := range []budget.Breach{{Asked: odd, Used: 1, Allowed: odd}, {Asked: 10*gpu.GiB + 1, Allowed: 10 * gpu.GiB}} {
 		b.Cap = "total.max.vram.request"
-		refusal := &quota.ExceededError{Quota: "q", Breaches: []quota.Breach{b}, Unresolvable: b.Asked > b.Allowed}
-		if causes := denialCauses(deniedBy+refusal.Error(), 1); hasReason(causes, reasonUnresolvable) != refusal.Unresolvable {
+		refusal := &budget.ExceededError{Quota: "q", Breaches: []budget.Breach{b}, Unresolvable: b.Asked > b.Allowed}
+		if causes := denialCauses(deniedBy+refusal.Error(), 1); hasReason(causes, reason.QuotaUnresolvable) != refusal.Unresolvable {
 			t.Errorf("%v is read as %+v", refusal, causes)
 		}
 	}

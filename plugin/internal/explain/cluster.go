@@ -75,7 +75,7 @@ func (in *inspector) saw(err error, objects, unknown string) bool {
 	return false
 }
 
-// events gives a namespace's events in the order of time, or only those about objects of one name.
+// events returns a namespace's events in the order of time, or only those about objects of one name.
 func (in *inspector) events(ctx context.Context, namespace, name string) []corev1.Event {
 	options := []client.ListOption{client.InNamespace(namespace)}
 	if name != "" {
@@ -87,7 +87,7 @@ func (in *inspector) events(ctx context.Context, namespace, name string) []corev
 	return list.Items
 }
 
-// namespace gives one with only its name if it cannot be read.
+// namespace returns one with only its name if it cannot be read.
 func (in *inspector) namespace(ctx context.Context, name string) *corev1.Namespace {
 	if in.namespaces[name] == nil {
 		namespace := &corev1.Namespace{}

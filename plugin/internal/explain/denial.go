@@ -6,18 +6,19 @@ import (
 	"strings"
 
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/reason"
 )
 
 var (
 	denialPatterns = []pattern{
-		when(`failed calling webhook "[a-z-]+\.quotient\.dev"`, reasonWebhookDown),
-		when(`quotient\.dev" denied the request: the pod is not as Quotient's mutating webhook leaves it`, reasonAltered),
-		when(`quotient\.dev" denied the request: .*; try again$`, reasonTryAgain),
-		when(`quotient\.dev" denied the request: spec\.schedulerName`, reasonForeignScheduler),
-		when(`quotient\.dev" denied the request`, reasonMalformed),
-		when(`is forbidden: (exceeded|failed|insufficient) quota|status unknown for quota`, reasonResourceQuota),
-		when(`^namespaces "[^"]*" not found`, reasonNoNamespace),
-		when(` is invalid|cannot be handled as|strict decoding error|field not declared in schema`, reasonInvalid),
+		when(`failed calling webhook "[a-z-]+\.quotient\.dev"`, reason.WebhookDown),
+		when(`quotient\.dev" denied the request: the pod is not as Quotient's mutating webhook leaves it`, reason.AlteredAfterMutation),
+		when(`quotient\.dev" denied the request: .*; try again$`, reason.TryAgain),
+		when(`quotient\.dev" denied the request: spec\.schedulerName`, reason.ForeignScheduler),
+		when(`quotient\.dev" denied the request`, reason.MalformedRequest),
+		when(`is forbidden: (exceeded|failed|insufficient) quota|status unknown for quota`, reason.ResourceQuota),
+		when(`^namespaces "[^"]*" not found`, reason.NamespaceMissing),
+		when(` is invalid|cannot be handled as|strict decoding error|field not declared in schema`, reason.InvalidObject),
 	}
 	// wrapping is what controllers and the API server put before the reason.
 	wrapping   = regexp.MustCompile(`^.*?admission webhook "[a-z-]+\.quotient\.dev" denied the request: |^(\(combined from similar events\): )?Error creating: `)
@@ -27,9 +28,9 @@ var (
 
 // denialCauses reads a refusal, as a dry run, an event or a condition gives it. A quota is to be raised for this many pods.
 func denialCauses(message string, pods int64) []cause {
-	c := classify(denialPatterns, message, reasonOtherDenial)
+	c := classify(denialPatterns, message, reason.OtherDenial)
 	c.Message = wrapping.ReplaceAllString(message, "")
-	if c.Reason != reasonMalformed || !strings.HasPrefix(c.Message, "exceeded quota: ") {
+	if c.Reason != reason.MalformedRequest || !strings.HasPrefix(c.Message, "exceeded quota: ") {
 		return []cause{c}
 	}
 	var causes []cause
@@ -52,12 +53,12 @@ func denialCauses(message string, pods int64) []cause {
 		}
 	}
 	if causes == nil { // A cap of a later release.
-		return []cause{{Reason: reasonQuota, Message: c.Message, Quota: quota}}
+		return []cause{{Reason: reason.QuotaExceeded, Message: c.Message, Quota: quota}}
 	}
 	return causes
 }
 
-// read undoes describe. With up it gives the most that a rounded amount can stand for, so that advice errs on the safe side.
+// read undoes describe. With up it returns the most that a rounded amount can stand for, so that advice errs on the safe side.
 func (k *capKind) read(text string, up bool) int64 {
 	q, _ := gpu.ParseQuantity(text) // What is no amount counts as 0.
 	if k.dimension == nil {
@@ -70,7 +71,7 @@ func (k *capKind) read(text string, up bool) int64 {
 	return v
 }
 
-// modelsIn gives the models that a refusal says the pod was priced on.
+// modelsIn returns the models that a refusal says the pod was priced on.
 func modelsIn(message string) []string {
 	if found := pricedPart.FindStringSubmatch(message); found != nil {
 		return strings.Split(found[1], ", ")

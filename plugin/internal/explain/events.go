@@ -7,7 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// timeOf gives when an event last happened, whichever API wrote it.
+// timeOf returns when an event last happened, whichever API wrote it.
 func timeOf(e *corev1.Event) time.Time {
 	switch {
 	case e.Series != nil:
@@ -23,7 +23,7 @@ func sortByTime(events []corev1.Event) {
 	slices.SortStableFunc(events, func(a, b corev1.Event) int { return timeOf(&a).Compare(timeOf(&b)) })
 }
 
-// latest gives the last event with one of these reasons, or an empty one.
+// latest returns the last event with one of these reasons, or an empty one.
 func latest(events []corev1.Event, reasons ...string) corev1.Event {
 	for _, e := range slices.Backward(events) {
 		if slices.Contains(reasons, e.Reason) {

@@ -27,7 +27,7 @@ import (
 	"quotient.dev/quotient/plugin/internal/manifest"
 )
 
-// NewCommand gives `explain`.
+// NewCommand returns `explain`.
 func NewCommand(env *cmdutil.Env) *cobra.Command {
 	return newCommand(env, func(in *inspector) (client.Client, error) { return env.NewClient(in) })
 }

@@ -43,7 +43,7 @@ func cpus(n string) objects.PodOption {
 	return func(p *corev1.Pod) { p.Spec.Containers[0].Resources.Requests = objects.ResourceList("cpu", n) }
 }
 
-// admitted gives a pod of the namespace "team" that is priced on objects.Card.
+// admitted returns a pod of the namespace "team" that is priced on objects.Card.
 func admitted(t *testing.T, name string, options ...objects.PodOption) (*corev1.Pod, workload.RequestSet) {
 	t.Helper()
 	pod := objects.Pod(name, append(options, objects.Scheduler(v1alpha1.SchedulerName))...)
@@ -57,7 +57,7 @@ func admitted(t *testing.T, name string, options ...objects.PodOption) (*corev1.
 	return pod, set
 }
 
-// running gives a pod with one claim, on a node's first cards.
+// running returns a pod with one claim, on a node's first cards.
 func running(t *testing.T, name, node string, options ...objects.PodOption) *corev1.Pod {
 	t.Helper()
 	pod, set := admitted(t, name, append(options, objects.OnNode(node))...)
@@ -95,7 +95,7 @@ func asViewer(cluster *fake.ClientBuilder) *fake.ClientBuilder {
 	})
 }
 
-// run gives what the command prints in the namespace "team", and its error as the plugin shows it.
+// run returns what the command prints in the namespace "team", and its error as the plugin shows it.
 func run(t *testing.T, cluster *fake.ClientBuilder, stdin, args string) string {
 	t.Helper()
 	var out bytes.Buffer

@@ -21,6 +21,7 @@ import (
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/reason"
 	"quotient.dev/quotient/internal/routing"
 	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/plugin/internal/manifest"
@@ -75,7 +76,7 @@ func (in *inspector) documents(ctx context.Context, documents []manifest.Documen
 			continue
 		case k == nil && gvk != quotaKind && p.unserved(gvk):
 			reports = append(reports, &report{Kind: gvk.Kind, Namespace: cmp.Or(d.Object.GetNamespace(), namespace), Name: d.Object.GetName(), Source: &d.Where, Verdict: verdictDenied, Causes: []cause{{
-				Reason: reasonInvalid, Message: fmt.Sprintf("the cluster has no kind %.64q in %.64q", gvk.Kind, d.Object.GetAPIVersion()),
+				Reason: reason.InvalidObject, Message: fmt.Sprintf("the cluster has no kind %.64q in %.64q", gvk.Kind, d.Object.GetAPIVersion()),
 				Remedy: "Check the spelling and case of kind and apiVersion, or install its CRD first.",
 			}}})
 			continue
@@ -133,9 +134,9 @@ func (p *manifestCheck) read(d manifest.Document, typed client.Object, r *report
 	earlier, twice := p.seen[id]
 	switch {
 	case err != nil:
-		r.deny(because(reasonInvalid, strings.TrimPrefix(err.Error(), "json: ")))
+		r.deny(because(reason.InvalidObject, strings.TrimPrefix(err.Error(), "json: ")))
 	case r.Name == "":
-		r.deny(cause{Reason: reasonInvalid, Message: "it has no name", Remedy: "Add metadata.name."})
+		r.deny(cause{Reason: reason.InvalidObject, Message: "it has no name", Remedy: "Add metadata.name."})
 	case twice && typed.GetName() != "":
 		r.Verdict, r.Summary = verdictUnverified, fmt.Sprintf("it would overwrite %s, and only that one is counted", earlier)
 	default:
@@ -217,7 +218,7 @@ func (p *manifestCheck) count(ctx context.Context, b *quotaState, namespace stri
 	}
 }
 
-// usage gives what stored pods cost.
+// usage returns what stored pods cost.
 func (in *inspector) usage(ctx context.Context, pods []corev1.Pod) (sum gpu.Usage) {
 	for i := range pods {
 		if dialect.MayAsk(&pods[i]) && !workload.Abandoned(&pods[i], in.now) {

@@ -78,7 +78,7 @@ func (f *fleet) wouldFit(pod *corev1.Pod, gpuRequests []workload.GPURequest, pai
 	return all
 }
 
-// smaller gives the largest claims that fit with one request cut, or else the one with both cut.
+// smaller returns the largest claims that fit with one request cut, or else the one with both cut.
 func smaller(asked workload.GPURequest, fits func(workload.GPURequest) bool) (found []workload.GPURequest) {
 	for _, d := range []gpu.Dimension{gpu.VRAM, gpu.TFlops} {
 		if c, ok := largest(asked, fits, d); ok {
@@ -145,7 +145,7 @@ func describeChange(asked, c *workload.GPURequest) string {
 	return strings.Join(parts, " and ")
 }
 
-// place books up to wanted copies of a managed pod by the scheduler's policy, and gives their nodes.
+// place books up to wanted copies of a managed pod by the scheduler's policy, and returns their nodes.
 func (f *fleet) place(pod *corev1.Pod, shape *placement.Pod, wanted int64) []string {
 	views, _ := f.offer(pod)
 	policy := placement.NewPolicy()
@@ -162,7 +162,7 @@ func (f *fleet) place(pod *corev1.Pod, shape *placement.Pod, wanted int64) []str
 	return nodes
 }
 
-// devicesOf gives what a pod asks of NVIDIA's device plugin.
+// devicesOf returns what a pod asks of NVIDIA's device plugin.
 func devicesOf(pod *corev1.Pod) map[string]int64 {
 	devices := map[string]int64{}
 	for name, q := range resourcehelper.PodLimits(pod, resourcehelper.PodResourcesOptions{}) {

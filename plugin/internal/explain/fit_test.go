@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/reason"
 	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/test/objects"
 )
@@ -29,7 +30,7 @@ func TestTheLargestRequestThatFitsIsWordedForThePodsDialect(t *testing.T) {
 
 func TestQuotesAreAdvisedOnlyForAValueThatShouldBeText(t *testing.T) {
 	for message, want := range map[string]bool{`unknown field "spec.containers[0].resorces"`: false, "cannot unmarshal number into Go struct field of type string": true} {
-		if remedy := because(reasonInvalid, message).Remedy; strings.Contains(remedy, "quotes") != want {
+		if remedy := because(reason.InvalidObject, message).Remedy; strings.Contains(remedy, "quotes") != want {
 			t.Errorf("%s: the remedy is %q", message, remedy)
 		}
 	}

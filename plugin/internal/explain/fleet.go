@@ -22,6 +22,7 @@ import (
 	"quotient.dev/quotient/internal/heartbeat"
 	"quotient.dev/quotient/internal/placement"
 	"quotient.dev/quotient/internal/pricing"
+	"quotient.dev/quotient/internal/reason"
 	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/plugin/internal/cmdutil"
 )
@@ -124,17 +125,17 @@ func (n *node) open(silent bool) {
 	}
 	switch {
 	case n.object.Labels[v1alpha1.LabelManaged] != "true":
-		n.closed = because(reasonUnmanaged, "not managed by Quotient")
+		n.closed = because(reason.NodeUnmanaged, "not managed by Quotient")
 	case silent:
-		n.closed = because(reasonSilent, "the agent has stopped renewing its Lease")
+		n.closed = because(reason.AgentSilent, "the agent has stopped renewing its Lease")
 	case ready != nil && ready.Status != metav1.ConditionTrue:
-		n.closed = because(reasonGPUNode, strings.TrimSuffix(fmt.Sprintf("the GPUNode is not Ready (%s): %s", ready.Reason, ready.Message), ": "))
+		n.closed = because(reason.GPUNodeNotReady, strings.TrimSuffix(fmt.Sprintf("the GPUNode is not Ready (%s): %s", ready.Reason, ready.Message), ": "))
 	case n.gpus == nil || len(n.gpus.Status.GPUs) == 0:
-		n.closed = because(reasonGPUNode, "no GPUs are published in a GPUNode yet")
+		n.closed = because(reason.GPUNodeNotReady, "no GPUs are published in a GPUNode yet")
 	default:
 		var err error
 		if n.view, err = placement.NewNode(n.object, n.gpus); err != nil {
-			n.closed = because(reasonGPUNode, "the GPUNode is broken: "+err.Error())
+			n.closed = because(reason.GPUNodeNotReady, "the GPUNode is broken: "+err.Error())
 		}
 	}
 }
@@ -148,13 +149,13 @@ func (n *node) book(pod *corev1.Pod) {
 	}
 	set, allocation, err := allocationOf(pod)
 	if err != nil {
-		n.view, n.closed = nil, because(reasonGPUNode, fmt.Sprintf("pod %s/%s has an unreadable GPU allocation", pod.Namespace, pod.Name))
+		n.view, n.closed = nil, because(reason.GPUNodeNotReady, fmt.Sprintf("pod %s/%s has an unreadable GPU allocation", pod.Namespace, pod.Name))
 		return
 	}
 	n.view.Add(placement.NewPod(pod, set.GPURequests, false), allocation)
 }
 
-// allocationOf gives a bound pod's claims and cards, which are empty if it was given none.
+// allocationOf returns a bound pod's claims and cards, which are empty if it was given none.
 func allocationOf(pod *corev1.Pod) (workload.RequestSet, workload.Allocation, error) {
 	text, allocated := pod.Annotations[v1alpha1.AnnotationAllocation]
 	if !allocated {
@@ -168,10 +169,10 @@ func allocationOf(pod *corev1.Pod) (workload.RequestSet, workload.Allocation, er
 	return set, allocation, err
 }
 
-// bars gives the cause if a pod may not use the node, going by the part of kube-scheduler's checks that needs only the two.
+// bars returns the cause if a pod may not use the node, going by the part of kube-scheduler's checks that needs only the two.
 func (n *node) bars(pod *corev1.Pod, affinity nodeaffinity.RequiredNodeAffinity) (cause, bool) {
 	if matches, _ := affinity.Match(n.object); !matches || pod.Spec.NodeName != "" && pod.Spec.NodeName != n.object.Name {
-		return because(reasonNotSelected, "outside the pod's node selector or affinity"), true
+		return because(reason.NodeNotSelected, "outside the pod's node selector or affinity"), true
 	}
 	taints := n.object.Spec.Taints
 	if n.object.Spec.Unschedulable {
@@ -182,15 +183,15 @@ func (n *node) bars(pod *corev1.Pod, affinity nodeaffinity.RequiredNodeAffinity)
 	case !barred:
 		return cause{}, false
 	case taint.Key == corev1.TaintNodeUnschedulable:
-		return because(reasonNodeNotReady, "cordoned"), true
+		return because(reason.NodeNotReady, "cordoned"), true
 	case taint.Key == corev1.TaintNodeNotReady || taint.Key == corev1.TaintNodeUnreachable:
-		return because(reasonNodeNotReady, "not Ready"), true
+		return because(reason.NodeNotReady, "not Ready"), true
 	default:
-		return because(reasonNotSelected, "the pod does not tolerate the taint "+taint.ToString()), true
+		return because(reason.NodeNotSelected, "the pod does not tolerate the taint "+taint.ToString()), true
 	}
 }
 
-// lists gives a GPU resource that the pod names and the node has, which keeps a managed pod away.
+// lists returns a GPU resource that the pod names and the node has, which keeps a managed pod away.
 func (n *node) lists(pod *corev1.Pod, resources []string) string {
 	for _, name := range resources {
 		if _, listed := n.object.Status.Allocatable[corev1.ResourceName(name)]; listed && slices.ContainsFunc(workload.Containers(&pod.Spec), func(c *corev1.Container) bool {
@@ -203,7 +204,7 @@ func (n *node) lists(pod *corev1.Pod, resources []string) string {
 	return ""
 }
 
-// offer gives the nodes that a managed pod may use, and why not the others.
+// offer returns the nodes that a managed pod may use, and why not the others.
 func (f *fleet) offer(pod *corev1.Pod) (views []*placement.Node, causes []cause) {
 	affinity, resources := nodeaffinity.GetRequiredNodeAffinity(pod), dialect.ManagedResources()
 	for _, n := range f.nodes {
@@ -213,7 +214,7 @@ func (f *fleet) offer(pod *corev1.Pod) (views []*placement.Node, causes []cause)
 		case n.view == nil:
 			c = n.closed
 		case listed != "":
-			c = because(reasonListed, "the pod names "+listed+" and the node lists it, so the kubelet would fail the pod or add a device")
+			c = because(reason.DevicePluginOnNode, "the pod names "+listed+" and the node lists it, so the kubelet would fail the pod or add a device")
 		default:
 			views = append(views, n.view)
 			continue
@@ -227,7 +228,7 @@ func (f *fleet) offer(pod *corev1.Pod) (views []*placement.Node, causes []cause)
 	return views, causes
 }
 
-// whyNot says why a managed pod fits on no node. It gives nil if it fits on one.
+// whyNot says why a managed pod fits on no node. It returns nil if it fits on one.
 func (f *fleet) whyNot(pod *corev1.Pod, shape *placement.Pod) []cause {
 	views, closed := f.offer(pod)
 	if slices.ContainsFunc(views, func(n *placement.Node) bool { return n.Fits(shape) }) {
@@ -235,7 +236,7 @@ func (f *fleet) whyNot(pod *corev1.Pod, shape *placement.Pod) []cause {
 	}
 	var causes []cause
 	for _, refusal := range placement.Explain(shape, views) {
-		c := classify(waitPatterns, refusal.Text, reasonNoRoom)
+		c := classify(waitPatterns, refusal.Text, reason.NoRoom)
 		if c.Nodes = refusal.Nodes; refusal.Reason == placement.ReasonUnusable {
 			c.Message += f.sickCard(refusal.Nodes[0])
 		}
@@ -245,7 +246,7 @@ func (f *fleet) whyNot(pod *corev1.Pod, shape *placement.Pod) []cause {
 		causes = append(causes, c)
 	}
 	if causes = append(causes, closed...); len(causes) == 0 {
-		return []cause{because(reasonNoNodes, "the cluster has no node")}
+		return []cause{because(reason.NoNodes, "the cluster has no node")}
 	}
 	for i, c := range causes {
 		causes[i] = onNodes(len(c.Nodes), c)

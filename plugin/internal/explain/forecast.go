@@ -18,6 +18,7 @@ import (
 
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/placement"
+	"quotient.dev/quotient/internal/reason"
 	"quotient.dev/quotient/plugin/internal/cmdutil"
 )
 
@@ -32,7 +33,7 @@ func (p *manifestCheck) addOwner(ctx context.Context, r *report, k *kind, object
 	if exists && (k.Kind == "Pod" || k.Kind == "Job") {
 		if r.Summary = "it exists already, so applying it starts nothing"; a.refusal != "" {
 			r.Summary = "it exists already, and cannot be changed like this"
-			r.deny(because(reasonNameTaken, fmt.Sprintf("%.300s", wrapping.ReplaceAllString(a.refusal, ""))))
+			r.deny(because(reason.NameTaken, fmt.Sprintf("%.300s", wrapping.ReplaceAllString(a.refusal, ""))))
 		} else if !a.given {
 			r.Verdict = verdictUnverified
 		} else if k.Kind == "Pod" && slices.ContainsFunc(dialect.AmountKeys(), func(key string) bool {
@@ -44,7 +45,7 @@ func (p *manifestCheck) addOwner(ctx context.Context, r *report, k *kind, object
 		return
 	}
 	// A pod's other refusals come again, from a trial that knows more of the file.
-	if causes := denialCauses(a.refusal, 1); a.refusal != "" && (k.Kind != "Pod" || hasReason(causes, reasonInvalid)) {
+	if causes := denialCauses(a.refusal, 1); a.refusal != "" && (k.Kind != "Pod" || hasReason(causes, reason.InvalidObject)) {
 		r.deny(causes...)
 		return
 	}
@@ -107,7 +108,7 @@ func (p *manifestCheck) addOwner(ctx context.Context, r *report, k *kind, object
 	}
 }
 
-// podOf gives a workload's pod, without the references that the server would miss because the same file defines them.
+// podOf returns a workload's pod, without the references that the server would miss because the same file defines them.
 func (p *manifestCheck) podOf(w *owner) *corev1.Pod {
 	pod := w.newPod()
 	spec := &pod.Spec
@@ -131,7 +132,7 @@ func (p *manifestCheck) daemons(ctx context.Context, pod *corev1.Pod, existing i
 		return max(existing, 1)
 	}
 	for i := range h.nodes {
-		if c, barred := (&node{object: &h.nodes[i]}).bars(pod, affinity); !barred || c.Reason == reasonNodeNotReady {
+		if c, barred := (&node{object: &h.nodes[i]}).bars(pod, affinity); !barred || c.Reason == reason.NodeNotReady {
 			n++
 		}
 	}

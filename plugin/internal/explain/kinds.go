@@ -120,7 +120,7 @@ func ownerOf(object client.Object) owner {
 	return w
 }
 
-// newPod gives a pod as the workload would make it, under a name that is not taken.
+// newPod returns a pod as the workload would make it, under a name that is not taken.
 func (w *owner) newPod() *corev1.Pod {
 	template := w.template.DeepCopy()
 	return &corev1.Pod{Spec: template.Spec, ObjectMeta: metav1.ObjectMeta{

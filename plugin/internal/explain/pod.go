@@ -15,6 +15,7 @@ import (
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/placement"
+	"quotient.dev/quotient/internal/reason"
 	"quotient.dev/quotient/internal/workload"
 )
 
@@ -159,8 +160,8 @@ func (in *inspector) addCards(ctx context.Context, r *report, pod *corev1.Pod) {
 		r.Placement.Claims = append(r.Placement.Claims, placed)
 	}
 	switch i := slices.IndexFunc(status.Pods, func(use v1alpha1.PodUse) bool { return use.UID == pod.UID }); {
-	case h.silent(pod.Spec.NodeName) && hasReason(r.Causes, reasonStarting) && len(allocation.Assignments) > 0:
-		r.Causes = []cause{because(reasonAgentAway, "the agent of node "+pod.Spec.NodeName+" has stopped renewing its Lease")}
+	case h.silent(pod.Spec.NodeName) && hasReason(r.Causes, reason.Starting) && len(allocation.Assignments) > 0:
+		r.Causes = []cause{because(reason.AgentAway, "the agent of node "+pod.Spec.NodeName+" has stopped renewing its Lease")}
 	case h.silent(pod.Spec.NodeName):
 		r.warn("the node's agent is silent, so use is not measured")
 	case i >= 0:
@@ -171,31 +172,31 @@ func (in *inspector) addCards(ctx context.Context, r *report, pod *corev1.Pod) {
 // addOutlook brings the scheduler's last word on a waiting pod up to date, and says what would fit.
 func (in *inspector) addOutlook(ctx context.Context, r *report, pod *corev1.Pod, set workload.RequestSet) {
 	f := in.booked(ctx)
-	if !f.visible || hasReason(r.Causes, reasonGated) {
+	if !f.visible || hasReason(r.Causes, reason.SchedulingGated) {
 		return
 	}
 	if set.CountOnly {
 		r.WouldFit = f.freeDevices(pod)
 		return
 	}
-	if in.nodes(ctx).lapsed[v1alpha1.SchedulerLease] && !hasReason(r.Causes, reasonSchedulerDown) {
-		r.Causes = slices.Insert(slices.DeleteFunc(r.Causes, func(c cause) bool { return c.Reason == reasonNotTried }), 0,
-			because(reasonSchedulerDown, "no replica of Quotient's scheduler renews the Lease "+v1alpha1.SchedulerLease))
+	if in.nodes(ctx).lapsed[v1alpha1.SchedulerLease] && !hasReason(r.Causes, reason.SchedulerDown) {
+		r.Causes = slices.Insert(slices.DeleteFunc(r.Causes, func(c cause) bool { return c.Reason == reason.NotTriedYet }), 0,
+			because(reason.SchedulerDown, "no replica of Quotient's scheduler renews the Lease "+v1alpha1.SchedulerLease))
 	}
 	paidOnly := in.quotasOf(ctx, pod.Namespace).defaults() != nil
 	live := f.whyNot(pod, placement.NewPod(pod, set.GPURequests, paidOnly))
 	if live == nil {
-		if hasReason(r.Causes, reasonNoRoom) {
+		if hasReason(r.Causes, reason.NoRoom) {
 			r.warn("a node has GPU room for it now, unless that is held for another pod")
 		}
 		return
 	}
 	// What only the scheduler knows stays.
-	known := []string{reasonSchedulerDown, reasonNotTried, reasonPreempting, reasonCannotPreempt, reasonOtherWait}
+	known := []reason.Code{reason.SchedulerDown, reason.NotTriedYet, reason.Preempting, reason.PreemptionBlocked, reason.OtherWait}
 	r.Causes = append(slices.DeleteFunc(r.Causes, func(c cause) bool {
-		return !slices.Contains(known, c.Reason) && (c.Reason != reasonResources || !strings.Contains(c.Message, "Insufficient") || hasReason(live, reasonResources))
+		return !slices.Contains(known, c.Reason) && (c.Reason != reason.NodeResources || !strings.Contains(c.Message, "Insufficient") || hasReason(live, reason.NodeResources))
 	}), live...)
-	if !hasReason(r.Causes, reasonPreempting) {
+	if !hasReason(r.Causes, reason.Preempting) {
 		r.WouldFit = f.wouldFit(pod, set.GPURequests, paidOnly)
 	}
 }

@@ -13,6 +13,7 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/budget"
+	"quotient.dev/quotient/internal/reason"
 	"quotient.dev/quotient/internal/workload"
 )
 
@@ -22,7 +23,7 @@ type place struct {
 	Of     int `json:"of"`
 }
 
-// queueOf gives a namespace's queue in its order.
+// queueOf returns a namespace's queue in its order.
 func (in *inspector) queueOf(ctx context.Context, namespace string) []*corev1.Pod {
 	if _, read := in.queues[namespace]; !read {
 		var waiting []*corev1.Pod
@@ -45,7 +46,7 @@ func (in *inspector) addPlace(ctx context.Context, r *report, pod *corev1.Pod, e
 		r.Queue = &place{i + 1, len(waiting)}
 		message = fmt.Sprintf("it is number %d of %d in the queue of its quota", i+1, len(waiting))
 	}
-	c := because(reasonQueued, message)
+	c := because(reason.Queued, message)
 	reporting := slices.IndexFunc(b.quotas, func(q v1alpha1.GPUResourceQuota) bool { return q.Status.Queued != nil && q.Status.Queued.Head != "" })
 	switch _, breaches := (&quotaState{quotas: b.quotas}).room(workload.PodCost(&pod.Spec, r.Request.GPURequests), true); {
 	case latest(events, "NotReleased").Message != "":
@@ -76,7 +77,7 @@ func passedOver(waiting []*corev1.Pod, name, head string) bool {
 // onlyQueues reports whether pods that the budget refused for these causes would wait instead.
 func (b *quotaState) onlyQueues(causes []cause) bool {
 	return len(causes) > 0 && !slices.ContainsFunc(causes, func(c cause) bool {
-		return c.Reason != reasonQuota || !slices.ContainsFunc(b.quotas, func(q v1alpha1.GPUResourceQuota) bool { return q.Name == c.Quota && budget.Queues(&q) })
+		return c.Reason != reason.QuotaExceeded || !slices.ContainsFunc(b.quotas, func(q v1alpha1.GPUResourceQuota) bool { return q.Name == c.Quota && budget.Queues(&q) })
 	})
 }
 

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/reason"
 	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/plugin/internal/manifest"
 )
@@ -55,12 +56,12 @@ type report struct {
 
 // cause is one thing that stands in a pod's way.
 type cause struct {
-	Reason  string   `json:"reason"`
-	Message string   `json:"message"`
-	Remedy  string   `json:"remedy,omitempty"`
-	Quota   string   `json:"quota,omitempty"`
-	Cap     string   `json:"cap,omitempty"`
-	Nodes   []string `json:"nodes,omitempty"`
+	Reason  reason.Code `json:"reason"`
+	Message string      `json:"message"`
+	Remedy  string      `json:"remedy,omitempty"`
+	Quota   string      `json:"quota,omitempty"`
+	Cap     string      `json:"cap,omitempty"`
+	Nodes   []string    `json:"nodes,omitempty"`
 }
 
 // request is what a pod asks for. It has no claims if that is no GPU.
@@ -128,6 +129,6 @@ func (r *report) warn(texts ...string) {
 	}
 }
 
-func hasReason(causes []cause, reasons ...string) bool {
+func hasReason(causes []cause, reasons ...reason.Code) bool {
 	return slices.ContainsFunc(causes, func(c cause) bool { return slices.Contains(reasons, c.Reason) })
 }

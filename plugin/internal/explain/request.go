@@ -21,7 +21,7 @@ const guessNote = "the card is not known. " + pricing.GuessNotice
 
 var dimensionNames = [...]string{gpu.TFlops: "TFlops", gpu.VRAM: "VRAM"}
 
-// asWritten gives a stored pod without the annotations that admission added. Those are the ones that no field manager owns.
+// asWritten returns a stored pod without the annotations that admission added. Those are the ones that no field manager owns.
 func asWritten(pod *corev1.Pod) *corev1.Pod {
 	written := pod.DeepCopy()
 	delete(written.Annotations, v1alpha1.AnnotationClaims)
@@ -107,7 +107,7 @@ func dependsOnCard(gpuRequests []workload.GPURequest) bool {
 	})
 }
 
-// costOf gives what a pod costs at the prices of its claims, and what went into that.
+// costOf returns what a pod costs at the prices of its claims, and what went into that.
 func costOf(written *corev1.Pod, set workload.RequestSet, b *quotaState) *cost {
 	total := workload.PodCost(&written.Spec, set.GPURequests)
 	c := &cost{Usage: total.Total.API()}

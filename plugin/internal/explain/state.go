@@ -9,13 +9,14 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"quotient.dev/quotient/internal/reason"
 	"quotient.dev/quotient/plugin/internal/cmdutil"
 )
 
 var (
 	containerPatterns = []pattern{
-		when(`cannot have its GPUs`, reasonRefused),
-		when(`required plugins? .*quotient`, reasonAgentAway),
+		when(`cannot have its GPUs`, reason.ContainerRefused),
+		when(`required plugins? .*quotient`, reason.AgentAway),
 	}
 	stopNotice = regexp.MustCompile(`Quotient stopped container .*`)
 	// remarks are the reasons of Quotient's events about a pod that runs all the same.
@@ -41,12 +42,12 @@ func stateOf(pod *corev1.Pod, events []corev1.Event, now time.Time) (verdict, []
 	case len(causes) > 0:
 		return verdictWaiting, causes
 	case refused.Message != "" && !anyStartedSince(pod, timeOf(&refused)):
-		return verdictWaiting, []cause{because(reasonRefused, refused.Message)}
+		return verdictWaiting, []cause{because(reason.ContainerRefused, refused.Message)}
 	}
 	if e := latest(events, "FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox"); e.Message != "" {
-		return verdictWaiting, []cause{because(reasonContainer, e.Reason+": "+e.Message)}
+		return verdictWaiting, []cause{because(reason.ContainerProblem, e.Reason+": "+e.Message)}
 	}
-	return verdictWaiting, []cause{because(reasonStarting, "it is bound to node "+pod.Spec.NodeName+", where its containers have not all started")}
+	return verdictWaiting, []cause{because(reason.Starting, "it is bound to node "+pod.Spec.NodeName+", where its containers have not all started")}
 }
 
 func statuses(pod *corev1.Pod) []corev1.ContainerStatus {
@@ -66,7 +67,7 @@ func containerCauses(pod *corev1.Pod) []cause {
 		if stopped := stopCauses(s.LastTerminationState); stopped != nil && s.State.Waiting != nil && s.State.Waiting.Reason == "CrashLoopBackOff" {
 			causes = append(causes, stopped...)
 		} else if w := s.State.Waiting; cmdutil.HeldUp(w) {
-			causes = append(causes, classify(containerPatterns, strings.TrimSuffix(fmt.Sprintf("container %s, %s: %s", s.Name, w.Reason, w.Message), ": "), reasonContainer))
+			causes = append(causes, classify(containerPatterns, strings.TrimSuffix(fmt.Sprintf("container %s, %s: %s", s.Name, w.Reason, w.Message), ": "), reason.ContainerProblem))
 		}
 	}
 	return causes
@@ -76,7 +77,7 @@ func containerCauses(pod *corev1.Pod) []cause {
 func stopCauses(s corev1.ContainerState) []cause {
 	if s.Terminated != nil {
 		if message := stopNotice.FindString(s.Terminated.Message); message != "" {
-			return []cause{because(reasonOverLimit, message)}
+			return []cause{because(reason.StoppedOverVRAM, message)}
 		}
 	}
 	return nil
@@ -84,7 +85,7 @@ func stopCauses(s corev1.ContainerState) []cause {
 
 func evictionCauses(events []corev1.Event) []cause {
 	if e := latest(events, "Preempted"); e.Message != "" {
-		return []cause{because(reasonPreempted, e.Message)}
+		return []cause{because(reason.Preempted, e.Message)}
 	}
 	return nil
 }
@@ -92,13 +93,13 @@ func evictionCauses(events []corev1.Event) []cause {
 func failureCauses(pod *corev1.Pod, events []corev1.Event) []cause {
 	switch status := &pod.Status; {
 	case status.Reason == "GPUUnavailable":
-		return []cause{because(reasonAgentFail, status.Message)}
+		return []cause{because(reason.FailedByAgent, status.Message)}
 	case strings.HasPrefix(status.Reason, "OutOf") || status.Reason == "UnexpectedAdmissionError":
-		return []cause{because(reasonKubelet, status.Reason+": "+status.Message)}
+		return []cause{because(reason.RejectedByKubelet, status.Reason+": "+status.Message)}
 	case evictionCauses(events) != nil:
 		return evictionCauses(events)
 	case status.Reason != "":
-		return []cause{because(reasonFailed, status.Reason+": "+status.Message)}
+		return []cause{because(reason.Failed, status.Reason+": "+status.Message)}
 	}
 	for _, s := range statuses(pod) {
 		if stopped := stopCauses(s.State); stopped != nil {
@@ -107,8 +108,8 @@ func failureCauses(pod *corev1.Pod, events []corev1.Event) []cause {
 	}
 	for _, s := range statuses(pod) {
 		if end := s.State.Terminated; end != nil && end.ExitCode != 0 {
-			return []cause{because(reasonFailed, fmt.Sprintf("container %s exited with code %d (%s)", s.Name, end.ExitCode, end.Reason))}
+			return []cause{because(reason.Failed, fmt.Sprintf("container %s exited with code %d (%s)", s.Name, end.ExitCode, end.Reason))}
 		}
 	}
-	return []cause{because(reasonFailed, "its status gives no reason")}
+	return []cause{because(reason.Failed, "its status gives no reason")}
 }

@@ -12,79 +12,19 @@ import (
 	clocktesting "k8s.io/utils/clock/testing"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/placement"
+	"quotient.dev/quotient/internal/reason"
 	"quotient.dev/quotient/nodeagent/agent"
 	"quotient.dev/quotient/nodeagent/checkpoint"
 	"quotient.dev/quotient/test/objects"
 	"quotient.dev/quotient/test/simmachine"
 )
 
-func reasonsOf(causes []cause) []string {
-	var reasons []string
+func reasonsOf(causes []cause) []reason.Code {
+	var reasons []reason.Code
 	for _, c := range causes {
 		reasons = append(reasons, c.Reason)
 	}
 	return reasons
-}
-
-// The words are those of placement.Explain, within kube-scheduler's tally.
-func TestEveryRefusalOfPlacementIsToldFromTheSchedulersMessage(t *testing.T) {
-	type options = []objects.PodOption
-	key, small := objects.Annotated, objects.VRAM("1Gi")
-	strict := key(v1alpha1.AnnotationNUMA, "strict")
-	cases := map[placement.Reason]struct {
-		pod   options
-		stage func(*v1alpha1.GPU)
-		want  string
-	}{
-		placement.ReasonFewGPUs:     {pod: options{small, key(v1alpha1.AnnotationGPUCount, "3")}, want: reasonFewGPUs},
-		placement.ReasonNoNIC:       {pod: options{small, key(v1alpha1.AnnotationRDMA, "true")}, want: reasonRDMA},
-		placement.ReasonModel:       {pod: options{small, key(v1alpha1.AnnotationGPUModelExclude, "TestGPU")}, want: reasonModel},
-		placement.ReasonTooLarge:    {pod: options{objects.VRAM("30Gi")}, want: reasonTooLarge},
-		placement.ReasonAboveLimit:  {pod: options{objects.VRAM("50%"), key(v1alpha1.AnnotationVRAMLimit, "8Gi")}, want: reasonAboveLimit},
-		placement.ReasonPrice:       {pod: options{objects.VRAM("10%")}, stage: func(g *v1alpha1.GPU) { g.VRAM.Add(g.VRAM) }, want: reasonPrice},
-		placement.ReasonUUID:        {pod: options{objects.Limits("nvidia.com/gpumem", "1024"), key("nvidia.com/use-gpuuuid", "GPU-none")}, want: reasonUUID},
-		placement.ReasonNUMAUnknown: {pod: options{small, strict}, stage: func(g *v1alpha1.GPU) { g.NUMANode = nil }, want: reasonNUMA},
-		placement.ReasonUnusable:    {pod: options{small}, stage: func(g *v1alpha1.GPU) { g.Healthy = false }, want: reasonUnhealthy},
-		placement.ReasonNoMPS:       {pod: options{small}, stage: func(g *v1alpha1.GPU) { g.MaxShares = new(int32(0)) }, want: reasonNoMPS},
-		placement.ReasonClients:     {pod: options{small}, stage: func(g *v1alpha1.GPU) { g.MaxShares = new(int32(1)) }, want: reasonClients},
-		placement.ReasonNotEmpty:    {pod: options{objects.VRAM("100%")}, want: reasonNoRoom},
-		placement.ReasonVRAM:        {pod: options{objects.VRAM("13Gi")}, want: reasonNoRoom},
-		placement.ReasonTFlops:      {pod: options{small, key(v1alpha1.AnnotationTFlopsRequest, "60")}, want: reasonNoRoom},
-		placement.ReasonResources:   {pod: options{small, cpus("100")}, want: reasonResources},
-		placement.ReasonNUMA:        {pod: options{small, strict, cpus("90")}, stage: func(*v1alpha1.GPU) {}, want: reasonNUMA},
-		placement.ReasonTogether: {pod: options{
-			objects.Limits(v1alpha1.ResourceVRAM, "8Gi"), objects.Container("b", v1alpha1.ResourceVRAM, "8Gi"), objects.Container("c", v1alpha1.ResourceVRAM, "8Gi"),
-		}, want: reasonTogether},
-	}
-	for reason := placement.ReasonFewGPUs; reason <= placement.ReasonTogether; reason++ {
-		tc := cases[reason]
-		node, gpuNode := objects.ManagedNode("n", 2, objects.Card)
-		for i := range gpuNode.Status.GPUs {
-			if tc.stage != nil {
-				tc.stage(&gpuNode.Status.GPUs[i])
-			}
-		}
-		if reason == placement.ReasonNUMA {
-			for _, socket := range gpuNode.Status.Sockets {
-				socket.NUMANodes[0].Allocatable = objects.ResourceList("cpu", "40", "memory", "1Gi")
-			}
-		}
-		holder := running(t, "holder", "n", objects.VRAM("12Gi"), key(v1alpha1.AnnotationGPUCount, "2"))
-		f := newFleet(&hardware{nodes: []corev1.Node{*node}, gpuNodes: map[string]*v1alpha1.GPUNode{"n": gpuNode}}, []corev1.Pod{*holder})
-		pod, set := admitted(t, "p", tc.pod...)
-		refusals := placement.Explain(placement.NewPod(pod, set.GPURequests, true), []*placement.Node{f.nodes[0].view})
-		if len(refusals) != 1 || refusals[0].Reason != reason {
-			t.Errorf("case %d gives %+v", reason, refusals)
-			continue
-		}
-		got := schedulerCauses("0/9 nodes are available: 1 node(s) had untolerated taint(s), 5 " + refusals[0].Text + ", 3 Insufficient memory. preemption: 0/9 nodes are available: 9 No.")
-		want := []cause{because(tc.want, "5 nodes: "+refusals[0].Text), because(reasonResources, "3 nodes: Insufficient memory"), {Reason: reasonNotSelected, Message: "1 node(s) had untolerated taint(s)"}}
-		if diff := cmp.Diff(want, got); diff != "" {
-			t.Errorf("case %d (-want +got):\n%s", reason, diff)
-		}
-	}
 }
 
 func TestAContainerThatTheAgentRefusesAndThenItsFailedPodAreTold(t *testing.T) {
@@ -104,10 +44,10 @@ func TestAContainerThatTheAgentRefusesAndThenItsFailedPodAreTold(t *testing.T) {
 		_, _ = a.Publish(t.Context()) // Only its events and the pod's status matter here.
 		return err
 	}
-	want := func(events []corev1.Event, state verdict, reason string) {
+	want := func(events []corev1.Event, state verdict, code reason.Code) {
 		t.Helper()
-		if got, causes := stateOf(pod, events, clock.Now()); got != state || len(causes) != 1 || causes[0].Reason != reason || !strings.Contains(causes[0].Message, "the node has no GPU") {
-			t.Errorf("got %s and %+v, want %s and %s", got, causes, state, reason)
+		if got, causes := stateOf(pod, events, clock.Now()); got != state || len(causes) != 1 || causes[0].Reason != code || !strings.Contains(causes[0].Message, "the node has no GPU") {
+			t.Errorf("got %s and %+v, want %s and %s", got, causes, state, code)
 		}
 	}
 
@@ -118,14 +58,14 @@ func TestAContainerThatTheAgentRefusesAndThenItsFailedPodAreTold(t *testing.T) {
 	for _, e := range sent.Items {
 		events = append(events, corev1.Event{Reason: e.Reason, Message: e.Note})
 	}
-	want(events, verdictWaiting, reasonRefused)
+	want(events, verdictWaiting, reason.ContainerRefused)
 	pod.Status.ContainerStatuses = []corev1.ContainerStatus{waiting("CreateContainerError", refusal.Error())}
-	want(nil, verdictWaiting, reasonRefused)
+	want(nil, verdictWaiting, reason.ContainerRefused)
 
 	clock.Step(settings.FailPodsAfter)
 	_ = refuse()
 	must(t, c.Get(t.Context(), client.ObjectKeyFromObject(pod), pod))
-	want(nil, verdictFailed, reasonAgentFail)
+	want(nil, verdictFailed, reason.FailedByAgent)
 }
 
 func waiting(reason, message string) corev1.ContainerStatus {
@@ -145,25 +85,25 @@ func TestWhatKubernetesSaysOfAPodIsTold(t *testing.T) {
 		status  status
 		event   string
 		verdict verdict
-		reasons []string
+		reasons []reason.Code
 	}{
-		"new":             {verdict: verdictWaiting, reasons: []string{reasonNotTried}},
-		"never looked at": {age: time.Minute, verdict: verdictWaiting, reasons: []string{reasonSchedulerDown}},
-		"no nodes":        {status: status{Conditions: unschedulable("no nodes available to schedule pods")}, verdict: verdictWaiting, reasons: []string{reasonNoNodes}},
+		"new":             {verdict: verdictWaiting, reasons: []reason.Code{reason.NotTriedYet}},
+		"never looked at": {age: time.Minute, verdict: verdictWaiting, reasons: []reason.Code{reason.SchedulerDown}},
+		"no nodes":        {status: status{Conditions: unschedulable("no nodes available to schedule pods")}, verdict: verdictWaiting, reasons: []reason.Code{reason.NoNodes}},
 		"nominated": {
 			status:  status{NominatedNodeName: "n", Conditions: unschedulable("0/1 nodes are available: 1 Insufficient cpu.")},
-			verdict: verdictWaiting, reasons: []string{reasonPreempting, reasonResources},
+			verdict: verdictWaiting, reasons: []reason.Code{reason.Preempting, reason.NodeResources},
 		},
-		"being created": {node: "n", status: status{ContainerStatuses: containers(waiting("ContainerCreating", ""))}, verdict: verdictWaiting, reasons: []string{reasonStarting}},
-		"no volume":     {node: "n", event: "FailedMount", verdict: verdictWaiting, reasons: []string{reasonContainer}},
-		"crashing":      {node: "n", status: status{Phase: corev1.PodRunning, ContainerStatuses: containers(waiting("CrashLoopBackOff", ""))}, verdict: verdictWaiting, reasons: []string{reasonContainer}},
+		"being created": {node: "n", status: status{ContainerStatuses: containers(waiting("ContainerCreating", ""))}, verdict: verdictWaiting, reasons: []reason.Code{reason.Starting}},
+		"no volume":     {node: "n", event: "FailedMount", verdict: verdictWaiting, reasons: []reason.Code{reason.ContainerProblem}},
+		"crashing":      {node: "n", status: status{Phase: corev1.PodRunning, ContainerStatuses: containers(waiting("CrashLoopBackOff", ""))}, verdict: verdictWaiting, reasons: []reason.Code{reason.ContainerProblem}},
 		"no NRI plugin": {
 			node: "n", status: status{ContainerStatuses: containers(waiting("CreateContainerError", `required plugin "quotient" not present`))},
-			verdict: verdictWaiting, reasons: []string{reasonAgentAway},
+			verdict: verdictWaiting, reasons: []reason.Code{reason.AgentAway},
 		},
 		"refused once": {node: "n", event: "ContainerRefused", status: status{Phase: corev1.PodRunning}, verdict: verdictRunning},
-		"rejected":     {node: "n", status: status{Phase: corev1.PodFailed, Reason: "OutOfnvidia.com/gpu"}, verdict: verdictFailed, reasons: []string{reasonKubelet}},
-		"evicted":      {node: "n", status: status{Phase: corev1.PodFailed, Reason: "Evicted"}, verdict: verdictFailed, reasons: []string{reasonFailed}},
+		"rejected":     {node: "n", status: status{Phase: corev1.PodFailed, Reason: "OutOfnvidia.com/gpu"}, verdict: verdictFailed, reasons: []reason.Code{reason.RejectedByKubelet}},
+		"evicted":      {node: "n", status: status{Phase: corev1.PodFailed, Reason: "Evicted"}, verdict: verdictFailed, reasons: []reason.Code{reason.Failed}},
 		"done":         {node: "n", status: status{Phase: corev1.PodSucceeded}, verdict: verdictSucceeded},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -14,6 +14,7 @@ import (
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/reason"
 	"quotient.dev/quotient/internal/routing"
 	"quotient.dev/quotient/internal/workload"
 )
@@ -115,7 +116,7 @@ func (in *inspector) try(ctx context.Context, written *corev1.Pod, askServer boo
 	return t
 }
 
-// pricedOn gives the claims at the most that they cost on these models.
+// pricedOn returns the claims at the most that they cost on these models.
 func pricedOn(gpuRequests []workload.GPURequest, models ...gpu.Model) []workload.GPURequest {
 	gpuRequests = slices.Clone(gpuRequests)
 	for i := range gpuRequests {
@@ -197,15 +198,15 @@ func (t *trial) describe(r *report, b *quotaState) {
 	}
 }
 
-// admit charges up to wanted such pods to the budget. It gives their number, and what stops the next.
+// admit charges up to wanted such pods to the budget. It returns their number, and what stops the next.
 func (t *trial) admit(b *quotaState, wanted int64) (int64, []cause) {
 	if t.refusal != "" {
 		// A quota's refusal does not hold where the file changes the quota or frees room.
-		if causes := denialCauses(t.refusal, wanted); !b.differs || !hasReason(causes, reasonQuota, reasonUnresolvable) || len(t.costs) == 0 {
+		if causes := denialCauses(t.refusal, wanted); !b.differs || !hasReason(causes, reason.QuotaExceeded, reason.QuotaUnresolvable) || len(t.costs) == 0 {
 			return 0, causes
 		}
 	} else if t.malformed != nil && !t.given {
-		return 0, []cause{because(reasonMalformed, t.malformed.Error())}
+		return 0, []cause{because(reason.MalformedRequest, t.malformed.Error())}
 	}
 	if len(t.costs) == 0 {
 		return wanted, nil

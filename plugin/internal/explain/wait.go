@@ -14,6 +14,7 @@ import (
 	"github.com/dustin/go-humanize/english"
 
 	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/reason"
 	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/plugin/internal/cmdutil"
 )
@@ -24,29 +25,29 @@ const patience = 15 * time.Second
 var (
 	// waitPatterns has the words of internal/placement, of Quotient's scheduler and of kube-scheduler.
 	waitPatterns = []pattern{
-		when(`did not admit it|create the pod again`, reasonNotAdmitted),
-		when(`does not manage the node's GPUs|Quotient manages none`, reasonUnmanaged),
-		when(`stopped renewing its Lease`, reasonSilent),
-		when(`GPUNode|unreadable GPU allocation|not known to Quotient's scheduler`, reasonGPUNode),
-		when(`and the node lists it`, reasonListed),
-		when(`claims fit one by one`, reasonTogether),
-		when(`numa: strict`, reasonNUMA),
-		when(`needs an RDMA NIC`, reasonRDMA),
-		when(`GPUs? (not )?of model `, reasonModel),
-		when(`GPUs? (not )?of UUID `, reasonUUID),
-		when(`is above its limit`, reasonAboveLimit),
-		when(`its quota was charged`, reasonPrice),
-		when(`healthy and not excluded`, reasonUnhealthy),
-		when(`healthy MPS server`, reasonNoMPS),
-		when(`under MPS's limit`, reasonClients),
-		when(` on a card$`, reasonTooLarge),
-		when(` installed$`, reasonFewGPUs),
-		when(`to itself|(VRAM|TFlops) on (one|each of)`, reasonNoRoom),
-		when(`Insufficient nvidia\.com/`, reasonDevicePlugin),
-		when(`Insufficient |Too many pods|needs .* free$`, reasonResources),
-		when(`were unschedulable|node\.kubernetes\.io/(not-ready|unreachable)`, reasonNodeNotReady),
-		when(`node affinity/selector|untolerated taint|satisfy plugin\(s\) \[NodeAffinity\]`, reasonNotSelected),
-		when(`^no nodes available`, reasonNoNodes),
+		when(`did not admit it|create the pod again`, reason.NotAdmitted),
+		when(`does not manage the node's GPUs|Quotient manages none`, reason.NodeUnmanaged),
+		when(`stopped renewing its Lease`, reason.AgentSilent),
+		when(`GPUNode|unreadable GPU allocation|not known to Quotient's scheduler`, reason.GPUNodeNotReady),
+		when(`and the node lists it`, reason.DevicePluginOnNode),
+		when(`claims fit one by one`, reason.ClaimsTogether),
+		when(`numa: strict`, reason.StrictNUMA),
+		when(`needs an RDMA NIC`, reason.NoRDMA),
+		when(`GPUs? (not )?of model `, reason.Model),
+		when(`GPUs? (not )?of UUID `, reason.UUID),
+		when(`is above its limit`, reason.AboveLimit),
+		when(`its quota was charged`, reason.Price),
+		when(`healthy and not excluded`, reason.UnhealthyGPUs),
+		when(`healthy MPS server`, reason.NoMPS),
+		when(`under MPS's limit`, reason.MPSClientLimit),
+		when(` on a card$`, reason.TooLarge),
+		when(` installed$`, reason.TooFewGPUs),
+		when(`to itself|(VRAM|TFlops) on (one|each of)`, reason.NoRoom),
+		when(`Insufficient nvidia\.com/`, reason.NoFreeDevice),
+		when(`Insufficient |Too many pods|needs .* free$`, reason.NodeResources),
+		when(`were unschedulable|node\.kubernetes\.io/(not-ready|unreachable)`, reason.NodeNotReady),
+		when(`node affinity/selector|untolerated taint|satisfy plugin\(s\) \[NodeAffinity\]`, reason.NodeNotSelected),
+		when(`^no nodes available`, reason.NoNodes),
 	}
 	outlook = regexp.MustCompile(`(Room on node \S+ is held|Pods of lower priority could not|Evicting \d+ pods? of lower priority).*`)
 )
@@ -55,7 +56,7 @@ var (
 func schedulerCauses(message string) []cause {
 	var causes []cause
 	for _, refusal := range cmdutil.Refusals(message) {
-		c := classify(waitPatterns, refusal.Reason, reasonOtherWait)
+		c := classify(waitPatterns, refusal.Reason, reason.OtherWait)
 		c.Message = cmdutil.Refusal{Nodes: refusal.Nodes, Reason: c.Message}.String()
 		causes = append(causes, c)
 	}
@@ -69,9 +70,9 @@ func onNodes(n int, c cause) cause {
 
 // nearestFirst puts last the nodes that were never meant for the pod, and spares the reader their remedies if there are others.
 func nearestFirst(causes []cause) []cause {
-	distances := map[string]int{reasonNodeNotReady: 1, reasonUnmanaged: 2, reasonNotSelected: 3}
-	if hasReason(causes, reasonNoRoom) || hasReason(causes, reasonClients) || hasReason(causes, reasonNoMPS) {
-		for _, unsuited := range []string{reasonTooLarge, reasonFewGPUs, reasonModel, reasonUUID, reasonRDMA} {
+	distances := map[reason.Code]int{reason.NodeNotReady: 1, reason.NodeUnmanaged: 2, reason.NodeNotSelected: 3}
+	if hasReason(causes, reason.NoRoom) || hasReason(causes, reason.MPSClientLimit) || hasReason(causes, reason.NoMPS) {
+		for _, unsuited := range []reason.Code{reason.TooLarge, reason.TooFewGPUs, reason.Model, reason.UUID, reason.NoRDMA} {
 			distances[unsuited] = 1
 		}
 	}
@@ -97,11 +98,11 @@ func unboundCauses(pod *corev1.Pod, events []corev1.Event, now time.Time) []caus
 		if names == nil {
 			return nil // Only the whole queue tells its place.
 		}
-		return []cause{because(reasonGated, "it is held by the scheduling gate "+strings.Join(names, " and "))}
+		return []cause{because(reason.SchedulingGated, "it is held by the scheduling gate "+strings.Join(names, " and "))}
 	}
 	scheduler := cmp.Or(pod.Spec.SchedulerName, corev1.DefaultSchedulerName)
 	down := func(message string) []cause {
-		c := because(reasonSchedulerDown, message)
+		c := because(reason.SchedulerDown, message)
 		if scheduler != v1alpha1.SchedulerName {
 			c.Remedy = "This is not Quotient's scheduler: check spec.schedulerName, and have an admin check that it runs."
 		}
@@ -116,24 +117,24 @@ func unboundCauses(pod *corev1.Pod, events []corev1.Event, now time.Time) []caus
 	case age > patience:
 		return down(fmt.Sprintf("the scheduler %s has not looked at the pod, which is %s old", scheduler, duration.HumanDuration(age)))
 	default:
-		return []cause{because(reasonNotTried, fmt.Sprintf("the scheduler %s has not looked at the pod yet", scheduler))}
+		return []cause{because(reason.NotTriedYet, fmt.Sprintf("the scheduler %s has not looked at the pod yet", scheduler))}
 	}
 
 	last := latest(events, "FilteringFailed", "Preempting")
 	switch said := outlook.FindString(last.Message); {
 	case last.Reason == "Preempting":
-		causes = slices.Insert(causes, 0, because(reasonPreempting, last.Message))
+		causes = slices.Insert(causes, 0, because(reason.Preempting, last.Message))
 	case strings.HasPrefix(said, "Room"):
-		causes = slices.Insert(causes, 0, because(reasonPreempting, said))
+		causes = slices.Insert(causes, 0, because(reason.Preempting, said))
 	case said != "":
-		causes = slices.Insert(causes, 0, because(reasonCannotPreempt, said))
+		causes = slices.Insert(causes, 0, because(reason.PreemptionBlocked, said))
 	case pod.Status.NominatedNodeName != "":
-		causes = slices.Insert(causes, 0, because(reasonPreempting, "room is being made on node "+pod.Status.NominatedNodeName))
+		causes = slices.Insert(causes, 0, because(reason.Preempting, "room is being made on node "+pod.Status.NominatedNodeName))
 	}
 	return causes
 }
 
-// condition gives an empty one if the pod lacks it.
+// condition returns an empty one if the pod lacks it.
 func condition(pod *corev1.Pod, kind corev1.PodConditionType) corev1.PodCondition {
 	if i := slices.IndexFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == kind }); i >= 0 {
 		return pod.Status.Conditions[i]

@@ -60,7 +60,7 @@ func (s *Source) Bind(command *cobra.Command) {
 	_ = command.MarkFlagFilename("filename", extensions...)
 }
 
-// Read gives the objects in the order written, with Lists taken apart. It stops at the first bad document, and
+// Read returns the objects in the order written, with Lists taken apart. It stops at the first bad document, and
 // input without any object is an error.
 func (s *Source) Read(stdin io.Reader) ([]Document, error) {
 	if len(s.Paths) == 0 {

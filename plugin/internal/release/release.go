@@ -17,7 +17,7 @@ import (
 	"quotient.dev/quotient/plugin/internal/cmdutil"
 )
 
-// NewCommand gives `release`.
+// NewCommand returns `release`.
 func NewCommand(env *cmdutil.Env) *cobra.Command {
 	var everywhere bool
 	command := &cobra.Command{
@@ -70,7 +70,7 @@ func run(ctx context.Context, env *cmdutil.Env, args []string) error {
 	return refused
 }
 
-// find gives the named pods, or else all that have the gate in the order of their queues.
+// find returns the named pods, or else all that have the gate in the order of their queues.
 func find(ctx context.Context, env *cmdutil.Env, api client.Reader, args []string) (pods []*corev1.Pod, err error) {
 	if len(args) == 0 {
 		var list corev1.PodList

@@ -31,7 +31,7 @@ const patience = 5 * time.Second
 // denial matches what the API server puts before the reason of a webhook or a policy.
 var denial = regexp.MustCompile(`^.*(denied the request|denied request): `)
 
-// NewCommand gives `resize`.
+// NewCommand returns `resize`.
 func NewCommand(env *cmdutil.Env) *cobra.Command {
 	var dryRun bool
 	command := &cobra.Command{

@@ -19,7 +19,7 @@ import (
 
 const mutating, validating, policy = "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration", "ValidatingAdmissionPolicy"
 
-// NewCommands gives `suspend` and `resume`.
+// NewCommands returns `suspend` and `resume`.
 func NewCommands(env *cmdutil.Env) []*cobra.Command {
 	// The validating webhook and the policy refuse a pod that was not rewritten, so they go first and come back last.
 	command := func(use, short, done string, condition map[string]string, kinds ...string) *cobra.Command {

@@ -38,7 +38,7 @@ func markedBar(g view.Gauge, threshold int64) string {
 
 func against(a, b *view.Amount) string { return a.String() + "/" + b.String() }
 
-// both gives TFlops and VRAM in one cell.
+// both returns TFlops and VRAM in one cell.
 func both(tflops, vram *view.Amount) string {
 	if tflops == nil && vram == nil {
 		return "-"

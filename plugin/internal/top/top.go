@@ -20,7 +20,7 @@ import (
 	"quotient.dev/quotient/plugin/view"
 )
 
-// NewCommand gives `top`.
+// NewCommand returns `top`.
 func NewCommand(env *cmdutil.Env) *cobra.Command {
 	command := &cobra.Command{
 		Use:   "top",

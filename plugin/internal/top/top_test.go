@@ -52,7 +52,7 @@ func quotaUsing(namespace string, gib int64) *v1alpha1.GPUResourceQuota {
 	return q
 }
 
-// run gives what top prints about a small cluster, to an admin or to a tenant of namespace a.
+// run returns what top prints about a small cluster, to an admin or to a tenant of namespace a.
 func run(t *testing.T, tenant bool, args string) (out, errOut string, err error) {
 	t.Helper()
 	scheme, err := manager.Scheme()

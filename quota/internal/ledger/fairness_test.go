@@ -16,6 +16,7 @@ import (
 	"k8s.io/utils/clock"
 
 	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/budget"
 )
 
 // slowAPI is an overloaded API server on synctest's clock: a call takes about 400 ms, and the watch is of no use.
@@ -72,7 +73,7 @@ func TestABusyReplicaDoesNotStarveAnotherOnASlowAPIServer(t *testing.T) {
 						api.halfway()
 						ctx, cancel := context.WithTimeout(t.Context(), 8*time.Second)
 						name := fmt.Sprint(replica, client, i)
-						_, err := reserver.Reserve(ctx, "team", Request{UID: types.UID(name), Name: name, Quotas: []types.UID{"q"}, Check: func(Balance) error { return nil }})
+						_, err := reserver.Reserve(ctx, "team", Request{UID: types.UID(name), Name: name, Quotas: []types.UID{"q"}, Check: func(budget.Balance) error { return nil }})
 						if cancel(); err != nil {
 							t.Errorf("replica %d: %v", replica, err)
 							return

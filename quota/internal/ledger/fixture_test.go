@@ -10,6 +10,7 @@ import (
 	clocktesting "k8s.io/utils/clock/testing"
 
 	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/budget"
 	"quotient.dev/quotient/internal/gpu"
 )
 
@@ -21,7 +22,7 @@ func gi(n int64) gpu.Usage {
 
 // ask requests n GiB of a quota of 20Gi, for a pod that is named like its UID.
 func ask(uid types.UID, n int64) Request {
-	return Request{UID: uid, Name: string(uid), Usage: gi(n), Quotas: quotas, Check: func(b Balance) error {
+	return Request{UID: uid, Name: string(uid), Usage: gi(n), Quotas: quotas, Check: func(b budget.Balance) error {
 		if b.Total().Requests[gpu.VRAM]+n*gpu.GiB > 20*gpu.GiB {
 			return errNoRoom
 		}

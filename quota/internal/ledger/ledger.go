@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 
 	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/budget"
 	"quotient.dev/quotient/internal/gpu"
 )
 
@@ -39,20 +40,12 @@ type API interface {
 	Delete(ctx context.Context, ledger *v1alpha1.GPULedger) error
 }
 
-// Balance is what a ledger holds.
-type Balance struct {
-	Used, Reserved gpu.Usage
-}
-
-// Total gives use and reservations together.
-func (b Balance) Total() gpu.Usage { return b.Used.Add(b.Reserved) }
-
 // BalanceOf adds a ledger up.
-func BalanceOf(ledger *v1alpha1.GPULedger) Balance { return open(ledger).Balance }
+func BalanceOf(ledger *v1alpha1.GPULedger) budget.Balance { return open(ledger).Balance }
 
 // books is a ledger in the form in which it is added up.
 type books struct {
-	Balance
+	budget.Balance
 	// largest holds the largest reservation for each slot.
 	largest map[slot]gpu.Usage
 	// entries holds the number of reservations for each slot.
@@ -84,7 +77,7 @@ func usageOf(r *v1alpha1.Reservation) gpu.Usage {
 }
 
 func open(ledger *v1alpha1.GPULedger) *books {
-	b := &books{Balance{Used: gpu.UsageFromAPI(ledger.Spec.Used)}, map[slot]gpu.Usage{}, map[slot]int{}}
+	b := &books{budget.Balance{Used: gpu.UsageFromAPI(ledger.Spec.Used)}, map[slot]gpu.Usage{}, map[slot]int{}}
 	for i := range ledger.Spec.Reservations {
 		r := &ledger.Spec.Reservations[i]
 		b.add(slotOfReservation(r), usageOf(r))
@@ -99,10 +92,12 @@ func (b *books) add(s slot, usage gpu.Usage) {
 	b.Reserved = b.Reserved.Add(b.largest[s].Subtract(before))
 }
 
-// without gives the balance that a write for this slot adds to.
-func (b *books) without(s slot) Balance { return Balance{b.Used, b.Reserved.Subtract(b.largest[s])} }
+// without returns the balance that a write for this slot adds to.
+func (b *books) without(s slot) budget.Balance {
+	return budget.Balance{Used: b.Used, Reserved: b.Reserved.Subtract(b.largest[s])}
+}
 
-// Updates gives what is reserved for an update of each pod's version.
+// Updates returns what is reserved for an update of each pod's version.
 func Updates(ledger *v1alpha1.GPULedger) func(uid types.UID, version string) gpu.Usage {
 	b := open(ledger)
 	return func(uid types.UID, version string) gpu.Usage { return b.largest[slot{uid: uid, version: version}] }
@@ -124,7 +119,7 @@ func notOlder(a, b string) bool {
 	return err == nil && order >= 0
 }
 
-// withSpec gives a copy of ledger that can be written, without copying the reservations that it is about to replace.
+// withSpec returns a copy of ledger that can be written, without copying the reservations that it is about to replace.
 func withSpec(ledger *v1alpha1.GPULedger, spec v1alpha1.GPULedgerSpec) *v1alpha1.GPULedger {
 	next := &v1alpha1.GPULedger{ObjectMeta: *ledger.ObjectMeta.DeepCopy(), Spec: spec}
 	// One empty entry clears the managed fields, and the API server then spends no time on keeping them.

@@ -56,7 +56,7 @@ func (p protocol) pods(pods Pods) Pods {
 	return p.wrapPods(pods)
 }
 
-// search gives the first seed whose schedule breaks a property, and how.
+// search returns the first seed whose schedule breaks a property, and how.
 func search(p protocol, happened map[string]int) (uint64, error) {
 	for i := range *schedules {
 		if _, err := runSchedule(p, *firstSeed+i, happened, false); err != nil {

@@ -15,6 +15,7 @@ import (
 	"k8s.io/utils/clock"
 
 	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/budget"
 	"quotient.dev/quotient/internal/gpu"
 )
 
@@ -50,7 +51,7 @@ type Request struct {
 	// Quotas holds the UIDs of the namespace's quotas.
 	Quotas []types.UID
 	// Check gives the reason why the pod does not fit on top of a balance, if there is one. It may be called many times.
-	Check func(Balance) error
+	Check func(budget.Balance) error
 	// DryRun decides without storing anything.
 	DryRun bool
 }
@@ -71,7 +72,7 @@ func (r Request) slot() slot { return slotOf(r.UID, r.Name, r.Version) }
 
 // outcome is the answer to a Request, and the balance that it was decided on.
 type outcome struct {
-	balance Balance
+	balance budget.Balance
 	err     error
 }
 
@@ -104,7 +105,7 @@ func NewReserver(api API, clock clock.Clock) *Reserver {
 	return &Reserver{api: api, clock: clock, queues: map[string]*queue{}}
 }
 
-// Latest gives the newest ledger known without asking the API server, or nil. It must not be changed.
+// Latest returns the newest ledger known without asking the API server, or nil. It must not be changed.
 func (r *Reserver) Latest(ctx context.Context, namespace string) *v1alpha1.GPULedger {
 	cached := r.api.Cached(ctx, namespace)
 	r.mu.Lock()
@@ -117,7 +118,7 @@ func (r *Reserver) Latest(ctx context.Context, namespace string) *v1alpha1.GPULe
 
 // Reserve returns nil only once the reservation is stored. Reserving a UID twice holds the larger of the two.
 // The balance is what the request was decided on, without the pod itself.
-func (r *Reserver) Reserve(ctx context.Context, namespace string, request Request) (Balance, error) {
+func (r *Reserver) Reserve(ctx context.Context, namespace string, request Request) (budget.Balance, error) {
 	c := &call{request, ctx.Done(), make(chan outcome, 1)}
 	r.mu.Lock()
 	q := r.queues[namespace]
@@ -139,7 +140,7 @@ func (r *Reserver) Reserve(ctx context.Context, namespace string, request Reques
 	case <-ctx.Done():
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		return Balance{}, fmt.Errorf("the reservation could not be stored in time: %w", cmp.Or(q.lastErr, ctx.Err()))
+		return budget.Balance{}, fmt.Errorf("the reservation could not be stored in time: %w", cmp.Or(q.lastErr, ctx.Err()))
 	}
 }
 
@@ -193,7 +194,7 @@ func (r *Reserver) serve(ctx context.Context, namespace string, q *queue) {
 	}
 }
 
-// take waits for calls whose callers are still there. It gives nil, and removes the queue, if none comes.
+// take waits for calls whose callers are still there. It returns nil, and removes the queue, if none comes.
 func (r *Reserver) take(namespace string, q *queue) []*call {
 	for idle := false; ; {
 		r.mu.Lock()
@@ -254,7 +255,7 @@ func commit(ctx context.Context, api API, namespace string, guess *v1alpha1.GPUL
 	return outcomes, next, nil
 }
 
-// decide answers the requests in order. It gives the ledger to store before those answers hold, or nil if none was reserved.
+// decide answers the requests in order. It returns the ledger to store before those answers hold, or nil if none was reserved.
 func decide(ledger *v1alpha1.GPULedger, requests []Request) ([]outcome, *v1alpha1.GPULedger) {
 	b := open(ledger)
 	var next *v1alpha1.GPULedger
@@ -288,7 +289,7 @@ func decide(ledger *v1alpha1.GPULedger, requests []Request) ([]outcome, *v1alpha
 }
 
 // refusal returns the reason why a ledger has no room for a request's amounts, or nil.
-func refusal(ledger *v1alpha1.GPULedger, balance Balance, request Request) error {
+func refusal(ledger *v1alpha1.GPULedger, balance budget.Balance, request Request) error {
 	switch {
 	case ledger.Spec.State == v1alpha1.LedgerClosed || edited(ledger):
 		return ErrClosed

@@ -13,6 +13,7 @@ import (
 	"k8s.io/utils/clock"
 
 	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/budget"
 	"quotient.dev/quotient/internal/gpu"
 )
 
@@ -157,10 +158,10 @@ func TestLatestIsTheNewerOfTheWatchAndTheLastWrite(t *testing.T) {
 		api := &watched{f, f.ledger()}
 		r := NewReserver(api, clock.RealClock{})
 		wantReserve(t, r, ask("a", 4), nil)
-		wantEqual(t, "after a write", BalanceOf(r.Latest(t.Context(), namespace)), Balance{Reserved: gi(4)})
+		wantEqual(t, "after a write", BalanceOf(r.Latest(t.Context(), namespace)), budget.Balance{Reserved: gi(4)})
 		f.edit(func(spec *v1alpha1.GPULedgerSpec) { spec.Used, spec.Reservations = gi(4).API(), nil })
 		api.cached = f.ledger()
-		wantEqual(t, "after a watch event", BalanceOf(r.Latest(t.Context(), namespace)), Balance{Used: gi(4)})
+		wantEqual(t, "after a watch event", BalanceOf(r.Latest(t.Context(), namespace)), budget.Balance{Used: gi(4)})
 		wantEqual(t, "reads", f.gets, 0)
 	})
 }
@@ -183,7 +184,7 @@ func TestReservingAUIDTwiceChargesOnce(t *testing.T) {
 	f.wantAnswer(ask("a", 12), nil)
 	f.wantAnswer(ask("a", 12), nil)
 	f.wantOpen(0, "a")
-	wantEqual(t, "balance", BalanceOf(f.ledger()), Balance{Reserved: gi(12)})
+	wantEqual(t, "balance", BalanceOf(f.ledger()), budget.Balance{Reserved: gi(12)})
 }
 
 func TestReservationsUnderOneNameCountAsTheirMaximum(t *testing.T) {
@@ -198,7 +199,7 @@ func TestReservationsUnderOneNameCountAsTheirMaximum(t *testing.T) {
 	f.wantAnswer(again, nil)
 	want := gi(16)
 	want.Requests[gpu.TFlops] = 50
-	wantEqual(t, "balance", BalanceOf(f.ledger()), Balance{Reserved: want})
+	wantEqual(t, "balance", BalanceOf(f.ledger()), budget.Balance{Reserved: want})
 	f.wantAnswer(ask("other", 5), errNoRoom)
 
 	// Those that were not stored still can be, once the name is free again.
@@ -258,7 +259,7 @@ func TestASumThatWouldOverflowIsRefused(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			f := openFixture(t)
 			uncapped := func(uid types.UID) Request {
-				return Request{UID: uid, Name: string(uid), Usage: usage, Quotas: quotas, Check: func(Balance) error { return nil }}
+				return Request{UID: uid, Name: string(uid), Usage: usage, Quotas: quotas, Check: func(budget.Balance) error { return nil }}
 			}
 			f.wantAnswer(uncapped("a"), nil)
 			f.wantAnswer(uncapped("b"), ErrOverflow)

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/clock"
 
+	"quotient.dev/quotient/internal/budget"
 	"quotient.dev/quotient/internal/gpu"
 )
 
@@ -47,7 +48,7 @@ func (c *creates) admit(generateName string) (name string, reused bool) {
 		name = generateName[:min(len(generateName), maxPrefix)] + suffix
 	}
 	request := ask(types.UID(fmt.Sprint(n)), 1)
-	request.Name, request.Check = name, func(Balance) error { return nil }
+	request.Name, request.Check = name, func(budget.Balance) error { return nil }
 	wantReserve(c.t, replica.reserver, request, nil)
 	return name, reused
 }
@@ -200,7 +201,7 @@ func TestTwoReviewsWithOneUIDLeaveTheLarger(t *testing.T) {
 			if c.want == nil {
 				want.Requests[gpu.TFlops] = 50
 			}
-			wantEqual(t, "balance", BalanceOf(f.ledger()), Balance{Reserved: want})
+			wantEqual(t, "balance", BalanceOf(f.ledger()), budget.Balance{Reserved: want})
 		})
 	}
 }

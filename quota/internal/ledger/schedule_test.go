@@ -48,7 +48,7 @@ var moves = []struct {
 	{[]int{0, 1, 8}, (*simulation).passTime},
 }
 
-// runSchedule plays the schedule of a seed, which is the same every time. It gives the property that broke, if one did.
+// runSchedule plays the schedule of a seed, which is the same every time. It returns the property that broke, if one did.
 func runSchedule(p protocol, seed uint64, happened map[string]int, keepHistory bool) ([]string, error) {
 	random := rand.New(rand.NewPCG(seed, 0))
 	s := &simulation{

@@ -108,7 +108,7 @@ type plan struct {
 	quotas  []types.UID
 }
 
-// Settle brings a namespace's ledger up to date, and creates it if it is missing. It gives the ledger, and the time
+// Settle brings a namespace's ledger up to date, and creates it if it is missing. It returns the ledger, and the time
 // after which it must be called again even if nothing happens. Settling twice is the same as settling once.
 // Calls for one namespace must not overlap.
 func (s *Settler) Settle(ctx context.Context, namespace *corev1.Namespace, quotas []types.UID) (*v1alpha1.GPULedger, time.Duration, error) {
@@ -167,7 +167,7 @@ func (s *Settler) observe(ledger *v1alpha1.GPULedger) *timers {
 	return t
 }
 
-// plan takes a view of the pods: the watch's where that will do, else a live one. It gives nil if there is nothing to do yet.
+// plan takes a view of the pods: the watch's where that will do, else a live one. It returns nil if there is nothing to do yet.
 func (s *Settler) plan(ctx context.Context, ledger *v1alpha1.GPULedger, t *timers, quotas []types.UID) (*plan, error) {
 	state, err := s.nextState(ctx, ledger, t)
 	if err != nil {
@@ -242,7 +242,7 @@ func (p *plan) settles(r *v1alpha1.Reservation) bool {
 	return seen && (r.Update.Version == "" || pod.Version != r.Update.Version && notOlder(pod.Version, r.Update.Version))
 }
 
-// apply gives the ledger that the plan leads to, or nil if that says nothing new.
+// apply returns the ledger that the plan leads to, or nil if that says nothing new.
 func (s *Settler) apply(p *plan, ledger *v1alpha1.GPULedger) *v1alpha1.GPULedger {
 	var used gpu.Usage
 	for _, pod := range p.pods {
@@ -286,7 +286,7 @@ func (s *Settler) store(ctx context.Context, ledger *v1alpha1.GPULedger, p *plan
 	return nil, ErrContended
 }
 
-// nextDeadline gives the time until the first of the timers runs out.
+// nextDeadline returns the time until the first of the timers runs out.
 func (s *Settler) nextDeadline(ledger *v1alpha1.GPULedger, t *timers) time.Duration {
 	wait := auditInterval - s.clock.Since(t.audited)
 	if ledger.Spec.State == v1alpha1.LedgerClosed {

@@ -12,6 +12,7 @@ import (
 	clocktesting "k8s.io/utils/clock/testing"
 
 	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/budget"
 	"quotient.dev/quotient/internal/gpu"
 )
 
@@ -78,7 +79,7 @@ func (p *simPod) request() Request {
 	if p.update != nil {
 		p.update.ask(&request)
 	}
-	request.Check = func(b Balance) error {
+	request.Check = func(b budget.Balance) error {
 		if !(gpu.Amounts{simQuota, simQuota}).Covers(b.Total().Requests.Add(request.Usage.Requests)) {
 			return errNoRoom
 		}

@@ -13,7 +13,7 @@ import (
 // Lister is podstream.Client's List, which holds one pod at a time.
 type Lister func(ctx context.Context, namespace, fieldSelector string, visit func(*corev1.Pod)) (version string, err error)
 
-// Source gives what Watch needs. Its lists are Live's, since a reflector's own may hold every pod whole, and be of any age.
+// Source returns what Watch needs. Its lists are Live's, since a reflector's own may hold every pod whole, and be of any age.
 func Source(api Lister, changes toolscache.WatchFuncWithContext, wholeGPUResources ...string) *toolscache.ListWatch {
 	return &toolscache.ListWatch{WatchFuncWithContext: changes, ListWithContextFunc: func(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
 		pods, version, err := Live(ctx, api, metav1.NamespaceAll, wholeGPUResources...)

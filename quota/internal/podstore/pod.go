@@ -43,7 +43,7 @@ type deletion struct {
 
 var pricedKeys = sync.OnceValue(func() sets.Set[string] { return sets.New(dialect.AnnotationKeys()...) })
 
-// pack keeps what pricing and the queue read. It gives nil for a pod that asks for no GPU.
+// pack keeps what pricing and the queue read. It returns nil for a pod that asks for no GPU.
 func pack(pod *corev1.Pod, wholeGPUResources ...string) *Pod {
 	if !dialect.MayAsk(pod, wholeGPUResources...) {
 		return nil
@@ -81,7 +81,7 @@ func intern(pod *corev1.Pod) unique.Handle[string] {
 	return unique.Make(string(data))
 }
 
-// Unpack gives a new copy of what was kept.
+// Unpack returns a new copy of what was kept.
 func (p *Pod) Unpack() *corev1.Pod {
 	pod := &corev1.Pod{}
 	for _, part := range []unique.Handle[string]{p.labels, p.shared} { // The second adds to the first.

@@ -49,7 +49,7 @@ type listing struct{ *toolscache.ListWatch }
 
 func (listing) IsWatchListSemanticsUnSupported() bool { return true }
 
-// Version gives the resource version that the Store has reached.
+// Version returns the resource version that the Store has reached.
 func (s *Store) Version() string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -63,7 +63,7 @@ func (s *Store) In(namespace string) []*Pod {
 	return slices.AppendSeq(make([]*Pod, 0, len(s.pods[namespace])), maps.Values(s.pods[namespace]))
 }
 
-// VersionOf gives the resource version of a pod, or "" if the Store lacks it.
+// VersionOf returns the resource version of a pod, or "" if the Store lacks it.
 func (s *Store) VersionOf(namespace, name string, uid types.UID) string {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -44,7 +44,7 @@ type PodUse struct {
 	Holds     gpu.Amounts `json:"holds"`
 }
 
-// Inspect gives the use of the named node, or of all if the name is empty, in the order of their names.
+// Inspect returns the use of the named node, or of all if the name is empty, in the order of their names.
 func (c *Cache) Inspect(only string) []NodeUse {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -78,7 +78,7 @@ func (c *Cache) dropIfUnused(n *node) {
 	}
 }
 
-// SetNode takes in a Node, which is nil if it has gone. It gives what is wrong with the node's GPUNode, if that is news.
+// SetNode takes in a Node, which is nil if it has gone. It returns what is wrong with the node's GPUNode, if that is news.
 func (c *Cache) SetNode(name string, object *corev1.Node) error {
 	return c.update(name, func(n *node) { n.object = object })
 }
@@ -176,7 +176,7 @@ func (n *node) current() *derived {
 
 func (e *entry) holdsGPU() bool { return len(e.allocation.Assignments) > 0 }
 
-// booking gives the node with only some of its entries booked.
+// booking returns the node with only some of its entries booked.
 func (n *node) booking(include func(*entry) bool) *placement.Node {
 	return n.empty.With(func(yield func(*placement.Pod, workload.Allocation) bool) {
 		for _, e := range n.entries {
@@ -192,7 +192,7 @@ func (e *entry) blocks(r *Request) bool {
 	return e.pod.UID != r.UID && (e.state != nominated || e.pod.Priority >= r.Priority)
 }
 
-// closedBecause gives the reason why the node takes no GPU pod, if there is one.
+// closedBecause returns the reason why the node takes no GPU pod, if there is one.
 func (n *node) closedBecause() string {
 	switch {
 	case n.closed != "":
@@ -205,7 +205,7 @@ func (n *node) closedBecause() string {
 	return ""
 }
 
-// refuses gives the reason why r may not use the node however empty it is, if there is one.
+// refuses returns the reason why r may not use the node however empty it is, if there is one.
 func (n *node) refuses(r *Request) string {
 	if !r.WantsGPU {
 		return ""
@@ -213,7 +213,7 @@ func (n *node) refuses(r *Request) string {
 	return cmp.Or(n.closedBecause(), r.refusedFor(n.listed))
 }
 
-// viewFor gives the node as r may use it, or the reason why it may not. The view must not be changed.
+// viewFor returns the node as r may use it, or the reason why it may not. The view must not be changed.
 func (n *node) viewFor(r *Request) (*placement.Node, string) {
 	switch {
 	case n == nil || n.empty == nil:
@@ -229,7 +229,7 @@ func (n *node) viewFor(r *Request) (*placement.Node, string) {
 	return n.booking(func(e *entry) bool { return e.blocks(r) }), ""
 }
 
-// cluster gives every node whose GPUs can be handed out.
+// cluster returns every node whose GPUs can be handed out.
 func (c *Cache) cluster() []*placement.Node {
 	views := make([]*placement.Node, 0, len(c.nodes))
 	for _, n := range c.nodes {
@@ -240,7 +240,7 @@ func (c *Cache) cluster() []*placement.Node {
 	return views
 }
 
-// BrokenNodes gives what is wrong with each GPUNode that is broken.
+// BrokenNodes returns what is wrong with each GPUNode that is broken.
 func (c *Cache) BrokenNodes() map[string]error {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -34,7 +34,7 @@ type Verdict struct {
 	Park bool
 }
 
-// track gives the pod's entry, which holds nothing unless it is nominated.
+// track returns the pod's entry, which holds nothing unless it is nominated.
 func (c *Cache) track(r *Request) (*entry, error) {
 	e := c.pods[r.UID]
 	switch {
@@ -57,7 +57,7 @@ func (c *Cache) track(r *Request) (*entry, error) {
 	return e, nil
 }
 
-// views gives the named nodes as r may use them, and those that it may not by reason.
+// views returns the named nodes as r may use them, and those that it may not by reason.
 func (c *Cache) views(r *Request, names []string) ([]*placement.Node, map[string][]string) {
 	views, closed := make([]*placement.Node, 0, len(names)), map[string][]string{}
 	for _, name := range names {
@@ -124,7 +124,7 @@ func explain(r *Request, views []*placement.Node, closed map[string][]string) []
 	return refusals
 }
 
-// offers gives the node as r may use it if r seems to fit there, as far as that can be told without kube-scheduler.
+// offers returns the node as r may use it if r seems to fit there, as far as that can be told without kube-scheduler.
 func (n *node) offers(r *Request) *placement.Node {
 	if view, _ := n.viewFor(r); view != nil && view.Fits(r.shape) && r.selects(n.object) {
 		return view
@@ -132,7 +132,7 @@ func (n *node) offers(r *Request) *placement.Node {
 	return nil
 }
 
-// Rank gives those of the nodes where a pod that has been through Filter fits, best first.
+// Rank returns those of the nodes where a pod that has been through Filter fits, best first.
 func (c *Cache) Rank(uid types.UID, names []string) []string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -148,7 +148,7 @@ func (c *Cache) Rank(uid types.UID, names []string) []string {
 	return ranked
 }
 
-// Request gives what Filter was last asked for a pod, or nil.
+// Request returns what Filter was last asked for a pod, or nil.
 func (c *Cache) Request(uid types.UID) *Request {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -158,7 +158,7 @@ func (c *Cache) Request(uid types.UID) *Request {
 	return nil
 }
 
-// Reserve places the pod on a node as that is now, whatever was held for it. It gives the allocation and the pod's
+// Reserve places the pod on a node as that is now, whatever was held for it. It returns the allocation and the pod's
 // newest known version. The room stays taken until Settle is called or the watch shows what became of the pod.
 func (c *Cache) Reserve(r *Request, name string) (workload.Allocation, string, error) {
 	c.mu.Lock()

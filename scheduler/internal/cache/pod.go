@@ -131,7 +131,7 @@ func asksDevicePlugin(pod *corev1.Pod, isResource func(string) bool) bool {
 	return false
 }
 
-// Reference gives the pod as events name it.
+// Reference returns the pod as events name it.
 func (p *Pod) Reference() *corev1.ObjectReference {
 	return &corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: p.Namespace, Name: p.Name, UID: p.UID, ResourceVersion: p.ResourceVersion}
 }

@@ -42,7 +42,7 @@ func (p *Plan) harm() []int64 {
 	return []int64{highest, int64(len(p.Victims)), sum}
 }
 
-// Preempt finds the least harmful way to make room for a refused pod, and holds that room. It gives nil if there is none.
+// Preempt finds the least harmful way to make room for a refused pod, and holds that room. It returns nil if there is none.
 // The candidates are nodes, each with the pods that kube-scheduler needs gone from it for reasons of its own.
 func (c *Cache) Preempt(r *Request, candidates map[string][]types.UID, budgets Budgets) *Plan {
 	c.mu.Lock()
@@ -79,7 +79,7 @@ func (c *Cache) Preempt(r *Request, candidates map[string][]types.UID, budgets B
 	return best
 }
 
-// Unbudgeted gives the plan that Preempt would make if no disruption budget stood in the way, or nil. It holds nothing.
+// Unbudgeted returns the plan that Preempt would make if no disruption budget stood in the way, or nil. It holds nothing.
 func (c *Cache) Unbudgeted(r *Request, candidates map[string][]types.UID) *Plan {
 	c.mu.Lock()
 	defer c.mu.Unlock()

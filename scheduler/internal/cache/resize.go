@@ -33,7 +33,7 @@ type Resized struct {
 	Pending string
 }
 
-// Resizes gives the writes that are due, the highest priority first. What they add is taken from now on, and what they
+// Resizes returns the writes that are due, the highest priority first. What they add is taken from now on, and what they
 // free is free once the watch shows it.
 func (c *Cache) Resizes() (due []*Resized) {
 	c.mu.Lock()
@@ -65,7 +65,7 @@ func (c *Cache) PendingResizes() int {
 	return len(c.resizing)
 }
 
-// withRequests gives a copy of the allocation of one claim, with other amounts on its cards.
+// withRequests returns a copy of the allocation of one claim, with other amounts on its cards.
 func withRequests(a workload.Allocation, amounts func(i int, have gpu.Amounts) gpu.Amounts) workload.Allocation {
 	a.Assignments = slices.Clone(a.Assignments)
 	gpus := slices.Clone(a.Assignments[0].GPUs)
@@ -76,7 +76,7 @@ func withRequests(a workload.Allocation, amounts func(i int, have gpu.Amounts) g
 	return a
 }
 
-// resize gives all that a pod asks for if every one of its cards has room, and otherwise takes only what it gives up.
+// resize returns all that a pod asks for if every one of its cards has room, and otherwise takes only what it gives up.
 func (n *node) resize(e *entry) *Resized {
 	r, have := &Resized{Pod: e.pod}, e.pod.allocation.Assignments[0].GPUs
 	wanted := make([]gpu.Amounts, len(have))

@@ -50,7 +50,7 @@ func servedByDRA(pod *corev1.Pod) string {
 	return ""
 }
 
-// refusedFor gives the reason why r cannot go to a node that lists these resources, if there is one.
+// refusedFor returns the reason why r cannot go to a node that lists these resources, if there is one.
 func (r *Request) refusedFor(listed []corev1.ResourceName) string {
 	for _, name := range listed {
 		if reason, ok := r.named[name]; ok {

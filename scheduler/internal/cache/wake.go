@@ -34,7 +34,7 @@ func (c *Cache) ReconsiderPreemptors() {
 	}
 }
 
-// Wake ends the holds whose time is up, and gives the refused pods that kube-scheduler should try again.
+// Wake ends the holds whose time is up, and returns the refused pods that kube-scheduler should try again.
 //
 // It gives only as many as the room that has opened can take, by priority and then by how long they have waited. If they
 // do not take it, the next call gives the next ones. It adds at most one parked pod whose recheck is due.

@@ -38,12 +38,12 @@ func (silent) Infof(context.Context, string, ...any)  {}
 func (silent) Warnf(context.Context, string, ...any)  {}
 func (silent) Errorf(context.Context, string, ...any) {}
 
-// New gives a stopped runtime that uses no path outside dir.
+// New returns a stopped runtime that uses no path outside dir.
 func New(dir string) *Runtime {
 	return &Runtime{Name: "containerd", Version: "v2.3.7", dir: dir, pods: map[string]*api.PodSandbox{}, containers: map[string]*api.Container{}}
 }
 
-// Socket gives the path that plugins connect to.
+// Socket returns the path that plugins connect to.
 func (r *Runtime) Socket() string { return filepath.Join(r.dir, "nri.sock") }
 
 // Start opens the socket.

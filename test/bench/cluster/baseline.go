@@ -87,7 +87,7 @@ func (r *rig) addIdleWebhooks(balanced bool, patch *atomic.Pointer[[]byte]) (sto
 	}
 }
 
-// rewrite gives a patch with which a pod of the baseline gets what Quotient's webhook adds to a share, but for its scheduler.
+// rewrite returns a patch with which a pod of the baseline gets what Quotient's webhook adds to a share, but for its scheduler.
 func (r *rig) rewrite() *[]byte {
 	pod, err := r.typed.CoreV1().Pods(team).Create(r.ctx, objects.Pod("probe", share(0)), metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 	check(err)

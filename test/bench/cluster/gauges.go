@@ -40,7 +40,7 @@ func (r *rig) cpuSeconds(name string) float64 {
 	return stat.CPUTime()
 }
 
-// peakMiB gives the most memory that a process has had resident.
+// peakMiB returns the most memory that a process has had resident.
 func (r *rig) peakMiB(name string) float64 {
 	status, err := r.process(name).NewStatus()
 	check(err)
@@ -65,7 +65,7 @@ func (r *rig) followPeaks(name string) (stop func() samples) {
 	}
 }
 
-// series gives the API server's own series that match: the groups of each, and last its value.
+// series returns the API server's own series that match: the groups of each, and last its value.
 func (r *rig) series(pattern string) [][]string {
 	text, err := r.typed.RESTClient().Get().AbsPath("/metrics").DoRaw(r.ctx)
 	check(err)

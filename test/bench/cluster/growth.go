@@ -145,7 +145,7 @@ func (r *rig) awaitAllCounted(namespaces int) {
 	})
 }
 
-// restartController gives the seconds from a controller's start until it has read every ledger, which it does to count.
+// restartController returns the seconds from a controller's start until it has read every ledger, which it does to count.
 func (r *rig) restartController(namespaces int) float64 {
 	const reads = `apiserver_request_total\{.*resource="gpuledgers".*verb="GET"`
 	resume := r.Suspend(leader)

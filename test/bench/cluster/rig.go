@@ -75,7 +75,7 @@ func (r *rig) await(what string, pause time.Duration, done func() bool) {
 	}
 }
 
-// together has this many clients make n calls between them, and gives the first error.
+// together has this many clients make n calls between them, and returns the first error.
 func together(clients, n int, call func(i int) error) error {
 	var group errgroup.Group
 	var next atomic.Int64
@@ -147,7 +147,7 @@ func (r *rig) empty(namespace string) {
 	time.Sleep(2 * time.Second)
 }
 
-// share gives pods of several sizes, in Quotient's own dialect.
+// share returns pods of several sizes, in Quotient's own dialect.
 func share(i int) objects.PodOption {
 	return objects.Annotated(v1alpha1.AnnotationTFlopsRequest, fmt.Sprint(50+50*(i%4)), v1alpha1.AnnotationVRAMRequest, fmt.Sprint(4+4*(i%5), "Gi"))
 }

@@ -25,7 +25,7 @@ func (s samples) over(t samples) (ratios samples) {
 	return ratios
 }
 
-// String gives the median, and the spread where there is one.
+// String returns the median, and the spread where there is one.
 func (s samples) String() string {
 	short := func(x float64) string {
 		if x >= 100 {

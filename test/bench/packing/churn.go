@@ -53,7 +53,7 @@ func churnNodes() []simulate.Node {
 	return nodes
 }
 
-// pod gives a share three times out of four, else whole GPUs or none.
+// pod returns a share three times out of four, else whole GPUs or none.
 func (m mix) pod(r *rand.Rand, late bool) *simulate.Pod {
 	p := &simulate.Pod{CPUMilli: oneOf(r, 1000, 2000, 4000, 8000), MemoryMiB: oneOf(r, 4, 8, 16, 32) << 10}
 	switch kind := r.Intn(100); {
@@ -66,7 +66,7 @@ func (m mix) pod(r *rand.Rand, late bool) *simulate.Pod {
 	return p
 }
 
-// churn lets one pod arrive at each tick and stay for a random time, and gives the mean allocation in percent.
+// churn lets one pod arrive at each tick and stay for a random time, and returns the mean allocation in percent.
 // A pod that is refused does not come back.
 func (m mix) churn(newPlacer policy, seed int64) (float64, error) {
 	w := workload{nodes: churnNodes()}

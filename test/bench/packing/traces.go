@@ -46,7 +46,7 @@ func (w workload) capacity() float64 {
 	return float64(gpus * simulate.WholeGPU)
 }
 
-// times gives so many copies of the nodes and of the pods.
+// times returns so many copies of the nodes and of the pods.
 func (w workload) times(copies int) workload {
 	large := workload{slices.Repeat(w.nodes, copies), slices.Repeat(w.pods, copies)}
 	for i := range large.nodes {

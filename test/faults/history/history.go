@@ -168,7 +168,7 @@ func (p pod) overdue(now time.Time) bool {
 	return p.DeletionTimestamp != nil && grace != nil && *grace > 0 && now.Sub(p.DeletionTimestamp.Time).Seconds() >= float64(*grace)
 }
 
-// String gives the entry as a line of a report.
+// String returns the entry as a line of a report.
 func (e Entry) String() string {
 	what := "deleted"
 	switch {

@@ -129,7 +129,7 @@ func (s *State) count(before, p pod) {
 	}
 }
 
-// cost gives what a pod costs on its cards, or on cards of this size while it has none.
+// cost returns what a pod costs on its cards, or on cards of this size while it has none.
 func (s *State) cost(p pod, unbound Size) total {
 	if p.want == nil || p.ended() || p.gated() || p.overdue(s.now) {
 		return total{}

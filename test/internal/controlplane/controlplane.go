@@ -21,7 +21,7 @@ const assetsVariable = "KUBEBUILDER_ASSETS"
 // Programs maps each program's name to its path.
 type Programs map[string]string
 
-// Ensure gives every program of the control plane, from $KUBEBUILDER_ASSETS or the user's cache. It builds into the cache
+// Ensure returns every program of the control plane, from $KUBEBUILDER_ASSETS or the user's cache. It builds into the cache
 // what neither has, and tells progress how that goes. Several processes may call it at once.
 func Ensure(ctx context.Context, progress io.Writer) (Programs, error) {
 	return ensure(ctx, progress, controlPlane)
@@ -81,7 +81,7 @@ func (p Programs) add(ctx context.Context, s set, progress io.Writer) error {
 	return nil
 }
 
-// find adds those of a set's programs that are in dir and were not found before, and gives the names of those still missing.
+// find adds those of a set's programs that are in dir and were not found before, and returns the names of those still missing.
 func (p Programs) find(s set, dir string) (missing []string) {
 	for _, name := range s.names {
 		if p[name] != "" {

@@ -32,7 +32,7 @@ func Eventually(t *testing.T, check func() error) {
 	}
 }
 
-// JSON gives a value as text, to compare or to show.
+// JSON returns a value as text, to compare or to show.
 func JSON(value any) string {
 	data, err := json.Marshal(value)
 	if err != nil {

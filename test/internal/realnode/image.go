@@ -18,19 +18,19 @@ import (
 	"strings"
 )
 
-// ImportArchive gives containerd the images in an OCI or Docker archive. They are kept, and unpacked, in memory.
+// ImportArchive returns containerd the images in an OCI or Docker archive. They are kept, and unpacked, in memory.
 func (n *Node) ImportArchive(ctx context.Context, path string) error {
 	_, err := n.Ctr(ctx, "images", "import", path)
 	return err
 }
 
-// Tag gives an image a further name. Both names are in full, with registry and tag.
+// Tag returns an image a further name. Both names are in full, with registry and tag.
 func (n *Node) Tag(ctx context.Context, image, name string) error {
 	_, err := n.Ctr(ctx, "images", "tag", "--force", image, name)
 	return err
 }
 
-// ImportProgram gives containerd an image with one static program, in /usr/local/bin and on PATH, as Kubernetes' own images have it.
+// ImportProgram returns containerd an image with one static program, in /usr/local/bin and on PATH, as Kubernetes' own images have it.
 func (n *Node) ImportProgram(ctx context.Context, name, path string) error {
 	program, err := readStatic(path)
 	if err != nil {
@@ -45,7 +45,7 @@ func (n *Node) ImportProgram(ctx context.Context, name, path string) error {
 	return n.importLayer(ctx, name, layer, []string{"PATH=/" + bin}, "/"+inImage)
 }
 
-// ImportBusybox gives containerd an image of the host's busybox, with these variables. By default it sleeps until it is told to stop.
+// ImportBusybox returns containerd an image of the host's busybox, with these variables. By default it sleeps until it is told to stop.
 func (n *Node) ImportBusybox(ctx context.Context, name string, env ...string) error {
 	layer, err := busyboxLayer()
 	if err != nil {

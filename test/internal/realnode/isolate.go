@@ -127,7 +127,7 @@ func runInit(dir string) error {
 	}
 }
 
-// again gives a command that runs this program's next stage in new namespaces.
+// again returns a command that runs this program's next stage in new namespaces.
 func again(ctx context.Context, stage, dir string, namespaces uintptr) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, "/proc/self/exe", os.Args[1:]...)
 	cmd.Env = append(os.Environ(), stageVariable+"="+stage, dirVariable+"="+dir)

@@ -33,7 +33,7 @@ type Process struct {
 	ended chan struct{}
 }
 
-// NewProcess gives a program, not yet started, that serves once the URL answers 200.
+// NewProcess returns a program, not yet started, that serves once the URL answers 200.
 func (*Node) NewProcess(path, readyURL string, args ...string) *Process {
 	return &Process{Args: args, path: path, ready: answers(readyURL)}
 }

@@ -133,7 +133,7 @@ func (n *Node) SetValidator(ctx context.Context, on bool) error {
 	return n.Containerd.Start(ctx)
 }
 
-// Ctr runs containerd's client on the kubelet's containers and images, and gives what it prints.
+// Ctr runs containerd's client on the kubelet's containers and images, and returns what it prints.
 func (n *Node) Ctr(ctx context.Context, args ...string) ([]byte, error) {
 	var stderr bytes.Buffer
 	cmd := exec.CommandContext(ctx, n.programs[controlplane.Ctr], append([]string{"--address=/run/containerd/containerd.sock", "--namespace=k8s.io"}, args...)...)

@@ -19,7 +19,7 @@ const serviceNetwork, apiService = "10.96.0.0/16", "10.96.0.1:443"
 // proxySysctls are those that kube-proxy would rewrite by default. No namespace covers the first.
 var proxySysctls = []string{"net/netfilter/nf_conntrack_max", "net/netfilter/nf_conntrack_buckets", "net/ipv4/conf/all/route_localnet"}
 
-// Address gives the address at which pods reach the Machine.
+// Address returns the address at which pods reach the Machine.
 func (*Machine) Address() netip.Addr { return netip.MustParseAddr(address) }
 
 // StartProxy starts kube-proxy, and returns once pods and the Machine's own programs reach Services by their cluster

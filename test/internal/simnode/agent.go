@@ -69,7 +69,7 @@ type nodeAgent struct {
 
 type nodeKey struct{}
 
-// agentClient gives a client with the agents' rights. Each call is made as the agent of the node in its context.
+// agentClient returns a client with the agents' rights. Each call is made as the agent of the node in its context.
 func agentClient(admin *rest.Config) (client.Client, error) {
 	config := rest.CopyConfig(admin)
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return asAgent{next} })

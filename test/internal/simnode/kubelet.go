@@ -76,7 +76,7 @@ func keepsRunning(pod *corev1.Pod, c *corev1.Container) bool {
 		slices.ContainsFunc(pod.Spec.Containers, func(app corev1.Container) bool { return app.Name == c.Name })
 }
 
-// started gives the pod as a kubelet would report it once all its containers run.
+// started returns the pod as a kubelet would report it once all its containers run.
 func started(pod *corev1.Pod) *corev1.Pod {
 	pod = pod.DeepCopy()
 	now, status := metav1.Now(), &pod.Status

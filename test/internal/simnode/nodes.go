@@ -100,7 +100,7 @@ func (n *Nodes) Run(ctx context.Context) error {
 	return nil
 }
 
-// Published gives an error until the agent of each of these nodes has written its GPUNode, or is staged as dead.
+// Published returns an error until the agent of each of these nodes has written its GPUNode, or is staged as dead.
 func (n *Nodes) Published(specs []Spec) error {
 	for _, spec := range specs {
 		if a, node := n.agent(spec.Name), n.node(spec.Name); node == nil || !isDead(node) && (a == nil || !a.published.Load()) {
@@ -111,7 +111,7 @@ func (n *Nodes) Published(specs []Spec) error {
 	return nil
 }
 
-// Collector gives the metrics of every agent that is not staged as dead.
+// Collector returns the metrics of every agent that is not staged as dead.
 func (n *Nodes) Collector() prometheus.Collector {
 	return agent.NewCollector(func(yield func(*agent.Agent) bool) {
 		for _, name := range n.nodes.GetStore().ListKeys() {

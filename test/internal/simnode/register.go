@@ -28,7 +28,7 @@ const (
 
 func (s Spec) hardware() string { return fmt.Sprintf("%d x %s", s.GPUs, s.Model) }
 
-// Node gives a managed node that gets an agent once it is added.
+// Node returns a managed node that gets an agent once it is added.
 func (s Spec) Node() *corev1.Node {
 	node, _ := objects.ManagedNode(s.Name, 0, s.Model)
 	size := s.Model.Capacity
@@ -112,7 +112,7 @@ func createOrGet(ctx context.Context, c client.Client, object client.Object) err
 	return err
 }
 
-// Joined gives an error while a healthy simulated node still has the taint that every new node starts with.
+// Joined returns an error while a healthy simulated node still has the taint that every new node starts with.
 func Joined(ctx context.Context, c client.Client) error {
 	var nodes corev1.NodeList
 	if err := c.List(ctx, &nodes, client.HasLabels{labelSimulated}); err != nil {

@@ -121,7 +121,7 @@ func (d *Driver) Set(state State) error {
 	return renameio.WriteFile(d.file("state"), out.Bytes(), 0o644)
 }
 
-// RaiseXid gives an Xid error to those who have registered for the card's events by now. They have once Calls counts
+// RaiseXid returns an Xid error to those who have registered for the card's events by now. They have once Calls counts
 // an nvmlDeviceRegisterEvents of theirs.
 func (d *Driver) RaiseXid(uuid string, code uint64) error {
 	file, err := os.OpenFile(d.file("xids"), os.O_WRONLY|os.O_APPEND, 0)

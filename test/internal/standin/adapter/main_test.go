@@ -81,7 +81,7 @@ func newMachine(t *testing.T, state standin.State) *machine {
 	return m
 }
 
-// sub gives a subtest a new adapter and a new state, on the same library.
+// sub returns a subtest a new adapter and a new state, on the same library.
 func (m *machine) sub(t *testing.T, state standin.State) *machine {
 	sub := &machine{State: state, t: t, fake: m.fake, driver: nvml.New(nvml.Options{DriverRoot: m.fake.Root})}
 	t.Cleanup(sub.driver.Close)

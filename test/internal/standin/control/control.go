@@ -67,7 +67,7 @@ func (m MPS) Set(script Script) error { return m.home().Put(files.ScriptFile, sc
 // Connect makes a process a client of the present server. It is one until it exits, or a new server starts.
 func (m MPS) Connect(pid int) error { return m.home().Append(files.Clients, fmt.Sprint(pid)) }
 
-// Fault gives these clients a fatal GPU fault. The server logs them, and stays in FAULT until all have exited.
+// Fault returns these clients a fatal GPU fault. The server logs them, and stays in FAULT until all have exited.
 func (m MPS) Fault(pids ...int) error {
 	lines := []string{"Server is handling a fatal GPU error.", "The following devices will be reset:", "1", "The following clients have a sticky error set:"}
 	for _, pid := range pids {
@@ -92,7 +92,7 @@ func (m MPS) Daemon() (daemon Daemon, err error) {
 	return daemon, err
 }
 
-// Commands gives every command that has been sent with this prefix, in order, such as "terminate_client 12 34". One that
+// Commands returns every command that has been sent with this prefix, in order, such as "terminate_client 12 34". One that
 // was sent while another was under way is there twice, the first time after "overlapping ".
 func (m MPS) Commands(prefix string) (commands []string, err error) {
 	data, err := os.ReadFile(m.home().Path(files.Commands))

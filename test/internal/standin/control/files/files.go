@@ -44,10 +44,10 @@ type Daemon struct {
 // Home is the folder of the files.
 type Home string
 
-// HomeOf gives the Home under a driver's root.
+// HomeOf returns the Home under a driver's root.
 func HomeOf(root string) Home { return Home(filepath.Join(root, "usr/share/standin-mps")) }
 
-// Path gives that of a file.
+// Path returns that of a file.
 func (h Home) Path(name string) string { return filepath.Join(string(h), name) }
 
 // Put replaces a file with a value's JSON, at once.
@@ -72,7 +72,7 @@ func (h Home) Append(name string, lines ...string) error {
 	return errors.Join(err, file.Close())
 }
 
-// Living gives the pids in a file whose processes have not exited.
+// Living returns the pids in a file whose processes have not exited.
 func (h Home) Living(name string) (pids []string) {
 	data, _ := os.ReadFile(h.Path(name)) // A file that is missing lists none.
 	for pid := range strings.FieldsSeq(string(data)) {

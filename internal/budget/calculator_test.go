@@ -1,4 +1,4 @@
-package quota
+package budget
 
 import (
 	"errors"
@@ -9,6 +9,8 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"pgregory.net/rapid"
+
+	"github.com/google/go-cmp/cmp"
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/gpu"
@@ -21,15 +23,15 @@ func calculator(spec string) Calculator { return NewCalculator(objects.Quota("bu
 func amounts(tflops, gi int64) gpu.Amounts { return gpu.Amounts{tflops * gpu.TFlop, gi * gpu.GiB} }
 
 // vram is a pod with this many GiB of one GPU, and no TFlops.
-func vram(gi int64) Cost {
+func vram(gi int64) workload.Cost {
 	a := amounts(0, gi)
-	return Cost{Total: Usage{Requests: a, Limits: a, Workers: 1}, PerGPU: workload.Price{Requests: a, Limits: a}, GPUs: 1}
+	return workload.Cost{Total: gpu.Usage{Requests: a, Limits: a, Workers: 1}, PerGPU: workload.Price{Requests: a, Limits: a}, GPUs: 1}
 }
 
 // threeGPUs is a pod whose every figure differs, so that no cap can pass for another.
-var threeGPUs = Cost{
+var threeGPUs = workload.Cost{
 	PerGPU: workload.Price{Requests: amounts(10, 4), Limits: amounts(20, 7)}, GPUs: 3,
-	Total: Usage{Requests: amounts(30, 12), Limits: amounts(60, 21), Workers: 1},
+	Total: gpu.Usage{Requests: amounts(30, 12), Limits: amounts(60, 21), Workers: 1},
 }
 
 func exceeded(err error) *ExceededError {
@@ -38,8 +40,8 @@ func exceeded(err error) *ExceededError {
 }
 
 func TestEachCap(t *testing.T) {
-	used := Usage{Requests: amounts(100, 40), Limits: amounts(200, 50), Workers: 5}
-	reserved := Usage{Requests: amounts(1, 2), Limits: amounts(3, 4), Workers: 2}
+	used := gpu.Usage{Requests: amounts(100, 40), Limits: amounts(200, 50), Workers: 5}
+	reserved := gpu.Usage{Requests: amounts(1, 2), Limits: amounts(3, 4), Workers: 2}
 	for name, c := range map[string]struct {
 		spec                        string
 		unit, asked, used, reserved int64
@@ -62,7 +64,7 @@ func TestEachCap(t *testing.T) {
 				var want *ExceededError
 				if allowed < need {
 					want = &ExceededError{Quota: "budget", Unresolvable: asked > allowed, Breaches: []Breach{
-						{Cap: name, Asked: asked, Used: c.used * c.unit, Reserved: c.reserved * c.unit, Allowed: allowed},
+						{Cap: Cap(name), Asked: asked, Used: c.used * c.unit, Reserved: c.reserved * c.unit, Allowed: allowed},
 					}}
 				}
 				spec := fmt.Sprintf(c.spec, allowed)
@@ -74,21 +76,21 @@ func TestEachCap(t *testing.T) {
 
 func TestCheck(t *testing.T) {
 	most := gpu.Amounts{math.MaxInt64, math.MaxInt64}
-	huge := Usage{Requests: most, Limits: most, Workers: math.MaxInt64}
+	huge := gpu.Usage{Requests: most, Limits: most, Workers: math.MaxInt64}
 	for name, c := range map[string]struct {
 		spec string
-		pod  Cost
-		used Usage
+		pod  workload.Cost
+		used gpu.Usage
 		fits bool
 	}{
 		"an omitted cap is no cap":            {"{}", threeGPUs, huge, true},
-		"a default is no cap":                 {"single: {defaultRequests: {vram: 1Gi}, defaultLimits: {vram: 1Gi}}", threeGPUs, Usage{}, true},
+		"a default is no cap":                 {"single: {defaultRequests: {vram: 1Gi}, defaultLimits: {vram: 1Gi}}", threeGPUs, gpu.Usage{}, true},
 		"a cap that the pod adds nothing to":  {"total: {requests: {tflops: 10}}", vram(4), threeGPUs.Total, true},
 		"a cap that was lowered below use":    {"total: {requests: {vram: 8Gi}}", vram(1), threeGPUs.Total, false},
 		"a sum past int64 does not wrap":      {"total: {requests: {vram: 1Ei}}", vram(1), huge, false},
-		"a cap past int64 does not wrap":      {"total: {requests: {tflops: 900E}}", threeGPUs, Usage{}, true},
-		"the alert threshold blocks nothing":  {"total: {requests: {vram: 8Gi}, alertThresholdPercent: 10}", vram(8), Usage{}, true},
-		"a quota that warns still finds this": {"{enforcement: Warn, total: {maxWorkers: 0}}", vram(1), Usage{}, false},
+		"a cap past int64 does not wrap":      {"total: {requests: {tflops: 900E}}", threeGPUs, gpu.Usage{}, true},
+		"the alert threshold blocks nothing":  {"total: {requests: {vram: 8Gi}, alertThresholdPercent: 10}", vram(8), gpu.Usage{}, true},
+		"a quota that warns still finds this": {"{enforcement: Warn, total: {maxWorkers: 0}}", vram(1), gpu.Usage{}, false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			if err := calculator(c.spec).Check(c.pod, c.used, c.used); (err == nil) != c.fits {
@@ -99,7 +101,7 @@ func TestCheck(t *testing.T) {
 }
 
 func TestADenialGivesEveryBrokenCapInNumbers(t *testing.T) {
-	used, reserved := Usage{Requests: gpu.Amounts{62500, 6 * gpu.GiB}, Workers: 2}, vram(1).Total
+	used, reserved := gpu.Usage{Requests: gpu.Amounts{62500, 6 * gpu.GiB}, Workers: 2}, vram(1).Total
 	for name, c := range map[string]struct{ spec, want string }{
 		"waiting can help": {
 			"total: {requests: {tflops: 90, vram: 16Gi}, maxWorkers: 3}",
@@ -126,7 +128,7 @@ func TestADenialGivesEveryBrokenCapInNumbers(t *testing.T) {
 func TestAvailablePercent(t *testing.T) {
 	for name, c := range map[string]struct {
 		spec string
-		used Usage
+		used gpu.Usage
 		want [5]string
 	}{
 		"no caps": {"{}", threeGPUs.Total, [5]string{"100.00", "100.00", "100.00", "100.00", "100.00"}},
@@ -134,7 +136,7 @@ func TestAvailablePercent(t *testing.T) {
 			"total: {requests: {tflops: 90, vram: 16Gi}, limits: {tflops: 90, vram: 21Gi}, maxWorkers: 8}",
 			threeGPUs.Total, [5]string{"66.67", "25.00", "33.33", "0.00", "87.50"},
 		},
-		"caps of 0":   {"total: {requests: {vram: 0}, maxWorkers: 0}", Usage{}, [5]string{"100.00", "0.00", "100.00", "100.00", "0.00"}},
+		"caps of 0":   {"total: {requests: {vram: 0}, maxWorkers: 0}", gpu.Usage{}, [5]string{"100.00", "0.00", "100.00", "100.00", "0.00"}},
 		"over a cap":  {"total: {requests: {tflops: 1}}", threeGPUs.Total, [5]string{"0.00", "100.00", "100.00", "100.00", "100.00"}},
 		"a large cap": {"total: {requests: {vram: 4Ei}}", vram(1 << 30).Total, [5]string{"100.00", "75.00", "100.00", "100.00", "100.00"}},
 	} {
@@ -149,15 +151,15 @@ func TestAvailablePercent(t *testing.T) {
 func TestThreshold(t *testing.T) {
 	for name, c := range map[string]struct {
 		spec string
-		used Usage
+		used gpu.Usage
 		want bool
 	}{
 		"at the default of 95":       {"total: {requests: {vram: 100Gi}}", vram(95).Total, true},
-		"one byte below it":          {"total: {requests: {vram: 100Gi}}", Usage{Requests: gpu.Amounts{0, 95*gpu.GiB - 1}}, false},
+		"one byte below it":          {"total: {requests: {vram: 100Gi}}", gpu.Usage{Requests: gpu.Amounts{0, 95*gpu.GiB - 1}}, false},
 		"at a threshold of its own":  {"total: {limits: {tflops: 120}, alertThresholdPercent: 50}", threeGPUs.Total, true},
 		"below it":                   {"total: {limits: {tflops: 120}, alertThresholdPercent: 51}", threeGPUs.Total, false},
 		"workers":                    {"total: {maxWorkers: 1}", vram(1).Total, true},
-		"no use at a threshold of 0": {"total: {maxWorkers: 9, alertThresholdPercent: 0}", Usage{}, false},
+		"no use at a threshold of 0": {"total: {maxWorkers: 9, alertThresholdPercent: 0}", gpu.Usage{}, false},
 		"use at a threshold of 0":    {"total: {maxWorkers: 900, alertThresholdPercent: 0}", vram(1).Total, true},
 		"no use of a cap of 0":       {"total: {requests: {tflops: 0}}", vram(1).Total, false},
 		"use of a cap of 0":          {"total: {requests: {vram: 0}}", vram(1).Total, true},
@@ -182,8 +184,8 @@ func TestConditions(t *testing.T) {
 }
 
 func TestUsageAddsAndSubtractsWithinItsBounds(t *testing.T) {
-	usage := func(v [5]int64) Usage {
-		return Usage{Requests: gpu.Amounts{v[0], v[1]}, Limits: gpu.Amounts{v[2], v[3]}, Workers: v[4]}
+	usage := func(v [5]int64) gpu.Usage {
+		return gpu.Usage{Requests: gpu.Amounts{v[0], v[1]}, Limits: gpu.Amounts{v[2], v[3]}, Workers: v[4]}
 	}
 	bounded := func(n *big.Int) int64 {
 		if !n.IsInt64() {
@@ -205,4 +207,11 @@ func TestUsageAddsAndSubtractsWithinItsBounds(t *testing.T) {
 			t.Errorf("difference: got %v, want %v", got, difference)
 		}
 	})
+}
+
+func wantSame[T any](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Errorf("%s (-want +got):\n%s", what, diff)
+	}
 }

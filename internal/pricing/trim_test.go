@@ -1,15 +1,10 @@
 package pricing
 
 import (
-	"context"
-	"errors"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
-	"sigs.k8s.io/controller-runtime/pkg/client"
-
-	"quotient.dev/quotient/internal/dialect"
 )
 
 func TestPricesAlike(t *testing.T) {
@@ -37,51 +32,9 @@ func TestPricesAlike(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			before, after := managed("n", small), managed("n", small)
 			c.change(after)
-			if got := (Config{}).pricesAlike(before.node, after.node) && (Config{}).pricesAlike(before.gpus, after.gpus); got != c.alike {
-				t.Errorf("pricesAlike() = %v, want %v", got, c.alike)
+			if got := (Config{}).PricesAlike(before.node, after.node) && (Config{}).PricesAlike(before.gpus, after.gpus); got != c.alike {
+				t.Errorf("PricesAlike() = %v, want %v", got, c.alike)
 			}
 		})
-	}
-}
-
-// oneNode is a cluster with one Node and no GPUNode.
-type oneNode struct {
-	client.Reader
-	node *corev1.Node
-	err  error
-}
-
-func (c *oneNode) List(_ context.Context, list client.ObjectList, _ ...client.ListOption) error {
-	if nodes, ok := list.(*corev1.NodeList); ok {
-		nodes.Items = []corev1.Node{*c.node}
-	}
-	return c.err
-}
-
-func TestWatcherBuildsOneInventoryForEachChange(t *testing.T) {
-	cluster := &oneNode{node: plugin("n", t4).node, err: errors.New("not started")}
-	w := &Watcher{config: Config{Reference: h100}, reader: cluster}
-	told := 0
-	w.OnChange(func() { told++ })
-	if _, err := w.Inventory(t.Context()); !errors.Is(err, cluster.err) {
-		t.Fatalf("Inventory() = %v, want the reader's error", err)
-	}
-	cluster.err = nil
-	look := func() *Inventory {
-		inv, err := w.Inventory(t.Context())
-		if err != nil {
-			t.Fatal(err)
-		}
-		return inv
-	}
-	if first := look(); look() != first {
-		t.Error("the Inventory was built again without a change")
-	}
-
-	cluster.node = plugin("n", a10).node
-	w.changed()
-	w.changed()
-	if cost, _ := look().Current(podWith(oneGPU), dialect.Options{}); cost.Total.Requests != a10.Capacity || told != 1 {
-		t.Errorf("after a change a GPU costs %v and the listener was told %d times, want %v and once", cost.Total.Requests, told, a10.Capacity)
 	}
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/dustin/go-humanize/english"
 
 	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/reason"
 	"quotient.dev/quotient/internal/workload"
 )
 
@@ -63,7 +64,7 @@ func (f *family) active(owner client.Object) (n int64) {
 	return n
 }
 
-// refusals gives what the family's controllers have recorded of refused pods, the oldest first.
+// refusals returns what the family's controllers have recorded of refused pods, the oldest first.
 func (f *family) refusals(events map[types.UID][]corev1.Event) []string {
 	var failed []corev1.Event
 	for i, m := range f.members {
@@ -127,12 +128,12 @@ func (in *inspector) namedWorkload(ctx context.Context, k *kind, namespace, name
 			r.Causes = in.whyNoPod(ctx, r, w, 1, recorded)
 		}
 		r.Verdict, r.Summary = verdictFailed, ""
-		r.Causes = append(r.Causes, because(reasonFailed, w.ended.Reason+": "+w.ended.Message))
+		r.Causes = append(r.Causes, because(reason.Failed, w.ended.Reason+": "+w.ended.Message))
 	case missing > 0:
 		if r.Verdict, r.Causes = verdictDenied, in.whyNoPod(ctx, r, w, missing, recorded); w.suspended && len(recorded) == 0 {
-			r.Verdict, r.Causes = verdictWaiting, slices.Insert(r.Causes, 0, because(reasonSuspended, "it is suspended or paused"))
+			r.Verdict, r.Causes = verdictWaiting, slices.Insert(r.Causes, 0, because(reason.Suspended, "it is suspended or paused"))
 		} else if r.Causes == nil {
-			r.Verdict, r.Causes = verdictWaiting, []cause{because(reasonNotCreated, "nothing refuses its next pod now, but its controller has not made it")}
+			r.Verdict, r.Causes = verdictWaiting, []cause{because(reason.NotCreatedYet, "nothing refuses its next pod now, but its controller has not made it")}
 		}
 		if r.Replicas.Existing >= r.Replicas.Wanted {
 			r.Summary += ", and lacks " + english.Plural(int(missing), "new pod", "")
@@ -166,7 +167,7 @@ func (in *inspector) whyNoPod(ctx context.Context, r *report, w owner, missing i
 	// A pod that something else refuses after Quotient has admitted it keeps its room for a while. A dry run then finds the quota
 	// full, and never gets as far as the real cause.
 	last := denialCauses(recorded[len(recorded)-1], missing)
-	if b.reserved.Workers > 0 && hasReason(causes, reasonQuota) && hasReason(last, reasonResourceQuota, reasonOtherDenial) {
+	if b.reserved.Workers > 0 && hasReason(causes, reason.QuotaExceeded) && hasReason(last, reason.ResourceQuota, reason.OtherDenial) {
 		causes = last
 	}
 	if first := denialCauses(recorded[0], missing)[0]; !hasReason(causes, first.Reason) {
@@ -177,8 +178,8 @@ func (in *inspector) whyNoPod(ctx context.Context, r *report, w owner, missing i
 
 // decisiveReasons leaves out the causes whose remedy is not shown. Those are about nodes that were never meant for the pod,
 // which come and go between the attempts of one workload's pods.
-func decisiveReasons(causes []cause) []string {
-	var reasons []string
+func decisiveReasons(causes []cause) []reason.Code {
+	var reasons []reason.Code
 	for i, c := range causes {
 		if i == 0 || c.Remedy != "" {
 			reasons = append(reasons, c.Reason)

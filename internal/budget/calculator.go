@@ -1,0 +1,108 @@
+// Package budget is the arithmetic of quotas: whether a pod fits, how much is left, and when the alert is raised.
+//
+// A Calculator does that for one quota, and Quotas for all of a namespace. The webhooks, the queue and the plugin all use it.
+package budget
+
+import (
+	"math"
+	"math/big"
+
+	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/workload"
+)
+
+// Balance is what a namespace's pods take of its quotas.
+type Balance struct {
+	// Used is the cost of the pods that were counted. Reserved is that of pods that were admitted and are not counted yet.
+	Used, Reserved gpu.Usage
+}
+
+// Total returns what is used and reserved together.
+func (b Balance) Total() gpu.Usage { return b.Used.Add(b.Reserved) }
+
+// Calculator does the arithmetic of one quota.
+type Calculator struct {
+	quota *v1alpha1.GPUResourceQuota
+}
+
+// NewCalculator returns the Calculator of a quota, which must not change while it is in use.
+func NewCalculator(quota *v1alpha1.GPUResourceQuota) Calculator { return Calculator{quota} }
+
+// Allowed returns the value of a cap, and reports whether the quota sets it.
+func (c Calculator) Allowed(limit Cap) (int64, bool) {
+	return limit.definition().allowed(&c.quota.Spec)
+}
+
+// Check returns nil if a pod fits on top of what is used and reserved, and else an *ExceededError with every cap that it breaks.
+// A cap that the pod adds nothing to does not stop it, even if the namespace is over that cap.
+func (c Calculator) Check(pod workload.Cost, used, reserved gpu.Usage) error {
+	if _, exceeded := c.room(pod, Balance{used, reserved}); exceeded != nil {
+		return exceeded
+	}
+	return nil
+}
+
+// room returns how many pods of this cost fit. If none does, it also returns the caps that the first one breaks.
+func (c Calculator) room(pod workload.Cost, balance Balance) (int64, *ExceededError) {
+	pods := int64(math.MaxInt64)
+	var exceeded *ExceededError
+	for i := range definitions {
+		def := &definitions[i]
+		allowed, capped := def.allowed(&c.quota.Spec)
+		b := Breach{Cap: def.cap, Asked: def.asked(pod), Used: def.used(balance.Used), Reserved: def.used(balance.Reserved), Allowed: allowed}
+		switch {
+		case !capped || b.Asked <= 0:
+		case gpu.Sum(b.Taken(), b.Asked) > allowed:
+			if exceeded == nil {
+				exceeded = &ExceededError{Quota: c.quota.Name}
+			}
+			pods = 0
+			exceeded.Breaches = append(exceeded.Breaches, b)
+			exceeded.Unresolvable = exceeded.Unresolvable || b.Asked > allowed
+		case def.resource != "":
+			pods = min(pods, max(b.Left()/b.Asked, 1)) // The sum above stops at the largest int64, which such a cap allows.
+		}
+	}
+	return pods, exceeded
+}
+
+// AvailablePercent returns the share of each total cap that is not used.
+func (c Calculator) AvailablePercent(used gpu.Usage) v1alpha1.AvailablePercent {
+	percent := func(limit Cap) string {
+		allowed, capped := c.Allowed(limit)
+		switch {
+		case !capped:
+			return "100.00"
+		case allowed == 0:
+			return "0.00"
+		}
+		left := big.NewRat(max(allowed-limit.Used(used), 0), allowed)
+		return left.Mul(left, big.NewRat(100, 1)).FloatString(2)
+	}
+	return v1alpha1.AvailablePercent{
+		RequestsTFlops: percent(TotalTFlopsRequest), RequestsVRAM: percent(TotalVRAMRequest),
+		LimitsTFlops: percent(TotalTFlopsLimit), LimitsVRAM: percent(TotalVRAMLimit), Workers: percent(TotalWorkers),
+	}
+}
+
+// Summary returns the columns of `kubectl get`, such as "12Gi/16Gi".
+func (c Calculator) Summary(used gpu.Usage) v1alpha1.QuotaSummary {
+	column := func(limit Cap) string {
+		of := "-"
+		if allowed, capped := c.Allowed(limit); capped {
+			of = limit.Abbreviate(allowed)
+		}
+		return limit.Abbreviate(limit.Used(used)) + "/" + of
+	}
+	return v1alpha1.QuotaSummary{
+		RequestsTFlops: column(TotalTFlopsRequest), RequestsVRAM: column(TotalVRAMRequest),
+		LimitsTFlops: column(TotalTFlopsLimit), LimitsVRAM: column(TotalVRAMLimit), Workers: column(TotalWorkers),
+	}
+}
+
+// Over reports whether use is above a cap, as it can be after the cap was lowered or while the quota only warns.
+func (c Calculator) Over(limit Cap, used gpu.Usage) bool {
+	allowed, capped := c.Allowed(limit)
+	return capped && limit.Used(used) > allowed
+}

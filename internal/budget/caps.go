@@ -1,0 +1,146 @@
+package budget
+
+import (
+	"slices"
+	"strconv"
+
+	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/workload"
+)
+
+// Cap is one thing that a quota can cap, by the name that it has in denials and metrics.
+// Its amounts are in milli-TFlops, bytes or a plain number.
+type Cap string
+
+// The caps on one pod.
+const (
+	SingleTFlopsRequest Cap = "single.max.tflops.request"
+	SingleVRAMRequest   Cap = "single.max.vram.request"
+	SingleTFlopsLimit   Cap = "single.max.tflops.limit"
+	SingleVRAMLimit     Cap = "single.max.vram.limit"
+	SingleGPUCount      Cap = "single.max.gpuCount.limit"
+)
+
+// The caps on the sum of a namespace's pods.
+const (
+	TotalTFlopsRequest Cap = "total.max.tflops.request"
+	TotalVRAMRequest   Cap = "total.max.vram.request"
+	TotalTFlopsLimit   Cap = "total.max.tflops.limit"
+	TotalVRAMLimit     Cap = "total.max.vram.limit"
+	TotalWorkers       Cap = "total.max.workers.limit"
+)
+
+type spec = *v1alpha1.GPUResourceQuotaSpec
+
+// definition says where a cap stands in a quota and what counts against it.
+type definition struct {
+	cap Cap
+	// field is the path under the quota's spec.
+	field string
+	// resource is the name that a ResourceQuota would give a total cap. It is empty for a single cap.
+	resource string
+	// dimension is nil for a plain number.
+	dimension *gpu.Dimension
+	allowed   func(spec) (int64, bool)
+	asked     func(workload.Cost) int64
+}
+
+var definitions = slices.Concat(
+	amountCaps([...]Cap{SingleTFlopsRequest, SingleVRAMRequest}, "single.maxRequests.", "",
+		func(s spec) v1alpha1.Resources { return s.Single.MaxRequests }, func(c workload.Cost) gpu.Amounts { return c.PerGPU.Requests }),
+	amountCaps([...]Cap{SingleTFlopsLimit, SingleVRAMLimit}, "single.maxLimits.", "",
+		func(s spec) v1alpha1.Resources { return s.Single.MaxLimits }, func(c workload.Cost) gpu.Amounts { return c.PerGPU.Limits }),
+	[]definition{{
+		cap: SingleGPUCount, field: "single.maxGPUCount",
+		allowed: func(s spec) (int64, bool) { return number(s.Single.MaxGPUCount) }, asked: func(c workload.Cost) int64 { return c.GPUs },
+	}},
+	amountCaps([...]Cap{TotalTFlopsRequest, TotalVRAMRequest}, "total.requests.", "requests.",
+		func(s spec) v1alpha1.Resources { return s.Total.Requests }, func(c workload.Cost) gpu.Amounts { return c.Total.Requests }),
+	amountCaps([...]Cap{TotalTFlopsLimit, TotalVRAMLimit}, "total.limits.", "limits.",
+		func(s spec) v1alpha1.Resources { return s.Total.Limits }, func(c workload.Cost) gpu.Amounts { return c.Total.Limits }),
+	[]definition{{
+		cap: TotalWorkers, field: "total.maxWorkers", resource: "workers",
+		allowed: func(s spec) (int64, bool) { return number(s.Total.MaxWorkers) }, asked: func(c workload.Cost) int64 { return c.Total.Workers },
+	}},
+)
+
+// amountCaps defines one cap for TFlops and one for VRAM.
+func amountCaps(caps [len(gpu.Dimensions)]Cap, fieldPrefix, resourcePrefix string, of func(spec) v1alpha1.Resources, asked func(workload.Cost) gpu.Amounts) []definition {
+	var both []definition
+	for _, d := range gpu.Dimensions {
+		def := definition{cap: caps[d], field: fieldPrefix + d.String(), dimension: &d}
+		if resourcePrefix != "" {
+			def.resource = resourcePrefix + d.String()
+		}
+		def.asked = func(c workload.Cost) int64 { return asked(c)[d] }
+		def.allowed = func(s spec) (int64, bool) { return d.ValueIn(of(s)) }
+		both = append(both, def)
+	}
+	return both
+}
+
+func number(n *int32) (int64, bool) {
+	if n == nil {
+		return 0, false
+	}
+	return max(int64(*n), 0), true
+}
+
+// used returns what other pods count against the cap, which is 0 for a single cap.
+func (d *definition) used(usage gpu.Usage) int64 { return d.asked(workload.Cost{Total: usage}) }
+
+// Caps returns every cap: the single ones, and then the totals.
+func Caps() []Cap {
+	caps := make([]Cap, len(definitions))
+	for i := range definitions {
+		caps[i] = definitions[i].cap
+	}
+	return caps
+}
+
+// TotalCaps returns the caps on the sum of a namespace's pods.
+func TotalCaps() []Cap { return slices.DeleteFunc(Caps(), func(c Cap) bool { return !c.Total() }) }
+
+// Known reports whether this release has the cap. Check it on a name that comes from a server, since the other methods need it.
+func (c Cap) Known() bool { return slices.Contains(Caps(), c) }
+
+func (c Cap) definition() *definition {
+	return &definitions[slices.IndexFunc(definitions, func(d definition) bool { return d.cap == c })]
+}
+
+// Total reports whether the cap is on the sum of a namespace's pods.
+func (c Cap) Total() bool { return c.Resource() != "" }
+
+// Field returns the cap's path under a quota's spec, such as "total.requests.vram".
+func (c Cap) Field() string { return c.definition().field }
+
+// Resource returns a total cap's name in metrics and tables, such as "requests.vram".
+func (c Cap) Resource() string { return c.definition().resource }
+
+// Dimension returns what the cap measures. It reports false for a plain number.
+func (c Cap) Dimension() (gpu.Dimension, bool) {
+	if d := c.definition().dimension; d != nil {
+		return *d, true
+	}
+	return 0, false
+}
+
+// Used returns how much of a usage counts against the cap.
+func (c Cap) Used(usage gpu.Usage) int64 { return c.definition().used(usage) }
+
+// Describe formats an amount for a message.
+func (c Cap) Describe(amount int64) string {
+	if d, ok := c.Dimension(); ok {
+		return d.Describe(amount)
+	}
+	return strconv.FormatInt(amount, 10)
+}
+
+// Abbreviate formats an amount for a table.
+func (c Cap) Abbreviate(amount int64) string {
+	if d, ok := c.Dimension(); ok {
+		return d.Abbreviate(amount)
+	}
+	return c.Describe(amount)
+}

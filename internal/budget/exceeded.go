@@ -1,0 +1,140 @@
+package budget
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/pricing"
+	"quotient.dev/quotient/internal/reason"
+)
+
+// Breach is one cap that a pod breaks.
+type Breach struct {
+	Cap Cap
+	// Used and Reserved are 0 for a single cap, which other pods do not count against.
+	Asked, Used, Reserved, Allowed int64
+}
+
+// Taken returns what is used and reserved together.
+func (b Breach) Taken() int64 { return gpu.Sum(b.Used, b.Reserved) }
+
+// Left returns the most that a pod could ask for.
+func (b Breach) Left() int64 { return max(b.Allowed-b.Taken(), 0) }
+
+// String returns the cap's name and the four amounts.
+func (b Breach) String() string {
+	describe := b.Cap.Describe
+	return fmt.Sprintf("%s: asked %s, used %s, reserved %s, allowed %s", b.Cap, describe(b.Asked), describe(b.Used), describe(b.Reserved), describe(b.Allowed))
+}
+
+// ExceededError says that a pod does not fit one quota.
+type ExceededError struct {
+	// Quota is the quota's name.
+	Quota string
+	// Breaches holds each cap that the pod breaks: the single ones, and then the totals.
+	Breaches []Breach
+	// Unresolvable is true if waiting can never help, because the pod would not fit even if the quota were empty.
+	Unresolvable bool
+}
+
+func (e *ExceededError) Error() string { return ExceededErrors{e}.Error() }
+
+// Summary returns the quota's name and its breaches, with no remedy.
+func (e *ExceededError) Summary() string { return "exceeded quota: " + e.describe() }
+
+func (e *ExceededError) describe() string {
+	described := make([]string, len(e.Breaches))
+	for i, b := range e.Breaches {
+		described[i] = b.String()
+	}
+	return e.Quota + ", " + strings.Join(described, "; ")
+}
+
+// ExceededErrors lists the quotas of a namespace that a pod does not fit. It is nil if the pod fits them all.
+type ExceededErrors []*ExceededError
+
+func (all ExceededErrors) Error() string { return all.Summary() + ". " + all.Remedy() }
+
+// Summary returns each quota's breaches.
+func (all ExceededErrors) Summary() string {
+	summaries := make([]string, len(all))
+	for i, e := range all {
+		summaries[i] = e.Summary()
+	}
+	return strings.Join(summaries, ". Also ")
+}
+
+// Remedy says what to do. There is one remedy for all the quotas, since waiting helps only if it helps with each.
+func (all ExceededErrors) Remedy() string {
+	if all.Unresolvable() {
+		return "Unresolvable: waiting cannot help, since the pod alone is over a cap. Ask for less, or have an admin raise the quota"
+	}
+	remedy := "Waiting can help: the pod fits once enough of the namespace's GPU pods finish. Or ask for less, or have an admin raise the quota"
+	hasReservations := slices.ContainsFunc(all, func(e *ExceededError) bool {
+		return slices.ContainsFunc(e.Breaches, func(b Breach) bool { return b.Reserved > 0 })
+	})
+	if hasReservations {
+		remedy += ". What is reserved is for pods that were admitted but are not counted yet; if something else then refused them, " +
+			"such as a ResourceQuota or a name that is taken, it is freed within 90 s"
+	}
+	return remedy
+}
+
+// Describe returns the quotas and their breaches for a pod that waits, to follow the words "waits for room in".
+func (all ExceededErrors) Describe() string {
+	described := make([]string, len(all))
+	for i, e := range all {
+		described[i] = "quota " + e.describe()
+	}
+	return strings.Join(described, ", and in ")
+}
+
+// Unresolvable reports whether the pod would not fit one of the quotas even if that were empty.
+func (all ExceededErrors) Unresolvable() bool {
+	return slices.ContainsFunc(all, func(e *ExceededError) bool { return e.Unresolvable })
+}
+
+// Code implements reason.Error.
+func (all ExceededErrors) Code() reason.Code {
+	if all.Unresolvable() {
+		return reason.QuotaUnresolvable
+	}
+	return reason.QuotaExceeded
+}
+
+// Breaks reports whether the pod breaks this cap of this quota.
+func (all ExceededErrors) Breaks(quota string, limit Cap) bool {
+	return slices.ContainsFunc(all, func(e *ExceededError) bool {
+		return e.Quota == quota && slices.ContainsFunc(e.Breaches, func(b Breach) bool { return b.Cap == limit })
+	})
+}
+
+// Fit returns the verdict in the terms of pricing.
+func (all ExceededErrors) Fit() pricing.Fit {
+	switch {
+	case all == nil:
+		return pricing.FitsNow
+	case all.Unresolvable():
+		return pricing.FitsNever
+	}
+	return pricing.FitsLater
+}
+
+// OrNil returns the list as an error, or a nil error if it is empty.
+func (all ExceededErrors) OrNil() error {
+	if all == nil {
+		return nil
+	}
+	return all
+}
+
+// Unwrap lets errors.As find each *ExceededError.
+func (all ExceededErrors) Unwrap() []error {
+	errs := make([]error, len(all))
+	for i, e := range all {
+		errs[i] = e
+	}
+	return errs
+}

@@ -1,0 +1,59 @@
+package pricing
+
+import (
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"quotient.dev/quotient/api/v1alpha1"
+)
+
+// PricesAlike reports whether an update, such as a heartbeat or a new measurement, leaves the Inventory as it is.
+func (c Config) PricesAlike(before, after any) bool {
+	switch a := before.(type) {
+	case *corev1.Node:
+		b, ok := after.(*corev1.Node)
+		return ok && maps.Equal(a.Labels, b.Labels) && equality.Semantic.DeepEqual(a.Spec.Taints, b.Spec.Taints) &&
+			maps.Equal(c.deviceCapacity(a), c.deviceCapacity(b))
+	case *v1alpha1.GPUNode:
+		b, ok := after.(*v1alpha1.GPUNode)
+		return ok && slices.Equal(a.Spec.ExcludedGPUs, b.Spec.ExcludedGPUs) &&
+			slices.EqualFunc(a.Status.GPUs, b.Status.GPUs, func(x, y v1alpha1.GPU) bool {
+				return x.UUID == y.UUID && x.Model == y.Model && x.TFlops.Equal(y.TFlops) && x.VRAM.Equal(y.VRAM) && otherUse(&x) == otherUse(&y)
+			})
+	}
+	return false
+}
+
+// TrimNode is a cache transform that drops what neither pricing nor the scheduler reads, such as a node's list of images.
+func TrimNode(object any) (any, error) {
+	n, ok := object.(*corev1.Node)
+	if !ok {
+		return object, nil
+	}
+	return &corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: n.Name, UID: n.UID, ResourceVersion: n.ResourceVersion, Labels: n.Labels},
+		Spec:       corev1.NodeSpec{Taints: n.Spec.Taints},
+		Status:     corev1.NodeStatus{Capacity: n.Status.Capacity, Allocatable: n.Status.Allocatable},
+	}, nil
+}
+
+// TrimGPUNode is a cache transform that keeps what pricing reads, and the measured use by namespace.
+func TrimGPUNode(object any) (any, error) {
+	n, ok := object.(*v1alpha1.GPUNode)
+	if !ok {
+		return object, nil
+	}
+	trimmed := &v1alpha1.GPUNode{ObjectMeta: metav1.ObjectMeta{Name: n.Name, UID: n.UID, ResourceVersion: n.ResourceVersion}, Spec: n.Spec}
+	trimmed.Status.GPUs, trimmed.Status.Pods = make([]v1alpha1.GPU, len(n.Status.GPUs)), make([]v1alpha1.PodUse, len(n.Status.Pods))
+	for i, card := range n.Status.GPUs {
+		trimmed.Status.GPUs[i] = v1alpha1.GPU{UUID: card.UUID, Model: card.Model, Amounts: card.Amounts, Healthy: card.Healthy, Reason: card.Reason}
+	}
+	for i, pod := range n.Status.Pods {
+		trimmed.Status.Pods[i] = v1alpha1.PodUse{Namespace: pod.Namespace, Measured: pod.Measured}
+	}
+	return trimmed, nil
+}

@@ -1,0 +1,83 @@
+// Package reason names why a pod is denied, waits or failed.
+//
+// The component that decides returns a Code. Where only text reaches the reader, as in an event or a condition, the code stands in
+// the text as a tag. Programs read the code and never the sentence, so sentences may change from one release to the next.
+package reason
+
+// Code names one cause. `kubectl quotient explain -o json` prints it, so a code keeps its name.
+type Code string
+
+// Why a pod is denied.
+const (
+	QuotaExceeded        Code = "QuotaExceeded"
+	QuotaUnresolvable    Code = "QuotaUnresolvable"
+	QueueFull            Code = "QueueFull"
+	RoomKeptForQueue     Code = "RoomKeptForQueue"
+	MalformedRequest     Code = "MalformedRequest"
+	ForeignScheduler     Code = "ForeignScheduler"
+	TryAgain             Code = "TryAgain"
+	AlteredAfterMutation Code = "AlteredAfterMutation"
+	WebhookDown          Code = "WebhookDown"
+	ResourceQuota        Code = "ResourceQuota"
+	InvalidObject        Code = "InvalidObject"
+	NamespaceMissing     Code = "NamespaceMissing"
+	NameTaken            Code = "NameTaken"
+	OtherDenial          Code = "OtherDenial"
+)
+
+// Why a pod waits for its quota.
+const (
+	Queued          Code = "Queued"
+	SchedulingGated Code = "SchedulingGated"
+)
+
+// Why a pod waits for a node.
+const (
+	NoRoom             Code = "NoRoom"
+	TooLarge           Code = "TooLarge"
+	TooFewGPUs         Code = "TooFewGPUs"
+	Model              Code = "Model"
+	UUID               Code = "UUID"
+	AboveLimit         Code = "AboveLimit"
+	Price              Code = "Price"
+	UnhealthyGPUs      Code = "UnhealthyGPUs"
+	NoMPS              Code = "NoMPS"
+	MPSClientLimit     Code = "MPSClientLimit"
+	StrictNUMA         Code = "StrictNUMA"
+	NoRDMA             Code = "NoRDMA"
+	ClaimsTogether     Code = "ClaimsTogether"
+	NodeUnmanaged      Code = "NodeUnmanaged"
+	AgentSilent        Code = "AgentSilent"
+	GPUNodeNotReady    Code = "GPUNodeNotReady"
+	DevicePluginOnNode Code = "DevicePluginOnNode"
+	NoFreeDevice       Code = "NoFreeDevice"
+	NotAdmitted        Code = "NotAdmitted"
+	NodeNotReady       Code = "NodeNotReady"
+	NodeNotSelected    Code = "NodeNotSelected"
+	NodeResources      Code = "NodeResources"
+	NoNodes            Code = "NoNodes"
+	OtherWait          Code = "OtherWait"
+	SchedulerDown      Code = "SchedulerDown"
+	NotTriedYet        Code = "NotTriedYet"
+	Preempting         Code = "Preempting"
+	PreemptionBlocked  Code = "PreemptionBlocked"
+)
+
+// Why a pod that has a node does not run.
+const (
+	ContainerRefused  Code = "ContainerRefused"
+	AgentAway         Code = "AgentAway"
+	FailedByAgent     Code = "FailedByAgent"
+	RejectedByKubelet Code = "RejectedByKubelet"
+	Preempted         Code = "Preempted"
+	StoppedOverVRAM   Code = "StoppedOverVRAM"
+	ContainerProblem  Code = "ContainerProblem"
+	Starting          Code = "Starting"
+	Failed            Code = "Failed"
+)
+
+// Why a workload has fewer pods than it wants.
+const (
+	Suspended     Code = "Suspended"
+	NotCreatedYet Code = "NotCreatedYet"
+)

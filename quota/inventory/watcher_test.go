@@ -1,0 +1,66 @@
+package inventory
+
+import (
+	"context"
+	"errors"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"quotient.dev/quotient/internal/dialect"
+	"quotient.dev/quotient/internal/pricing"
+	"quotient.dev/quotient/test/objects"
+)
+
+// oneNode is a cluster with one Node and no GPUNode.
+type oneNode struct {
+	client.Reader
+	node *corev1.Node
+	err  error
+}
+
+func (c *oneNode) List(_ context.Context, list client.ObjectList, _ ...client.ListOption) error {
+	if nodes, ok := list.(*corev1.NodeList); ok {
+		nodes.Items = []corev1.Node{*c.node}
+	}
+	return c.err
+}
+
+func TestWatcherBuildsOneInventoryForEachChange(t *testing.T) {
+	cluster := &oneNode{node: pluginNode("T4"), err: errors.New("not started")}
+	w := &Watcher{config: pricing.Config{Reference: objects.Model("H100")}, reader: cluster}
+	told := 0
+	w.OnChange(func() { told++ })
+	if _, err := w.Inventory(t.Context()); !errors.Is(err, cluster.err) {
+		t.Fatalf("Inventory() = %v, want the reader's error", err)
+	}
+	cluster.err = nil
+	look := func() *pricing.Inventory {
+		inv, err := w.Inventory(t.Context())
+		if err != nil {
+			t.Fatal(err)
+		}
+		return inv
+	}
+	if first := look(); look() != first {
+		t.Error("the Inventory was built again without a change")
+	}
+
+	cluster.node = pluginNode("A10")
+	w.changed()
+	w.changed()
+	pod := &corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: "main", Resources: corev1.ResourceRequirements{Limits: oneGPU}}}}}
+	if cost, _ := look().Current(pod, dialect.Options{}); cost.Total.Requests != objects.Model("A10").Capacity || told != 1 {
+		t.Errorf("after a change a GPU costs %v and the listener was told %d times, want %v and once", cost.Total.Requests, told, objects.Model("A10").Capacity)
+	}
+}
+
+var oneGPU = corev1.ResourceList{"nvidia.com/gpu": resource.MustParse("1")}
+
+func pluginNode(model string) *corev1.Node {
+	node := &corev1.Node{Status: corev1.NodeStatus{Capacity: oneGPU, Allocatable: oneGPU}}
+	node.Name, node.Labels = "n", map[string]string{"quotient.dev/gpu-model": model}
+	return node
+}
