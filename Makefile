@@ -12,7 +12,7 @@ LDFLAGS := -X quotient.dev/quotient/cmd/internal/version.stamped=$(VERSION)
 PLATFORMS ?= $(shell go env GOOS)/$(shell go env GOARCH)
 IMAGE_ARCHS ?= amd64,arm64
 TOOLS := bin/tools
-GENERATED := api/v1alpha1/zz_generated.deepcopy.go config charts docs/api.md docs/values.md
+GENERATED := api/v1alpha1/zz_generated.deepcopy.go config charts docs/reference/api.md docs/reference/values.md
 PACKAGES = $(shell CGO_ENABLED=0 go list ./...)
 # Each of these starts a control plane or needs Helm, and they run one after the other.
 SUITES := $(addprefix quotient.dev/quotient/test/,integration observability dashboard chart)
@@ -97,7 +97,7 @@ generate: $(TOOLS)/controller-gen $(TOOLS)/helm ## Write the generated code, man
 	go run ./hack/dashboards config/monitoring
 	go run ./hack/chart
 	hack/workloads.sh $(TOOLS)/helm >config/default/workloads.yaml
-	$(TOOLS)/crd-ref-docs --source-path api --config hack/api-reference.yaml --renderer markdown --output-path docs/api.md --log-level ERROR
+	$(TOOLS)/crd-ref-docs --source-path api --config hack/api-reference.yaml --renderer markdown --output-path docs/reference/api.md --log-level ERROR
 
 verify: ## Fail if generated files or go.mod are out of date
 	@before=$$(mktemp -d) && trap 'rm -rf "$$before"' EXIT && tar -cf - $(GENERATED) | tar -xf - -C "$$before" && \

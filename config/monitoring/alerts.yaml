@@ -1,4 +1,4 @@
-# Prometheus alert rules. docs/alerts.md has the runbook, and tests/ the unit tests.
+# Prometheus alert rules. docs/tasks/alerts.md has the runbook, and tests/ the unit tests.
 #
 # While a leader changes or an agent restarts, a series can come from two instances or from none. So rules take
 # `max by`, which drops the instance, of `last_over_time`, which bridges the gap, and `for` keeps counting.
@@ -21,7 +21,7 @@ groups:
         Quota {{ $labels.namespace }}/{{ $labels.quota }} is
         {{ if eq (print $value) "+Inf" }}over its cap of 0{{ else }}at {{ $value | humanizePercentage }} of its cap{{ end }}
         on {{ $labels.resource }}.
-      runbook: docs/alerts.md#quotientquotaatthreshold
+      runbook: docs/tasks/alerts.md#quotientquotaatthreshold
 
   # Shares round down, so those that fill a cap can add up to a hair less.
   - alert: QuotientQuotaExhausted
@@ -37,7 +37,7 @@ groups:
     annotations:
       summary: A GPU quota has nothing left.
       description: Quota {{ $labels.namespace }}/{{ $labels.quota }} has had no {{ $labels.resource }} left for 15 minutes.
-      runbook: docs/alerts.md#quotientquotaexhausted
+      runbook: docs/tasks/alerts.md#quotientquotaexhausted
 
   # The value is the hours left. One large job is no trend, so use must have grown in both halves of the six hours.
   - alert: QuotientQuotaFillingUp
@@ -59,7 +59,7 @@ groups:
       description: >-
         At the pace of the last 6 hours, quota {{ $labels.namespace }}/{{ $labels.quota }} runs out of {{ $labels.resource }}
         in {{ printf "%.1f" $value }} hours.
-      runbook: docs/alerts.md#quotientquotafillingup
+      runbook: docs/tasks/alerts.md#quotientquotafillingup
 
 - name: quotient-gpus
   rules:
@@ -85,7 +85,7 @@ groups:
         Pod {{ $labels.namespace }}/{{ $labels.pod }} has
         {{ if eq $value 0.0 }}held VRAM and computed nothing{{ else }}used at most 5% of its {{ printf "%.6g" $value }} TFlops{{ end }}
         for an hour.
-      runbook: docs/alerts.md#quotientgpusidle
+      runbook: docs/tasks/alerts.md#quotientgpusidle
 
   # MIG mode and another owner are an admin's choice.
   - alert: QuotientGPUUnhealthy
@@ -96,7 +96,7 @@ groups:
     annotations:
       summary: A GPU takes no pods.
       description: "{{ $labels.gpu }} on node {{ $labels.node }} takes no pods, for the reason {{ $labels.reason }}."
-      runbook: docs/alerts.md#quotientgpuunhealthy
+      runbook: docs/tasks/alerts.md#quotientgpuunhealthy
 
   - alert: QuotientAgentSilent
     expr: max by (node) (last_over_time(quotient_agent_silent[2m])) == 1
@@ -106,7 +106,7 @@ groups:
     annotations:
       summary: A node agent has stopped renewing its Lease.
       description: The agent of node {{ $labels.node }} has been silent for 5 minutes, so the node takes no GPU pods.
-      runbook: docs/alerts.md#quotientagentsilent
+      runbook: docs/tasks/alerts.md#quotientagentsilent
 
   - alert: QuotientAgentNotReady
     expr: max by (node) (last_over_time(quotient_agent_ready[2m])) == 0
@@ -116,7 +116,7 @@ groups:
     annotations:
       summary: A node agent runs but cannot hand out GPUs.
       description: The agent of node {{ $labels.node }} has not been ready for 10 minutes, so the node takes no GPU pods.
-      runbook: docs/alerts.md#quotientagentnotready
+      runbook: docs/tasks/alerts.md#quotientagentnotready
 
   - alert: QuotientMPSDown
     expr: max by (node) (last_over_time(quotient_agent_mps_ready[2m])) == 0
@@ -126,7 +126,7 @@ groups:
     annotations:
       summary: A node's MPS takes no clients.
       description: MPS on node {{ $labels.node }} has not been ready for 10 minutes, so no share can start there.
-      runbook: docs/alerts.md#quotientmpsdown
+      runbook: docs/tasks/alerts.md#quotientmpsdown
 
 - name: quotient-components
   rules:
@@ -141,7 +141,7 @@ groups:
     annotations:
       summary: A webhook fails requests that it should decide.
       description: Webhook {{ $labels.webhook }} answers {{ $value | humanizePercentage }} of its requests with an error.
-      runbook: docs/alerts.md#quotientwebhookerrors
+      runbook: docs/tasks/alerts.md#quotientwebhookerrors
 
   - alert: QuotientSyncerStalled
     expr: max(last_over_time(quotient_syncer_lag_seconds[2m])) > 60
@@ -151,7 +151,7 @@ groups:
     annotations:
       summary: The syncer does not keep up with the pods.
       description: A change has waited {{ $value | humanizeDuration }} to be counted, so pods that have ended may still hold quota.
-      runbook: docs/alerts.md#quotientsyncerstalled
+      runbook: docs/tasks/alerts.md#quotientsyncerstalled
 
   - alert: QuotientNoLeader
     expr: |
@@ -164,7 +164,7 @@ groups:
     annotations:
       summary: A component has no leader.
       description: No replica of Quotient's {{ $labels.component }} has led for 3 minutes, or Prometheus cannot scrape the one that does.
-      runbook: docs/alerts.md#quotientnoleader
+      runbook: docs/tasks/alerts.md#quotientnoleader
 
   - alert: QuotientCertificateExpiring
     expr: min(last_over_time(quotient_certificate_expiry_timestamp_seconds[2m])) < time() + 7 * 86400
@@ -174,7 +174,7 @@ groups:
     annotations:
       summary: The webhooks' certificate has less than a week left.
       description: A replica serves a certificate that is valid until {{ $value | humanizeTimestamp }}.
-      runbook: docs/alerts.md#quotientcertificateexpiring
+      runbook: docs/tasks/alerts.md#quotientcertificateexpiring
 
   - alert: QuotientCertificateLastDay
     expr: min(last_over_time(quotient_certificate_expiry_timestamp_seconds[2m])) < time() + 86400
@@ -184,4 +184,4 @@ groups:
     annotations:
       summary: The webhooks' certificate has less than a day left, or has expired.
       description: A replica serves a certificate that is valid until {{ $value | humanizeTimestamp }}. After that it admits no GPU pod.
-      runbook: docs/alerts.md#quotientcertificatelastday
+      runbook: docs/tasks/alerts.md#quotientcertificatelastday

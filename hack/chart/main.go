@@ -33,7 +33,7 @@ func run() error {
 	defaults, defaultsErr := root.defaults()
 	page, pageErr := root.page()
 	files := map[string]string{
-		chart + "values.yaml": defaults, chart + "values.schema.json": string(schemaText) + "\n", chart + "files/models.txt": models(), "docs/values.md": page,
+		chart + "values.yaml": defaults, chart + "values.schema.json": string(schemaText) + "\n", chart + "files/models.txt": models(), "docs/reference/values.md": page,
 		chart + "files/share-resources.txt": shareResources(),
 	}
 	if err := errors.Join(schemaErr, defaultsErr, pageErr, addConfig(files)); err != nil {

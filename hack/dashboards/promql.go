@@ -45,7 +45,7 @@ func latency(title, help, histogram, label string) graph {
 func alerts(width uint32, matchers string, labels ...string) list {
 	labels = append([]string{"alertname", "alertstate"}, labels...)
 	return list{
-		title: "Alerts", help: "Empty unless this Prometheus has Quotient's rules. Their runbook is docs/alerts.md.", width: width, labels: labels,
+		title: "Alerts", help: "Empty unless this Prometheus has Quotient's rules. Their runbook is docs/tasks/alerts.md.", width: width, labels: labels,
 		columns: []column{{expr: once(strings.Join(labels, ", "), `ALERTS{alertname=~"Quotient.+", `+matchers+"}")}},
 	}
 }

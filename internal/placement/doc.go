@@ -1,5 +1,5 @@
 // Package placement decides where pods go: on which node, and on which of its GPUs, NICs and NUMA nodes.
-// It has no client and no clock. docs/packing.md explains the policy.
+// It has no client and no clock. docs/concepts/packing.md explains the policy.
 //
 // It reads best in this order:
 //

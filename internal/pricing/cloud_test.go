@@ -185,7 +185,7 @@ func TestAPodLandsOnlyWhereItHasPaidAndAPoolCanGrowFromZero(t *testing.T) {
 	}
 }
 
-// docs/clouds.md says what each autoscaler does with the requirements that are ruled out here.
+// docs/concepts/clouds.md says what each autoscaler does with the requirements that are ruled out here.
 func TestAPinHasOnlyWhatItsCloudAccepts(t *testing.T) {
 	gke := func(name string) machine {
 		return labelledOnly(name, instanceType, "g2-standard-4", gkePool, "a", gkeCard, "nvidia-l4")

@@ -14,7 +14,7 @@ import (
 )
 
 // Pin is the node affinity that keeps a count-only pod to the cards that it wants and has paid for, whatever nodes join later.
-// docs/clouds.md says what the autoscalers need of it.
+// docs/concepts/clouds.md says what the autoscalers need of it.
 type Pin struct {
 	// terms are alternatives. Each starts by requiring the admin's label to be present or absent, which marks it as Quotient's.
 	terms []affinity.Term

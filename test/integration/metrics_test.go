@@ -268,7 +268,7 @@ func TestEveryMetricIsDocumentedServedAndWellFormed(t *testing.T) {
 		}
 		return slices.Sorted(maps.Keys(found))
 	}
-	page, err := os.ReadFile("../../docs/metrics.md")
+	page, err := os.ReadFile("../../docs/reference/metrics.md")
 	must(t, err)
 	eventually(t, func() error {
 		var all strings.Builder

@@ -77,7 +77,7 @@ func TestEveryRuleIsTestedFiringAndNot(t *testing.T) {
 }
 
 func TestEveryRuleHasItsRunbookEntry(t *testing.T) {
-	const runbook = "docs/alerts.md"
+	const runbook = "docs/tasks/alerts.md"
 	text, err := os.ReadFile(root + runbook)
 	must(t, err)
 	var want, got []string

@@ -14,7 +14,7 @@ tests:
     - exp_labels: {severity: critical, webhook: validate}
       exp_annotations:
         summary: A webhook fails requests that it should decide.
-        runbook: docs/alerts.md#quotientwebhookerrors
+        runbook: docs/tasks/alerts.md#quotientwebhookerrors
         description: Webhook validate answers 25% of its requests with an error.
   - {alertname: QuotientWebhookErrors, eval_time: 21m, exp_alerts: []}
 
@@ -47,7 +47,7 @@ tests:
     - exp_labels: {severity: critical}
       exp_annotations:
         summary: The syncer does not keep up with the pods.
-        runbook: docs/alerts.md#quotientsyncerstalled
+        runbook: docs/tasks/alerts.md#quotientsyncerstalled
         description: A change has waited 3m 0s to be counted, so pods that have ended may still hold quota.
   - {alertname: QuotientSyncerStalled, eval_time: 7m, exp_alerts: []}
 
@@ -73,7 +73,7 @@ tests:
       exp_annotations:
         <<: &NoLeader
           summary: A component has no leader.
-          runbook: docs/alerts.md#quotientnoleader
+          runbook: docs/tasks/alerts.md#quotientnoleader
         description: No replica of Quotient's controller has led for 3 minutes, or Prometheus cannot scrape the one that does.
     - exp_labels: {severity: critical, component: scheduler}
       exp_annotations:
@@ -117,7 +117,7 @@ tests:
     - exp_labels: {severity: warning}
       exp_annotations:
         summary: The webhooks' certificate has less than a week left.
-        runbook: docs/alerts.md#quotientcertificateexpiring
+        runbook: docs/tasks/alerts.md#quotientcertificateexpiring
         description: A replica serves a certificate that is valid until 1970-01-08 00:10:00 +0000 UTC.
   - {alertname: QuotientCertificateExpiring, eval_time: 30m, exp_alerts: []}
 
@@ -135,7 +135,7 @@ tests:
       exp_annotations:
         <<: &CertificateLastDay
           summary: The webhooks' certificate has less than a day left, or has expired.
-          runbook: docs/alerts.md#quotientcertificatelastday
+          runbook: docs/tasks/alerts.md#quotientcertificatelastday
         description: A replica serves a certificate that is valid until 1970-01-02 00:10:00 +0000 UTC. After that it admits no GPU pod.
   - {alertname: QuotientCertificateLastDay, eval_time: 20m, exp_alerts: []}
 

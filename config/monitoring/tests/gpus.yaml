@@ -17,7 +17,7 @@ tests:
       exp_annotations:
         <<: &GPUsIdle
           summary: A pod holds GPUs that it does not use.
-          runbook: docs/alerts.md#quotientgpusidle
+          runbook: docs/tasks/alerts.md#quotientgpusidle
         description: Pod ml/p has used at most 5% of its 40 TFlops for an hour.
   - {alertname: QuotientGPUsIdle, eval_time: 64m, exp_alerts: []}
 
@@ -74,7 +74,7 @@ tests:
     - exp_labels: {severity: warning, node: n1, gpu: g0, reason: Xid}
       exp_annotations:
         summary: A GPU takes no pods.
-        runbook: docs/alerts.md#quotientgpuunhealthy
+        runbook: docs/tasks/alerts.md#quotientgpuunhealthy
         description: g0 on node n1 takes no pods, for the reason Xid.
   - {alertname: QuotientGPUUnhealthy, eval_time: 10m, exp_alerts: []}
 
@@ -101,7 +101,7 @@ tests:
     - exp_labels: {severity: warning, node: n1}
       exp_annotations:
         summary: A node agent has stopped renewing its Lease.
-        runbook: docs/alerts.md#quotientagentsilent
+        runbook: docs/tasks/alerts.md#quotientagentsilent
         description: The agent of node n1 has been silent for 5 minutes, so the node takes no GPU pods.
   - {alertname: QuotientAgentSilent, eval_time: 8m, exp_alerts: []}
 
@@ -119,7 +119,7 @@ tests:
     - exp_labels: {severity: warning, node: n1}
       exp_annotations:
         summary: A node agent runs but cannot hand out GPUs.
-        runbook: docs/alerts.md#quotientagentnotready
+        runbook: docs/tasks/alerts.md#quotientagentnotready
         description: The agent of node n1 has not been ready for 10 minutes, so the node takes no GPU pods.
   - {alertname: QuotientAgentNotReady, eval_time: 12m, exp_alerts: []}
 
@@ -136,6 +136,6 @@ tests:
     - exp_labels: {severity: warning, node: n1}
       exp_annotations:
         summary: A node's MPS takes no clients.
-        runbook: docs/alerts.md#quotientmpsdown
+        runbook: docs/tasks/alerts.md#quotientmpsdown
         description: MPS on node n1 has not been ready for 10 minutes, so no share can start there.
   - {alertname: QuotientMPSDown, eval_time: 12m, exp_alerts: []}

@@ -17,7 +17,7 @@ tests:
       exp_annotations:
         <<: &QuotaAtThreshold
           summary: A GPU quota is at its alert threshold.
-          runbook: docs/alerts.md#quotientquotaatthreshold
+          runbook: docs/tasks/alerts.md#quotientquotaatthreshold
         description: Quota ml/q is at 60% of its cap on workers.
   - {alertname: QuotientQuotaAtThreshold, eval_time: 6m, exp_alerts: []}
 
@@ -99,7 +99,7 @@ tests:
       exp_annotations:
         <<: &QuotaExhausted
           summary: A GPU quota has nothing left.
-          runbook: docs/alerts.md#quotientquotaexhausted
+          runbook: docs/tasks/alerts.md#quotientquotaexhausted
         description: Quota ml/q has had no workers left for 15 minutes.
   - {alertname: QuotientQuotaExhausted, eval_time: 17m, exp_alerts: []}
 
@@ -145,7 +145,7 @@ tests:
     - exp_labels: {severity: info, namespace: ml, quota: q, resource: workers}
       exp_annotations:
         summary: A GPU quota is on course to run out within a day.
-        runbook: docs/alerts.md#quotientquotafillingup
+        runbook: docs/tasks/alerts.md#quotientquotafillingup
         description: At the pace of the last 6 hours, quota ml/q runs out of workers in 4.0 hours.
   - {alertname: QuotientQuotaFillingUp, eval_time: 10h, exp_alerts: []}
 

@@ -1,5 +1,5 @@
 // Package cloud holds what the node labels of GKE, EKS and AKS say about a node's NVIDIA cards.
-// It has facts only. docs/clouds.md names their sources.
+// It has facts only. docs/concepts/clouds.md names their sources.
 package cloud
 
 import (

@@ -256,7 +256,7 @@ func TestEachCauseGivesItsOwnProblemAndNoOther(t *testing.T) {
 }
 
 func TestEachProblemHasARemedyAndIsInTheDocs(t *testing.T) {
-	docs, err := os.ReadFile("../../../docs/plugin-doctor.md")
+	docs, err := os.ReadFile("../../../docs/tasks/plugin-doctor.md")
 	if err != nil {
 		t.Fatal(err)
 	}
