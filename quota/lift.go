@@ -13,13 +13,11 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"quotient.dev/quotient/internal/reason"
 	"quotient.dev/quotient/internal/workload"
 )
 
 // +kubebuilder:rbac:groups="",resources=pods,verbs=patch
-
-// reasonNotReleased is the reason of the event on a pod whose gate cannot be lifted.
-const reasonNotReleased = "NotReleased"
 
 const (
 	// lifters is the number of lifts that are sent at a time.
@@ -43,6 +41,13 @@ type setback struct {
 }
 
 func (s setback) String() string { return fmt.Sprintf("Its gate cannot be lifted: %.800s", s.err) }
+
+func (s setback) code() reason.Code {
+	if s.refused {
+		return reason.ReleaseRefused
+	}
+	return reason.ReleaseFailing
+}
 
 // lift sends the lifts together, so that they share the ledger's writes.
 func (r *round) lift(ctx context.Context, pods []*corev1.Pod) {
@@ -86,7 +91,7 @@ func (r *round) setBack(pod *corev1.Pod, err error) {
 	r.setbacks[pod.UID] = s
 	r.due(firstLiftPause)
 	if s.refused || s.failures == failuresTold {
-		r.recorder.Eventf(pod, nil, corev1.EventTypeWarning, reasonNotReleased, "Queue", "The pod's turn has come. %s. %s", s, outlook)
+		r.recorder.Eventf(pod, nil, corev1.EventTypeWarning, reason.EventNotReleased, "Queue", "The pod's turn has come. %s. %s", s, outlook)
 	}
 }
 

@@ -14,12 +14,10 @@ import (
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/pricing"
+	"quotient.dev/quotient/internal/reason"
 	"quotient.dev/quotient/quota/internal/ledger"
 	"quotient.dev/quotient/quota/internal/podstore"
 )
-
-// reasonUnreadable is the reason of the event on a pod whose GPU request cannot be read.
-const reasonUnreadable = "UnreadableGPUClaims"
 
 // podCounter tells the Settler what pods cost.
 type podCounter struct {
@@ -121,7 +119,7 @@ func (c *podCounter) price(packed *podstore.Pod, inventory *pricing.Inventory, b
 	}
 	if problem := charge.Problem; problem != nil && !quiet {
 		if p.problem = fmt.Sprintf("%.900s", problem); before == nil || p.problem != before.problem {
-			c.recorder.Eventf(pod, nil, corev1.EventTypeWarning, reasonUnreadable, "Count", "%s", p.problem)
+			c.recorder.Eventf(pod, nil, corev1.EventTypeWarning, reason.EventUnreadableGPUClaims, "Count", "%s", p.problem)
 		}
 	}
 	return p

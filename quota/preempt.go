@@ -23,6 +23,7 @@ import (
 	"quotient.dev/quotient/internal/budget"
 	"quotient.dev/quotient/internal/eviction"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/reason"
 	"quotient.dev/quotient/internal/victims"
 	"quotient.dev/quotient/internal/workload"
 )
@@ -101,15 +102,15 @@ func (r *round) mayPreempt(head *corev1.Pod, exceeded budget.ExceededErrors) boo
 
 // preempt evicts pods of lower priority if that lets the head of the queue in, and says how that stands. The room is kept
 // for the head because nothing passes it: the victims' replacements queue behind.
-func (r *round) preempt(ctx context.Context, head *corev1.Pod, cost workload.Cost, homeless bool) string {
+func (r *round) preempt(ctx context.Context, head *corev1.Pod, cost workload.Cost, homeless bool) (reason.Code, string) {
 	const nobody = "Nobody is evicted for it, since "
 	switch {
 	case len(head.Spec.SchedulingGates) > 1:
-		return nobody + "another controller's gate would still hold it."
+		return reason.QuotaExceeded, nobody + "another controller's gate would still hold it."
 	case homeless:
-		return nobody + "no node that it may use could hold it."
+		return reason.QuotaExceeded, nobody + "no node that it may use could hold it."
 	case time.Now().Before(r.setbacks[head.UID].until):
-		return nobody + "its gate could not be lifted the last time."
+		return reason.QuotaExceeded, nobody + "its gate could not be lifted the last time."
 	}
 	s, used, leaving := &shortage{quotas: r.quotas, cost: cost}, gpu.Usage{}, 0
 	for _, p := range r.pods {
@@ -132,20 +133,20 @@ func (r *round) preempt(ctx context.Context, head *corev1.Pod, cost workload.Cos
 	})
 	switch _, possible := s.plan(nil, nil); {
 	case leaving > 0 && s.enough(nil):
-		return fmt.Sprintf("The room is kept for it while %s stopping.", english.Plural(leaving, "pod", "")+map[bool]string{true: " is", false: " are"}[leaving == 1])
+		return reason.Preempting, fmt.Sprintf("The room is kept for it while %s stopping.", english.Plural(leaving, "pod", "")+map[bool]string{true: " is", false: " are"}[leaving == 1])
 	case !possible:
-		return nobody + "the pods of lower priority hold too little."
+		return reason.QuotaExceeded, nobody + "the pods of lower priority hold too little."
 	case r.balance != budget.Balance{Used: used}: // A reservation may come to nothing, and nobody must be evicted for that.
-		return "Evictions wait until what is reserved has been counted."
+		return reason.BeingCounted, "Evictions wait until what is reserved has been counted."
 	case time.Now().Before(r.planAt):
 	default:
-		if r.stalled = r.evictFor(ctx, head, s); r.stalled == "" {
-			return "Pods of lower priority are being evicted for it."
+		if r.stalledBy, r.stalled = r.evictFor(ctx, head, s); r.stalled == "" {
+			return reason.Preempting, "Pods of lower priority are being evicted for it."
 		}
 		r.planAt = time.Now().Add(planAgainAfter)
 	}
 	r.due(time.Until(r.planAt))
-	return r.stalled
+	return r.stalledBy, r.stalled
 }
 
 // leaves reports whether a pod is on its way out, and not stuck.
@@ -162,22 +163,22 @@ func (r *round) leaves(pod *corev1.Pod) bool {
 }
 
 // evictFor carries out a plan, once a dry run has shown that each victim can go. It says what prevents that, if anything does.
-func (r *round) evictFor(ctx context.Context, head *corev1.Pod, s *shortage) (stalled string) {
+func (r *round) evictFor(ctx context.Context, head *corev1.Pod, s *shortage) (code reason.Code, stalled string) {
 	const failed = "Pods of lower priority could not be evicted: %v."
 	var live corev1.Pod
 	var budgets policyv1.PodDisruptionBudgetList
 	if err := cmp.Or(r.live.Get(ctx, client.ObjectKeyFromObject(head), &live), r.live.List(ctx, &budgets, client.InNamespace(head.Namespace))); err != nil {
-		return fmt.Sprintf(failed, err)
+		return reason.PreemptionBlocked, fmt.Sprintf(failed, err)
 	} else if live.UID != head.UID || !workload.Queued(&live) {
-		return fmt.Sprintf(failed, "the pod no longer waits")
+		return reason.PreemptionBlocked, fmt.Sprintf(failed, "the pod no longer waits")
 	}
 	if err := r.sendLift(ctx, head, client.DryRunAll, client.FieldOwner(workload.UngateDryRunManager)); apierrors.IsConflict(err) {
-		return fmt.Sprintf(failed, err)
+		return reason.PreemptionBlocked, fmt.Sprintf(failed, err)
 	} else if err != nil {
 		r.setBack(head, err)
-		return r.setbacks[head.UID].String() + "."
+		return r.setbacks[head.UID].code(), r.setbacks[head.UID].String() + "."
 	}
-	stalled = "Evicting pods of lower priority would make room, but their disruption budgets do not allow that; see kubectl get pdb."
+	code, stalled = reason.DisruptionBudget, "Evicting pods of lower priority would make room, but their disruption budgets do not allow that; see kubectl get pdb."
 	spared := sets.New[types.UID]()
 	for range eviction.PlanAttempts {
 		chosen, ok := s.plan(budgets.Items, spared)
@@ -187,7 +188,7 @@ func (r *round) evictFor(ctx context.Context, head *corev1.Pod, s *shortage) (st
 		if refused := slices.IndexFunc(chosen, func(victim *corev1.Pod) bool {
 			err := r.evict(ctx, &victim.ObjectMeta, true)
 			if err != nil {
-				stalled = fmt.Sprintf(failed, err)
+				code, stalled = reason.PreemptionBlocked, fmt.Sprintf(failed, err)
 			}
 			return err != nil
 		}); refused >= 0 {
@@ -195,11 +196,11 @@ func (r *round) evictFor(ctx context.Context, head *corev1.Pod, s *shortage) (st
 			continue
 		}
 		if err := r.evictAll(ctx, head, chosen); err != nil {
-			return fmt.Sprintf(failed, err)
+			return reason.PreemptionBlocked, fmt.Sprintf(failed, err)
 		}
-		return ""
+		return "", ""
 	}
-	return stalled
+	return code, stalled
 }
 
 func (r *round) evictAll(ctx context.Context, head *corev1.Pod, chosen []*corev1.Pod) error {
@@ -212,11 +213,11 @@ func (r *round) evictAll(ctx context.Context, head *corev1.Pod, chosen []*corev1
 		r.lines.mu.Lock()
 		r.evictions++
 		r.lines.mu.Unlock()
-		r.recorder.Eventf(victim, nil, corev1.EventTypeNormal, eviction.ReasonPreempted, "Queue", "Evicted to make room in the namespace's quota for pod %s of priority %d; this pod has priority %d",
+		r.recorder.Eventf(victim, nil, corev1.EventTypeNormal, reason.EventPreempted, "Queue", "Evicted to make room in the namespace's quota for pod %s of priority %d; this pod has priority %d",
 			head.Name, schedulinghelpers.PodPriority(head), schedulinghelpers.PodPriority(victim))
 	}
 	r.due(eviction.LeavingFor)
-	r.recorder.Eventf(head, nil, corev1.EventTypeNormal, eviction.ReasonPreempting, "Queue", "Evicted %s of lower priority to make room in the namespace's quota: %.800s",
+	r.recorder.Eventf(head, nil, corev1.EventTypeNormal, reason.EventPreempting, "Queue", "Evicted %s of lower priority to make room in the namespace's quota: %.800s",
 		english.Plural(len(chosen), "pod", ""), strings.Join(names, ", "))
 	return nil
 }

@@ -18,12 +18,10 @@ import (
 	"quotient.dev/quotient/internal/budget"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/pricing"
+	"quotient.dev/quotient/internal/reason"
 	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/quota/internal/ledger"
 )
-
-// reasonQueued is the reason of the event on the pod that is next.
-const reasonQueued = "Queued"
 
 // maxLifts bounds the gates that one sync lifts, so that the count and other namespaces do not wait long.
 const maxLifts = 128
@@ -39,6 +37,7 @@ type line struct {
 	told types.UID
 	// stalled says why the head cannot evict its way in, which is looked into again at planAt.
 	stalled   string
+	stalledBy reason.Code
 	planAt    time.Time
 	evictions int64
 }
@@ -104,7 +103,7 @@ func (s *syncer) release(ctx context.Context, namespace string, quotas budget.Qu
 	if settled.Spec.State == v1alpha1.LedgerOpen {
 		status = r.advance(ctx, waiting)
 	} else if len(waiting) > 0 {
-		status.Head, status.Message = waiting[0].Name, "The namespace's use is being counted."
+		status.Head, status.Reason, status.Message = waiting[0].Name, string(reason.BeingCounted), "The namespace's use is being counted."
 	}
 	var asked gpu.Usage
 	for _, pod := range waiting {
@@ -138,9 +137,9 @@ func (r *round) waiting() (waiting []*corev1.Pod) {
 func (r *round) advance(ctx context.Context, waiting []*corev1.Pod) (next v1alpha1.QueueStatus) {
 	var sending []*corev1.Pod
 	defer func() { r.lift(ctx, sending) }()
-	overtaken := func(pod *corev1.Pod, why string) {
+	overtaken := func(pod *corev1.Pod, code reason.Code, why string) {
 		if next.Head == "" {
-			next.Head, next.Message = pod.Name, why+". The pods behind it go ahead."
+			next.Head, next.Reason, next.Message = pod.Name, string(code), why+". The pods behind it go ahead."
 		}
 	}
 	for _, pod := range waiting {
@@ -150,12 +149,12 @@ func (r *round) advance(ctx context.Context, waiting []*corev1.Pod) (next v1alph
 			r.due(time.Until(last.until))
 		}
 		if pausing && last.refused {
-			overtaken(pod, last.String())
+			overtaken(pod, last.code(), last.String())
 			continue
 		}
 		if len(sending) == maxLifts {
 			r.due(0)
-			return cmp.Or(next, v1alpha1.QueueStatus{Head: pod.Name, Message: "The pods before it are being released."})
+			return cmp.Or(next, v1alpha1.QueueStatus{Head: pod.Name, Reason: string(reason.BeingReleased), Message: "The pods before it are being released."})
 		}
 		// A lift that was cut short has left a reservation, which the next takes over.
 		balance := budget.Balance{Used: r.balance.Used, Reserved: r.balance.Reserved.Subtract(r.reserved(pod.UID, pod.ResourceVersion))}
@@ -168,20 +167,22 @@ func (r *round) advance(ctx context.Context, waiting []*corev1.Pod) (next v1alph
 				sending = append(sending, pod)
 			}
 			if last.failures >= failuresTold {
-				overtaken(pod, last.String())
+				overtaken(pod, last.code(), last.String())
 			}
 		case exceeded.Unresolvable(): // A cap has been lowered, and the pod must not hold up the others.
-			overtaken(pod, exceeded.Error())
+			overtaken(pod, reason.QuotaUnresolvable, exceeded.Error())
 		default:
-			message := "It waits for room in " + exceeded.Describe() + "."
+			code, message := reason.QuotaExceeded, "It waits for room in "+exceeded.Describe()+"."
 			if len(sending) == 0 && r.mayPreempt(pod, exceeded) {
-				message = strings.TrimSpace(message + " " + r.preempt(ctx, pod, cost, homeless))
+				var outlook string
+				code, outlook = r.preempt(ctx, pod, cost, homeless)
+				message = strings.TrimSpace(message + " " + outlook)
 			}
 			if r.told != pod.UID {
 				r.told = pod.UID
-				r.recorder.Eventf(pod, nil, corev1.EventTypeNormal, reasonQueued, "Queue", "The pod is next in the queue. %.900s", message)
+				r.recorder.Eventf(pod, nil, corev1.EventTypeNormal, reason.EventQueued, "Queue", "The pod is next in the queue. %.900s", message)
 			}
-			return v1alpha1.QueueStatus{Head: pod.Name, Priority: new(schedulinghelpers.PodPriority(pod)), Message: message}
+			return v1alpha1.QueueStatus{Head: pod.Name, Priority: new(schedulinghelpers.PodPriority(pod)), Reason: string(code), Message: message}
 		}
 	}
 	return next

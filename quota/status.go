@@ -15,6 +15,7 @@ import (
 	"quotient.dev/quotient/internal/budget"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/pricing"
+	"quotient.dev/quotient/internal/reason"
 	"quotient.dev/quotient/internal/routing"
 )
 
@@ -37,7 +38,7 @@ func (c count) status(quota *v1alpha1.GPUResourceQuota) v1alpha1.GPUResourceQuot
 		ready.Message = "The namespace's GPULedger was lost or edited. New GPU pods are refused for 90 s, until all that it had admitted can be counted."
 	}
 	if c.doubts.unreadable > 0 {
-		ready.Message += fmt.Sprintf(" The GPU claims of %d pod(s) cannot be read; their %s events say how they are charged.", c.doubts.unreadable, reasonUnreadable)
+		ready.Message += fmt.Sprintf(" The GPU claims of %d pod(s) cannot be read; their %s events say how they are charged.", c.doubts.unreadable, reason.EventUnreadableGPUClaims)
 	}
 	if c.doubts.guessed > 0 {
 		ready.Message += fmt.Sprintf(" %d pod(s) are priced on a card that is not known. %s.", c.doubts.guessed, pricing.GuessNotice)

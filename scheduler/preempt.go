@@ -21,6 +21,7 @@ import (
 	"github.com/dustin/go-humanize/english"
 
 	"quotient.dev/quotient/internal/eviction"
+	"quotient.dev/quotient/internal/reason"
 	"quotient.dev/quotient/scheduler/internal/cache"
 )
 
@@ -63,10 +64,10 @@ func (e *extender) preempt(ctx context.Context, r *cache.Request, candidates map
 		}
 		victim, err := e.carryOut(ctx, r, plan)
 		if err == nil {
-			return fmt.Sprintf("Room on node %s is held for the pod, which waits for others to leave.", plan.Node)
+			return reason.Preempting.Tag(fmt.Sprintf("Room on node %s is held for the pod, which waits for others to leave.", plan.Node))
 		}
 		log.FromContext(ctx).Info("Could not evict for a pod", "victim", klog.KObj(victim), "pod", klog.KObj(r), "error", err.Error())
-		outlook = fmt.Sprintf("Pods of lower priority could not be evicted from node %s; the log of Quotient's scheduler says why.", plan.Node)
+		outlook = reason.PreemptionBlocked.Tag(fmt.Sprintf("Pods of lower priority could not be evicted from node %s; the log of Quotient's scheduler says why.", plan.Node))
 		e.cache.Abandon(r.UID)
 		if !willNotPass(err) {
 			e.cache.RetryAfter(r.UID, evictAgainAfter)
@@ -95,8 +96,8 @@ func (e *extender) blockedByBudget(ctx context.Context, r *cache.Request, candid
 		if own, ok := strings.CutPrefix(name, r.Namespace+"/"); ok {
 			which = "the disruption budget " + own
 		}
-		return fmt.Sprintf("Evicting %s of lower priority from node %s would make room, but %s allows %s. The pod is tried again when that changes.",
-			english.Plural(len(plan.Victims), "pod", ""), plan.Node, which, english.Plural(allowed, "eviction", ""))
+		return reason.PreemptionBlocked.Tag(fmt.Sprintf("Evicting %s of lower priority from node %s would make room, but %s allows %s. The pod is tried again when that changes.",
+			english.Plural(len(plan.Victims), "pod", ""), plan.Node, which, english.Plural(allowed, "eviction", "")))
 	}
 	return ""
 }
@@ -137,12 +138,12 @@ func (e *extender) carryOut(ctx context.Context, r *cache.Request, plan *cache.P
 			case !dryRun:
 				e.cache.Evicted(victim.UID, r.UID)
 				// The other pod's name is its own namespace's business.
-				e.event(victim.Reference(), corev1.EventTypeNormal, eviction.ReasonPreempted,
+				e.event(victim.Reference(), corev1.EventTypeNormal, reason.EventPreempted,
 					"Evicted from node %s for a GPU pod of priority %d (UID %s); this pod has priority %d", plan.Node, r.Priority, r.UID, victim.Priority)
 			}
 		}
 	}
-	e.event(r.Reference(), corev1.EventTypeNormal, eviction.ReasonPreempting, "Evicted %s of lower priority from node %s", english.Plural(len(plan.Victims), "pod", ""), plan.Node)
+	e.event(r.Reference(), corev1.EventTypeNormal, reason.EventPreempting, "Evicted %s of lower priority from node %s", english.Plural(len(plan.Victims), "pod", ""), plan.Node)
 	return nil, nil
 }
 

@@ -123,6 +123,11 @@ type QueueStatus struct {
 	// +optional
 	Priority *int32 `json:"priority,omitempty"`
 
+	// Reason is a code for what the head waits for, such as `QuotaExceeded`, `Preempting` or `RolloutStuck`.
+	// +optional
+	// +kubebuilder:validation:MaxLength=64
+	Reason string `json:"reason,omitempty"`
+
 	// Message says what the head waits for.
 	// +optional
 	// +kubebuilder:validation:MaxLength=1024

@@ -454,6 +454,11 @@ spec:
                       for it.
                     format: int32
                     type: integer
+                  reason:
+                    description: Reason is a code for what the head waits for, such
+                      as `QuotaExceeded`, `Preempting` or `RolloutStuck`.
+                    maxLength: 64
+                    type: string
                   requests:
                     description: Requests is the sum of what the pods reserve.
                     properties:

@@ -23,12 +23,6 @@ const (
 	timeout = 10 * time.Second
 )
 
-// Reasons of the events on a victim, and on the pod that it makes room for.
-const (
-	ReasonPreempted  = "Preempted"
-	ReasonPreempting = "Preempting"
-)
-
 // Allowed returns the evictions that a budget allows.
 func Allowed(budget *policyv1.PodDisruptionBudget) int {
 	if budget.Status.ObservedGeneration < budget.Generation {

@@ -31,6 +31,17 @@ const (
 	SchedulingGated Code = "SchedulingGated"
 )
 
+// What the head of a queue waits for, as a quota's status.queued.reason has it. That can also be QuotaExceeded (room in the quota),
+// QuotaUnresolvable (a cap was lowered below the pod), Preempting (victims are leaving) or PreemptionBlocked (an eviction failed).
+const (
+	BeingCounted     Code = "BeingCounted"
+	BeingReleased    Code = "BeingReleased"
+	ReleaseRefused   Code = "ReleaseRefused"
+	ReleaseFailing   Code = "ReleaseFailing"
+	DisruptionBudget Code = "DisruptionBudget"
+	RolloutStuck     Code = "RolloutStuck"
+)
+
 // Why a pod waits for a node.
 const (
 	NoRoom             Code = "NoRoom"

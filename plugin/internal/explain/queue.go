@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -49,21 +48,25 @@ func (in *inspector) addPlace(ctx context.Context, r *report, pod *corev1.Pod, e
 	c := because(reason.Queued, message)
 	reporting := slices.IndexFunc(b.quotas, func(q v1alpha1.GPUResourceQuota) bool { return q.Status.Queued != nil && q.Status.Queued.Head != "" })
 	switch _, breaches := (&quotaState{quotas: b.quotas}).room(workload.PodCost(&pod.Spec, r.Request.GPURequests), true); {
-	case latest(events, "NotReleased").Message != "":
-		c.Message += ". " + latest(events, "NotReleased").Message
-		c.Remedy = "Have an admin see to the webhook or policy that the message names; then `kubectl quotient release` tries again at once."
+	case latest(events, reason.EventNotReleased).Message != "":
+		c.Message += ". " + latest(events, reason.EventNotReleased).Message
+		c.Remedy = remedies[reason.ReleaseRefused]
 	case reporting >= 0 && b.quotas[reporting].Status.Queued.Head == pod.Name:
-		c.Message += ". " + b.quotas[reporting].Status.Queued.Message
+		status := b.quotas[reporting].Status.Queued
+		c.Message += ". " + status.Message
+		if code := reason.Code(status.Reason); code == reason.DisruptionBudget || code == reason.RolloutStuck {
+			c.Remedy = remedies[code]
+		}
 	case len(breaches) > 0 && reporting >= 0 && passedOver(waiting, pod.Name, b.quotas[reporting].Status.Queued.Head):
 		c.Message, c.Remedy = c.Message+", but a cap has been lowered below what it asks for: "+breaches[0].cause(1).Message, "Resize it, or have an admin raise the cap."
 	case reporting >= 0:
 		status := b.quotas[reporting].Status.Queued
 		c.Message += fmt.Sprintf(". The next is %s. %s", status.Head, status.Message)
+		if reason.Code(status.Reason) == reason.DisruptionBudget {
+			c.Remedy = remedies[reason.DisruptionBudget]
+		}
 	case len(b.quotas) == 0 && !b.unseen:
 		c.Remedy = "The namespace has no quota, so Quotient should lift the gate at once. If it has been removed, run `kubectl quotient release -A`; otherwise " + askDoctor + "."
-	}
-	if strings.Contains(c.Message, "disruption budgets do not allow") {
-		c.Remedy = "Wait for other pods to end, or have their owner relax the budget that `kubectl get pdb` shows with no disruption allowed."
 	}
 	r.Causes = slices.Insert(r.Causes, 0, c)
 }

@@ -54,6 +54,13 @@ var remedies = map[reason.Code]string{
 	reason.Preempting:         "Wait: the pod starts once the evicted pods have stopped.",
 	reason.PreemptionBlocked:  "Wait, ask for less, or have the other pods' owner allow their eviction.",
 
+	reason.BeingCounted:     "Wait: the queue moves once the namespace's pods have been counted. If it lasts over 90 s, " + askDoctor + ".",
+	reason.BeingReleased:    "Look again in a moment.",
+	reason.ReleaseRefused:   "Have an admin see to the webhook or policy that the message names; then `kubectl quotient release` tries again at once.",
+	reason.ReleaseFailing:   "Have an admin see to the webhook or policy that the message names; the pod is tried again at least every 30 s.",
+	reason.DisruptionBudget: "Wait for other pods to end, or have their owner relax the budget that `kubectl get pdb` shows with no disruption allowed.",
+	reason.RolloutStuck:     "Set the Deployment's spec.strategy.rollingUpdate.maxUnavailable to 1 or more, or have an admin raise the quota by one pod.",
+
 	reason.ContainerRefused:  "The kubelet tries again, and the agent fails a pod that it keeps refusing. Delete the pod to have it placed anew.",
 	reason.AgentAway:         "The container starts once the node's agent is back; " + askDoctor + ".",
 	reason.FailedByAgent:     "Its quota has returned. Create it again, as its controller does if it has one.",
