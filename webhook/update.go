@@ -48,7 +48,7 @@ func (h *handlers) readUpdate(ctx context.Context, request admission.Request, po
 	if u.inventory, err = h.inventory(ctx); err != nil {
 		return nil, unavailable(err)
 	}
-	u.before, _ = u.inventory.Current(old, h.options.Dialects) // The syncer reports what cannot be read.
+	u.before = u.inventory.Charge(old, h.options.Dialects).Current // The syncer reports what cannot be read.
 	set, unreadable := workload.Decode(old.Annotations[v1alpha1.AnnotationClaims], &old.Spec)
 	if !dialect.Resized(old, pod) {
 		if !workload.Finished(old) {
@@ -68,7 +68,7 @@ func (h *handlers) readUpdate(ctx context.Context, request admission.Request, po
 	case len(set.GPURequests) > 1:
 		return nil, fmt.Errorf("the pod cannot be resized, since it has %d GPU claims and the amounts cannot say which is meant%s", len(set.GPURequests), anew)
 	case old.Spec.NodeName != "":
-		if u.cards, err = u.inventory.Cards(old, set.GPURequests); err != nil {
+		if u.cards, err = u.inventory.Cards(old.Spec.NodeName, new(workload.Parse(old))); err != nil {
 			return nil, fmt.Errorf("the pod cannot be resized just now: %w", err)
 		}
 	}
@@ -152,9 +152,9 @@ func (h *handlers) admitUpdate(ctx context.Context, request admission.Request, p
 	if err := u.verify(pod, terms); err != nil || rehearses(request) {
 		return nil, err
 	}
-	after, _ := u.inventory.Asked(pod, h.options.Dialects)
+	after := u.inventory.Charge(pod, h.options.Dialects).Asked
 	if workload.Held(pod) {
-		u.before, _ = u.inventory.Asked(u.old, h.options.Dialects)
+		u.before = u.inventory.Charge(u.old, h.options.Dialects).Asked
 	}
 	warnings, err := h.quotas.AdmitUpdate(ctx, quota.Update{
 		Pod: pod, Version: u.old.ResourceVersion, Attempt: request.UID, Before: u.before, After: after, DryRun: isDryRun(request),

@@ -1,8 +1,9 @@
 package pricing
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
-	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -15,83 +16,72 @@ import (
 
 // Charge is what a stored pod costs.
 type Charge struct {
-	// Current is nothing while the pod has a scheduling gate or once it has finished, its real cards once it is bound, and else its price.
+	// Current is what the pod counts against its quotas now. It is zero while the pod has a scheduling gate and once it has finished.
+	// A bound pod costs its real cards, and any other pod its stored price.
 	Current workload.Cost
-	// Asked is Current, but for a gated pod is its price.
+	// Asked equals Current, except that for a gated pod it is what the pod will cost once its gates are lifted.
 	Asked workload.Cost
-	// Guessed is true if Current rests on a card that is not known.
+	// Guessed is true if Current is based on a card whose model is not known.
 	Guessed bool
-	// Problem is something to report about the pod. The costs hold either way.
+	// Problem says what could not be read of the pod. The costs are valid even if it is set.
 	Problem error
 }
 
-// Charge prices a stored pod. One that admission never saw, or whose stored claims cannot be read, is charged from its spec.
-// It is charged while gated too, since no webhook will charge it when its gates are lifted.
+// Charge returns what a stored pod costs. A pod that admission never saw, or whose stored requests cannot be read, is charged
+// from its spec. Such a pod is charged while it is gated too, since no webhook will charge it when its gates are lifted.
 func (inv *Inventory) Charge(pod *corev1.Pod, opts dialect.Options) Charge {
 	if workload.Finished(pod) {
 		return Charge{}
 	}
-	set, admitted, problem := inv.claimsOf(pod, opts)
-	gpuRequests := set.GPURequests
+	var charge Charge
+	parsed := workload.Parse(pod)
+	set := parsed.RequestSet
+	if !parsed.Admitted {
+		set, charge.Problem = inv.priceFromSpec(pod, opts, parsed.RequestsErr)
+	} else if !parsed.CountOnly && parsed.AllocationErr != nil {
+		charge.Problem = fmt.Errorf("the pod is charged for its node's most expensive card, since %w", parsed.AllocationErr)
+	}
+
+	// A bound pod costs its node's cards, and those of its allocation if it has one.
+	requests := set.GPURequests
 	if n := inv.byName[pod.Spec.NodeName]; n != nil && (set.CountOnly || n.labelled() || !n.guessed()) {
-		for i := range gpuRequests {
-			gpuRequests[i].Price = n.priceOf(&gpuRequests[i])
+		for i := range requests {
+			requests[i].Price = n.priceOf(&requests[i])
 		}
-		set.Guessed = set.CountOnly && len(gpuRequests) > 0 && n.guessed()
+		set.Guessed = set.CountOnly && len(requests) > 0 && n.guessed()
 	}
-	// On any other pod an allocation is not the scheduler's, but something that its author wrote or copied.
-	if text, ok := pod.Annotations[v1alpha1.AnnotationAllocation]; ok && admitted && !set.CountOnly && pod.Spec.NodeName != "" {
-		allocation, err := workload.DecodeAllocation(text, gpuRequests)
-		if err != nil {
-			problem = fmt.Errorf("annotation %s cannot be read, so the pod is charged for its node's dearest card: %w", v1alpha1.AnnotationAllocation, err)
-		}
-		for i, allocated := range allocation.Assignments {
-			gpuRequests[i].Price = inv.allocatedPrice(pod.Spec.NodeName, &gpuRequests[i], allocated.GPUs)
-		}
+	for i, assignment := range parsed.Allocation.Assignments {
+		requests[i].Price = inv.allocatedPrice(pod.Spec.NodeName, &requests[i], assignment.GPUs)
 	}
-	charge := Charge{Asked: workload.PodCost(&pod.Spec, gpuRequests), Problem: problem}
-	if !admitted || !workload.Held(pod) {
-		charge.Current, charge.Guessed = charge.Asked, set.Guessed
+
+	charge.Asked = workload.PodCost(&pod.Spec, requests)
+	if !parsed.Admitted || !workload.Held(pod) {
+		charge.Current = charge.Asked
+		charge.Guessed = set.Guessed
 	}
 	return charge
 }
 
-// claimsOf returns a stored pod's priced claims, and reports whether they are those that admission stored.
-func (inv *Inventory) claimsOf(pod *corev1.Pod, opts dialect.Options) (workload.RequestSet, bool, error) {
+// priceFromSpec prices a pod that has no usable claims annotation. damage says why that annotation cannot be read, and is nil if
+// the pod has none. The set is valid even if there is an error, which is the Charge's Problem.
+func (inv *Inventory) priceFromSpec(pod *corev1.Pod, opts dialect.Options, damage error) (workload.RequestSet, error) {
 	var problem error
-	text, stored := pod.Annotations[v1alpha1.AnnotationClaims]
-	if stored {
-		set, err := workload.Decode(text, &pod.Spec)
-		if err == nil {
-			return set, true, nil
-		}
-		problem = fmt.Errorf("annotation %s cannot be read, so the pod is charged from its spec: %w", v1alpha1.AnnotationClaims, err)
+	if damage != nil {
+		problem = fmt.Errorf("the pod is charged from its spec, since %w", damage)
 	}
-	gpuRequests, err := dialect.Existing(pod, opts, stored)
+	requests, err := dialect.Existing(pod, opts, damage != nil)
 	if err != nil {
 		problem = fmt.Errorf("the pod's GPU request cannot be read, so it is charged for whole GPUs: %w", err)
 	}
-	if len(gpuRequests) == 0 {
-		return workload.RequestSet{}, false, problem
+	if len(requests) == 0 {
+		return workload.RequestSet{}, problem
 	}
-	// Whoever else runs a pod, only Quotient can serve a share in Quotient's own keys.
-	countOnly := pod.Spec.SchedulerName != v1alpha1.SchedulerName &&
-		!slices.ContainsFunc(gpuRequests, func(c workload.GPURequest) bool { return c.Dialect == string(dialect.Quotient) })
-	all, _ := inv.search(pod, gpuRequests).candidates(countOnly)
+	// Whichever scheduler the pod names, only Quotient can serve a share in Quotient's own keys.
+	usesOwnKeys := slices.ContainsFunc(requests, func(r workload.GPURequest) bool { return r.Dialect == string(dialect.Quotient) })
+	countOnly := pod.Spec.SchedulerName != v1alpha1.SchedulerName && !usesOwnKeys
+	all, _ := inv.search(pod, requests).candidates(countOnly)
 	likely := mergeAll(slices.DeleteFunc(all, func(c candidate) bool { return !c.likely() }))
-	return workload.RequestSet{CountOnly: countOnly, GPURequests: priced(gpuRequests, likely.prices), Guessed: likely.guessed}, false, problem
-}
-
-// Current returns the Current and the Problem of a pod's Charge.
-func (inv *Inventory) Current(pod *corev1.Pod, opts dialect.Options) (workload.Cost, error) {
-	charge := inv.Charge(pod, opts)
-	return charge.Current, charge.Problem
-}
-
-// Asked returns the Asked and the Problem of a pod's Charge.
-func (inv *Inventory) Asked(pod *corev1.Pod, opts dialect.Options) (workload.Cost, error) {
-	charge := inv.Charge(pod, opts)
-	return charge.Asked, charge.Problem
+	return workload.RequestSet{CountOnly: countOnly, GPURequests: priced(requests, likely.prices), Guessed: likely.guessed}, problem
 }
 
 // allocatedPrice returns what a claim costs on the dearest of the cards that it was given.
@@ -117,18 +107,17 @@ func (inv *Inventory) allocatedPrice(nodeName string, c *workload.GPURequest, gp
 	return price
 }
 
-// Cards returns the models of the cards that a bound pod's claims were given.
-func (inv *Inventory) Cards(pod *corev1.Pod, gpuRequests []workload.GPURequest) ([]gpu.Model, error) {
-	allocation, err := workload.DecodeAllocation(pod.Annotations[v1alpha1.AnnotationAllocation], gpuRequests)
-	if err != nil {
-		return nil, fmt.Errorf("annotation %s cannot be read: %w", v1alpha1.AnnotationAllocation, err)
+// Cards returns the models of the cards that a pod was allocated on the named node.
+func (inv *Inventory) Cards(nodeName string, pod *workload.Pod) ([]gpu.Model, error) {
+	if !pod.Allocated {
+		return nil, cmp.Or(pod.AllocationErr, errNoAllocation)
 	}
+	n := inv.byName[nodeName]
 	var models []gpu.Model
-	for _, given := range allocation.Assignments {
-		for _, g := range given.GPUs {
-			n := inv.byName[pod.Spec.NodeName]
+	for _, assignment := range pod.Allocation.Assignments {
+		for _, g := range assignment.GPUs {
 			if n == nil || n.cards[g.UUID].Capacity == (gpu.Amounts{}) {
-				return nil, fmt.Errorf("the GPUNode of %s does not list the pod's card %s", pod.Spec.NodeName, g.UUID)
+				return nil, fmt.Errorf("the GPUNode of %s does not list the pod's card %s", nodeName, g.UUID)
 			}
 			models = append(models, n.cards[g.UUID])
 		}
@@ -136,29 +125,4 @@ func (inv *Inventory) Cards(pod *corev1.Pod, gpuRequests []workload.GPURequest) 
 	return models, nil
 }
 
-// TrimPod returns a copy without what neither Current nor the queue reads. Of a pod that asks for no GPU that is nearly all.
-func TrimPod(pod *corev1.Pod, wholeGPUResources ...string) *corev1.Pod {
-	trimmed := &corev1.Pod{}
-	trimmed.Namespace, trimmed.Name, trimmed.UID, trimmed.ResourceVersion = pod.Namespace, pod.Name, pod.UID, pod.ResourceVersion
-	if !dialect.MayAsk(pod, wholeGPUResources...) {
-		return trimmed
-	}
-	trimContainers := func(containers []corev1.Container) []corev1.Container {
-		var out []corev1.Container
-		for i := range containers {
-			c := &containers[i]
-			out = append(out, corev1.Container{Name: c.Name, RestartPolicy: c.RestartPolicy, Resources: corev1.ResourceRequirements{Limits: c.Resources.Limits}})
-		}
-		return out
-	}
-	trimmed.Labels, trimmed.Annotations, trimmed.Status.Phase = pod.Labels, maps.Clone(pod.Annotations), pod.Status.Phase
-	trimmed.CreationTimestamp, trimmed.DeletionTimestamp = pod.CreationTimestamp, pod.DeletionTimestamp
-	delete(trimmed.Annotations, corev1.LastAppliedConfigAnnotation)
-	trimmed.Spec = corev1.PodSpec{
-		InitContainers: trimContainers(pod.Spec.InitContainers), Containers: trimContainers(pod.Spec.Containers),
-		SchedulerName: pod.Spec.SchedulerName, SchedulingGates: pod.Spec.SchedulingGates, NodeName: pod.Spec.NodeName,
-		NodeSelector: pod.Spec.NodeSelector, Affinity: pod.Spec.Affinity, Tolerations: pod.Spec.Tolerations,
-		Priority: pod.Spec.Priority, PreemptionPolicy: pod.Spec.PreemptionPolicy,
-	}
-	return trimmed
-}
+var errNoAllocation = errors.New("annotation " + v1alpha1.AnnotationAllocation + " cannot be read: the pod has none")

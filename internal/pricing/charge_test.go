@@ -25,7 +25,7 @@ func trim[T any](t failer, transform func(any) (any, error), object T) T {
 	return trimmed
 }
 
-func TestCurrent(t *testing.T) {
+func TestCharge(t *testing.T) {
 	inv := inventoryOf([]machine{managed("s", small), managed("mixed", small, big), plugin("t", t4), plugin("a", a100), unlabelled("u")})
 	admitted := func(countOnly bool) objects.PodOption {
 		return func(pod *corev1.Pod) {
@@ -110,12 +110,13 @@ func TestCurrent(t *testing.T) {
 				want.Workers = 1
 			}
 			for form, pod := range map[string]*corev1.Pod{"whole": c.pod, "trimmed": TrimPod(c.pod)} {
-				cost, problem := inv.Current(pod, dialect.Options{})
+				charge := inv.Charge(pod, dialect.Options{})
+				cost, problem := charge.Current, charge.Problem
 				if diff := cmp.Diff(want, cost.Total); diff != "" {
-					t.Errorf("Current(%s pod) (-want +got):\n%s", form, diff)
+					t.Errorf("Charge(%s pod) (-want +got):\n%s", form, diff)
 				}
 				if (problem != nil) != (c.problem != "") || !strings.Contains(fmt.Sprint(problem), c.problem) {
-					t.Errorf("Current(%s pod) reports %v, want %q", form, problem, c.problem)
+					t.Errorf("Charge(%s pod) reports %v, want %q", form, problem, c.problem)
 				}
 			}
 		})

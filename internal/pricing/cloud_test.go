@@ -97,7 +97,7 @@ func TestWhereNoLabelDividesACardItsInstanceTypeCan(t *testing.T) {
 		"an unknown size":          {"g99.xlarge", "nvidia.com/gpu.shared", "5", h100.Capacity},
 	} {
 		inv := inventoryOf([]machine{labelledOnly("n", instanceType, c.instanceType).offering(c.resource, c.offered)})
-		if cost, _ := inv.Current(podWith(objects.Limits(c.resource, "1"), objects.OnNode("n")), dialect.Options{}); cost.Total.Requests != c.want {
+		if cost := inv.Charge(podWith(objects.Limits(c.resource, "1"), objects.OnNode("n")), dialect.Options{}).Current; cost.Total.Requests != c.want {
 			t.Errorf("%s: a bound pod costs %v, want %v", name, cost.Total.Requests, c.want)
 		}
 	}

@@ -67,7 +67,8 @@ func TestACountOnlyPodCostsItsCardThoughQuotientCannotHandThatOut(t *testing.T) 
 				continue // Only labels can keep a pod off a node, so until it is bound it costs the guess.
 			}
 			c.pod.Spec.NodeName = node
-			if cost, err := inventoryOf([]machine{c.node}).Current(c.pod, dialect.Options{}); err != nil || cost.Total.Requests != c.want {
+			charge := inventoryOf([]machine{c.node}).Charge(c.pod, dialect.Options{})
+			if cost, err := charge.Current, charge.Problem; err != nil || cost.Total.Requests != c.want {
 				t.Errorf("%s, on the node %q: got %v, %v, want %v", name, node, cost.Total.Requests, err, c.want)
 			}
 		}

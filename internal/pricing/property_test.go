@@ -224,7 +224,8 @@ func TestUnderAQuotaACountOnlyPodNeverCostsMoreThanItPaidWhateverJoinsLater(t *t
 			}
 			bound := pod.DeepCopy()
 			bound.Spec.NodeName = m.node.Name
-			if cost, problem := inv.Current(bound, dialect.Options{}); problem != nil || paid.Max(cost.Total) != paid {
+			charge := inv.Charge(bound, dialect.Options{})
+			if cost, problem := charge.Current, charge.Problem; problem != nil || paid.Max(cost.Total) != paid {
 				t.Fatalf("on %v it costs %v (%v), having paid %v with the affinity %v", m.node.Labels, cost.Total, problem, paid, pod.Spec.Affinity)
 			}
 		}
@@ -269,8 +270,8 @@ func TestTrimmingChangesNoPrice(t *testing.T) {
 		if diff := cmp.Diff(s.price(t, whole).Set, s.price(t, lean).Set); diff != "" {
 			t.Fatalf("Price() (-whole +trimmed):\n%s", diff)
 		}
-		want, _ := whole.Current(s.pod, dialect.Options{})
-		got, _ := lean.Current(TrimPod(s.pod), dialect.Options{})
+		want := whole.Charge(s.pod, dialect.Options{}).Current
+		got := lean.Charge(TrimPod(s.pod), dialect.Options{}).Current
 		if got != want || want.Total.Requests == (gpu.Amounts{}) {
 			t.Fatalf("Current() = %v whole and %v trimmed, want the same cost above 0", want, got)
 		}

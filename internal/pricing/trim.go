@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/dialect"
 )
 
 // PricesAlike reports whether an update, such as a heartbeat or a new measurement, leaves the Inventory as it is.
@@ -56,4 +57,31 @@ func TrimGPUNode(object any) (any, error) {
 		trimmed.Status.Pods[i] = v1alpha1.PodUse{Namespace: pod.Namespace, Measured: pod.Measured}
 	}
 	return trimmed, nil
+}
+
+// TrimPod returns a copy without what neither Charge nor the queue reads. Of a pod that asks for no GPU that is nearly all.
+func TrimPod(pod *corev1.Pod, wholeGPUResources ...string) *corev1.Pod {
+	trimmed := &corev1.Pod{}
+	trimmed.Namespace, trimmed.Name, trimmed.UID, trimmed.ResourceVersion = pod.Namespace, pod.Name, pod.UID, pod.ResourceVersion
+	if !dialect.MayAsk(pod, wholeGPUResources...) {
+		return trimmed
+	}
+	trimContainers := func(containers []corev1.Container) []corev1.Container {
+		var out []corev1.Container
+		for i := range containers {
+			c := &containers[i]
+			out = append(out, corev1.Container{Name: c.Name, RestartPolicy: c.RestartPolicy, Resources: corev1.ResourceRequirements{Limits: c.Resources.Limits}})
+		}
+		return out
+	}
+	trimmed.Labels, trimmed.Annotations, trimmed.Status.Phase = pod.Labels, maps.Clone(pod.Annotations), pod.Status.Phase
+	trimmed.CreationTimestamp, trimmed.DeletionTimestamp = pod.CreationTimestamp, pod.DeletionTimestamp
+	delete(trimmed.Annotations, corev1.LastAppliedConfigAnnotation)
+	trimmed.Spec = corev1.PodSpec{
+		InitContainers: trimContainers(pod.Spec.InitContainers), Containers: trimContainers(pod.Spec.Containers),
+		SchedulerName: pod.Spec.SchedulerName, SchedulingGates: pod.Spec.SchedulingGates, NodeName: pod.Spec.NodeName,
+		NodeSelector: pod.Spec.NodeSelector, Affinity: pod.Spec.Affinity, Tolerations: pod.Spec.Tolerations,
+		Priority: pod.Spec.Priority, PreemptionPolicy: pod.Spec.PreemptionPolicy,
+	}
+	return trimmed
 }

@@ -52,7 +52,7 @@ func TestWatcherBuildsOneInventoryForEachChange(t *testing.T) {
 	w.changed()
 	w.changed()
 	pod := &corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: "main", Resources: corev1.ResourceRequirements{Limits: oneGPU}}}}}
-	if cost, _ := look().Current(pod, dialect.Options{}); cost.Total.Requests != objects.Model("A10").Capacity || told != 1 {
+	if cost := look().Charge(pod, dialect.Options{}).Current; cost.Total.Requests != objects.Model("A10").Capacity || told != 1 {
 		t.Errorf("after a change a GPU costs %v and the listener was told %d times, want %v and once", cost.Total.Requests, told, objects.Model("A10").Capacity)
 	}
 }

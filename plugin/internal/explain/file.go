@@ -222,7 +222,7 @@ func (p *manifestCheck) count(ctx context.Context, b *quotaState, namespace stri
 func (in *inspector) usage(ctx context.Context, pods []corev1.Pod) (sum gpu.Usage) {
 	for i := range pods {
 		if dialect.MayAsk(&pods[i]) && !workload.Abandoned(&pods[i], in.now) {
-			cost, _ := in.nodes(ctx).inventory.Current(&pods[i], dialect.Options{}) // The cost holds either way.
+			cost := in.nodes(ctx).inventory.Charge(&pods[i], dialect.Options{}).Current
 			sum = sum.Add(cost.Total)
 		}
 	}

@@ -64,8 +64,9 @@ func TestALargePodIsKeptSmallAndCostsTheSame(t *testing.T) {
 			if size := kept.Size(); size > len(text)+500 || workload.Gated(kept) != workload.Gated(pod) || workload.Queued(kept) != workload.Queued(pod) {
 				t.Errorf("%d bytes are kept, with %d gates", size, len(kept.Spec.SchedulingGates))
 			}
-			want, _ := inventory.Asked(pod, dialect.Options{})
-			if got, err := inventory.Asked(kept, dialect.Options{}); got != want || err != nil || want.GPUs != 4 {
+			want := inventory.Charge(pod, dialect.Options{}).Asked
+			charge := inventory.Charge(kept, dialect.Options{})
+			if got, err := charge.Asked, charge.Problem; got != want || err != nil || want.GPUs != 4 {
 				t.Errorf("it costs %v (%v), want %v on 4 GPUs", got, err, want)
 			}
 		})
