@@ -37,12 +37,12 @@ spec:
   - expression: size(variables.changed) == 0
     messageExpression: variables.changed[0] + ' cannot be added, changed or removed
       once a pod exists; only the TFlops and VRAM of a pod that Quotient admitted
-      can, so create a new pod instead'
+      can, so create a new pod instead [reason ImmutableField]'
     reason: Forbidden
   - expression: size(variables.misspelt) == 0
     messageExpression: variables.misspelt[0] + ' is not a key of Quotient; a pod is
       resized with quotient.dev/tflops-request, quotient.dev/vram-request, quotient.dev/tflops-limit,
-      quotient.dev/vram-limit'
+      quotient.dev/vram-limit [reason MalformedRequest]'
     reason: Forbidden
   variables:
   - expression: |
@@ -154,7 +154,7 @@ spec:
       !['tensor-fusion.ai/enabled'].exists(k, k in object.metadata.?labels.orValue({})) &&
       (size(variables.sent) > 256 || !variables.sent.exists(k, k.startsWith('quotient.dev/') || k.startsWith('required-plugins.noderesource.dev')))
     message: only Quotient's scheduler may send quotient.dev/ annotations or other
-      GPU keys with a Binding; remove them
+      GPU keys with a Binding; remove them [reason MalformedRequest]
     reason: Forbidden
   variables:
   - expression: |
@@ -247,19 +247,21 @@ spec:
   - expression: '!(request.operation == ''CREATE'')'
     message: a new pod cannot have the annotation quotient.dev/allocation, since only
       Quotient's scheduler hands out cards; remove it from the manifest, along with
-      quotient.dev/claims and spec.nodeName
+      quotient.dev/claims and spec.nodeName [reason MalformedRequest]
     reason: Forbidden
   - expression: |
       request.operation == 'CREATE' || !variables.ignored || request.userInfo.username == 'system:serviceaccount:quotient-system:quotient-scheduler' ||
       !(object.metadata.?annotations[?'quotient.dev/allocation'] != oldObject.metadata.?annotations[?'quotient.dev/allocation'])
     message: quotient.dev/allocation cannot be added, changed or removed once a pod
       exists, even in a namespace that Quotient ignores; create a new pod instead
+      [reason ImmutableField]
     reason: Forbidden
   - expression: |
       request.operation == 'CREATE' || !variables.ignored ||
       !(object.metadata.?annotations[?'quotient.dev/claims'] != oldObject.metadata.?annotations[?'quotient.dev/claims'])
     message: quotient.dev/claims cannot be added, changed or removed once a pod exists,
-      even in a namespace that Quotient ignores; create a new pod instead
+      even in a namespace that Quotient ignores; create a new pod instead [reason
+      ImmutableField]
     reason: Forbidden
   - expression: |
       request.operation == 'CREATE' || !(oldObject.?status.?phase.orValue('') in ['Succeeded', 'Failed'] && !(object.?status.?phase.orValue('') in ['Succeeded', 'Failed'])) ||
@@ -286,6 +288,7 @@ spec:
       ))
     message: a GPU pod that has Succeeded or Failed cannot take another phase, since
       its quota and its cards may have gone to other pods; create a new pod instead
+      [reason ImmutableField]
     reason: Forbidden
   variables:
   - expression: request.namespace in ['kube-system', 'quotient-system'] || namespaceObject.metadata.?labels[?'quotient.dev/ignore'].orValue('')
@@ -402,12 +405,12 @@ spec:
       does not cut short a postStart hook or a grace period that has begun; delete
       the pod with --now rather than --force, and if it is already Terminating, wait
       for it or end its processes with kubectl exec. Anyone may force it once its
-      node is NotReady, and an admin of Nodes at any time
+      node is NotReady, and an admin of Nodes at any time [reason PodStillRunning]
     reason: Forbidden
   - expression: request.operation != 'UPDATE' || variables.operatesNodes
     message: only its kubelet or an admin of Nodes may report that a GPU pod has ended
       or has lost its node, since its containers would go on running uncharged; delete
-      the pod instead
+      the pod instead [reason PodStillRunning]
     reason: Forbidden
   variables:
   - expression: |
@@ -497,7 +500,7 @@ spec:
       does not cut short a postStart hook or a grace period that has begun; delete
       the pod with --now rather than --force, and if it is already Terminating, wait
       for it or end its processes with kubectl exec. Anyone may force it once its
-      node is NotReady, and an admin of Nodes at any time
+      node is NotReady, and an admin of Nodes at any time [reason PodStillRunning]
     reason: Forbidden
   variables:
   - expression: |
@@ -718,7 +721,8 @@ spec:
     messageExpression: '''container "'' + variables.takers[0] + ''" sets NVIDIA_VISIBLE_DEVICES,
       which gives it GPUs that the quota of the namespace is not charged for; remove
       the variable and ask for GPUs in the resources of that container, for example
-      with nvidia.com/gpu: 1, or set it to void if the container needs none'''
+      with nvidia.com/gpu: 1, or set it to void if the container needs none [reason
+      MalformedRequest]'''
     reason: Forbidden
   variables:
   - expression: |

@@ -6,6 +6,7 @@ import (
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 
 	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/reason"
 )
 
 // allocations keeps the record of who holds which card true in every namespace. A pod keeps its cards when its namespace
@@ -28,16 +29,16 @@ func allocations(namespace string) admissionv1.ValidatingAdmissionPolicySpec {
 		Variables: []admissionv1.Variable{ignoredVariable(namespace)},
 		Validations: []admissionv1.Validation{
 			// The mutating webhook has already dropped the annotation wherever it runs.
-			forbidUnless("!("+isCreate+")",
+			forbidUnless("!("+isCreate+")", reason.MalformedRequest,
 				"a new pod cannot have the annotation "+v1alpha1.AnnotationAllocation+", since only Quotient's scheduler hands out cards; "+
 					"remove it from the manifest, along with "+v1alpha1.AnnotationClaims+" and spec.nodeName"),
 			// In other namespaces the policy quotient-claims decides on these two.
 			forbidUnless(fmt.Sprintf("%s || !variables.ignored || request.userInfo.username == '%s' ||\n!(%s)\n", isCreate, SchedulerUser(namespace), changed(v1alpha1.AnnotationAllocation)),
-				v1alpha1.AnnotationAllocation+fixed),
+				reason.ImmutableField, v1alpha1.AnnotationAllocation+fixed),
 			forbidUnless(fmt.Sprintf("%s || !variables.ignored ||\n!(%s)\n", isCreate, changed(v1alpha1.AnnotationClaims)),
-				v1alpha1.AnnotationClaims+fixed),
+				reason.ImmutableField, v1alpha1.AnnotationClaims+fixed),
 			forbidUnless(fmt.Sprintf("%s || !(%s) ||\n!(%s || !variables.ignored && (\n%s))\n", isCreate, revived, annotated("object", v1alpha1.AnnotationClaims), wantsGPU("object")),
-				"a GPU pod that has Succeeded or Failed cannot take another phase, since its quota and its cards may have gone to other pods; create a new pod instead"),
+				reason.ImmutableField, "a GPU pod that has Succeeded or Failed cannot take another phase, since its quota and its cards may have gone to other pods; create a new pod instead"),
 		},
 	}
 }

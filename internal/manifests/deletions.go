@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/reason"
 	"quotient.dev/quotient/internal/workload"
 )
 
@@ -45,8 +46,8 @@ func deletions(namespace string) admissionv1.ValidatingAdmissionPolicySpec {
 		}},
 		Variables: []admissionv1.Variable{operatorVariable()},
 		Validations: []admissionv1.Validation{
-			forbidUnless("request.operation != 'DELETE' || variables.operatesNodes", outlivesItsCharge),
-			forbidUnless("request.operation != 'UPDATE' || variables.operatesNodes",
+			forbidUnless("request.operation != 'DELETE' || variables.operatesNodes", reason.PodStillRunning, outlivesItsCharge),
+			forbidUnless("request.operation != 'UPDATE' || variables.operatesNodes", reason.PodStillRunning,
 				"only its kubelet or an admin of Nodes may report that a GPU pod has ended or has lost its node, since its containers would go on running uncharged; delete the pod instead"),
 		},
 	}
@@ -64,7 +65,7 @@ func evictions(namespace string) admissionv1.ValidatingAdmissionPolicySpec {
 				cutsShort("params", "object.deleteOptions.?gracePeriodSeconds") + " &&\n" + unguarded("params") + "\n",
 		}},
 		Variables:   []admissionv1.Variable{operatorVariable()},
-		Validations: []admissionv1.Validation{forbidUnless("variables.operatesNodes", outlivesItsCharge)},
+		Validations: []admissionv1.Validation{forbidUnless("variables.operatesNodes", reason.PodStillRunning, outlivesItsCharge)},
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/dialect"
+	"quotient.dev/quotient/internal/reason"
 	"quotient.dev/quotient/internal/routing"
 )
 
@@ -60,15 +61,12 @@ func Policies(namespace string) []runtime.Object {
 			{Name: "misspelt", Expression: fmt.Sprintf("size(variables.after) > %d ? [] :\n"+
 				"variables.after.filter(k, k.matches('^quotient[.]dev/(?i:vram|tflop)') && !(k in variables.fixed) && !(k in variables.before))\n", mostScanned)},
 		},
-		Validations: []admissionv1.Validation{{
-			Expression:        "size(variables.changed) == 0",
-			MessageExpression: "variables.changed[0] + ' cannot be added, changed or removed once a pod exists; only the TFlops and VRAM of a pod that Quotient admitted can, so create a new pod instead'",
-			Reason:            new(metav1.StatusReasonForbidden),
-		}, {
-			Expression:        "size(variables.misspelt) == 0",
-			MessageExpression: fmt.Sprintf("variables.misspelt[0] + ' is not a key of Quotient; a pod is resized with %s'", strings.Join(dialect.AmountKeys(), ", ")),
-			Reason:            new(metav1.StatusReasonForbidden),
-		}},
+		Validations: []admissionv1.Validation{
+			forbidAny("changed", reason.ImmutableField, "",
+				" cannot be added, changed or removed once a pod exists; only the TFlops and VRAM of a pod that Quotient admitted can, so create a new pod instead"),
+			forbidAny("misspelt", reason.MalformedRequest, "",
+				" is not a key of Quotient; a pod is resized with "+strings.Join(dialect.AmountKeys(), ", ")),
+		},
 	}
 
 	// The API server copies a Binding's annotations and labels onto the pod, and pod admission never sees that write.
@@ -88,7 +86,7 @@ func Policies(namespace string) []runtime.Object {
 				"!%s.exists(k, k in object.metadata.?labels.orValue({})) &&\n"+
 				"(size(variables.sent) > %d || !variables.sent.exists(k, k.startsWith('%s') || k.startsWith('%s')))\n",
 				list([]string{v1alpha1.AnnotationClaims, v1alpha1.AnnotationAllocation}), list(podPluginKeys), list(labels), mostScanned, v1alpha1.KeyPrefix, AnnotationRequiredPlugins),
-			"only Quotient's scheduler may send quotient.dev/ annotations or other GPU keys with a Binding; remove them")},
+			reason.MalformedRequest, "only Quotient's scheduler may send quotient.dev/ annotations or other GPU keys with a Binding; remove them")},
 	}
 	return slices.Concat(policy("quotient-claims", claims), policy("quotient-bindings", bindings),
 		policy("quotient-allocations", allocations(namespace)), deletionPolicies(namespace), policy("quotient-agents", agents(namespace)),
@@ -144,8 +142,21 @@ func finished(pod string) string {
 	return pod + ".?status.?phase.orValue('') in ['Succeeded', 'Failed']"
 }
 
-func forbidUnless(expression, message string) admissionv1.Validation {
-	return admissionv1.Validation{Expression: expression, Message: message, Reason: new(metav1.StatusReasonForbidden)}
+// forbidUnless returns a validation that denies a request unless the expression is true. Its message ends in the code's tag.
+func forbidUnless(expression string, code reason.Code, message string) admissionv1.Validation {
+	return admissionv1.Validation{Expression: expression, Message: code.Tag(message), Reason: new(metav1.StatusReasonForbidden)}
+}
+
+// forbidAny returns a validation that denies a request unless a variable is an empty list. Its message has the list's first item
+// between before and after, and ends in the code's tag. Neither text may contain a single quote.
+func forbidAny(variable string, code reason.Code, before, after string) admissionv1.Validation {
+	message := fmt.Sprintf("variables.%s[0] + '%s'", variable, code.Tag(after))
+	if before != "" {
+		message = fmt.Sprintf("'%s' + %s", before, message)
+	}
+	return admissionv1.Validation{
+		Expression: fmt.Sprintf("size(variables.%s) == 0", variable), MessageExpression: message, Reason: new(metav1.StatusReasonForbidden),
+	}
 }
 
 // policy returns a policy that fails closed, and the binding that puts it in force.

@@ -4,10 +4,10 @@ import (
 	"fmt"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/reason"
 	"quotient.dev/quotient/internal/routing"
 	"quotient.dev/quotient/internal/workload"
 )
@@ -42,11 +42,7 @@ func visibleDevices(namespace string) []runtime.Object {
 				"object.spec.?ephemeralContainers.orValue([]).filter(c, %[1]s &&\n  !(c in oldObject.spec.?ephemeralContainers.orValue([]))).map(c, c.name) :\n"+
 				"(object.spec.containers + object.spec.?initContainers.orValue([])).filter(c, %[1]s).map(c, c.name)\n", takes),
 		}},
-		Validations: []admissionv1.Validation{{
-			Expression:        "size(variables.takers) == 0",
-			MessageExpression: fmt.Sprintf(`'container "' + variables.takers[0] + '"%s'`, TakesUnchargedGPUs),
-			Reason:            new(metav1.StatusReasonForbidden),
-		}},
+		Validations: []admissionv1.Validation{forbidAny("takers", reason.MalformedRequest, `container "`, `"`+TakesUnchargedGPUs)},
 	}
 	return policyOverParams(VisibleDevicesPolicy, spec)
 }

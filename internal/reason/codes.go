@@ -17,6 +17,8 @@ const (
 	ForeignScheduler     Code = "ForeignScheduler"
 	TryAgain             Code = "TryAgain"
 	AlteredAfterMutation Code = "AlteredAfterMutation"
+	ImmutableField       Code = "ImmutableField"
+	PodStillRunning      Code = "PodStillRunning"
 	WebhookDown          Code = "WebhookDown"
 	ResourceQuota        Code = "ResourceQuota"
 	InvalidObject        Code = "InvalidObject"

@@ -17,6 +17,8 @@ var remedies = map[reason.Code]string{
 	reason.TryAgain:             "Nothing is wrong with the pod: try again, as controllers do by themselves. If it lasts over 90 s, " + askDoctor + ".",
 	reason.WebhookDown:          "Quotient's controller does not answer, which stops only GPU pods; " + askDoctor + ".",
 	reason.AlteredAfterMutation: "Try again; if it is denied again, " + askDoctor + ".",
+	reason.ImmutableField:       "Delete the pod and create it again with the change, or change the pod template of its workload.",
+	reason.PodStillRunning:      "Delete the pod without --force, and wait for its containers to stop.",
 	reason.ResourceQuota:        "This is Kubernetes' own ResourceQuota, not a GPU quota: see `kubectl describe resourcequota`, then change the pod's resources or have it raised.",
 	reason.InvalidObject:        "Correct the manifest as the message says.",
 	reason.NamespaceMissing:     "Create the namespace, or put it ahead of this document.",

@@ -1,4 +1,4 @@
-// Package resize is `kubectl quotient resize`.
+// Package resize implements `kubectl quotient resize`.
 package resize
 
 import (
@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"regexp"
 	"strings"
 	"time"
 
@@ -21,15 +20,13 @@ import (
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/reason"
 	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/plugin/internal/cmdutil"
 )
 
-// patience is how long the scheduler is given to say what became of a bound pod's resize.
-const patience = 5 * time.Second
-
-// denial matches what the API server puts before the reason of a webhook or a policy.
-var denial = regexp.MustCompile(`^.*(denied the request|denied request): `)
+// awaitTimeout is how long the command waits for the scheduler to act on a bound pod's resize.
+const awaitTimeout = 5 * time.Second
 
 // NewCommand returns `resize`.
 func NewCommand(env *cmdutil.Env) *cobra.Command {
@@ -37,7 +34,7 @@ func NewCommand(env *cmdutil.Env) *cobra.Command {
 	command := &cobra.Command{
 		Use:   "resize POD",
 		Short: "Change what a pod requests of each of its GPUs, with no restart",
-		Long: `Change what a pod with one GPU claim requests of each of its GPUs, with no restart.
+		Long: `Change what a pod with one GPU request asks of each of its GPUs, with no restart.
 
 An amount is a quantity, or a share of the card such as 25%. A request can grow up to its limit, if the quota has room, and
 then waits for room on the pod's cards. Limits can change only until the pod is bound to a node.`,
@@ -88,16 +85,16 @@ func run(ctx context.Context, env *cmdutil.Env, arg string, amounts map[string]s
 	if err != nil {
 		return err
 	}
-	pod, options := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name}}, &client.PatchOptions{FieldManager: "kubectl-quotient"}
+	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name}}
+	options := &client.PatchOptions{FieldManager: "kubectl-quotient"}
 	if dryRun {
 		options.DryRun = []string{metav1.DryRunAll}
 	}
-	switch err := api.Patch(ctx, pod, client.RawPatch(types.MergePatchType, patch), options); {
-	case apierrors.IsNotFound(err):
+	err = api.Patch(ctx, pod, client.RawPatch(types.MergePatchType, patch), options)
+	if apierrors.IsNotFound(err) {
 		return fmt.Errorf("there is no pod %.253q in the namespace %s; kubectl quotient top pods -A lists those that have GPUs", name, namespace)
-	case err != nil && denial.MatchString(err.Error()):
-		return errors.New(denial.ReplaceAllString(err.Error(), ""))
-	case err != nil:
+	}
+	if err != nil {
 		return err
 	}
 	outcome := "would be admitted (dry run)"
@@ -108,40 +105,40 @@ func run(ctx context.Context, env *cmdutil.Env, arg string, amounts map[string]s
 	return err
 }
 
-// await says what became of a resize that was admitted.
-func await(ctx context.Context, api client.Reader, pod *corev1.Pod) (outcome string) {
-	earlier := workload.ResizePending(pod)                                                                                // It tells of the resize before this one.
-	_ = wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, patience, true, func(ctx context.Context) (bool, error) { // The last outcome holds.
-		var settled bool
-		if outcome, settled = outcomeOf(pod); settled {
-			return true, nil
+// await waits for the scheduler to act on an admitted resize, and returns the outcome as the rest of a sentence about the pod.
+// After a timeout or an error it returns the last outcome that it saw.
+func await(ctx context.Context, api client.Reader, pod *corev1.Pod) string {
+	outcome, settled := outcomeOf(pod)
+	if settled {
+		return outcome
+	}
+	// A message that the pod has already is about the resize before this one.
+	earlier := workload.ResizePending(pod)
+	_ = wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, awaitTimeout, true, func(ctx context.Context) (bool, error) {
+		var current corev1.Pod
+		if err := api.Get(ctx, client.ObjectKeyFromObject(pod), &current); err != nil {
+			return false, err
 		}
-		var now corev1.Pod
-		err := api.Get(ctx, client.ObjectKeyFromObject(pod), &now)
-		pod = &now
-		if pending := workload.ResizePending(pod); err == nil && pending != "" && pending != earlier {
-			outcome, _ = outcomeOf(pod)
-			return true, nil
-		}
-		return false, err
+		outcome, settled = outcomeOf(&current)
+		pending := workload.ResizePending(&current)
+		return settled || pending != "" && pending != earlier, nil
 	})
 	return outcome
 }
 
+// outcomeOf describes the state of a pod's resize, and reports whether that state is final.
 func outcomeOf(pod *corev1.Pod) (outcome string, settled bool) {
-	set, err := workload.DecodeAlone(pod.Annotations[v1alpha1.AnnotationClaims])
-	if err != nil {
-		return "is annotated, but Quotient's webhooks did not admit it, so that changes nothing", true
-	}
-	allocation, err := workload.DecodeAllocation(pod.Annotations[v1alpha1.AnnotationAllocation], set.GPURequests)
+	parsed := workload.Parse(pod)
 	switch {
-	case err != nil:
+	case !parsed.Admitted:
+		return "is annotated, but Quotient's webhooks did not admit it, so that changes nothing", true
+	case !parsed.Allocated:
 		return "resized; it has no node yet", true
-	case allocation.Revision == set.Revision:
-		has := allocation.Assignments[0].GPUs[0].Requests
+	case !parsed.Resizing():
+		has := parsed.Allocation.Assignments[0].GPUs[0].Requests
 		return fmt.Sprintf("resized to %s TFlops and %s on each GPU", gpu.TFlops.Describe(has[gpu.TFlops]), gpu.VRAM.Describe(has[gpu.VRAM])), true
 	case workload.ResizePending(pod) != "":
-		return "is charged for its new size, and waits for room. " + workload.ResizePending(pod), false
+		return "is charged for its new size, and waits for room. " + reason.Strip(workload.ResizePending(pod)), false
 	}
 	return "is charged for its new size, but the scheduler has not followed yet; if that lasts, run kubectl quotient doctor", false
 }
