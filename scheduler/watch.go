@@ -101,10 +101,10 @@ func nodeReference(name string) *corev1.ObjectReference {
 	return &corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: name, UID: types.UID(name)}
 }
 
-func (e *extender) reportBroken(node string, problem error) {
-	if problem != nil && e.current.Load() {
+func (e *extender) reportBroken(node, problem string) {
+	if problem != "" && e.current.Load() {
 		e.event(nodeReference(node), corev1.EventTypeWarning, reasonBrokenGPUNode,
-			"The node takes no GPU pod until its GPUNode is published again: %v", problem)
+			"The node takes no GPU pod until its GPUNode is published again; %s", problem)
 	}
 }
 

@@ -55,7 +55,7 @@ func (n *Node) obstacleOn(c int, w *want, a ask) Reason {
 		return ReasonNUMAUnknown
 	case !n.usable(c):
 		return ReasonUnusable
-	case a.clients > 0 && n.cards[c].maxClients == 0:
+	case a.clients > 0 && n.cards[c].obstacle() == CardWithoutMPS:
 		return ReasonNoMPS
 	case a.whole && n.loads[c].pods > 0:
 		return ReasonNotEmpty

@@ -10,6 +10,7 @@ import (
 	"github.com/dustin/go-humanize/english"
 
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/reason"
 )
 
 // Reason is why a pod does not fit on a node.
@@ -37,10 +38,23 @@ const (
 	ReasonTogether           // each claim fits, but not all of them at once
 )
 
+// Code returns the reason code that users see, of which there are fewer.
+func (r Reason) Code() reason.Code {
+	return [...]reason.Code{
+		ReasonFewGPUs: reason.TooFewGPUs, ReasonNoNIC: reason.NoRDMA, ReasonModel: reason.Model, ReasonTooLarge: reason.TooLarge,
+		ReasonAboveLimit: reason.AboveLimit, ReasonPrice: reason.Price, ReasonUUID: reason.UUID, ReasonNUMAUnknown: reason.StrictNUMA,
+		ReasonUnusable: reason.UnhealthyGPUs, ReasonNoMPS: reason.NoMPS, ReasonNotEmpty: reason.NoRoom, ReasonClients: reason.MPSClientLimit,
+		ReasonVRAM: reason.NoRoom, ReasonTFlops: reason.NoRoom, ReasonResources: reason.NodeResources, ReasonNUMA: reason.StrictNUMA,
+		ReasonTogether: reason.ClaimsTogether,
+	}[r]
+}
+
 // Refusal is some nodes that a pod does not fit on, for one reason.
 type Refusal struct {
-	Nodes  []string
+	Nodes []string
+	// Reason is 0 where an Obstacle, or a fault of the pod, is the cause.
 	Reason Reason
+	Code   reason.Code
 	// Text is like "needs 10Gi VRAM on one GPU, at most 5Gi free".
 	Text string
 }
@@ -53,6 +67,8 @@ type finding struct {
 	have int64
 	// describe says what the node has. It is only called for the node that speaks.
 	describe func() string
+	// code is set where it is not that of the reason.
+	code reason.Code
 }
 
 // Explain groups the nodes that p does not fit on by reason, the largest group first.
@@ -66,7 +82,7 @@ func Explain(p *Pod, nodes []*Node) []Refusal {
 		}
 		i := slices.IndexFunc(nearest, func(g finding) bool { return g.reason == f.reason && g.need == f.need })
 		if i < 0 {
-			i, refusals, nearest = len(nearest), append(refusals, Refusal{Reason: f.reason}), append(nearest, f)
+			i, refusals, nearest = len(nearest), append(refusals, Refusal{Reason: f.reason, Code: cmp.Or(f.code, f.reason.Code())}), append(nearest, f)
 		}
 		if refusals[i].Nodes = append(refusals[i].Nodes, n.name); f.have > nearest[i].have {
 			nearest[i] = f
@@ -97,7 +113,7 @@ func whyNot(p *Pod, n *Node) finding {
 		return finding{}
 	}
 	if i, j, found := s.rivals(); found {
-		return finding{reason: ReasonTogether, need: fmt.Sprintf(
+		return finding{reason: ReasonTogether, code: reason.StrictNUMA, need: fmt.Sprintf(
 			"containers %s and %s run together, and for numa: strict need sets of NUMA nodes that overlap but differ; size them alike, or use numa: prefer",
 			p.wants[i].Containers[0], p.wants[j].Containers[0])}
 	}
@@ -124,7 +140,7 @@ func (d *draft) whyNoCards(i int) finding {
 	w, n := &d.pod.wants[i], d.node
 	switch {
 	case len(n.cards) == 0:
-		return finding{reason: ReasonFewGPUs, need: "needs " + gpus(w.Count) + ", and Quotient manages none there"}
+		return finding{reason: ReasonFewGPUs, code: reason.NodeUnmanaged, need: "needs " + gpus(w.Count) + ", and Quotient manages none there"}
 	case len(n.cards) < w.Count:
 		return tooFew(ReasonFewGPUs, "needs "+gpus(w.Count), len(n.cards), "installed")
 	case w.RDMA && len(n.nics) == 0:
@@ -188,7 +204,7 @@ func (d *draft) blame(i int, reason Reason, cards []int, c, left int) finding {
 }
 
 func tooFew(reason Reason, need string, have int, what string) finding {
-	return finding{reason, need, int64(have), func() string { return fmt.Sprintf("%s%d %s", atMost(int64(have)), have, what) }}
+	return finding{reason: reason, need: need, have: int64(have), describe: func() string { return fmt.Sprintf("%s%d %s", atMost(int64(have)), have, what) }}
 }
 
 // tooLittle compares the request with what the last of the roomiest cards has. A share stays a share, as its author wrote it.
@@ -210,7 +226,7 @@ func (d *draft) tooLittle(i int, reason Reason, dim gpu.Dimension, cards []int, 
 		need, have = w.Requests[dim].Value, gpu.Scale(have, gpu.WholeShare, d.node.capacity(c)[dim])
 		format = func(v int64) string { return dim.FormatSize(gpu.Size{Kind: gpu.Share, Value: v}) }
 	}
-	return finding{reason, "needs " + format(need) + " " + dimensionNames[dim] + where, have, func() string { return atMost(have) + format(have) + what }}
+	return finding{reason: reason, need: "needs " + format(need) + " " + dimensionNames[dim] + where, have: have, describe: func() string { return atMost(have) + format(have) + what }}
 }
 
 func unpaid(w *want, model gpu.Model) string {
@@ -273,7 +289,7 @@ func shortOf(reason Reason, r int, need, have int64, where string) finding {
 	case podSlots:
 		name = "pod slot"
 	}
-	return finding{reason, "needs " + format(need) + " " + name + where, have, func() string { return atMost(have) + format(have) + " free" }}
+	return finding{reason: reason, need: "needs " + format(need) + " " + name + where, have: have, describe: func() string { return atMost(have) + format(have) + " free" }}
 }
 
 var dimensionNames = [...]string{gpu.TFlops: "TFlops", gpu.VRAM: "VRAM"}

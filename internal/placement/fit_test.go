@@ -12,6 +12,7 @@ import (
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/placement"
+	"quotient.dev/quotient/internal/reason"
 	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/test/objects"
 )
@@ -82,7 +83,7 @@ func TestAHopelessSearchEndsAndSaysSo(t *testing.T) {
 	}
 	got := placement.Explain(pod(t, options...), nodes{node(t, "n", 16)})
 	want := []placement.Refusal{{
-		Nodes: []string{"n"}, Reason: placement.ReasonTogether, Text: "its 33 claims fit one by one, and 20000 tries found no way to fit them together",
+		Nodes: []string{"n"}, Reason: placement.ReasonTogether, Code: reason.ClaimsTogether, Text: "its 33 claims fit one by one, and 20000 tries found no way to fit them together",
 	}}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Error(diff)
@@ -193,8 +194,8 @@ func TestExplainGroupsNodesAndNamesTheNearestMiss(t *testing.T) {
 		node(t, "broken", 1, unhealthy(0)), filled(t, node(t, "a", 1), 100), node(t, "fits", 1), filled(t, node(t, "b", 1), 75), filled(t, node(t, "c", 1), 90),
 	})
 	want := []placement.Refusal{
-		{Nodes: []string{"a", "b", "c"}, Reason: placement.ReasonVRAM, Text: "needs 10Gi VRAM on one GPU, at most 6Gi free"},
-		{Nodes: []string{"broken"}, Reason: placement.ReasonUnusable, Text: "needs one GPU, 0 healthy and not excluded"},
+		{Nodes: []string{"a", "b", "c"}, Reason: placement.ReasonVRAM, Code: reason.NoRoom, Text: "needs 10Gi VRAM on one GPU, at most 6Gi free"},
+		{Nodes: []string{"broken"}, Reason: placement.ReasonUnusable, Code: reason.UnhealthyGPUs, Text: "needs one GPU, 0 healthy and not excluded"},
 	}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Error(diff)

@@ -35,12 +35,37 @@ type hardware struct {
 }
 
 type card struct {
-	model             int // index into hardware.models
-	healthy, excluded bool
-	// maxClients is how many containers can have a share of it.
-	maxClients int64
+	model int // index into hardware.models
+	availability
 	location
 	wires []wire
+}
+
+// availability says which new pods a card takes.
+type availability struct {
+	healthy, excluded bool
+	// maxClients is how many containers can have a share of the card.
+	maxClients int64
+}
+
+func availabilityOf(gpuNode *v1alpha1.GPUNode, g *v1alpha1.GPU) availability {
+	return availability{
+		healthy:    g.Healthy,
+		excluded:   slices.Contains(gpuNode.Spec.ExcludedGPUs, g.UUID),
+		maxClients: int64(max(ptr.Deref(g.MaxShares, anyClients), 0)),
+	}
+}
+
+func (a availability) obstacle() ObstacleKind {
+	switch {
+	case a.excluded:
+		return CardExcluded
+	case !a.healthy:
+		return CardUnhealthy
+	case a.maxClients == 0:
+		return CardWithoutMPS
+	}
+	return NoObstacle
 }
 
 // zone is a NUMA node.
@@ -126,11 +151,7 @@ func (h *hardware) readCards(gpuNode *v1alpha1.GPUNode) error {
 			h.models = append(h.models, m)
 		}
 		h.uuids = append(h.uuids, g.UUID)
-		h.cards = append(h.cards, card{
-			model: slices.Index(h.models, m), location: h.locate(g.NUMANode),
-			healthy: g.Healthy, excluded: slices.Contains(gpuNode.Spec.ExcludedGPUs, g.UUID),
-			maxClients: int64(max(ptr.Deref(g.MaxShares, anyClients), 0)),
-		})
+		h.cards = append(h.cards, card{model: slices.Index(h.models, m), availability: availabilityOf(gpuNode, g), location: h.locate(g.NUMANode)})
 	}
 	return nil
 }
@@ -156,7 +177,8 @@ func (h *hardware) capacity(c int) gpu.Amounts { return h.models[h.cards[c].mode
 
 // usable reports whether card c may take new pods.
 func (h *hardware) usable(c int) bool {
-	return h.cards[c].healthy && !h.cards[c].excluded
+	kind := h.cards[c].obstacle()
+	return kind == NoObstacle || kind == CardWithoutMPS
 }
 
 // sizeless reports whether m is that of a failed card that could not tell its size.

@@ -66,16 +66,23 @@ func NewPod(pod *corev1.Pod, gpuRequests []workload.GPURequest, paidOnly bool) *
 		w := newWant(pod, c, paidOnly)
 		p.wants, keys = append(p.wants, w), append(keys, string(w.key[:]))
 	}
-	for _, phase := range workload.Phases(&pod.Spec, gpuRequests) {
+	p.phases = phasesOf(&pod.Spec, gpuRequests)
+	p.key, p.outline = digestOf(p.requests, p.phases, keys), p.drawOutline()
+	return p
+}
+
+func phasesOf(spec *corev1.PodSpec, gpuRequests []workload.GPURequest) []claimSet {
+	var phases []claimSet
+	for _, phase := range workload.Phases(spec, gpuRequests) {
 		var set claimSet
 		for _, i := range phase {
 			set |= 1 << i
 		}
 		// A phase that is part of a later one holds nothing that the later one does not.
-		p.phases = append(slices.DeleteFunc(p.phases, func(earlier claimSet) bool { return earlier&^set == 0 }), set)
+		phases = slices.DeleteFunc(phases, func(earlier claimSet) bool { return earlier&^set == 0 })
+		phases = append(phases, set)
 	}
-	p.key, p.outline = digestOf(p.requests, p.phases, keys), p.drawOutline()
-	return p
+	return phases
 }
 
 func newWant(pod *corev1.Pod, c workload.GPURequest, paidOnly bool) want {
@@ -109,10 +116,18 @@ func (w *want) spreadOnCards() bool {
 
 func (w *want) namesUUIDs() bool { return len(w.UUIDs)+len(w.ExcludedUUIDs) > 0 }
 
-// Holds returns what a pod with this allocation holds on each card, by UUID: the largest sum over its phases.
-func (p *Pod) Holds(a workload.Allocation) map[string]gpu.Amounts {
+// HeldByCard returns what a bound pod holds of each card, by UUID. That is its peak over its init and app phases.
+// It is empty for a pod without an allocation.
+func HeldByCard(pod *corev1.Pod, parsed *workload.Pod) map[string]gpu.Amounts {
+	return peakByCard(phasesOf(&pod.Spec, parsed.GPURequests), parsed.Allocation)
+}
+
+// Holds is HeldByCard for a pod that has, or would get, this allocation.
+func (p *Pod) Holds(a workload.Allocation) map[string]gpu.Amounts { return peakByCard(p.phases, a) }
+
+func peakByCard(phases []claimSet, a workload.Allocation) map[string]gpu.Amounts {
 	holds := map[string]gpu.Amounts{}
-	for _, phase := range p.phases {
+	for _, phase := range phases {
 		sums := map[string]gpu.Amounts{}
 		for i, c := range a.Assignments {
 			if !phase.has(i) {

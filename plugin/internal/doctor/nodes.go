@@ -15,7 +15,6 @@ import (
 	"github.com/dustin/go-humanize/english"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/heartbeat"
 	"quotient.dev/quotient/internal/manifests"
 	"quotient.dev/quotient/internal/placement"
@@ -39,7 +38,7 @@ func (e examination) managed() []node {
 	}
 	var all []node
 	for i := range e.nodes.value.Items {
-		if n := &e.nodes.value.Items[i]; n.Labels[v1alpha1.LabelManaged] == "true" {
+		if n := &e.nodes.value.Items[i]; placement.IsManaged(n) {
 			all = append(all, node{n, gpus[n.Name], leases[heartbeat.LeasePrefix+n.Name]})
 		}
 	}
@@ -65,13 +64,14 @@ func (n node) unfitRuntime() error {
 // listed returns the GPU resources that the node offers, and those that it lists as 0. MIG instances are neither, since
 // their cards may stay with a device plugin.
 func (n node) listed() (offered, leftover []string) {
-	managed := dialect.ManagedResources()
-	for _, key := range slices.Sorted(maps.Keys(n.Status.Allocatable)) {
-		switch name, amount := string(key), n.Status.Allocatable[key]; {
-		case !amount.IsZero() && (slices.Contains(managed, name) || name == workload.ResourceSharedGPU):
-			offered = append(offered, name+": "+amount.String())
-		case slices.Contains(managed, name):
-			leftover = append(leftover, name)
+	listed := placement.ListedResources(n.Node)
+	for _, name := range slices.Sorted(maps.Keys(n.Status.Allocatable)) {
+		amount := n.Status.Allocatable[name]
+		switch {
+		case !amount.IsZero() && (slices.Contains(listed, name) || name == workload.ResourceSharedGPU):
+			offered = append(offered, string(name)+": "+amount.String())
+		case slices.Contains(listed, name):
+			leftover = append(leftover, string(name))
 		}
 	}
 	return offered, leftover
@@ -138,7 +138,7 @@ func (e examination) checkAgents(c *check) {
 		} else {
 			checkGPUNode(c, n)
 			for i := range n.gpus.Status.GPUs {
-				if !slices.Contains(n.gpus.Spec.ExcludedGPUs, n.gpus.Status.GPUs[i].UUID) {
+				if placement.CheckCard(n.gpus, &n.gpus.Status.GPUs[i]).Kind() != placement.CardExcluded {
 					cards++
 				}
 			}
@@ -191,10 +191,12 @@ func checkGPUNode(c *check, n node) {
 	if noDriver {
 		return
 	}
-	if len(status.GPUs) == 0 && meta.IsStatusConditionTrue(status.Conditions, v1alpha1.ConditionReady) {
+	obstacle := placement.CheckGPUNode(n.gpus, false)
+	if obstacle.Kind() == placement.GPUNodeBroken {
+		c.found(gpuNodeBroken, n.Name, obstacle.Detail)
+	}
+	if obstacle.Kind() == placement.GPUsUnpublished && meta.IsStatusConditionTrue(status.Conditions, v1alpha1.ConditionReady) {
 		c.found(gpuNodeBroken, n.Name, "it lists no GPU")
-	} else if _, err := placement.NewNode(n.Node, n.gpus); err != nil {
-		c.found(gpuNodeBroken, n.Name, err.Error())
 	}
 	offered, _ := n.listed()
 	for i := range status.GPUs {
@@ -203,8 +205,9 @@ func checkGPUNode(c *check, n node) {
 		if !known {
 			p = gpuFailed
 		}
-		if !g.Healthy && !slices.Contains(n.gpus.Spec.ExcludedGPUs, g.UUID) && (p != gpuOtherOwner || len(offered) == 0) {
-			c.found(p, n.Name+"/"+g.UUID, cmp.Or(g.Message, g.Reason))
+		obstacle := placement.CheckCard(n.gpus, g)
+		if obstacle.Kind() == placement.CardUnhealthy && (p != gpuOtherOwner || len(offered) == 0) {
+			c.found(p, n.Name+"/"+g.UUID, obstacle.Detail)
 		}
 	}
 }

@@ -9,7 +9,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	resourcehelper "k8s.io/component-helpers/resource"
-	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
 	"github.com/dustin/go-humanize/english"
 
@@ -176,12 +175,12 @@ func devicesOf(pod *corev1.Pod) map[string]int64 {
 // freeDevices is wouldFit for a count-only pod.
 func (f *fleet) freeDevices(pod *corev1.Pod) []string {
 	var all []string
-	affinity, asked := nodeaffinity.GetRequiredNodeAffinity(pod), devicesOf(pod)
+	constraints, asked := placement.NewConstraints(pod), devicesOf(pod)
 	for _, name := range slices.Sorted(maps.Keys(asked)) {
 		most, where := int64(0), ""
 		for _, n := range f.nodes {
 			free := gpu.Scaled(n.object.Status.Allocatable[corev1.ResourceName(name)], 0) - n.devices[name]
-			if _, barred := n.bars(pod, affinity); !barred && free > most {
+			if free > most && constraints.CheckNode(n.object) == nil {
 				most, where = free, n.object.Name
 			}
 		}

@@ -5,19 +5,12 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
-	"github.com/go-logr/logr"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	schedulinghelpers "k8s.io/component-helpers/scheduling/corev1"
-	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/heartbeat"
 	"quotient.dev/quotient/internal/placement"
@@ -87,7 +80,7 @@ type node struct {
 	gpus   *v1alpha1.GPUNode
 	// view is nil if closed says why the node takes no GPU pod.
 	view   *placement.Node
-	closed cause
+	closed *placement.Obstacle
 	// devices counts what pods hold of the resources of NVIDIA's device plugin.
 	devices map[string]int64
 }
@@ -104,124 +97,56 @@ func (in *inspector) booked(ctx context.Context) *fleet {
 }
 
 func newFleet(h *hardware, pods []corev1.Pod) *fleet {
-	f, byName := &fleet{visible: true}, map[string]*node{}
-	for i := range h.nodes {
-		n := &node{object: &h.nodes[i], gpus: h.gpuNodes[h.nodes[i].Name], devices: map[string]int64{}}
-		n.open(h.silent(n.object.Name))
-		f.nodes, byName[n.object.Name] = append(f.nodes, n), n
-	}
+	podsByNode := map[string][]*corev1.Pod{}
 	for i := range pods {
-		if n := byName[pods[i].Spec.NodeName]; n != nil && !workload.Finished(&pods[i]) {
-			n.book(&pods[i])
+		if pod := &pods[i]; !workload.Finished(pod) {
+			podsByNode[pod.Spec.NodeName] = append(podsByNode[pod.Spec.NodeName], pod)
 		}
+	}
+	f := &fleet{visible: true}
+	for i := range h.nodes {
+		name := h.nodes[i].Name
+		f.nodes = append(f.nodes, newNode(&h.nodes[i], h.gpuNodes[name], h.silent(name), podsByNode[name]))
 	}
 	return f
 }
 
-func (n *node) open(silent bool) {
-	var ready *metav1.Condition
-	if n.gpus != nil {
-		ready = meta.FindStatusCondition(n.gpus.Status.Conditions, v1alpha1.ConditionReady)
-	}
-	switch {
-	case n.object.Labels[v1alpha1.LabelManaged] != "true":
-		n.closed = because(reason.NodeUnmanaged, "not managed by Quotient")
-	case silent:
-		n.closed = because(reason.AgentSilent, "the agent has stopped renewing its Lease")
-	case ready != nil && ready.Status != metav1.ConditionTrue:
-		n.closed = because(reason.GPUNodeNotReady, strings.TrimSuffix(fmt.Sprintf("the GPUNode is not Ready (%s): %s", ready.Reason, ready.Message), ": "))
-	case n.gpus == nil || len(n.gpus.Status.GPUs) == 0:
-		n.closed = because(reason.GPUNodeNotReady, "no GPUs are published in a GPUNode yet")
-	default:
-		var err error
-		if n.view, err = placement.NewNode(n.object, n.gpus); err != nil {
-			n.closed = because(reason.GPUNodeNotReady, "the GPUNode is broken: "+err.Error())
+func newNode(object *corev1.Node, gpus *v1alpha1.GPUNode, silent bool, pods []*corev1.Pod) *node {
+	n := &node{object: object, gpus: gpus, devices: map[string]int64{}}
+	for _, pod := range pods {
+		for name, held := range devicesOf(pod) {
+			n.devices[name] += held
 		}
 	}
+	view, obstacle := placement.OpenNode(object, gpus, silent)
+	if obstacle == nil {
+		obstacle = placement.CheckPods(gpus, pods)
+	}
+	if obstacle != nil {
+		n.closed = obstacle
+		return n
+	}
+	for _, pod := range pods {
+		parsed := workload.Parse(pod)
+		view.Add(placement.NewPod(pod, parsed.GPURequests, false), parsed.Allocation)
+	}
+	n.view = view
+	return n
 }
 
-func (n *node) book(pod *corev1.Pod) {
-	for name, held := range devicesOf(pod) {
-		n.devices[name] += held
-	}
-	if n.view == nil {
-		return
-	}
-	set, allocation, err := allocationOf(pod)
-	if err != nil {
-		n.view, n.closed = nil, because(reason.GPUNodeNotReady, fmt.Sprintf("pod %s/%s has an unreadable GPU allocation", pod.Namespace, pod.Name))
-		return
-	}
-	n.view.Add(placement.NewPod(pod, set.GPURequests, false), allocation)
-}
-
-// allocationOf returns a bound pod's claims and cards, which are empty if it was given none.
-func allocationOf(pod *corev1.Pod) (workload.RequestSet, workload.Allocation, error) {
-	text, allocated := pod.Annotations[v1alpha1.AnnotationAllocation]
-	if !allocated {
-		return workload.RequestSet{}, workload.Allocation{}, nil
-	}
-	set, err := workload.Decode(pod.Annotations[v1alpha1.AnnotationClaims], &pod.Spec)
-	if err != nil {
-		return workload.RequestSet{}, workload.Allocation{}, err
-	}
-	allocation, err := workload.DecodeAllocation(text, set.GPURequests)
-	return set, allocation, err
-}
-
-// bars returns the cause if a pod may not use the node, going by the part of kube-scheduler's checks that needs only the two.
-func (n *node) bars(pod *corev1.Pod, affinity nodeaffinity.RequiredNodeAffinity) (cause, bool) {
-	if matches, _ := affinity.Match(n.object); !matches || pod.Spec.NodeName != "" && pod.Spec.NodeName != n.object.Name {
-		return because(reason.NodeNotSelected, "outside the pod's node selector or affinity"), true
-	}
-	taints := n.object.Spec.Taints
-	if n.object.Spec.Unschedulable {
-		taints = append(slices.Clone(taints), corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule})
-	}
-	switch taint, barred := schedulinghelpers.FindMatchingUntoleratedTaint(logr.Discard(), taints, pod.Spec.Tolerations,
-		func(t *corev1.Taint) bool { return t.Effect != corev1.TaintEffectPreferNoSchedule }, true); {
-	case !barred:
-		return cause{}, false
-	case taint.Key == corev1.TaintNodeUnschedulable:
-		return because(reason.NodeNotReady, "cordoned"), true
-	case taint.Key == corev1.TaintNodeNotReady || taint.Key == corev1.TaintNodeUnreachable:
-		return because(reason.NodeNotReady, "not Ready"), true
-	default:
-		return because(reason.NodeNotSelected, "the pod does not tolerate the taint "+taint.ToString()), true
-	}
-}
-
-// lists returns a GPU resource that the pod names and the node has, which keeps a managed pod away.
-func (n *node) lists(pod *corev1.Pod, resources []string) string {
-	for _, name := range resources {
-		if _, listed := n.object.Status.Allocatable[corev1.ResourceName(name)]; listed && slices.ContainsFunc(workload.Containers(&pod.Spec), func(c *corev1.Container) bool {
-			q := c.Resources.Limits[corev1.ResourceName(name)]
-			return !q.IsZero()
-		}) {
-			return name
-		}
-	}
-	return ""
-}
-
-// offer returns the nodes that a managed pod may use, and why not the others.
+// offer returns the nodes that a managed pod may use, and the causes that keep it off the others.
 func (f *fleet) offer(pod *corev1.Pod) (views []*placement.Node, causes []cause) {
-	affinity, resources := nodeaffinity.GetRequiredNodeAffinity(pod), dialect.ManagedResources()
+	constraints := placement.NewConstraints(pod)
 	for _, n := range f.nodes {
-		c, barred := n.bars(pod, affinity)
-		switch listed := n.lists(pod, resources); {
-		case barred:
-		case n.view == nil:
-			c = n.closed
-		case listed != "":
-			c = because(reason.DevicePluginOnNode, "the pod names "+listed+" and the node lists it, so the kubelet would fail the pod or add a device")
-		default:
+		obstacle := cmp.Or(constraints.CheckNode(n.object), n.closed, constraints.CheckListed(placement.ListedResources(n.object)))
+		if obstacle == nil {
 			views = append(views, n.view)
 			continue
 		}
-		i := slices.IndexFunc(causes, func(other cause) bool { return other.Message == c.Message })
+		i := slices.IndexFunc(causes, func(c cause) bool { return c.Message == obstacle.Detail })
 		if i < 0 {
-			i, causes = len(causes), append(causes, c)
+			i = len(causes)
+			causes = append(causes, because(obstacle.Code, obstacle.Detail))
 		}
 		causes[i].Nodes = append(causes[i].Nodes, n.object.Name)
 	}
@@ -236,13 +161,8 @@ func (f *fleet) whyNot(pod *corev1.Pod, shape *placement.Pod) []cause {
 	}
 	var causes []cause
 	for _, refusal := range placement.Explain(shape, views) {
-		c := classify(waitPatterns, refusal.Text, reason.NoRoom)
-		if c.Nodes = refusal.Nodes; refusal.Reason == placement.ReasonUnusable {
-			c.Message += f.sickCard(refusal.Nodes[0])
-		}
-		if refusal.Reason == placement.ReasonNoMPS {
-			c.Message += f.sickMPS(refusal.Nodes[0])
-		}
+		c := because(refusal.Code, refusal.Text+f.exampleCard(refusal.Nodes[0], refusal.Code))
+		c.Nodes = refusal.Nodes
 		causes = append(causes, c)
 	}
 	if causes = append(causes, closed...); len(causes) == 0 {
@@ -254,27 +174,19 @@ func (f *fleet) whyNot(pod *corev1.Pod, shape *placement.Pod) []cause {
 	return nearestFirst(causes)
 }
 
-func (f *fleet) gpuNode(name string) *v1alpha1.GPUNode {
-	return f.nodes[slices.IndexFunc(f.nodes, func(n *node) bool { return n.object.Name == name })].gpus
-}
-
-// sickMPS tells why a node takes no shares.
-func (f *fleet) sickMPS(name string) string {
-	if c := meta.FindStatusCondition(f.gpuNode(name).Status.Conditions, v1alpha1.ConditionLimitsEnforced); c != nil && c.Message != "" {
-		return fmt.Sprintf("; on %s: %s", name, c.Message)
-	}
-	return ""
-}
-
-// sickCard tells of the first card of a node that takes no pods.
-func (f *fleet) sickCard(name string) string {
-	gpus := f.gpuNode(name)
-	for _, g := range gpus.Status.GPUs {
-		if !g.Healthy {
-			return fmt.Sprintf("; %s on %s: %s", g.UUID, name, cmp.Or(g.Message, g.Reason, "unhealthy"))
-		} else if slices.Contains(gpus.Spec.ExcludedGPUs, g.UUID) {
-			return fmt.Sprintf("; %s on %s is in spec.excludedGPUs", g.UUID, name)
+// exampleCard describes the first card of a node that has an obstacle with this code. It returns "" if there is none.
+func (f *fleet) exampleCard(name string, code reason.Code) string {
+	gpuNode := f.nodes[slices.IndexFunc(f.nodes, func(n *node) bool { return n.object.Name == name })].gpus
+	for i := range gpuNode.Status.GPUs {
+		g := &gpuNode.Status.GPUs[i]
+		obstacle := placement.CheckCard(gpuNode, g)
+		if obstacle == nil || obstacle.Code != code {
+			continue
 		}
+		if code == reason.NoMPS { // One server serves all of a node's cards.
+			return fmt.Sprintf("; on %s: %s", name, obstacle.Detail)
+		}
+		return fmt.Sprintf("; %s on %s: %s", g.UUID, name, obstacle.Detail)
 	}
 	return ""
 }

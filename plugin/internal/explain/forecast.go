@@ -10,7 +10,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/intstr"
-	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -126,13 +125,13 @@ func (p *manifestCheck) podOf(w *owner) *corev1.Pod {
 
 // daemons counts the nodes that a DaemonSet's pod would go to.
 func (p *manifestCheck) daemons(ctx context.Context, pod *corev1.Pod, existing int64) (n int64) {
-	h, affinity := p.nodes(ctx), nodeaffinity.GetRequiredNodeAffinity(pod)
+	h, constraints := p.nodes(ctx), placement.NewConstraints(pod)
 	if !h.visible {
 		p.couldNotCheck("how many pods a DaemonSet would have: you may not read nodes")
 		return max(existing, 1)
 	}
 	for i := range h.nodes {
-		if c, barred := (&node{object: &h.nodes[i]}).bars(pod, affinity); !barred || c.Reason == reason.NodeNotReady {
+		if obstacle := constraints.CheckNode(&h.nodes[i]); obstacle == nil || obstacle.Code == reason.NodeNotReady {
 			n++
 		}
 	}

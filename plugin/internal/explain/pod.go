@@ -138,7 +138,7 @@ func (in *inspector) addCards(ctx context.Context, r *report, pod *corev1.Pod) {
 	if gpuNode := h.gpuNodes[pod.Spec.NodeName]; gpuNode != nil {
 		status = gpuNode.Status
 	}
-	_, allocation, _ := allocationOf(pod) // The cost has reported an unreadable one.
+	allocation := workload.Parse(pod).Allocation // The cost has reported an unreadable one.
 	for _, given := range allocation.Assignments {
 		placed := placedClaim{Containers: given.Containers}
 		for _, g := range given.GPUs {

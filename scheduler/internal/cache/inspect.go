@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/placement"
 )
 
 // NodeUse is what is taken of one node.
@@ -58,7 +59,7 @@ func (c *Cache) Inspect(only string) []NodeUse {
 }
 
 func (n *node) use() NodeUse {
-	use := NodeUse{Name: n.name, Closed: n.closedBecause(), GPUs: []GPUUse{}}
+	use := NodeUse{Name: n.name, Closed: textOf(n.closedBecause()), GPUs: []GPUUse{}}
 	byCard, overlaps := map[string][]PodUse{}, n.overlaps()
 	for _, e := range slices.SortedFunc(maps.Values(n.entries), func(a, b *entry) int {
 		return cmp.Or(cmp.Compare(a.pod.Namespace, b.pod.Namespace), cmp.Compare(a.pod.Name, b.pod.Name))
@@ -94,7 +95,7 @@ func (c *Cache) Silence() map[string]bool {
 	defer c.mu.Unlock()
 	silence := make(map[string]bool, len(c.nodes))
 	for name, n := range c.nodes {
-		if n.object != nil && n.closed != reasonUnmanaged {
+		if n.object != nil && n.closed.Kind() != placement.NodeUnmanaged {
 			silence[name] = n.silent
 		}
 	}

@@ -2,32 +2,18 @@ package cache
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"math"
 	"reflect"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/placement"
 	"quotient.dev/quotient/internal/workload"
-)
-
-// Reasons for which a node takes no GPU pod at all.
-const (
-	reasonUnknown     = "the node is not known to Quotient's scheduler yet"
-	reasonUnmanaged   = "Quotient does not manage the node's GPUs (it lacks the label " + v1alpha1.LabelManaged + "=true)"
-	reasonUnpublished = "the node has not published its GPUs in a GPUNode yet"
-	reasonSilent      = "the node's agent has stopped renewing its Lease; check that quotient-agent runs there and reaches the API server"
-	reasonNotReady    = "the node's GPUNode is not Ready (%.64s); see its conditions"
-	reasonBroken      = "the node's GPUNode is broken; see the node's events"
-	reasonUnreadable  = "a pod on the node has an unreadable GPU allocation; see the node's events"
-	reasonLost        = "a pod in the GPUNode's status.pods has lost its annotation " + v1alpha1.AnnotationAllocation + "; delete that pod"
 )
 
 // node is one node, and the pods that have room on it. It outlives its Node for as long as any of them do.
@@ -40,10 +26,10 @@ type node struct {
 	// changed is the Cache's count of changes when the node was last opened.
 	changed uint64
 
-	// empty is the node with nothing booked, or nil without a Node. It has no cards while closed says why.
-	empty  *placement.Node
-	closed string
-	broken error
+	// empty is the node with nothing booked, or nil without a Node. It has no cards while closed is set.
+	empty *placement.Node
+	// closed is why the Node, its GPUNode or its agent keeps every GPU pod away.
+	closed *placement.Obstacle
 	// listed holds the resources that kube-scheduler ignores and the kubelet does not, since the Node has them.
 	listed []corev1.ResourceName
 
@@ -54,20 +40,20 @@ type node struct {
 // derived is what follows from a node's entries.
 type derived struct {
 	// view has all booked but the nominees.
-	view       *placement.Node
-	nominees   []*entry
-	unreadable bool
+	view     *placement.Node
+	nominees []*entry
 	// lowest is the lowest priority of a bound pod that holds a GPU, and lowestOfAll that of any bound pod.
 	lowest, lowestOfAll int32
 	// cleared is filled on demand.
 	cleared map[clearing]*placement.Node
-	// lost is true if a pod uses a GPU and has no allocation.
-	lost bool
+	// unknownCards is set if a pod may hold cards that cannot be told.
+	unknownCards *placement.Obstacle
 }
 
 func (c *Cache) node(name string) *node {
 	if c.nodes[name] == nil {
-		c.nodes[name] = &node{name: name, entries: map[types.UID]*entry{}, closed: reasonUnknown}
+		c.nodes[name] = &node{name: name, entries: map[types.UID]*entry{}}
+		c.nodes[name].readHardware()
 	}
 	return c.nodes[name]
 }
@@ -79,21 +65,21 @@ func (c *Cache) dropIfUnused(n *node) {
 }
 
 // SetNode takes in a Node, which is nil if it has gone. It returns what is wrong with the node's GPUNode, if that is news.
-func (c *Cache) SetNode(name string, object *corev1.Node) error {
+func (c *Cache) SetNode(name string, object *corev1.Node) (broken string) {
 	return c.update(name, func(n *node) { n.object = object })
 }
 
 // SetGPUNode is like SetNode, for a GPUNode.
-func (c *Cache) SetGPUNode(name string, gpus *v1alpha1.GPUNode) error {
+func (c *Cache) SetGPUNode(name string, gpus *v1alpha1.GPUNode) (broken string) {
 	return c.update(name, func(n *node) { n.gpus = gpus })
 }
 
 // SetSilent is like SetNode, for whether the node's agent is silent.
-func (c *Cache) SetSilent(name string, silent bool) error {
+func (c *Cache) SetSilent(name string, silent bool) (broken string) {
 	return c.update(name, func(n *node) { n.silent = silent })
 }
 
-func (c *Cache) update(name string, change func(*node)) error {
+func (c *Cache) update(name string, change func(*node)) (broken string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	n := c.node(name)
@@ -101,15 +87,23 @@ func (c *Cache) update(name string, change func(*node)) error {
 	change(n)
 	n.readHardware()
 	// Agents publish measured use all the time, which must wake nobody.
-	if !n.sameAs(&before) || n.hasLostAllocation() != before.hasLostAllocation() {
+	if !n.sameAs(&before) || n.checkAllocations().Kind() != before.checkAllocations().Kind() {
 		n.touch()
 		c.opened(n)
 	}
 	c.dropIfUnused(n)
-	if fmt.Sprint(n.broken) == fmt.Sprint(before.broken) {
-		return nil
+	if n.brokenBecause() == before.brokenBecause() {
+		return ""
 	}
-	return n.broken
+	return n.brokenBecause()
+}
+
+// brokenBecause says what is wrong with the node's GPUNode. It is empty unless that is what closes the node.
+func (n *node) brokenBecause() string {
+	if n.closed.Kind() != placement.GPUNodeBroken {
+		return ""
+	}
+	return n.closed.Detail
 }
 
 // sameAs reports whether two versions of a node would take the same pods.
@@ -117,37 +111,44 @@ func (n *node) sameAs(other *node) bool {
 	if n.object == nil || other.object == nil {
 		return n.object == other.object
 	}
-	return n.closed == other.closed && reflect.DeepEqual(n.empty, other.empty) && slices.Equal(n.listed, other.listed) &&
-		maps.Equal(n.object.Labels, other.object.Labels) && reflect.DeepEqual(n.object.Spec.Taints, other.object.Spec.Taints)
+	return textOf(n.closed) == textOf(other.closed) &&
+		reflect.DeepEqual(n.empty, other.empty) &&
+		slices.Equal(n.listed, other.listed) &&
+		maps.Equal(n.object.Labels, other.object.Labels) &&
+		n.object.Spec.Unschedulable == other.object.Spec.Unschedulable &&
+		reflect.DeepEqual(n.object.Spec.Taints, other.object.Spec.Taints)
+}
+
+func textOf(obstacle *placement.Obstacle) string {
+	if obstacle == nil {
+		return ""
+	}
+	return obstacle.Text
 }
 
 func (n *node) readHardware() {
-	n.empty, n.closed, n.broken, n.listed = nil, "", nil, nil
+	n.empty, n.closed = placement.OpenNode(n.object, n.gpus, n.silent)
 	if n.object == nil {
-		n.closed = reasonUnknown
+		n.listed = nil
 		return
 	}
-	n.listed = listedBy(n.object)
-	var ready *metav1.Condition
-	if n.gpus != nil {
-		ready = meta.FindStatusCondition(n.gpus.Status.Conditions, v1alpha1.ConditionReady)
+	n.listed = placement.ListedResources(n.object)
+	if n.closed != nil {
+		// Pods without GPUs may still go there. Only a GPUNode can cause an error.
+		n.empty, _ = placement.NewNode(n.object, nil)
 	}
-	switch {
-	case n.object.Labels[v1alpha1.LabelManaged] != "true":
-		n.closed = reasonUnmanaged
-	case n.silent: // What the GPUNode says is stale.
-		n.closed = reasonSilent
-	case ready != nil && ready.Status != metav1.ConditionTrue:
-		n.closed = fmt.Sprintf(reasonNotReady, ready.Reason)
-	case n.gpus == nil || len(n.gpus.Status.GPUs) == 0:
-		n.closed = reasonUnpublished
-	default:
-		if n.empty, n.broken = placement.NewNode(n.object, n.gpus); n.broken == nil {
-			return
+}
+
+// checkAllocations returns an obstacle if a bound pod may hold cards that cannot be told.
+func (n *node) checkAllocations() *placement.Obstacle {
+	return placement.CheckAllocations(n.gpus, func(yield func(*metav1.ObjectMeta, placement.AllocationState) bool) {
+		for _, e := range n.entries {
+			// The cache remembers the cards of a pod whose allocation was removed under this leader.
+			if e.state == bound && !e.holdsGPU() && !yield(&e.pod.ObjectMeta, e.pod.allocationState) {
+				return
+			}
 		}
-		n.closed = reasonBroken
-	}
-	n.empty, _ = placement.NewNode(n.object, nil) // Only a GPUNode can be broken.
+	})
 }
 
 func (n *node) touch() { n.derived = nil }
@@ -156,9 +157,9 @@ func (n *node) touch() { n.derived = nil }
 func (n *node) current() *derived {
 	if n.derived == nil {
 		d := &derived{view: n.booking(func(e *entry) bool { return e.state != nominated }), lowest: math.MaxInt32, lowestOfAll: math.MaxInt32}
-		d.cleared, d.lost = map[clearing]*placement.Node{}, n.hasLostAllocation()
+		d.cleared = map[clearing]*placement.Node{}
+		d.unknownCards = n.checkAllocations()
 		for _, e := range n.entries {
-			d.unreadable = d.unreadable || e.pod.Problem != nil
 			if e.state == nominated {
 				d.nominees = append(d.nominees, e)
 			}
@@ -192,48 +193,44 @@ func (e *entry) blocks(r *Request) bool {
 	return e.pod.UID != r.UID && (e.state != nominated || e.pod.Priority >= r.Priority)
 }
 
-// closedBecause returns the reason why the node takes no GPU pod, if there is one.
-func (n *node) closedBecause() string {
-	switch {
-	case n.closed != "":
+// closedBecause returns the obstacle that keeps every GPU pod off the node, or nil.
+func (n *node) closedBecause() *placement.Obstacle {
+	if n.closed != nil {
 		return n.closed
-	case n.current().unreadable:
-		return reasonUnreadable
-	case n.current().lost:
-		return reasonLost
 	}
-	return ""
+	return n.current().unknownCards
 }
 
-// refuses returns the reason why r may not use the node however empty it is, if there is one.
-func (n *node) refuses(r *Request) string {
+// refuses returns the obstacle that keeps r off the node however empty it is, or nil.
+func (n *node) refuses(r *Request) *placement.Obstacle {
 	if !r.WantsGPU {
-		return ""
+		return nil
 	}
-	return cmp.Or(n.closedBecause(), r.refusedFor(n.listed))
+	return cmp.Or(n.closedBecause(), r.constraints.CheckListed(n.listed))
 }
 
-// viewFor returns the node as r may use it, or the reason why it may not. The view must not be changed.
-func (n *node) viewFor(r *Request) (*placement.Node, string) {
-	switch {
-	case n == nil || n.empty == nil:
-		return nil, reasonUnknown
-	case n.refuses(r) != "":
-		return nil, n.refuses(r)
-	case len(n.current().nominees) == 0 && n.entries[r.UID] == nil:
-		return n.current().view, ""
+// viewFor returns the node as r may use it, or else the obstacle. The view must not be changed.
+func (n *node) viewFor(r *Request) (*placement.Node, *placement.Obstacle) {
+	if n == nil || n.object == nil {
+		return placement.OpenNode(nil, nil, false)
+	}
+	if obstacle := n.refuses(r); obstacle != nil {
+		return nil, obstacle
+	}
+	if len(n.current().nominees) == 0 && n.entries[r.UID] == nil {
+		return n.current().view, nil
 	}
 	for _, e := range n.current().nominees {
 		e.nomination.noticed = e.nomination.noticed || e.blocks(r)
 	}
-	return n.booking(func(e *entry) bool { return e.blocks(r) }), ""
+	return n.booking(func(e *entry) bool { return e.blocks(r) }), nil
 }
 
 // cluster returns every node whose GPUs can be handed out.
 func (c *Cache) cluster() []*placement.Node {
 	views := make([]*placement.Node, 0, len(c.nodes))
 	for _, n := range c.nodes {
-		if n.closed == "" {
+		if n.closed == nil {
 			views = append(views, n.current().view)
 		}
 	}
@@ -241,13 +238,13 @@ func (c *Cache) cluster() []*placement.Node {
 }
 
 // BrokenNodes returns what is wrong with each GPUNode that is broken.
-func (c *Cache) BrokenNodes() map[string]error {
+func (c *Cache) BrokenNodes() map[string]string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	problems := map[string]error{}
+	problems := map[string]string{}
 	for name, n := range c.nodes {
-		if n.broken != nil {
-			problems[name] = n.broken
+		if problem := n.brokenBecause(); problem != "" {
+			problems[name] = problem
 		}
 	}
 	return problems

@@ -57,15 +57,22 @@ func (c *Cache) track(r *Request) (*entry, error) {
 	return e, nil
 }
 
-// views returns the named nodes as r may use them, and those that it may not by reason.
-func (c *Cache) views(r *Request, names []string) ([]*placement.Node, map[string][]string) {
-	views, closed := make([]*placement.Node, 0, len(names)), map[string][]string{}
+// views returns the named nodes as r may use them. It groups those that r may not use by the text of their obstacle.
+func (c *Cache) views(r *Request, names []string) ([]*placement.Node, map[string]*placement.Refusal) {
+	views := make([]*placement.Node, 0, len(names))
+	closed := map[string]*placement.Refusal{}
 	for _, name := range names {
-		if view, reason := c.nodes[name].viewFor(r); view != nil {
+		view, obstacle := c.nodes[name].viewFor(r)
+		if obstacle == nil {
 			views = append(views, view)
-		} else {
-			closed[reason] = append(closed[reason], name)
+			continue
 		}
+		refusal := closed[obstacle.Text]
+		if refusal == nil {
+			refusal = &placement.Refusal{Code: obstacle.Code, Text: obstacle.Text}
+			closed[obstacle.Text] = refusal
+		}
+		refusal.Nodes = append(refusal.Nodes, name)
 	}
 	return views, closed
 }
@@ -115,10 +122,10 @@ func (c *Cache) refuse(e *entry) {
 	c.topPriority = max(c.topPriority, e.pod.Priority)
 }
 
-func explain(r *Request, views []*placement.Node, closed map[string][]string) []placement.Refusal {
+func explain(r *Request, views []*placement.Node, closed map[string]*placement.Refusal) []placement.Refusal {
 	refusals := placement.Explain(r.shape, views)
-	for _, reason := range slices.Sorted(maps.Keys(closed)) {
-		refusals = append(refusals, placement.Refusal{Nodes: closed[reason], Text: reason})
+	for _, text := range slices.Sorted(maps.Keys(closed)) {
+		refusals = append(refusals, *closed[text])
 	}
 	slices.SortStableFunc(refusals, func(a, b placement.Refusal) int { return cmp.Compare(len(b.Nodes), len(a.Nodes)) })
 	return refusals

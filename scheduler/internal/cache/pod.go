@@ -6,11 +6,9 @@ import (
 	"slices"
 	"unique"
 
-	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	schedulinghelpers "k8s.io/component-helpers/scheduling/corev1"
-	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/dialect"
@@ -43,8 +41,9 @@ type Pod struct {
 	// resize is set while the allocation of a bound pod has not followed.
 	resize *resize
 
-	shape      *placement.Pod
-	allocation workload.Allocation
+	shape           *placement.Pod
+	allocation      workload.Allocation
+	allocationState placement.AllocationState
 	// ours is true if it names Quotient's scheduler, and countOnly if a device plugin gives it GPUs.
 	ours, countOnly bool
 }
@@ -66,32 +65,32 @@ func newPod(pod *corev1.Pod, gpuRequests []workload.GPURequest, paidOnly bool) *
 
 // ReadPod reads a pod from the watch. One that was bound without an allocation holds no card, whatever it asked for.
 func ReadPod(pod *corev1.Pod) *Pod {
-	text, allocated := pod.Annotations[v1alpha1.AnnotationAllocation]
-	if !allocated || pod.Spec.NodeName == "" {
+	if pod.Spec.NodeName == "" {
+		return readUnbound(pod)
+	}
+	parsed := workload.Parse(pod)
+	if !parsed.Allocated {
 		p := newPod(pod, nil, false)
-		p.countOnly = asksDevicePlugin(pod, workload.IsDeviceResource)
-		if p.Waits() {
-			p.Gated, p.Unschedulable = len(pod.Spec.SchedulingGates) > 0, unschedulable(pod)
-			p.ParkedFor, p.parked = readParked(pod)
-		}
+		p.Problem = parsed.AllocationErr
+		p.allocationState = placement.AllocationStateOf(pod, &parsed)
+		p.countOnly = placement.UsesDevicePlugin(pod)
 		return p
 	}
-	key := v1alpha1.AnnotationClaims
-	var allocation workload.Allocation
-	set, err := workload.Decode(pod.Annotations[key], &pod.Spec)
-	if err == nil {
-		key = v1alpha1.AnnotationAllocation
-		allocation, err = workload.DecodeAllocation(text, set.GPURequests)
+	p := newPod(pod, parsed.GPURequests, false)
+	p.allocation = parsed.Allocation
+	p.revision = parsed.Revision
+	if parsed.Resizing() && len(parsed.GPURequests) == 1 && pod.DeletionTimestamp == nil {
+		p.resize = &resize{parsed.GPURequests[0], workload.ResizePending(pod)}
 	}
-	if err != nil {
-		p := newPod(pod, nil, false)
-		p.Problem = fmt.Errorf("annotation %s cannot be read: %w", key, err)
-		return p
-	}
-	p := newPod(pod, set.GPURequests, false)
-	p.allocation, p.revision = allocation, set.Revision
-	if allocation.Revision != set.Revision && len(set.GPURequests) == 1 && pod.DeletionTimestamp == nil {
-		p.resize = &resize{set.GPURequests[0], workload.ResizePending(pod)}
+	return p
+}
+
+func readUnbound(pod *corev1.Pod) *Pod {
+	p := newPod(pod, nil, false)
+	if p.Waits() {
+		p.Gated = len(pod.Spec.SchedulingGates) > 0
+		p.Unschedulable = unschedulable(pod)
+		p.ParkedFor, p.parked = readParked(pod)
 	}
 	return p
 }
@@ -120,15 +119,16 @@ func unschedulable(pod *corev1.Pod) string {
 	return ""
 }
 
-func asksDevicePlugin(pod *corev1.Pod, isResource func(string) bool) bool {
-	for _, c := range workload.Containers(&pod.Spec) {
-		for name, q := range c.Resources.Limits {
-			if isResource(string(name)) && !q.IsZero() {
-				return true
+// servedByDRA returns a resource of Quotient's for which the kubelet would prepare a ResourceClaim, or "".
+func servedByDRA(pod *corev1.Pod) string {
+	if status := pod.Status.ExtendedResourceClaimStatus; status != nil {
+		for _, mapping := range status.RequestMappings {
+			if slices.Contains(dialect.ManagedResources(), mapping.ResourceName) {
+				return mapping.ResourceName
 			}
 		}
 	}
-	return false
+	return ""
 }
 
 // Reference returns the pod as events name it.
@@ -149,16 +149,14 @@ type Request struct {
 	// prefers is true if it has soft preferences, which only kube-scheduler can weigh.
 	prefers       bool
 	nominatedNode string
-	affinity      nodeaffinity.RequiredNodeAffinity
-	tolerations   []corev1.Toleration
-	// named holds the resources that the pod names and a node must not list, each with the reason for refusing one that does.
-	named map[corev1.ResourceName]string
+	constraints   *placement.Constraints
 }
 
 // NewRequest reads a pod from kube-scheduler. With paidOnly, it goes only to cards that cost no more than it was charged.
 // The error says why it can go nowhere.
 func NewRequest(pod *corev1.Pod, paidOnly bool) (*Request, error) {
-	gpuRequests, err := claimsToPlace(pod)
+	parsed := workload.Parse(pod)
+	gpuRequests, err := requestsToPlace(pod, &parsed)
 	if err != nil {
 		return nil, err
 	}
@@ -168,32 +166,30 @@ func NewRequest(pod *corev1.Pod, paidOnly bool) (*Request, error) {
 	}
 	policy := pod.Spec.PreemptionPolicy
 	p := newPod(pod, gpuRequests, paidOnly)
-	p.revision = workload.Revision(pod.Annotations)
+	p.revision = parsed.Revision
 	return &Request{
 		Pod: p, WantsGPU: len(gpuRequests) > 0,
 		preempts: len(gpuRequests) > 0 && (policy == nil || *policy != corev1.PreemptNever),
 		prefers:  hasPreferences(&pod.Spec), nominatedNode: pod.Status.NominatedNodeName,
-		affinity: nodeaffinity.GetRequiredNodeAffinity(pod), tolerations: pod.Spec.Tolerations, named: namedBy(pod),
+		constraints: placement.NewConstraints(pod),
 	}, nil
 }
 
-func claimsToPlace(pod *corev1.Pod) ([]workload.GPURequest, error) {
-	text, admitted := pod.Annotations[v1alpha1.AnnotationClaims]
-	if !admitted {
+// requestsToPlace returns the GPU requests for which Quotient picks cards. The error says why the pod can go nowhere.
+func requestsToPlace(pod *corev1.Pod, parsed *workload.Pod) ([]workload.GPURequest, error) {
+	switch {
+	case parsed.RequestsErr != nil:
+		return nil, fmt.Errorf("%w; create the pod again", parsed.RequestsErr)
+	case !parsed.Admitted:
 		// Admission leaves a peer's annotations alone where that dialect is switched off, so they prove nothing.
 		asked, _ := dialect.Existing(pod, dialect.Options{Disabled: []dialect.Name{dialect.KAI, dialect.TensorFusion}}, false)
 		if len(asked) > 0 {
 			return nil, errors.New("the pod asks for a GPU but Quotient's webhooks did not admit it; create it again, in a namespace that Quotient does not ignore")
 		}
 		return nil, nil
-	}
-	set, err := workload.Decode(text, &pod.Spec)
-	switch {
-	case err != nil:
-		return nil, fmt.Errorf("annotation %s cannot be read: %w; create the pod again", v1alpha1.AnnotationClaims, err)
-	case !set.CountOnly:
-		return set.GPURequests, nil
-	case asksDevicePlugin(pod, func(name string) bool { return name == workload.ResourceGPU }):
+	case !parsed.CountOnly:
+		return parsed.GPURequests, nil
+	case slices.Contains(slices.Collect(placement.ResourcesNamedBy(pod)), workload.ResourceGPU):
 		return nil, fmt.Errorf("the scheduler %s cannot get %s from a device plugin; create the pod again without spec.schedulerName", v1alpha1.SchedulerName, workload.ResourceGPU)
 	}
 	return nil, nil
@@ -209,9 +205,4 @@ func hasPreferences(spec *corev1.PodSpec) bool {
 }
 
 // selects makes the part of kube-scheduler's own checks that needs only the node. It is for nodes that kube-scheduler has not offered.
-func (r *Request) selects(node *corev1.Node) bool {
-	_, barred := schedulinghelpers.FindMatchingUntoleratedTaint(logr.Discard(), node.Spec.Taints, r.tolerations,
-		func(t *corev1.Taint) bool { return t.Effect != corev1.TaintEffectPreferNoSchedule }, true)
-	matches, _ := r.affinity.Match(node) // The API server refuses an affinity that does not parse.
-	return matches && !barred
-}
+func (r *Request) selects(node *corev1.Node) bool { return r.constraints.CheckNode(node) == nil }

@@ -132,7 +132,7 @@ func (n *node) keptFrom(r *Request) bool {
 
 // mayPreempt is a quick test that is false where no GPU could be freed for r.
 func (n *node) mayPreempt(r *Request) bool {
-	return r.preempts && n.refuses(r) == "" && n.current().lowest < r.Priority
+	return r.preempts && n.refuses(r) == nil && n.current().lowest < r.Priority
 }
 
 // couldClear reports whether r would seem to fit without the pods of lower priority, whatever their budgets allow.
@@ -143,7 +143,7 @@ func (n *node) couldClear(r *Request) bool {
 // couldClearOfAll is like couldClear, but also without the pods that hold no GPU. kube-scheduler chooses those victims,
 // and it does not look at a parked pod.
 func (n *node) couldClearOfAll(r *Request) bool {
-	return r.preempts && n.refuses(r) == "" && n.current().lowestOfAll < r.Priority && n.cleared(r, true).Fits(r.shape) && r.selects(n.object)
+	return r.preempts && n.refuses(r) == nil && n.current().lowestOfAll < r.Priority && n.cleared(r, true).Fits(r.shape) && r.selects(n.object)
 }
 
 // clearing says which bound pods are taken off a node: those below a priority that hold a GPU, or all below it.

@@ -117,8 +117,8 @@ func (n *node) model(uuid string) (gpu.Model, bool) {
 // lacks says why a pod cannot grow to this price on one of its cards, if it cannot.
 func (n *node) lacks(e *entry, have workload.AllocatedGPU, price workload.Price, capacity gpu.Amounts) string {
 	const remedy = "The pod keeps what it has, and grows once other pods leave that card or shrink; a smaller request ends the wait."
-	if reason := n.closedBecause(); reason != "" {
-		return fmt.Sprintf("The pod cannot grow while %s.", reason)
+	if obstacle := n.closedBecause(); obstacle != nil {
+		return fmt.Sprintf("The pod cannot grow while %s.", obstacle.Text)
 	}
 	free, shared := capacity, false
 	for _, other := range n.entries {

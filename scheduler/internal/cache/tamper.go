@@ -34,20 +34,6 @@ func (e *entry) keepCards(pod *Pod) *Pod {
 	return &kept
 }
 
-// hasLostAllocation reports whether the node's agent measures the use of a pod that Quotient placed and that has no
-// allocation. A new leader cannot tell which cards that pod has.
-func (n *node) hasLostAllocation() bool {
-	if n.gpus == nil {
-		return false
-	}
-	for i := range n.gpus.Status.Pods {
-		if e := n.entries[n.gpus.Status.Pods[i].UID]; e != nil && e.state == bound && e.pod.ours && !e.pod.countOnly && !e.holdsGPU() && e.pod.Problem == nil {
-			return true
-		}
-	}
-	return false
-}
-
 // overlaps returns the bound pods whose allocation does not fit beside those of running or older pods, such as copies of
 // a bound pod. The agent does not start them while that lasts. They stay booked, since it does once there is room.
 func (n *node) overlaps() sets.Set[types.UID] {

@@ -28,7 +28,7 @@ func (c *Cache) ReconsiderPreemptors() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, n := range c.nodes {
-		if n.closed == "" && n.current().lowestOfAll < c.topPriority {
+		if n.closed == nil && n.current().lowestOfAll < c.topPriority {
 			c.opened(n)
 		}
 	}
