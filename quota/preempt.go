@@ -21,7 +21,6 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/budget"
-	"quotient.dev/quotient/internal/eviction"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/reason"
 	"quotient.dev/quotient/internal/victims"
@@ -75,9 +74,9 @@ func (s *shortage) shortfalls(pool []int) (all []victims.Shortfall) {
 func (s *shortage) plan(budgets []policyv1.PodDisruptionBudget, spared sets.Set[types.UID]) (chosen []*corev1.Pod, ok bool) {
 	choice := victims.Choice{Allowed: map[string]int{}}
 	for _, p := range s.candidates {
-		name, allowed := eviction.Budget(budgets, p.pod.Labels, p.pod.Status.Phase)
+		name, allowed := victims.BudgetOf(budgets, p.pod.Labels, p.pod.Status.Phase)
 		if spared.Has(p.pod.UID) {
-			name, allowed = eviction.Never, 0
+			name, allowed = victims.Unevictable, 0
 		}
 		choice.Candidates, choice.Allowed[name] = append(choice.Candidates, victims.Candidate{Priority: schedulinghelpers.PodPriority(p.pod), Budget: name}), allowed
 	}
@@ -155,7 +154,7 @@ func (r *round) leaves(pod *corev1.Pod) bool {
 	if pod.DeletionTimestamp != nil {
 		since = pod.DeletionTimestamp.Time
 	}
-	left := time.Until(since.Add(eviction.LeavingFor))
+	left := time.Until(since.Add(victims.LeavingFor))
 	if left > 0 {
 		r.due(left)
 	}
@@ -180,7 +179,7 @@ func (r *round) evictFor(ctx context.Context, head *corev1.Pod, s *shortage) (co
 	}
 	code, stalled = reason.DisruptionBudget, "Evicting pods of lower priority would make room, but their disruption budgets do not allow that; see kubectl get pdb."
 	spared := sets.New[types.UID]()
-	for range eviction.PlanAttempts {
+	for range 4 {
 		chosen, ok := s.plan(budgets.Items, spared)
 		if !ok {
 			break
@@ -216,7 +215,7 @@ func (r *round) evictAll(ctx context.Context, head *corev1.Pod, chosen []*corev1
 		r.recorder.Eventf(victim, nil, corev1.EventTypeNormal, reason.EventPreempted, "Queue", "Evicted to make room in the namespace's quota for pod %s of priority %d; this pod has priority %d",
 			head.Name, schedulinghelpers.PodPriority(head), schedulinghelpers.PodPriority(victim))
 	}
-	r.due(eviction.LeavingFor)
+	r.due(victims.LeavingFor)
 	r.recorder.Eventf(head, nil, corev1.EventTypeNormal, reason.EventPreempting, "Queue", "Evicted %s of lower priority to make room in the namespace's quota: %.800s",
 		english.Plural(len(chosen), "pod", ""), strings.Join(names, ", "))
 	return nil

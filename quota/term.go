@@ -85,7 +85,7 @@ func AddSyncer(ctx context.Context, mgr ctrlmanager.Manager, options SyncerOptio
 	}
 	o := &office{options: options, leases: api, listPods: pods.List, podSource: podstore.Source(pods.List, pods.Watch, options.Dialects.WholeGPUResources...)}
 	o.evict = func(ctx context.Context, pod *metav1.ObjectMeta, dryRun bool) error {
-		return eviction.Evict(ctx, api, pod, dryRun)
+		return eviction.API{Client: api}.EvictPod(ctx, pod, dryRun)
 	}
 	return o.addTo(ctx, mgr)
 }

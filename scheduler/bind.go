@@ -142,7 +142,7 @@ func (e *extender) outcome(ctx context.Context, binding *corev1.Binding, sendErr
 		overdue := e.clock.Since(failed) >= manager.CommitWindow // Something may forbid or undo the touch.
 		pod, err := e.pods.get(ctx, &binding.ObjectMeta)
 		if err == nil {
-			if pod == nil || pod.ResourceVersion != binding.ResourceVersion || refusedOutright(sendErr) || overdue {
+			if pod == nil || pod.ResourceVersion != binding.ResourceVersion || manager.RefusedOutright(sendErr) || overdue {
 				return pod, nil
 			}
 			if !touched {

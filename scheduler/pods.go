@@ -3,9 +3,7 @@ package scheduler
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"net/http"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -17,6 +15,7 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/eviction"
+	"quotient.dev/quotient/internal/manager"
 	"quotient.dev/quotient/scheduler/internal/cache"
 )
 
@@ -43,13 +42,7 @@ const unfinished = "status.phase!=Succeeded,status.phase!=Failed"
 type clusterPods struct{ api kubernetes.Interface }
 
 func (c clusterPods) get(ctx context.Context, pod *metav1.ObjectMeta) (*corev1.Pod, error) {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	live, err := c.api.CoreV1().Pods(pod.Namespace).Get(ctx, pod.Name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) || err == nil && live.UID != pod.UID {
-		return nil, nil
-	}
-	return live, err
+	return eviction.API{Client: c.api}.GetPod(ctx, pod)
 }
 
 func (c clusterPods) touch(ctx context.Context, pod *metav1.ObjectMeta, value string) error {
@@ -100,7 +93,7 @@ func (c clusterPods) resize(ctx context.Context, r *cache.Resized) error {
 }
 
 func (c clusterPods) evict(ctx context.Context, pod *metav1.ObjectMeta, dryRun bool) error {
-	return eviction.Evict(ctx, c.api, pod, dryRun)
+	return eviction.API{Client: c.api}.EvictPod(ctx, pod, dryRun)
 }
 
 func (c clusterPods) list(ctx context.Context, each func(*corev1.Pod)) error {
@@ -116,13 +109,7 @@ func (c clusterPods) list(ctx context.Context, each func(*corev1.Pod)) error {
 	})
 }
 
-// refusedOutright reports whether the API server has answered that it did not carry a request out.
-func refusedOutright(err error) bool {
-	status, ok := errors.AsType[*apierrors.StatusError](err)
-	return ok && status.Status().Code/100 == 4 && status.Status().Code != http.StatusRequestTimeout
-}
-
 // willNotPass reports whether a request was refused, and would be again.
 func willNotPass(err error) bool {
-	return refusedOutright(err) && !apierrors.IsTooManyRequests(err) && !apierrors.IsUnauthorized(err)
+	return manager.RefusedOutright(err) && !apierrors.IsTooManyRequests(err) && !apierrors.IsUnauthorized(err)
 }

@@ -11,6 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
+
+	"quotient.dev/quotient/internal/manager"
 )
 
 type transport func(*http.Request) (*http.Response, error)
@@ -43,7 +45,7 @@ func answering(t *testing.T, status int, body string) (clusterPods, *[]string) {
 func TestBindingsAndEvictionsAreSentOnceAndNameTheUID(t *testing.T) {
 	id := metav1.ObjectMeta{Namespace: namespace, Name: "a", UID: "u1", ResourceVersion: "7"}
 	pods, requests := answering(t, http.StatusGatewayTimeout, "")
-	equal(t, "the Binding's outcome is known", false, refusedOutright(pods.bind(t.Context(), &corev1.Binding{ObjectMeta: id})))
+	equal(t, "the Binding's outcome is known", false, manager.RefusedOutright(pods.bind(t.Context(), &corev1.Binding{ObjectMeta: id})))
 	equal(t, "the eviction fails", true, pods.evict(t.Context(), &id, true) != nil)
 
 	equal(t, "the number of requests", 2, len(*requests))

@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"quotient.dev/quotient/internal/reason"
 	"quotient.dev/quotient/test/objects"
 )
 
@@ -151,7 +152,8 @@ func TestNoSecondEvictionWhileVictimsLeave(t *testing.T) {
 	c := contested(t)
 	c.wait("high", "24Gi", priority(10))
 	c.wantEvicted("low")
-	c.wantEvents("FilteringFailed", list("high"), "n1 is held")
+	c.wantEvents("FilteringFailed", list("high"), "n1 is held", reason.Preempting.Tag(""))
+	c.wantEvents("Preempted", list("low"), "for pod high of priority 10")
 	for _, meanwhile := range []func(){
 		func() {}, c.sync, func() { c.fits("high", "n2") }, func() { c.woken(gracePeriod) }, func() { c.takeOver(true) },
 	} {
@@ -238,7 +240,7 @@ func TestNoVictimGoesIfAnotherOfThePlanCannot(t *testing.T) {
 	c.api.on("rehearse b", failWith(errForbidden))
 	c.wait("high", "24Gi", priority(10))
 	c.wantEvicted()
-	c.wantEvents("FilteringFailed", list("high"), "could not be evicted")
+	c.wantEvents("FilteringFailed", list("high"), "could not be evicted", reason.PreemptionBlocked.Tag(""))
 	c.create("small", "8Gi")
 	equal(t, "the nodes for a small pod", list("n1"), c.fits("small"))
 }

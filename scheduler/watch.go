@@ -17,7 +17,7 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/budget"
-	"quotient.dev/quotient/internal/eviction"
+	"quotient.dev/quotient/internal/victims"
 	"quotient.dev/quotient/scheduler/internal/cache"
 )
 
@@ -91,7 +91,7 @@ func (e *extender) quotaChanged(before, after *v1alpha1.GPUResourceQuota) {
 }
 
 func (e *extender) budgetChanged(before, after *policyv1.PodDisruptionBudget) {
-	if before != nil && (after == nil || eviction.Allowed(after) > eviction.Allowed(before) || after.Generation != before.Generation) {
+	if before != nil && (after == nil || victims.DisruptionsAllowed(after) > victims.DisruptionsAllowed(before) || after.Generation != before.Generation) {
 		e.cache.ReconsiderPreemptors()
 	}
 }

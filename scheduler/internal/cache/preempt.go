@@ -8,8 +8,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"quotient.dev/quotient/internal/eviction"
 	"quotient.dev/quotient/internal/placement"
+	"quotient.dev/quotient/internal/victims"
 	"quotient.dev/quotient/internal/workload"
 )
 
@@ -221,11 +221,8 @@ func (c *Cache) planOn(n *node, r *Request, forced []types.UID, budgets Budgets)
 
 // leaving reports whether a bound pod is on its way out, and not stuck.
 func (c *Cache) leaving(e *entry) bool {
-	due := e.evicted
-	if deletion := e.pod.DeletionTimestamp; deletion != nil {
-		due = deletion.Time
-	}
-	return e.state == bound && !due.IsZero() && c.clock.Since(due) < eviction.LeavingFor
+	until := victims.LeavingUntil(e.evicted, e.pod.DeletionTimestamp)
+	return e.state == bound && !until.IsZero() && c.clock.Now().Before(until)
 }
 
 // awaits reports whether any of the pods that a nominated pod waits for is still leaving.

@@ -1,0 +1,42 @@
+package eviction
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/dustin/go-humanize/english"
+	corev1 "k8s.io/api/core/v1"
+
+	"quotient.dev/quotient/internal/reason"
+)
+
+// An event is read by whoever may read its pod's namespace, so it names only pods of that namespace.
+
+func (e *Evictor) recordPreempted(victim, preemptor *Pod, plan *Plan) {
+	forWhom := fmt.Sprintf("pod %s of priority %d", preemptor.Name, preemptor.Priority)
+	if preemptor.Namespace != victim.Namespace {
+		forWhom = fmt.Sprintf("a GPU pod of priority %d in another namespace (UID %s)", preemptor.Priority, preemptor.UID)
+	}
+	e.record(victim, reason.EventPreempted, fmt.Sprintf("Evicted %s for %s; this pod has priority %d", plan.Where, forWhom, victim.Priority))
+}
+
+func (e *Evictor) recordPreempting(preemptor *Pod, plan *Plan) {
+	var names []string
+	for _, victim := range plan.Victims {
+		if victim.Namespace == preemptor.Namespace {
+			names = append(names, victim.Name)
+		}
+	}
+	note := fmt.Sprintf("Evicted %s of lower priority %s", english.Plural(len(plan.Victims), "pod", ""), plan.Where)
+	if len(names) == len(plan.Victims) {
+		note += ": " + strings.Join(names, ", ")
+	} else if len(names) > 0 {
+		note += ", among them " + strings.Join(names, ", ")
+	}
+	e.record(preemptor, reason.EventPreempting, note)
+}
+
+func (e *Evictor) record(pod *Pod, eventReason, note string) {
+	about := &corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, ResourceVersion: pod.ResourceVersion}
+	e.Recorder.Eventf(about, nil, corev1.EventTypeNormal, eventReason, e.Action, "%s", reason.EventNote(note))
+}

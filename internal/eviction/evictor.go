@@ -1,0 +1,210 @@
+// Package eviction evicts pods to make room for another, for the queue and the scheduler alike.
+//
+// It does not choose the victims: internal/plan does that for a quota and internal/placement for a node, both through internal/victims.
+package eviction
+
+import (
+	"context"
+	"errors"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/tools/events"
+	"k8s.io/klog/v2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"quotient.dev/quotient/internal/manager"
+	"quotient.dev/quotient/internal/victims"
+)
+
+// maxPlans bounds the plans that are tried for one pod, where the API server refuses to evict some victims.
+const maxPlans = 4
+
+var (
+	// ErrNoLongerWaits says that the pod which needed the room has gone or has moved on.
+	ErrNoLongerWaits = errors.New("the pod no longer waits")
+	// ErrNotLeading says that this replica has lost its lease.
+	ErrNotLeading = errors.New("this replica no longer leads")
+	// ErrOverBudget says that a disruption budget allows fewer evictions than a plan needs.
+	ErrOverBudget = errors.New("a disruption budget does not allow for all victims")
+)
+
+// Pod is a victim, or the pod that needs the room.
+type Pod struct {
+	*metav1.ObjectMeta
+	Priority int32
+	Phase    corev1.PodPhase
+	// Budget names the disruption budget that the plan counted a victim against, as victims.BudgetOf does.
+	Budget string
+}
+
+// Plan is one way to make room.
+type Plan struct {
+	// Victims is empty if the pods that have to go are leaving already.
+	Victims []Pod
+	// Where completes "Evicted ..." in events, as in "from node n1".
+	Where string
+}
+
+// Outcome says what became of a victim.
+type Outcome int
+
+const (
+	// Evicted is a victim whose eviction the API server has accepted.
+	Evicted Outcome = iota
+	// MaybeEvicted is a victim whose eviction got no clear answer.
+	MaybeEvicted
+	// AlreadyGone is a victim that no longer existed.
+	AlreadyGone
+)
+
+// Request asks for room for one pod.
+type Request struct {
+	Pod Pod
+	// Choose returns the best plan that evicts none of the spared pods, or nil if there is none.
+	Choose func(spared sets.Set[types.UID]) *Plan
+	// Waits reports whether the pod, as the API server has it now, still needs the room.
+	Waits func(live *corev1.Pod) bool
+	// Check, if set, returns an error if the pod could not use the room. It is called before anyone is evicted.
+	Check func(ctx context.Context) error
+	// Await is called for each victim that the pod now waits for. Until victims.LeavingUntil, later plans must count it as leaving.
+	Await func(victim types.UID, outcome Outcome)
+	// Abandon, if set, is called when a plan fails, before the next is chosen.
+	Abandon func(err error)
+}
+
+// Evictor carries out plans.
+type Evictor struct {
+	// GetPod and EvictPod are those of an API.
+	GetPod   func(ctx context.Context, pod *metav1.ObjectMeta) (*corev1.Pod, error)
+	EvictPod func(ctx context.Context, pod *metav1.ObjectMeta, dryRun bool) error
+	// Live reads disruption budgets from the API server.
+	Live     client.Reader
+	Recorder events.EventRecorder
+	// Action is the action of the events.
+	Action string
+	// Leads, if set, is asked before each eviction. A caller whose context ends with its lease needs none.
+	Leads func() bool
+}
+
+// MakeRoom chooses a plan and carries it out. If a victim cannot be evicted, it spares that pod and chooses again.
+// It returns the last plan that it tried and why that failed, or nil and no error if there was no plan at all.
+func (e *Evictor) MakeRoom(ctx context.Context, r Request) (last *Plan, err error) {
+	spared := sets.New[types.UID]()
+	for range maxPlans {
+		plan := r.Choose(spared)
+		if plan == nil {
+			break
+		}
+		last = plan
+		var refused *Pod
+		refused, err = e.carryOut(ctx, r, plan)
+		if err == nil {
+			break
+		}
+		if r.Abandon != nil {
+			r.Abandon(err)
+		}
+		logger := log.FromContext(ctx).WithValues("pod", klog.KObj(r.Pod), "error", err.Error())
+		if refused == nil {
+			logger.Info("Could not evict for a pod")
+			break
+		}
+		logger.Info("Could not evict for a pod", "victim", klog.KObj(refused))
+		spared.Insert(refused.UID)
+	}
+	return last, err
+}
+
+// carryOut evicts a plan's victims. With an error it returns the victim that could not be evicted, or nil if any plan would fail.
+func (e *Evictor) carryOut(ctx context.Context, r Request, plan *Plan) (refused *Pod, err error) {
+	if len(plan.Victims) == 0 {
+		return nil, nil
+	}
+	// 1. Check on live data that the pod still needs the room, and could use it.
+	if err := e.checkPod(ctx, r); err != nil {
+		return nil, err
+	}
+	// 2. Check that the disruption budgets allow for all victims together.
+	if victim, err := e.checkBudgets(ctx, plan.Victims); err != nil {
+		return victim, err
+	}
+	// 3. Send every eviction as a dry run, so that nobody goes for a plan that cannot be completed. 4. Send them for real.
+	for _, dryRun := range []bool{true, false} {
+		for i := range plan.Victims {
+			victim := &plan.Victims[i]
+			if e.Leads != nil && !e.Leads() {
+				return nil, ErrNotLeading
+			}
+			err := e.EvictPod(ctx, victim.ObjectMeta, dryRun)
+			switch {
+			case e.hasGone(ctx, victim, err):
+				r.Await(victim.UID, AlreadyGone)
+				return nil, nil // The next plan may need fewer victims.
+			case err != nil && (dryRun || manager.RefusedOutright(err)):
+				return victim, err
+			case err != nil:
+				// Nobody else goes in its place. If it stays, it stops counting as leaving and is evicted again.
+				log.FromContext(ctx).Info("Could not tell whether a pod was evicted", "victim", klog.KObj(victim), "error", err.Error())
+				r.Await(victim.UID, MaybeEvicted)
+				return nil, nil
+			case !dryRun:
+				r.Await(victim.UID, Evicted)
+				e.recordPreempted(victim, &r.Pod, plan)
+			}
+		}
+	}
+	e.recordPreempting(&r.Pod, plan)
+	return nil, nil
+}
+
+func (e *Evictor) checkPod(ctx context.Context, r Request) error {
+	live, err := e.GetPod(ctx, r.Pod.ObjectMeta)
+	switch {
+	case err != nil:
+		return err
+	case live == nil || live.DeletionTimestamp != nil || !r.Waits(live):
+		return ErrNoLongerWaits
+	case r.Check != nil:
+		return r.Check(ctx)
+	}
+	return nil
+}
+
+// checkBudgets returns an error, with a victim, if a live budget does not allow for that victim beside the others.
+// A dry run checks each victim alone, and the plan's budgets may not show yet what was evicted for the last pod.
+func (e *Evictor) checkBudgets(ctx context.Context, all []Pod) (*Pod, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	evictions := map[string]int{}
+	for i := range all {
+		victim := &all[i]
+		evictions[victim.Budget]++
+		if victim.Budget == "" || evictions[victim.Budget] == 1 {
+			continue
+		}
+		var budgets policyv1.PodDisruptionBudgetList
+		if err := e.Live.List(ctx, &budgets, client.InNamespace(victim.Namespace)); err != nil {
+			return victim, err
+		}
+		name, allowed := victims.BudgetOf(budgets.Items, victim.Labels, victim.Phase)
+		if name == victims.Unevictable || name != "" && evictions[name] > allowed {
+			return victim, ErrOverBudget
+		}
+	}
+	return nil, nil
+}
+
+// hasGone reports whether an eviction failed because its victim no longer exists. One that was replaced under its name causes a conflict.
+func (e *Evictor) hasGone(ctx context.Context, victim *Pod, evictErr error) bool {
+	if !apierrors.IsNotFound(evictErr) && !apierrors.IsConflict(evictErr) {
+		return false
+	}
+	live, err := e.GetPod(ctx, victim.ObjectMeta)
+	return err == nil && live == nil
+}
