@@ -85,7 +85,7 @@ func TestNodeWithoutADriverSaysWhyItIsNotReady(t *testing.T) {
 		gpus.Status.GPUs, gpus.Status.Conditions[0].Status, gpus.Status.Conditions[0].Reason = nil, metav1.ConditionFalse, "NoDriver"
 	})
 	c.create("a", "6Gi")
-	equal(t, "the reason", "the node's GPUNode is not Ready (NoDriver); see its conditions", c.reason("a", "n1"))
+	equal(t, "the reason", "the node's GPUNode is not Ready (NoDriver); see its conditions [reason GPUNodeNotReady]", c.reason("a", "n1"))
 }
 
 // listing sets the Node's allocatable nvidia.com/gpu, or with "" removes it. The Node is trimmed as the real watch does it.

@@ -12,7 +12,7 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/internal/parking"
+	"quotient.dev/quotient/scheduler/internal/parking"
 	"quotient.dev/quotient/test/objects"
 )
 

@@ -17,9 +17,9 @@ import (
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/manager"
-	"quotient.dev/quotient/internal/parking"
 	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/scheduler/internal/cache"
+	"quotient.dev/quotient/scheduler/internal/parking"
 )
 
 // Reasons of the events on a pod that is bound.

@@ -2,12 +2,13 @@ package scheduler
 
 import (
 	"fmt"
-	"strings"
 	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+
+	"quotient.dev/quotient/internal/reason"
 )
 
 // successesAMinute is for each namespace. In a large burst, two events for each pod would be a third of the API server's writes.
@@ -31,18 +32,13 @@ func (s *successes) allow(namespace string, now time.Time) bool {
 }
 
 // succeeded records an event, unless there have been many. The pod's allocation and kube-scheduler's own event tell the same.
-func (e *extender) succeeded(namespace string, pod runtime.Object, reason, format string, args ...any) {
+func (e *extender) succeeded(namespace string, pod runtime.Object, eventReason, format string, args ...any) {
 	if e.successes.allow(namespace, e.clock.Now()) {
-		e.event(pod, corev1.EventTypeNormal, reason, format, args...)
+		e.event(pod, corev1.EventTypeNormal, eventReason, format, args...)
 	}
 }
 
-// event records an event, whose note the API server limits to 1,024 bytes.
-func (e *extender) event(about runtime.Object, kind, reason, format string, args ...any) {
-	const longest = 1000
-	note := fmt.Sprintf(format, args...)
-	if len(note) > longest {
-		note = strings.ToValidUTF8(note[:longest], "") + "..."
-	}
-	e.recorder.Eventf(about, nil, kind, reason, "Scheduling", "%s", note)
+// event records an event, and shortens a note that the API server would refuse.
+func (e *extender) event(about runtime.Object, kind, eventReason, format string, args ...any) {
+	e.recorder.Eventf(about, nil, kind, eventReason, "Scheduling", "%s", reason.EventNote(fmt.Sprintf(format, args...)))
 }

@@ -17,16 +17,14 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/budget"
-	"quotient.dev/quotient/internal/parking"
 	"quotient.dev/quotient/internal/placement"
+	"quotient.dev/quotient/internal/reason"
 	"quotient.dev/quotient/scheduler/internal/cache"
+	"quotient.dev/quotient/scheduler/internal/parking"
 )
 
-// Reasons of the events on a pod that is filtered.
-const (
-	reasonFilteringSucceed = "FilteringSucceed"
-	reasonFilteringFailed  = "FilteringFailed"
-)
+// reasonFilteringSucceed is the event on a pod for which a node was found.
+const reasonFilteringSucceed = "FilteringSucceed"
 
 func checkPod(pod *corev1.Pod) error {
 	if pod == nil || pod.UID == "" || pod.Name == "" || pod.Namespace == "" {
@@ -60,7 +58,7 @@ func (e *extender) filter(ctx context.Context, args *extenderv1.ExtenderArgs) (*
 	paidOnly := e.underQuota(ctx, pod.Namespace)
 	r, err := cache.NewRequest(pod, paidOnly)
 	if err != nil {
-		refusals := []placement.Refusal{{Nodes: names, Text: err.Error()}}
+		refusals := []placement.Refusal{{Nodes: names, Code: reason.NotAdmitted, Text: err.Error()}}
 		e.waitlist.refused(pod.UID, refusals, waitInvalid, e.clock.Now())
 		return parked(e.refuse(ctx, pod, refusals, "Waiting cannot help."), pod, refusals, waitInvalid), nil //nolint:nilerr // It is the reason of a refusal.
 	}
@@ -100,15 +98,17 @@ func (e *extender) filter(ctx context.Context, args *extenderv1.ExtenderArgs) (*
 // refuse reports every node as unresolvable, since kube-scheduler's own preemption cannot see what is short.
 func (e *extender) refuse(ctx context.Context, pod *corev1.Pod, refusals []placement.Refusal, outlook string) *extenderv1.ExtenderFilterResult {
 	result := &extenderv1.ExtenderFilterResult{NodeNames: &[]string{}, FailedAndUnresolvableNodes: extenderv1.FailedNodesMap{}}
-	var reasons []string
+	var groups []string
 	for _, refusal := range refusals {
-		reasons = append(reasons, english.Plural(len(refusal.Nodes), "node", "")+": "+refusal.Text)
+		text := refusal.Tagged("")
+		groups = append(groups, english.Plural(len(refusal.Nodes), "node", "")+": "+text)
 		for _, name := range refusal.Nodes {
-			result.FailedAndUnresolvableNodes[name] = refusal.Text
+			result.FailedAndUnresolvableNodes[name] = text
 		}
 	}
-	e.event(pod, corev1.EventTypeWarning, reasonFilteringFailed, "%s. %s", strings.Join(reasons, "; "), cmp.Or(outlook, advice(refusals)))
-	log.FromContext(ctx).V(1).Info("Refused a pod", "pod", klog.KObj(pod), "reasons", reasons)
+	note := reason.EventNoteEndingIn(strings.Join(groups, "; "), ". "+cmp.Or(outlook, advice(refusals)))
+	e.event(pod, corev1.EventTypeWarning, reason.EventFilteringFailed, "%s", note)
+	log.FromContext(ctx).V(1).Info("Refused a pod", "pod", klog.KObj(pod), "reasons", groups)
 	return result
 }
 
@@ -117,8 +117,8 @@ func parked(result *extenderv1.ExtenderFilterResult, pod *corev1.Pod, refusals [
 	if len(refusals) == 0 {
 		return result
 	}
-	nearest, reason := nearestRefusal(refusals, otherwise)
-	text := nearest.Text + parking.Mark(pod, reason)
+	nearest, label := nearestRefusal(refusals, otherwise)
+	text := nearest.Tagged(parking.Mark(pod, label))
 	for _, name := range nearest.Nodes {
 		result.FailedAndUnresolvableNodes[name] = text
 	}
@@ -137,7 +137,7 @@ func advice(refusals []placement.Refusal) string {
 		text += " The GPUNode's condition " + v1alpha1.ConditionLimitsEnforced + " says what MPS lacks; whole GPUs do not need it."
 	}
 	if has(placement.ReasonPrice) {
-		text += " Its charge is fixed, so to use dearer cards create it again once its quota has room for them."
+		text += " Its charge is fixed, so to use more expensive cards create it again once its quota has room for them."
 	}
 	return text
 }

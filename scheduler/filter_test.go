@@ -3,6 +3,7 @@ package scheduler
 import (
 	"context"
 	"net/http"
+	"strings"
 	"testing"
 	"time"
 
@@ -12,6 +13,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/placement"
+	"quotient.dev/quotient/internal/reason"
 	"quotient.dev/quotient/test/objects"
 )
 
@@ -244,4 +247,36 @@ func TestBrokenAllocationTakesOnlyItsNodeOut(t *testing.T) {
 		c.delete("x")
 		equal(t, "the woken pods", list("b"), c.woken(0))
 	}
+}
+
+func TestEveryRefusalEndsInItsTag(t *testing.T) {
+	c := newCluster(t, "full", "silent")
+	c.publish(objects.Node("cpu"), nil)
+	c.silenceChanged("silent", true)
+	c.run("x", "22Gi", "full")
+	c.create("a", "10Gi")
+	c.api.create(unadmitted("unadmitted", objects.VRAM("1Gi")))
+
+	got := map[string]reason.Code{}
+	for _, pod := range list("a", "unadmitted") { // The second is parked.
+		for node, text := range c.offer(c.api.pod(pod), "full", "silent", "cpu", "new").FailedAndUnresolvableNodes {
+			if code, rest := reason.Read(text); code.Tag(rest) == text {
+				got[pod+" on "+node] = code
+			}
+		}
+	}
+	equal(t, "the tags", map[string]reason.Code{
+		"a on full": reason.NoRoom, "a on silent": reason.AgentSilent, "a on cpu": reason.NodeUnmanaged, "a on new": reason.GPUNodeNotReady,
+		"unadmitted on full": reason.NotAdmitted, "unadmitted on silent": reason.NotAdmitted,
+		"unadmitted on cpu": reason.NotAdmitted, "unadmitted on new": reason.NotAdmitted,
+	}, got)
+}
+
+func TestALongEventKeepsItsOutlook(t *testing.T) {
+	c := newCluster(t, "n1")
+	c.create("a", "10Gi")
+	refusal := placement.Refusal{Nodes: list("n1"), Code: reason.Model, Text: strings.Repeat("é", 400)}
+	outlook := reason.Preempting.Tag("Room is held.")
+	c.refuse(t.Context(), c.api.pod("a"), []placement.Refusal{refusal, refusal}, outlook)
+	c.wantEvents(reason.EventFilteringFailed, list("a"), "... [reason Model]. "+outlook)
 }

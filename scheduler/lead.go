@@ -17,8 +17,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"quotient.dev/quotient/internal/heartbeat"
-	"quotient.dev/quotient/internal/parking"
 	"quotient.dev/quotient/scheduler/internal/cache"
+	"quotient.dev/quotient/scheduler/internal/parking"
 )
 
 const (

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -12,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"quotient.dev/quotient/internal/placement"
+	"quotient.dev/quotient/internal/reason"
 	"quotient.dev/quotient/scheduler/internal/cache"
 )
 
@@ -41,9 +41,10 @@ type waiter struct {
 	// pod is nil until the watch has shown it.
 	pod   *cache.Pod
 	added time.Time
-	// reason and text are those of the extender's last refusal.
-	reason, text string
-	// overruled is true if kube-scheduler has since given a reason without that text, so no node passed its own checks.
+	// reason is the label of the extender's last refusal. refusedHere is false if it is from an earlier leader's parking mark.
+	reason      string
+	refusedHere bool
+	// overruled is true if kube-scheduler has since given only reasons of its own, so no node passed its checks.
 	overruled bool
 }
 
@@ -70,9 +71,10 @@ func (l *waitlist) see(pod *cache.Pod, now time.Time) {
 	defer l.mu.Unlock()
 	w := l.waiter(pod.UID, now)
 	if pod.Unschedulable != "" && (w.pod == nil || w.pod.Unschedulable != pod.Unschedulable) {
-		w.overruled = w.text == "" || !strings.Contains(pod.Unschedulable, w.text)
+		code, _ := reason.Read(pod.Unschedulable)
+		w.overruled = !w.refusedHere || code == ""
 	}
-	if pod.ParkedFor != "" && w.text == "" && knownReason(pod.ParkedFor) { // An earlier leader refused it.
+	if pod.ParkedFor != "" && !w.refusedHere && knownReason(pod.ParkedFor) { // An earlier leader refused it.
 		w.reason, w.overruled = pod.ParkedFor, false
 	}
 	w.pod = pod
@@ -101,11 +103,11 @@ func (l *waitlist) refused(uid types.UID, refusals []placement.Refusal, otherwis
 	if len(refusals) == 0 {
 		return
 	}
-	nearest, reason := nearestRefusal(refusals, otherwise)
+	_, label := nearestRefusal(refusals, otherwise)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	w := l.waiter(uid, now)
-	w.reason, w.text, w.overruled = reason, nearest.Text, false
+	w.reason, w.refusedHere, w.overruled = label, true, false
 }
 
 // audit drops the pods that are not in a live list begun at that time, such as one that was refused just as it went.

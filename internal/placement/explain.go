@@ -3,6 +3,7 @@ package placement
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -57,6 +58,16 @@ type Refusal struct {
 	Code   reason.Code
 	// Text is like "needs 10Gi VRAM on one GPU, at most 5Gi free".
 	Text string
+}
+
+// commaBeforeCount matches what starts a group of nodes in kube-scheduler's tally, as in "1 this, 2 that".
+var commaBeforeCount = regexp.MustCompile(`,( [1-9])`)
+
+// Tagged returns the refusal as kube-scheduler should quote it: the text, the pod's parking mark if it gets one, and the code's tag.
+// The text may quote the pod, so anything in it that looks like the start of another group or like a mark is changed.
+func (r Refusal) Tagged(parkingMark string) string {
+	text := strings.ReplaceAll(" "+r.Text, reason.ParkingMarkPrefix, " (parked ")[1:]
+	return r.Code.Tag(commaBeforeCount.ReplaceAllString(text, ";$1") + parkingMark)
 }
 
 // finding is why a pod does not fit on one node.

@@ -30,14 +30,32 @@ func Read(text string) (Code, string) {
 // Strip returns a text without any tag.
 func Strip(text string) string { return tag.ReplaceAllString(text, "") }
 
+// CutAfterTags splits a text after its last tag. If it has none, all of it is the rest.
+func CutAfterTags(text string) (tagged, rest string) {
+	all := tag.FindAllStringIndex(text, -1)
+	if all == nil {
+		return "", text
+	}
+	end := all[len(all)-1][1]
+	return text[:end], text[end:]
+}
+
 // EventNote shortens a text to what an event can hold. It keeps whole characters, and a tag at the end.
-func EventNote(text string) string {
-	if len(text) <= maxEventNote {
+func EventNote(text string) string { return shorten(text, maxEventNote) }
+
+// EventNoteEndingIn is EventNote for a text whose ending matters most. It shortens what comes before the ending first.
+func EventNoteEndingIn(text, ending string) string {
+	ending = shorten(ending, maxEventNote*3/4)
+	return shorten(text, maxEventNote-len(ending)) + ending
+}
+
+func shorten(text string, limit int) string {
+	if len(text) <= limit {
 		return text
 	}
 	end := "..."
-	if code, rest := Read(text); code.Tag(rest) == text && len(code) < maxEventNote/2 {
+	if code, rest := Read(text); code.Tag(rest) == text && len(code) < limit/2 {
 		end = code.Tag(end)
 	}
-	return strings.ToValidUTF8(text[:maxEventNote-len(end)], "") + end
+	return strings.ToValidUTF8(text[:limit-len(end)], "") + end
 }

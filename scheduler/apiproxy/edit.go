@@ -18,7 +18,8 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/dialect"
-	"quotient.dev/quotient/internal/parking"
+	"quotient.dev/quotient/internal/reason"
+	"quotient.dev/quotient/scheduler/internal/parking"
 )
 
 // gate is the scheduling gate that kube-scheduler sees on a parked pod.
@@ -41,7 +42,7 @@ const magic = "k8s\x00"
 var editors = map[string]func(object []byte) ([]byte, error){"Pod": gateIfParked, "DeviceClass": hideManagedResource}
 
 func gateIfParked(object []byte) ([]byte, error) {
-	if !bytes.Contains(object, []byte(parking.Prefix)) {
+	if !bytes.Contains(object, []byte(reason.ParkingMarkPrefix)) {
 		return object, nil
 	}
 	var pod corev1.Pod

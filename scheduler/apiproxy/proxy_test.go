@@ -19,7 +19,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/parking"
+	"quotient.dev/quotient/scheduler/internal/parking"
 	"quotient.dev/quotient/test/objects"
 )
 

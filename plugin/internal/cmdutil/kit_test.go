@@ -12,6 +12,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"quotient.dev/quotient/internal/reason"
 )
 
 func TestTextCannotActOnATerminal(t *testing.T) {
@@ -55,7 +57,8 @@ func FuzzRefusals(f *testing.F) {
 			t.Fatal("no refusal")
 		}
 		for _, r := range refusals {
-			if !strings.Contains(message, r.Reason) || strings.ContainsFunc(Text(r.String()), unicode.IsControl) {
+			quoted := r.Code != "" || strings.Contains(reason.StripParkingMarks(message), r.Reason)
+			if !quoted || strings.ContainsFunc(Text(r.String()), unicode.IsControl) {
 				t.Errorf("%q gives %q", message, r)
 			}
 		}

@@ -3,7 +3,6 @@ package explain
 import (
 	"cmp"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -22,43 +21,24 @@ import (
 // patience is how long a pod may go unnoticed before its scheduler is suspected.
 const patience = 15 * time.Second
 
-var (
-	// waitPatterns has the words of internal/placement, of Quotient's scheduler and of kube-scheduler.
-	waitPatterns = []pattern{
-		when(`did not admit it|create the pod again`, reason.NotAdmitted),
-		when(`does not manage the node's GPUs|Quotient manages none`, reason.NodeUnmanaged),
-		when(`stopped renewing its Lease`, reason.AgentSilent),
-		when(`GPUNode|unreadable GPU allocation|not known to Quotient's scheduler`, reason.GPUNodeNotReady),
-		when(`and the node lists it`, reason.DevicePluginOnNode),
-		when(`claims fit one by one`, reason.ClaimsTogether),
-		when(`numa: strict`, reason.StrictNUMA),
-		when(`needs an RDMA NIC`, reason.NoRDMA),
-		when(`GPUs? (not )?of model `, reason.Model),
-		when(`GPUs? (not )?of UUID `, reason.UUID),
-		when(`is above its limit`, reason.AboveLimit),
-		when(`its quota was charged`, reason.Price),
-		when(`healthy and not excluded`, reason.UnhealthyGPUs),
-		when(`healthy MPS server`, reason.NoMPS),
-		when(`under MPS's limit`, reason.MPSClientLimit),
-		when(` on a card$`, reason.TooLarge),
-		when(` installed$`, reason.TooFewGPUs),
-		when(`to itself|(VRAM|TFlops) on (one|each of)`, reason.NoRoom),
-		when(`Insufficient nvidia\.com/`, reason.NoFreeDevice),
-		when(`Insufficient |Too many pods|needs .* free$`, reason.NodeResources),
-		when(`were unschedulable|node\.kubernetes\.io/(not-ready|unreachable)`, reason.NodeNotReady),
-		when(`node affinity/selector|untolerated taint|satisfy plugin\(s\) \[NodeAffinity\]`, reason.NodeNotSelected),
-		when(`^no nodes available`, reason.NoNodes),
-	}
-	outlook = regexp.MustCompile(`(Room on node \S+ is held|Pods of lower priority could not|Evicting \d+ pods? of lower priority).*`)
-)
+// waitPatterns has the words of kube-scheduler, which gives no codes.
+var waitPatterns = []pattern{
+	when(`Insufficient nvidia\.com/`, reason.NoFreeDevice),
+	when(`Insufficient |Too many pods`, reason.NodeResources),
+	when(`were unschedulable|node\.kubernetes\.io/(not-ready|unreachable)`, reason.NodeNotReady),
+	when(`node affinity/selector|untolerated taint|satisfy plugin\(s\) \[NodeAffinity\]`, reason.NodeNotSelected),
+	when(`^no nodes available`, reason.NoNodes),
+}
 
-// schedulerCauses takes apart the message of an unschedulable pod.
+// schedulerCauses returns a cause for each reason in the message of an unschedulable pod.
 func schedulerCauses(message string) []cause {
 	var causes []cause
 	for _, refusal := range cmdutil.Refusals(message) {
-		c := classify(waitPatterns, refusal.Reason, reason.OtherWait)
-		c.Message = cmdutil.Refusal{Nodes: refusal.Nodes, Reason: c.Message}.String()
-		causes = append(causes, c)
+		code := refusal.Code
+		if code == "" {
+			code = classify(waitPatterns, refusal.Reason, reason.OtherWait).Reason
+		}
+		causes = append(causes, because(code, refusal.String()))
 	}
 	return nearestFirst(causes)
 }
@@ -120,18 +100,26 @@ func unboundCauses(pod *corev1.Pod, events []corev1.Event, now time.Time) []caus
 		return []cause{because(reason.NotTriedYet, fmt.Sprintf("the scheduler %s has not looked at the pod yet", scheduler))}
 	}
 
-	last := latest(events, "FilteringFailed", "Preempting")
-	switch said := outlook.FindString(last.Message); {
-	case last.Reason == "Preempting":
-		causes = slices.Insert(causes, 0, because(reason.Preempting, last.Message))
-	case strings.HasPrefix(said, "Room"):
-		causes = slices.Insert(causes, 0, because(reason.Preempting, said))
-	case said != "":
-		causes = slices.Insert(causes, 0, because(reason.PreemptionBlocked, said))
-	case pod.Status.NominatedNodeName != "":
-		causes = slices.Insert(causes, 0, because(reason.Preempting, "room is being made on node "+pod.Status.NominatedNodeName))
+	if c, ok := preemptionCause(pod, events); ok {
+		causes = slices.Insert(causes, 0, c)
 	}
 	return causes
+}
+
+// preemptionCause returns the scheduler's last word on evicting others for a pod, if it has one.
+func preemptionCause(pod *corev1.Pod, events []corev1.Event) (cause, bool) {
+	last := latest(events, reason.EventFilteringFailed, reason.EventPreempting)
+	code, text := reason.Read(last.Message)
+	switch {
+	case last.Reason == reason.EventPreempting:
+		return because(reason.Preempting, text), true
+	case code == reason.Preempting || code == reason.PreemptionBlocked:
+		_, outlook := reason.CutAfterTags(text) // The tagged refusals come before it.
+		return because(code, strings.TrimPrefix(outlook, ". ")), true
+	case pod.Status.NominatedNodeName != "":
+		return because(reason.Preempting, "room is being made on node "+pod.Status.NominatedNodeName), true
+	}
+	return cause{}, false
 }
 
 // condition returns an empty one if the pod lacks it.

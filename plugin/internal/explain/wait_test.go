@@ -1,6 +1,7 @@
 package explain
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -12,7 +13,7 @@ import (
 	"quotient.dev/quotient/test/objects"
 )
 
-// The words are those of placement.Explain, within kube-scheduler's tally.
+// The refusals are those of placement.Explain, within kube-scheduler's tally.
 func TestEveryRefusalOfPlacementIsToldFromTheSchedulersMessage(t *testing.T) {
 	type options = []objects.PodOption
 	key, small := objects.Annotated, objects.VRAM("1Gi")
@@ -63,10 +64,29 @@ func TestEveryRefusalOfPlacementIsToldFromTheSchedulersMessage(t *testing.T) {
 			t.Errorf("case %d gives %+v", why, refusals)
 			continue
 		}
-		got := schedulerCauses("0/9 nodes are available: 1 node(s) had untolerated taint(s), 5 " + refusals[0].Text + ", 3 Insufficient memory. preemption: 0/9 nodes are available: 9 No.")
+		got := schedulerCauses("0/9 nodes are available: 1 node(s) had untolerated taint(s), 5 " + refusals[0].Tagged("") + ", 3 Insufficient memory. preemption: 0/9 nodes are available: 9 No.")
 		want := []cause{because(tc.want, "5 nodes: "+refusals[0].Text), because(reason.NodeResources, "3 nodes: Insufficient memory"), {Reason: reason.NodeNotSelected, Message: "1 node(s) had untolerated taint(s)"}}
 		if diff := cmp.Diff(want, got); diff != "" {
 			t.Errorf("case %d (-want +got):\n%s", why, diff)
+		}
+	}
+}
+
+func TestPreemptionsOutlookIsReadFromItsTagWhateverItsWords(t *testing.T) {
+	groups := "2 nodes: " + reason.NoRoom.Tag("needs 8Gi") + "; 1 node: " + reason.Model.Tag("needs a T4")
+	for name, tc := range map[string]struct {
+		groups, ending string
+		want           cause
+	}{
+		"room is held":  {groups, reason.Preempting.Tag("Soon. Very soon."), because(reason.Preempting, "Soon. Very soon.")},
+		"it is blocked": {groups, reason.PreemptionBlocked.Tag("Not now."), because(reason.PreemptionBlocked, "Not now.")},
+		"a long event":  {strings.Repeat(groups+"; ", 50) + groups, reason.Preempting.Tag("Soon."), because(reason.Preempting, "Soon.")},
+		"only advice":   {groups, "Room on node n1 is held, says nobody.", cause{}},
+	} {
+		event := corev1.Event{Reason: reason.EventFilteringFailed, Message: reason.EventNoteEndingIn(tc.groups, ". "+tc.ending)}
+		got, _ := preemptionCause(objects.Pod("p"), []corev1.Event{event})
+		if diff := cmp.Diff(tc.want, got); diff != "" {
+			t.Errorf("%s (-want +got):\n%s", name, diff)
 		}
 	}
 }

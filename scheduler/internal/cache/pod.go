@@ -12,9 +12,9 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/dialect"
-	"quotient.dev/quotient/internal/parking"
 	"quotient.dev/quotient/internal/placement"
 	"quotient.dev/quotient/internal/workload"
+	"quotient.dev/quotient/scheduler/internal/parking"
 )
 
 // Pod is what the scheduler keeps of a pod. It never changes.

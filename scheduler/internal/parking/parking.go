@@ -1,7 +1,7 @@
 // Package parking marks the waiting pods that kube-scheduler must not try again by itself.
 //
-// kube-scheduler retries a pod that an extender has refused on every event in the cluster. To stop that, the extender ends
-// its refusal with a mark, which kube-scheduler copies into the pod's PodScheduled condition. The API proxy then shows
+// kube-scheduler retries a pod that an extender has refused on every event in the cluster. To stop that, the extender puts
+// a mark in its refusal, which kube-scheduler copies into the pod's PodScheduled condition. The API proxy then shows
 // the pod to kube-scheduler as gated. A mark holds a digest of the pod, so it lapses when the extender wakes the pod or
 // its owner changes it, even if that happened before the mark was stored.
 package parking
@@ -9,7 +9,6 @@ package parking
 import (
 	"crypto/sha256"
 	"fmt"
-	"regexp"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -17,18 +16,14 @@ import (
 	resourcehelper "k8s.io/component-helpers/resource"
 
 	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/reason"
 )
 
-// Prefix starts every mark. A pod whose encoding lacks it is not parked.
-const Prefix = " [parked "
+// Mark returns the text that parks this version of a pod. The label is what the metrics count the pod under.
+func Mark(pod *corev1.Pod, label string) string { return reason.ParkingMark(label, digest(pod)) }
 
-var mark = regexp.MustCompile(regexp.QuoteMeta(Prefix) + `([a-z_]+) ([0-9a-f]{12})\]`)
-
-// Mark returns the text that parks this version of a pod. The reason is a code of lower-case letters and underscores.
-func Mark(pod *corev1.Pod, reason string) string { return Prefix + reason + " " + digest(pod) + "]" }
-
-// Parked reports whether a pod is parked, and returns the reason in its mark.
-func Parked(pod *corev1.Pod) (reason string, parked bool) {
+// Parked reports whether a pod is parked, and returns the label in its mark.
+func Parked(pod *corev1.Pod) (label string, parked bool) {
 	if pod.Spec.NodeName != "" || pod.Spec.SchedulerName != v1alpha1.SchedulerName || pod.DeletionTimestamp != nil {
 		return "", false
 	}
@@ -36,15 +31,12 @@ func Parked(pod *corev1.Pod) (reason string, parked bool) {
 		if c.Type != corev1.PodScheduled || c.Reason != corev1.PodReasonUnschedulable {
 			continue
 		}
-		if found := mark.FindStringSubmatch(c.Message); found != nil && found[2] == digest(pod) {
-			return found[1], true
+		if label, marked := reason.ReadParkingMark(c.Message); marked != "" && marked == digest(pod) {
+			return label, true
 		}
 	}
 	return "", false
 }
-
-// Strip returns kube-scheduler's message without its mark.
-func Strip(message string) string { return mark.ReplaceAllString(message, "") }
 
 // Wake returns a new value for a pod's retry annotation, which ends any mark.
 func Wake() string { return rand.String(10) }

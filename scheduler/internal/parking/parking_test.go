@@ -6,7 +6,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/parking"
+	"quotient.dev/quotient/internal/reason"
+	"quotient.dev/quotient/scheduler/internal/parking"
 	"quotient.dev/quotient/test/objects"
 )
 
@@ -38,14 +39,14 @@ func TestAMarkLapsesWithWhateverCouldLetThePodFit(t *testing.T) {
 	} {
 		pod := parkedPod()
 		tc.edit(pod)
-		if reason, parked := parking.Parked(pod); parked != tc.parked || parked && reason != "vram" {
-			t.Errorf("after %s: parked is %t for the reason %q, want %t", name, parked, reason, tc.parked)
+		if label, parked := parking.Parked(pod); parked != tc.parked || parked && label != "vram" {
+			t.Errorf("after %s: parked is %t for the reason %q, want %t", name, parked, label, tc.parked)
 		}
 	}
 }
 
 func TestStripLeavesKubeSchedulersOwnMessage(t *testing.T) {
-	if got := parking.Strip(parkedPod().Status.Conditions[0].Message); got != before+after {
+	if got := reason.StripParkingMarks(parkedPod().Status.Conditions[0].Message); got != before+after {
 		t.Errorf("got %q, want %q", got, before+after)
 	}
 }
