@@ -40,18 +40,18 @@ func (e *extender) bind(ctx context.Context, args *extenderv1.ExtenderBindingArg
 		Target:     corev1.ObjectReference{Kind: "Node", Name: args.Node},
 	}
 	// The outcome must be learnt even if kube-scheduler stops waiting for it.
-	allocation, err := e.place(context.WithoutCancel(ctx), binding)
+	allocation, err := e.reserveAndBind(context.WithoutCancel(ctx), binding)
 	pod := &corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: args.PodNamespace, Name: args.PodName, UID: args.PodUID, ResourceVersion: binding.ResourceVersion}
 	if err != nil {
 		e.event(pod, corev1.EventTypeWarning, reasonBindingFailed, "Not bound to node %s, and will be tried again: %v", args.Node, err)
 		return &extenderv1.ExtenderBindingResult{Error: err.Error()}, nil
 	}
-	e.succeeded(pod.Namespace, pod, reasonBindingSucceed, "Bound to node %s%s", args.Node, describe(allocation))
+	e.succeeded(pod.Namespace, pod, reasonBindingSucceed, "Bound to node %s%s", args.Node, describeAllocation(allocation))
 	log.FromContext(ctx).V(1).Info("Bound a pod", "pod", klog.KObj(binding), "node", args.Node)
 	return &extenderv1.ExtenderBindingResult{}, nil
 }
 
-func describe(allocation workload.Allocation) string {
+func describeAllocation(allocation workload.Allocation) string {
 	var text strings.Builder
 	for _, c := range allocation.Assignments {
 		for _, g := range c.GPUs {
@@ -62,8 +62,8 @@ func describe(allocation workload.Allocation) string {
 	return text.String()
 }
 
-// place checks the node again, takes the room, and fills in and sends the Binding.
-func (e *extender) place(ctx context.Context, binding *corev1.Binding) (workload.Allocation, error) {
+// reserveAndBind checks the node again, takes the room, and fills in and sends the Binding.
+func (e *extender) reserveAndBind(ctx context.Context, binding *corev1.Binding) (workload.Allocation, error) {
 	r, err := e.requestFor(ctx, &binding.ObjectMeta)
 	if err != nil {
 		return workload.Allocation{}, err
@@ -82,7 +82,7 @@ func (e *extender) place(ctx context.Context, binding *corev1.Binding) (workload
 		err = e.send(ctx, binding, r.Pod)
 	}
 	if !errors.Is(err, cache.ErrBinding) {
-		e.cache.Settle(r.UID, err == nil)
+		e.cache.FinishBinding(r.UID, err == nil)
 	}
 	return allocation, err
 }
@@ -117,7 +117,7 @@ func (e *extender) send(ctx context.Context, binding *corev1.Binding, placed *ca
 		if sendErr == nil {
 			return nil
 		}
-		pod, err := e.outcome(ctx, binding, sendErr)
+		pod, err := e.awaitOutcome(ctx, binding, sendErr)
 		switch {
 		case err != nil:
 			return err
@@ -127,16 +127,16 @@ func (e *extender) send(ctx context.Context, binding *corev1.Binding, placed *ca
 			return nil
 		case pod.Spec.NodeName != "" || !apierrors.IsConflict(sendErr) || pod.ResourceVersion == binding.ResourceVersion || attempt == bindAttempts:
 			return sendErr
-		case cache.ReadPod(pod).Asked != placed.Asked:
+		case cache.ReadPod(pod).RequestsText != placed.RequestsText:
 			return errors.New("the pod was resized meanwhile, or given a ResourceClaim for its GPUs")
 		}
 		binding.ResourceVersion = pod.ResourceVersion
 	}
 }
 
-// outcome returns the pod, or nil if it has gone, once a Binding that failed can no longer land. If need be it changes
+// awaitOutcome returns the pod, or nil if it has gone, once a Binding that failed can no longer land. If need be it changes
 // the pod, since a Binding only applies to the version that it names.
-func (e *extender) outcome(ctx context.Context, binding *corev1.Binding, sendErr error) (*corev1.Pod, error) {
+func (e *extender) awaitOutcome(ctx context.Context, binding *corev1.Binding, sendErr error) (*corev1.Pod, error) {
 	failed, touched := e.clock.Now(), false
 	for pause := 100 * time.Millisecond; ; pause = min(2*pause, 2*time.Second) {
 		overdue := e.clock.Since(failed) >= manager.CommitWindow // Something may forbid or undo the touch.

@@ -116,7 +116,7 @@ func (c *cluster) takeOver(fence bool) {
 	for _, pod := range c.api.unfinished() {
 		c.podChanged(nil, cache.ReadPod(pod))
 	}
-	c.cache.Learn()
+	c.cache.SeedPolicy()
 	c.current.Store(true)
 }
 

@@ -14,14 +14,14 @@ import (
 // successesAMinute is for each namespace. In a large burst, two events for each pod would be a third of the API server's writes.
 const successesAMinute = 200
 
-// successes counts the events that only say that all went well.
-type successes struct {
+// successLimiter counts the events that only say that all went well.
+type successLimiter struct {
 	mu     sync.Mutex
 	since  time.Time
 	counts map[string]int
 }
 
-func (s *successes) allow(namespace string, now time.Time) bool {
+func (s *successLimiter) allow(namespace string, now time.Time) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.counts == nil || now.Sub(s.since) >= time.Minute {

@@ -60,39 +60,39 @@ func (e *extender) filter(ctx context.Context, args *extenderv1.ExtenderArgs) (*
 	if err != nil {
 		refusals := []placement.Refusal{{Nodes: names, Code: reason.NotAdmitted, Text: err.Error()}}
 		e.waitlist.refused(pod.UID, refusals, waitInvalid, e.clock.Now())
-		return parked(e.refuse(ctx, pod, refusals, "Waiting cannot help."), pod, refusals, waitInvalid), nil //nolint:nilerr // It is the reason of a refusal.
+		return withParkingMark(e.refuse(ctx, pod, refusals, "Waiting cannot help."), pod, refusals, waitInvalid), nil //nolint:nilerr // It is the reason of a refusal.
 	}
-	verdict, err := e.cache.Filter(r, names)
-	e.waitlist.refused(pod.UID, verdict.Refusals, waitNodeClosed, e.clock.Now())
+	filtered, err := e.cache.Filter(r, names)
+	e.waitlist.refused(pod.UID, filtered.Refusals, waitNodeClosed, e.clock.Now())
 	switch {
 	case err != nil:
 		return &extenderv1.ExtenderFilterResult{Error: err.Error()}, nil //nolint:nilerr // The protocol's error is a field.
-	case len(verdict.Nodes) == 1:
-		e.succeeded(pod.Namespace, pod, reasonFilteringSucceed, "Chose node %s out of %d", verdict.Nodes[0], len(names))
-	case len(verdict.Nodes) > 1:
-		e.succeeded(pod.Namespace, pod, reasonFilteringSucceed, "%d out of %d nodes fit", len(verdict.Nodes), len(names))
-	case verdict.Partial:
-		return e.refuse(ctx, pod, verdict.Refusals, "Other nodes are still to be tried."), nil
+	case len(filtered.Nodes) == 1:
+		e.succeeded(pod.Namespace, pod, reasonFilteringSucceed, "Chose node %s out of %d", filtered.Nodes[0], len(names))
+	case len(filtered.Nodes) > 1:
+		e.succeeded(pod.Namespace, pod, reasonFilteringSucceed, "%d out of %d nodes fit", len(filtered.Nodes), len(names))
+	case filtered.Partial:
+		return e.refuse(ctx, pod, filtered.Refusals, "Other nodes are still to be tried."), nil
 	default:
 		if paidOnly && !e.underQuota(ctx, pod.Namespace) { // The quota went too early for its watch to find this pod refused.
 			e.cache.Reconsider(pod.Namespace)
-			return e.refuse(ctx, pod, verdict.Refusals, ""), nil
+			return e.refuse(ctx, pod, filtered.Refusals, ""), nil
 		}
-		candidates := make(map[string][]types.UID, len(verdict.Offered))
-		for _, name := range verdict.Offered {
+		candidates := make(map[string][]types.UID, len(filtered.Offered))
+		for _, name := range filtered.Offered {
 			candidates[name] = nil
 		}
 		outlook := e.preempt(ctx, r, candidates)
 		if outlook == "" {
 			outlook = e.blockedByBudget(ctx, r, candidates)
 		}
-		result := e.refuse(ctx, pod, verdict.Refusals, outlook)
-		if verdict.Park {
-			result = parked(result, pod, verdict.Refusals, waitNodeClosed)
+		result := e.refuse(ctx, pod, filtered.Refusals, outlook)
+		if filtered.Park {
+			result = withParkingMark(result, pod, filtered.Refusals, waitNodeClosed)
 		}
 		return result, nil
 	}
-	return &extenderv1.ExtenderFilterResult{NodeNames: &verdict.Nodes}, nil
+	return &extenderv1.ExtenderFilterResult{NodeNames: &filtered.Nodes}, nil
 }
 
 // refuse reports every node as unresolvable, since kube-scheduler's own preemption cannot see what is short.
@@ -112,8 +112,8 @@ func (e *extender) refuse(ctx context.Context, pod *corev1.Pod, refusals []place
 	return result
 }
 
-// parked adds the mark that parks a pod to one of the reasons of its refusal.
-func parked(result *extenderv1.ExtenderFilterResult, pod *corev1.Pod, refusals []placement.Refusal, otherwise string) *extenderv1.ExtenderFilterResult {
+// withParkingMark adds the mark that parks a pod to one of the reasons of its refusal.
+func withParkingMark(result *extenderv1.ExtenderFilterResult, pod *corev1.Pod, refusals []placement.Refusal, otherwise string) *extenderv1.ExtenderFilterResult {
 	if len(refusals) == 0 {
 		return result
 	}

@@ -25,8 +25,8 @@ const (
 	wakeInterval = 200 * time.Millisecond
 	// A live list checks on the watch every auditInterval, and sooner if that has not shown a Binding within confirmWithin.
 	auditInterval, confirmWithin = 5 * time.Minute, 30 * time.Second
-	// touchers is how many pods are touched at a time.
-	touchers = 16
+	// maxConcurrentWrites is how many pods are touched at a time.
+	maxConcurrentWrites = 16
 )
 
 // lead takes over from the last leader, and then keeps up what no request sets off.
@@ -49,7 +49,7 @@ func (e *extender) lead(ctx context.Context, api kubernetes.Interface, synced []
 	if !toolscache.WaitForCacheSync(ctx.Done(), append(synced, podsSynced, agents.HasSynced)...) {
 		return nil
 	}
-	e.cache.Learn()
+	e.cache.SeedPolicy()
 	e.current.Store(true)
 	defer e.current.Store(false)
 	for name, problem := range e.cache.BrokenNodes() {
@@ -83,7 +83,7 @@ func (e *extender) lead(ctx context.Context, api kubernetes.Interface, synced []
 // pods stay parked, since the cache takes those in from the watch.
 func (e *extender) fence(ctx context.Context) error {
 	var touches errgroup.Group
-	touches.SetLimit(touchers)
+	touches.SetLimit(maxConcurrentWrites)
 	err := e.pods.list(ctx, func(pod *corev1.Pod) {
 		if len(pod.Spec.SchedulingGates) > 0 || pod.DeletionTimestamp != nil {
 			return // The API server binds neither.
@@ -93,7 +93,7 @@ func (e *extender) fence(ctx context.Context) error {
 		}
 		touches.Go(func() error {
 			err := e.pods.touch(ctx, &pod.ObjectMeta, parking.Keep(pod))
-			if willNotPass(err) {
+			if isPermanent(err) {
 				// One pod that something forbids to be changed must not stop all scheduling.
 				if !apierrors.IsNotFound(err) {
 					log.FromContext(ctx).Error(err, "Could not touch a pod", "pod", klog.KObj(pod))
@@ -109,15 +109,15 @@ func (e *extender) fence(ctx context.Context) error {
 // wake has kube-scheduler try the refused pods that may fit now. It watches neither GPUNodes nor holds itself.
 func (e *extender) wake(ctx context.Context) {
 	var touches errgroup.Group
-	touches.SetLimit(touchers)
+	touches.SetLimit(maxConcurrentWrites)
 	for _, pod := range e.cache.Wake() {
 		touches.Go(func() error {
 			err := e.pods.touch(ctx, &pod.ObjectMeta, parking.Wake())
-			if willNotPass(err) && !apierrors.IsNotFound(err) {
+			if isPermanent(err) && !apierrors.IsNotFound(err) {
 				err = e.pods.unpark(ctx, &pod.ObjectMeta)
 			}
-			if err != nil && !willNotPass(err) {
-				e.cache.Rearm(pod)
+			if err != nil && !isPermanent(err) {
+				e.cache.WakeAgain(pod)
 				return err
 			}
 			return nil

@@ -24,13 +24,13 @@ type lease struct {
 	// term is the lease's count of transitions when this replica got it.
 	term atomic.Pointer[int]
 	// partner, if set, must lead for this replica to. resign ends a leader whose partner was replaced.
-	partner *partner
-	resign  context.CancelCauseFunc
+	colocated *colocatedScheduler
+	resign    context.CancelCauseFunc
 }
 
-// errDeposed keeps a replica from leading twice. If a successor has come and gone while it was frozen, the elector would
+// errLeadershipInterrupted keeps a replica from leading twice. If a successor has come and gone while it was frozen, the elector would
 // take the free lease as if it renewed it, with no fence and a cache that is behind.
-var errDeposed = errors.New("the lease has not been this replica's throughout")
+var errLeadershipInterrupted = errors.New("the lease has not been this replica's throughout")
 
 func newLease(config *rest.Config, api kubernetes.Interface, options *Options, resign context.CancelCauseFunc) (*lease, error) {
 	host, err := os.Hostname()
@@ -41,7 +41,7 @@ func newLease(config *rest.Config, api kubernetes.Interface, options *Options, r
 		resourcelock.ResourceLockConfig{Identity: host + "_" + string(uuid.NewUUID())}, config, manager.LeaseRenewal)
 	l := &lease{Interface: lock, resign: resign}
 	if options.KubeSchedulerLease != "" {
-		l.partner = &partner{leases: api.CoordinationV1().Leases(options.Namespace), lease: options.KubeSchedulerLease, host: host}
+		l.colocated = &colocatedScheduler{leases: api.CoordinationV1().Leases(options.Namespace), lease: options.KubeSchedulerLease, host: host}
 	}
 	return l, err
 }
@@ -49,7 +49,7 @@ func newLease(config *rest.Config, api kubernetes.Interface, options *Options, r
 func (l *lease) Create(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
 	if l.term.Load() != nil {
 		l.renewed.Store(nil)
-		return errDeposed
+		return errLeadershipInterrupted
 	}
 	return l.write(ctx, record, l.Interface.Create)
 }
@@ -65,11 +65,11 @@ func (l *lease) write(ctx context.Context, record resourcelock.LeaderElectionRec
 	}
 	if term := l.term.Load(); term != nil && *term != record.LeaderTransitions {
 		l.renewed.Store(nil)
-		return errDeposed
+		return errLeadershipInterrupted
 	}
-	if l.partner != nil {
-		if err := l.partner.permits(ctx, l.term.Load() != nil); err != nil {
-			if errors.Is(err, errPartnerReplaced) {
+	if l.colocated != nil {
+		if err := l.colocated.checkLeadership(ctx, l.term.Load() != nil); err != nil {
+			if errors.Is(err, errColocatedReplaced) {
 				l.resign(err)
 			}
 			return err

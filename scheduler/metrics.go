@@ -48,10 +48,10 @@ func (c leaderCollector) Collect(out chan<- prometheus.Metric) {
 		return
 	}
 	for w, pods := range c.waitlist.count() {
-		metrics.Gauge(out, waitingDesc, float64(pods), w.namespace, w.reason)
+		metrics.Gauge(out, waitingDesc, float64(pods), w.namespace, w.label)
 	}
 	metrics.Gauge(out, resizesDesc, float64(c.cache.PendingResizes()))
-	for node, silent := range c.cache.Silence() {
+	for node, silent := range c.cache.SilentAgents() {
 		metrics.Gauge(out, silentDesc, metrics.Bool(silent), node)
 	}
 }

@@ -57,7 +57,7 @@ func TestWaitingPodsAreCountedByTheNodesThatCameNearest(t *testing.T) {
 
 func TestEveryWayOfNotFittingHasAReason(t *testing.T) {
 	for reason := placement.ReasonFewGPUs; reason <= placement.ReasonTogether; reason++ {
-		if waitReasons[reason] == "" {
+		if waitLabels[reason] == "" {
 			t.Errorf("reason %d has no label", reason)
 		}
 	}

@@ -109,7 +109,7 @@ func (c clusterPods) list(ctx context.Context, each func(*corev1.Pod)) error {
 	})
 }
 
-// willNotPass reports whether a request was refused, and would be again.
-func willNotPass(err error) bool {
+// isPermanent reports whether a request was refused, and would be again.
+func isPermanent(err error) bool {
 	return manager.RefusedOutright(err) && !apierrors.IsTooManyRequests(err) && !apierrors.IsUnauthorized(err)
 }

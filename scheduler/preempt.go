@@ -76,8 +76,8 @@ func (e *extender) preempt(ctx context.Context, r *cache.Request, candidates map
 			e.cache.Evicted(victim, r.UID)
 		},
 		Abandon: func(err error) {
-			e.cache.Abandon(r.UID)
-			if !willNotPass(err) {
+			e.cache.CancelNomination(r.UID)
+			if !isPermanent(err) {
 				e.cache.RetryAfter(r.UID, evictAgainAfter)
 			}
 		},
@@ -102,7 +102,7 @@ func evictionPlan(chosen *cache.Plan, budgetOf cache.Budgets) *eviction.Plan {
 
 // blockedByBudget returns a tagged sentence about the disruption budget that prevents the evictions which r needs, or "" if none does.
 func (e *extender) blockedByBudget(ctx context.Context, r *cache.Request, candidates map[string][]types.UID) string {
-	plan := e.cache.Unbudgeted(r, candidates)
+	plan := e.cache.PlanIgnoringBudgets(r, candidates)
 	if plan == nil {
 		return ""
 	}

@@ -15,7 +15,7 @@ const reasonResized = "Resized"
 // followResizes moves the allocations of bound pods after their claims.
 func (e *extender) followResizes(ctx context.Context) {
 	var writes errgroup.Group
-	writes.SetLimit(touchers)
+	writes.SetLimit(maxConcurrentWrites)
 	for _, r := range e.cache.Resizes() {
 		writes.Go(func() error {
 			if !e.leads() { // This comes after the version was read; see fence.
@@ -23,7 +23,7 @@ func (e *extender) followResizes(ctx context.Context) {
 			}
 			err := e.pods.resize(ctx, r)
 			if err == nil && r.Pending == "" {
-				e.event(r.Pod.Reference(), corev1.EventTypeNormal, reasonResized, "Resized on node %s%s", r.Pod.Node, describe(r.Allocation))
+				e.event(r.Pod.Reference(), corev1.EventTypeNormal, reasonResized, "Resized on node %s%s", r.Pod.Node, describeAllocation(r.Allocation))
 			}
 			if apierrors.IsConflict(err) { // The watch brings the newer version.
 				return nil

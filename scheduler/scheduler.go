@@ -77,7 +77,7 @@ type extender struct {
 	stopped <-chan struct{}
 
 	waitlist  waitlist
-	successes successes
+	successes successLimiter
 	durations *prometheus.HistogramVec
 }
 
@@ -148,7 +148,7 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 		}
 	}
 	err = manager.Start(ctx, mgr, options.Metrics, registry)
-	if cause := context.Cause(ctx); errors.Is(cause, errPartnerReplaced) {
+	if cause := context.Cause(ctx); errors.Is(cause, errColocatedReplaced) {
 		return cause
 	}
 	return err

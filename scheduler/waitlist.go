@@ -23,7 +23,7 @@ const (
 	waitInvalid     = "invalid"
 )
 
-var waitReasons = map[placement.Reason]string{
+var waitLabels = map[placement.Reason]string{
 	placement.ReasonFewGPUs: "gpu_count", placement.ReasonNoNIC: "rdma", placement.ReasonModel: "model", placement.ReasonUUID: "uuid",
 	placement.ReasonTooLarge: "too_large", placement.ReasonAboveLimit: "above_limit", placement.ReasonPrice: "price",
 	placement.ReasonNUMAUnknown: "numa", placement.ReasonNUMA: "numa", placement.ReasonUnusable: "unhealthy", placement.ReasonNotEmpty: "whole_gpu",
@@ -41,15 +41,15 @@ type waiter struct {
 	// pod is nil until the watch has shown it.
 	pod   *cache.Pod
 	added time.Time
-	// reason is the label of the extender's last refusal. refusedHere is false if it is from an earlier leader's parking mark.
-	reason      string
+	// label is the label of the extender's last refusal. refusedHere is false if it is from an earlier leader's parking mark.
+	label       string
 	refusedHere bool
 	// overruled is true if kube-scheduler has since given only reasons of its own, so no node passed its checks.
 	overruled bool
 }
 
-// waiting is what pods are counted by.
-type waiting struct{ namespace, reason string }
+// waitGroup is what pods are counted by.
+type waitGroup struct{ namespace, label string }
 
 func (l *waitlist) waiter(uid types.UID, now time.Time) *waiter {
 	if l.pods == nil {
@@ -74,8 +74,8 @@ func (l *waitlist) see(pod *cache.Pod, now time.Time) {
 		code, _ := reason.Read(pod.Unschedulable)
 		w.overruled = !w.refusedHere || code == ""
 	}
-	if pod.ParkedFor != "" && !w.refusedHere && knownReason(pod.ParkedFor) { // An earlier leader refused it.
-		w.reason, w.overruled = pod.ParkedFor, false
+	if pod.ParkedFor != "" && !w.refusedHere && knownLabel(pod.ParkedFor) { // An earlier leader refused it.
+		w.label, w.overruled = pod.ParkedFor, false
 	}
 	w.pod = pod
 }
@@ -86,16 +86,16 @@ func (l *waitlist) remove(uid types.UID) {
 	delete(l.pods, uid)
 }
 
-// knownReason keeps what someone has written into a pod's status out of the metrics' labels.
-func knownReason(reason string) bool {
-	return reason == waitNodeClosed || reason == waitInvalid || slices.Contains(slices.Collect(maps.Values(waitReasons)), reason)
+// knownLabel keeps what someone has written into a pod's status out of the metrics' labels.
+func knownLabel(reason string) bool {
+	return reason == waitNodeClosed || reason == waitInvalid || slices.Contains(slices.Collect(maps.Values(waitLabels)), reason)
 }
 
 // nearestRefusal returns the refusal of the nodes on which a pod came nearest to fitting, and its reason for waiting.
 // That is otherwise if no node was looked at.
 func nearestRefusal(refusals []placement.Refusal, otherwise string) (placement.Refusal, string) {
 	nearest := slices.MaxFunc(refusals, func(a, b placement.Refusal) int { return cmp.Compare(a.Reason, b.Reason) })
-	return nearest, cmp.Or(waitReasons[nearest.Reason], otherwise)
+	return nearest, cmp.Or(waitLabels[nearest.Reason], otherwise)
 }
 
 // refused takes in the refusals of one pod.
@@ -107,7 +107,7 @@ func (l *waitlist) refused(uid types.UID, refusals []placement.Refusal, otherwis
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	w := l.waiter(uid, now)
-	w.reason, w.refusedHere, w.overruled = label, true, false
+	w.label, w.refusedHere, w.overruled = label, true, false
 }
 
 // audit drops the pods that are not in a live list begun at that time, such as one that was refused just as it went.
@@ -118,19 +118,19 @@ func (l *waitlist) audit(alive sets.Set[types.UID], began time.Time) {
 }
 
 // count leaves out the pods that have not been tried yet.
-func (l *waitlist) count() map[waiting]int {
+func (l *waitlist) count() map[waitGroup]int {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	counts := map[waiting]int{}
+	counts := map[waitGroup]int{}
 	for _, w := range l.pods {
 		switch {
 		case w.pod == nil:
 		case w.pod.Gated:
-			counts[waiting{w.pod.Namespace, waitGated}]++
+			counts[waitGroup{w.pod.Namespace, waitGated}]++
 		case w.overruled:
-			counts[waiting{w.pod.Namespace, waitConstraints}]++
-		case w.reason != "":
-			counts[waiting{w.pod.Namespace, w.reason}]++
+			counts[waitGroup{w.pod.Namespace, waitConstraints}]++
+		case w.label != "":
+			counts[waitGroup{w.pod.Namespace, w.label}]++
 		}
 	}
 	return counts

@@ -145,7 +145,7 @@ func (e *extender) podChanged(before, after *cache.Pod) {
 	if e.cache.SetPod(after) {
 		for _, about := range []*corev1.ObjectReference{after.Reference(), nodeReference(after.Node)} {
 			e.event(about, corev1.EventTypeWarning, reasonBrokenAllocation,
-				"Node %s takes no GPU pod until pod %s/%s is deleted, since the GPUs that it holds are unknown: %v", after.Node, after.Namespace, after.Name, after.Problem)
+				"Node %s takes no GPU pod until pod %s/%s is deleted, since the GPUs that it holds are unknown: %v", after.Node, after.Namespace, after.Name, after.AllocationErr)
 		}
 	}
 }

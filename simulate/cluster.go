@@ -20,8 +20,8 @@ import (
 // cardSize is that of every card. Traces only know thousandths of a card, and with this size they stay exact.
 var cardSize = gpu.Amounts{WholeGPU * gpu.TFlop, WholeGPU * gpu.GiB}
 
-// Spot is where a pod went: the index of its node, and those of its GPUs there.
-type Spot struct {
+// Placement is where a pod went: the index of its node, and those of its GPUs there.
+type Placement struct {
 	Node int
 	GPUs []int
 }
@@ -38,7 +38,7 @@ type Cluster struct {
 	index  map[string]int
 	empty  []*placement.Node
 	nodes  []*placement.Node
-	guests [][]guest
+	placed [][]placedPod
 	usage  []usage
 	policy *placement.Policy
 	// converted saves reading each of a trace's many equal pods.
@@ -52,7 +52,7 @@ type podKey struct {
 	models              string
 }
 
-type guest struct {
+type placedPod struct {
 	row        *Pod
 	pod        *placement.Pod
 	allocation workload.Allocation
@@ -62,7 +62,7 @@ type guest struct {
 func NewCluster(nodes []Node) (*Cluster, error) {
 	c := &Cluster{
 		rows: nodes, index: map[string]int{}, policy: placement.NewPolicy(), converted: map[podKey]*placement.Pod{},
-		guests: make([][]guest, len(nodes)), usage: make([]usage, len(nodes)),
+		placed: make([][]placedPod, len(nodes)), usage: make([]usage, len(nodes)),
 	}
 	for i, row := range nodes {
 		node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: row.Name}}
@@ -107,45 +107,45 @@ func (p *Pod) forPlacement() *placement.Pod {
 }
 
 // Place puts a pod where the scheduler would.
-func (c *Cluster) Place(p *Pod) Spot {
+func (c *Cluster) Place(p *Pod) Placement {
 	key := podKey{p.CPUMilli, p.MemoryMiB, p.GPUs, p.Share, strings.Join(p.Models, "|")}
 	if c.converted[key] == nil {
 		c.converted[key] = p.forPlacement()
 	}
-	g := guest{row: p, pod: c.converted[key]}
-	spot := Spot{Node: Nowhere}
+	placed := placedPod{row: p, pod: c.converted[key]}
+	where := Placement{Node: Nowhere}
 	if p.GPUs == 0 && c.DefaultScores {
-		spot.Node = c.bestByDefaultScores(p)
+		where.Node = c.bestByDefaultScores(p)
 	} else {
-		c.policy.Observe(g.pod, c.nodes)
-		if choice, ok := c.policy.Best(g.pod, c.nodes); ok {
-			spot.Node, g.allocation = c.index[choice.Node.Name()], choice.Allocation
+		c.policy.Observe(placed.pod, c.nodes)
+		if choice, ok := c.policy.Best(placed.pod, c.nodes); ok {
+			where.Node, placed.allocation = c.index[choice.Node.Name()], choice.Allocation
 		}
 	}
-	if spot.Node == Nowhere {
-		return spot
+	if where.Node == Nowhere {
+		return where
 	}
-	for _, given := range g.allocation.Assignments {
+	for _, given := range placed.allocation.Assignments {
 		for _, card := range given.GPUs {
 			index, _ := strconv.Atoi(card.UUID) // NewCluster wrote it.
-			spot.GPUs = append(spot.GPUs, index)
+			where.GPUs = append(where.GPUs, index)
 		}
 	}
-	c.book(spot.Node, g)
-	return spot
+	c.book(where.Node, placed)
+	return where
 }
 
 // Remove takes away a pod that Place has put on this node.
 func (c *Cluster) Remove(p *Pod, node int) {
-	guests := slices.DeleteFunc(c.guests[node], func(g guest) bool { return g.row == p })
-	c.nodes[node], c.guests[node], c.usage[node] = c.empty[node].Clone(), nil, usage{}
-	for _, g := range guests {
-		c.book(node, g)
+	remaining := slices.DeleteFunc(c.placed[node], func(placed placedPod) bool { return placed.row == p })
+	c.nodes[node], c.placed[node], c.usage[node] = c.empty[node].Clone(), nil, usage{}
+	for _, placed := range remaining {
+		c.book(node, placed)
 	}
 }
 
-func (c *Cluster) book(node int, g guest) {
-	c.nodes[node].Add(g.pod, g.allocation)
-	c.guests[node] = append(c.guests[node], g)
-	c.usage[node] = c.usage[node].with(g.row)
+func (c *Cluster) book(node int, placed placedPod) {
+	c.nodes[node].Add(placed.pod, placed.allocation)
+	c.placed[node] = append(c.placed[node], placed)
+	c.usage[node] = c.usage[node].with(placed.row)
 }

@@ -53,13 +53,13 @@ func (r *Result) WriteCurve(w io.Writer) error {
 
 	var arrived, allocated, drawn float64
 	fmt.Fprintf(&b, `<polyline fill="none" stroke-linejoin="round" %s points="%.1f,%.1f`, actual, x(0), y(0))
-	for i, spot := range r.spots {
+	for i, where := range r.placements {
 		demand := r.pods[i].Demand() * perMilli
-		if arrived += demand; spot.Node != Nowhere {
+		if arrived += demand; where.Node != Nowhere {
 			allocated += demand
 		}
 		// One point for each pixel is enough.
-		if x(arrived) >= drawn+1 || i == len(r.spots)-1 {
+		if x(arrived) >= drawn+1 || i == len(r.placements)-1 {
 			drawn = x(arrived)
 			fmt.Fprintf(&b, " %.1f,%.1f", drawn, y(allocated))
 		}

@@ -26,9 +26,9 @@ func (r *Result) Report() string {
 	c := r.cluster
 	var asked, allocated float64
 	var refused []*Pod
-	for i, spot := range r.spots {
+	for i, where := range r.placements {
 		p := &r.pods[i]
-		if asked += p.Demand(); spot.Node == Nowhere {
+		if asked += p.Demand(); where.Node == Nowhere {
 			refused = append(refused, p)
 		} else {
 			allocated += p.Demand()

@@ -12,9 +12,9 @@ import (
 
 // Result is the outcome of a Run.
 type Result struct {
-	cluster *Cluster
-	pods    []Pod
-	spots   []Spot
+	cluster    *Cluster
+	pods       []Pod
+	placements []Placement
 	// first is the first pod that was refused, if any.
 	first *firstRefusal
 }
@@ -34,11 +34,11 @@ func Run(ctx context.Context, c *Cluster, pods []Pod, progress func(done int)) (
 			return nil, err
 		}
 		p := &pods[i]
-		spot := c.Place(p)
-		if arrived += p.Demand(); spot.Node == Nowhere && r.first == nil {
+		where := c.Place(p)
+		if arrived += p.Demand(); where.Node == Nowhere && r.first == nil {
 			r.first = &firstRefusal{p, arrived, c.explain(p)}
 		}
-		r.spots = append(r.spots, spot)
+		r.placements = append(r.placements, where)
 		progress(i + 1)
 	}
 	return r, nil
@@ -64,13 +64,13 @@ func (c *Cluster) percent(milli float64) float64 {
 // WritePlacements writes a CSV file with a row for each pod: pod,node,gpus.
 func (r *Result) WritePlacements(w io.Writer) error {
 	rows := [][]string{{"pod", "node", "gpus"}}
-	for i, spot := range r.spots {
+	for i, where := range r.placements {
 		var node string
-		if spot.Node != Nowhere {
-			node = r.cluster.rows[spot.Node].Name
+		if where.Node != Nowhere {
+			node = r.cluster.rows[where.Node].Name
 		}
-		gpus := make([]string, len(spot.GPUs))
-		for k, index := range spot.GPUs {
+		gpus := make([]string, len(where.GPUs))
+		for k, index := range where.GPUs {
 			gpus[k] = strconv.Itoa(index)
 		}
 		rows = append(rows, []string{asText(r.pods[i].Name), asText(node), strings.Join(gpus, "|")})

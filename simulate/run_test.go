@@ -77,7 +77,7 @@ func TestRemoveFreesOnlyThatPodsRoom(t *testing.T) {
 	a, b, large, small := share("a", 1, 600), share("b", 1, 400), share("large", 1, 601), share("small", 1, 600)
 	c.Place(&b)
 	c.Remove(&a, c.Place(&a).Node)
-	if diff := cmp.Diff([]Spot{{Node: Nowhere}, {0, []int{0}}}, []Spot{c.Place(&large), c.Place(&small)}); diff != "" {
+	if diff := cmp.Diff([]Placement{{Node: Nowhere}, {0, []int{0}}}, []Placement{c.Place(&large), c.Place(&small)}); diff != "" {
 		t.Error(diff)
 	}
 }

@@ -23,7 +23,7 @@ const (
 // shape is a kind of claim that has been arriving, with its part of the pod's CPU and memory.
 type shape struct {
 	key         shapeKey
-	want        *want
+	request     *gpuRequest
 	cpu, memory float64
 	// count is how many have come, the earlier ones counting less.
 	count float64
@@ -36,7 +36,7 @@ type shape struct {
 }
 
 type shapeKey struct {
-	want        digest
+	request     digest
 	cpu, memory int64
 }
 
@@ -45,62 +45,62 @@ type demand struct {
 	shapes          []*shape
 	byKey           map[shapeKey]*shape
 	pods, weighedAt int
-	markets         map[gpu.Model]*market
-	// holes saves solving one problem twice, as for two models that are asked for the same shares.
-	holes map[sizeMix]*holeValues
+	byModel         map[gpu.Model]*modelDemand
+	// valuesByMix saves solving one problem twice, as for two models that are asked for the same shares.
+	valuesByMix map[sizeMix]*fragmentValues
 	// emptyBonus is what a card is worth for being whole.
 	emptyBonus float64
 }
 
 func newDemand() demand {
-	m := demand{byKey: map[shapeKey]*shape{}}
-	m.forgetMarkets()
-	return m
+	dm := demand{byKey: map[shapeKey]*shape{}}
+	dm.forgetModels()
+	return dm
 }
 
-func (m *demand) forgetMarkets() {
-	m.markets, m.holes = map[gpu.Model]*market{}, map[sizeMix]*holeValues{}
+func (dm *demand) forgetModels() {
+	dm.byModel, dm.valuesByMix = map[gpu.Model]*modelDemand{}, map[sizeMix]*fragmentValues{}
 }
 
 // count adds a pod's claims, and reports whether it is time to weigh.
-func (m *demand) count(p *Pod) bool {
-	claims := int64(len(p.wants))
-	if claims == 0 {
+func (dm *demand) count(p *Pod) bool {
+	requests := int64(len(p.gpuRequests))
+	if requests == 0 {
 		return false
 	}
-	for i := range p.wants {
-		key := shapeKey{p.wants[i].key, p.requests[cpu] / claims, p.requests[memory] / claims}
-		s := m.byKey[key]
+	for i := range p.gpuRequests {
+		key := shapeKey{p.gpuRequests[i].key, p.requests[cpu] / requests, p.requests[memory] / requests}
+		s := dm.byKey[key]
 		if s == nil {
-			s = &shape{key: key, want: &p.wants[i], cpu: float64(max(key.cpu, 1)), memory: float64(max(key.memory, 1))}
-			m.shapes, m.byKey[key] = append(m.shapes, s), s
+			s = &shape{key: key, request: &p.gpuRequests[i], cpu: float64(max(key.cpu, 1)), memory: float64(max(key.memory, 1))}
+			dm.shapes, dm.byKey[key] = append(dm.shapes, s), s
 		}
 		s.count++
 	}
-	m.pods++
-	return m.pods-m.weighedAt >= min(m.weighedAt, weighEvery)
+	dm.pods++
+	return dm.pods-dm.weighedAt >= min(dm.weighedAt, weighEvery)
 }
 
 // weigh sets each shape's weight from how often it comes and how much room the cluster has left for it.
-func (m *demand) weigh(cluster []*Node) {
-	slices.SortStableFunc(m.shapes, func(a, b *shape) int { return cmp.Compare(b.count, a.count) })
-	if len(m.shapes) > maxShapes {
-		for _, s := range m.shapes[maxShapes:] {
-			delete(m.byKey, s.key)
+func (dm *demand) weigh(cluster []*Node) {
+	slices.SortStableFunc(dm.shapes, func(a, b *shape) int { return cmp.Compare(b.count, a.count) })
+	if len(dm.shapes) > maxShapes {
+		for _, s := range dm.shapes[maxShapes:] {
+			delete(dm.byKey, s.key)
 		}
-		m.shapes = slices.Delete(m.shapes, maxShapes, len(m.shapes))
+		dm.shapes = slices.Delete(dm.shapes, maxShapes, len(dm.shapes))
 	}
 	var total float64
-	for _, s := range m.shapes {
+	for _, s := range dm.shapes {
 		total += s.count
 	}
-	ageing := math.Exp2(-float64(m.pods-m.weighedAt) / halfLife)
-	for _, s := range m.shapes {
+	ageing := math.Exp2(-float64(dm.pods-dm.weighedAt) / halfLife)
+	for _, s := range dm.shapes {
 		s.share, s.supply = s.count/total, 0
 		s.count *= ageing
 	}
-	m.weighedAt = m.pods
-	m.forgetMarkets()
+	dm.weighedAt = dm.pods
+	dm.forgetModels()
 
 	alike := map[unique.Handle[state]]float64{}
 	cards := 0
@@ -108,33 +108,33 @@ func (m *demand) weigh(cluster []*Node) {
 		alike[n.state]++
 		cards += len(n.cards)
 	}
-	m.emptyBonus = holeWeight * max(1-float64(cards)/largeCluster, 0)
+	dm.emptyBonus = fragmentWeight * max(1-float64(cards)/largeCluster, 0)
 	var free float64
 	for _, n := range cluster {
 		if times := alike[n.state]; times > 0 {
 			delete(alike, n.state)
 			free += times * n.freeCards()
-			m.addSupply(n, times)
+			dm.addSupply(n, times)
 		}
 	}
-	for _, s := range m.shapes {
+	for _, s := range dm.shapes {
 		s.weight = s.share * min(free/(s.supply+0.001), maxScarcity)
 	}
 }
 
 // addSupply counts the claims of each shape that would fit on n, so many times.
-func (m *demand) addSupply(n *Node, times float64) {
+func (dm *demand) addSupply(n *Node, times float64) {
 	free := n.free()
 	for model := range n.models {
-		rooms := n.rooms(model, nil, nil)
-		if len(rooms) == 0 {
+		groups := n.groupByFree(model, nil, nil)
+		if len(groups) == 0 {
 			continue
 		}
-		for _, class := range m.market(n.models[model]).classes {
+		for _, class := range dm.onModel(n.models[model]).classes {
 			var places int64
-			for _, r := range rooms {
-				if class.fits(r.free) {
-					places += r.cards * int64(class.copies(r.free)+1e-9)
+			for _, g := range groups {
+				if class.fits(g.free) {
+					places += g.cards * int64(class.copies(g.free)+1e-9)
 				}
 			}
 			if places /= class.count; places == 0 {

@@ -70,9 +70,9 @@ func (r Refusal) Tagged(parkingMark string) string {
 	return r.Code.Tag(commaBeforeCount.ReplaceAllString(text, ";$1") + parkingMark)
 }
 
-// finding is why a pod does not fit on one node.
-type finding struct {
-	reason Reason
+// misfit is why a pod does not fit on one node.
+type misfit struct {
+	why Reason
 	// need says what is needed. Nodes with the same are grouped, and the one that has the most speaks for them.
 	need string
 	have int64
@@ -85,165 +85,165 @@ type finding struct {
 // Explain groups the nodes that p does not fit on by reason, the largest group first.
 func Explain(p *Pod, nodes []*Node) []Refusal {
 	var refusals []Refusal
-	var nearest []finding
+	var nearest []misfit
 	for _, n := range nodes {
-		f := whyNot(p, n)
-		if f.reason == none {
+		m := whyNot(p, n)
+		if m.why == none {
 			continue
 		}
-		i := slices.IndexFunc(nearest, func(g finding) bool { return g.reason == f.reason && g.need == f.need })
+		i := slices.IndexFunc(nearest, func(g misfit) bool { return g.why == m.why && g.need == m.need })
 		if i < 0 {
-			i, refusals, nearest = len(nearest), append(refusals, Refusal{Reason: f.reason, Code: cmp.Or(f.code, f.reason.Code())}), append(nearest, f)
+			i, refusals, nearest = len(nearest), append(refusals, Refusal{Reason: m.why, Code: cmp.Or(m.code, m.why.Code())}), append(nearest, m)
 		}
-		if refusals[i].Nodes = append(refusals[i].Nodes, n.name); f.have > nearest[i].have {
-			nearest[i] = f
+		if refusals[i].Nodes = append(refusals[i].Nodes, n.name); m.have > nearest[i].have {
+			nearest[i] = m
 		}
 	}
-	for i, f := range nearest {
-		if refusals[i].Text = f.need; f.describe != nil {
-			refusals[i].Text += ", " + f.describe()
+	for i, m := range nearest {
+		if refusals[i].Text = m.need; m.describe != nil {
+			refusals[i].Text += ", " + m.describe()
 		}
 	}
 	slices.SortStableFunc(refusals, func(a, b Refusal) int { return cmp.Compare(len(b.Nodes), len(a.Nodes)) })
 	return refusals
 }
 
-func whyNot(p *Pod, n *Node) finding {
-	d := newDraft(p, n)
-	if f := d.firstFinding(d.whyNoCards); f.reason != none {
-		return f
+func whyNot(p *Pod, n *Node) misfit {
+	np := newNodePlacement(p, n)
+	if m := np.firstMisfit(np.whyNoCards); m.why != none {
+		return m
 	}
 	if r, short := n.free().lacks(p.requests); short {
 		return shortOf(ReasonResources, r, p.requests[r], n.free()[r], "")
 	}
-	if f := d.firstFinding(d.whyNoZones); f.reason != none {
-		return f
+	if m := np.firstMisfit(np.whyNoZones); m.why != none {
+		return m
 	}
 	s := newSearch(p, n)
 	if s.run() {
-		return finding{}
+		return misfit{}
 	}
-	if i, j, found := s.rivals(); found {
-		return finding{reason: ReasonTogether, code: reason.StrictNUMA, need: fmt.Sprintf(
+	if i, j, found := s.conflictingRequests(); found {
+		return misfit{why: ReasonTogether, code: reason.StrictNUMA, need: fmt.Sprintf(
 			"containers %s and %s run together, and for numa: strict need sets of NUMA nodes that overlap but differ; size them alike, or use numa: prefer",
-			p.wants[i].Containers[0], p.wants[j].Containers[0])}
+			p.gpuRequests[i].Containers[0], p.gpuRequests[j].Containers[0])}
 	}
 	if s.gaveUp() {
-		return finding{reason: ReasonTogether, need: fmt.Sprintf("its %d claims fit one by one, and %d tries found no way to fit them together", len(p.wants), maxSteps)}
+		return misfit{why: ReasonTogether, need: fmt.Sprintf("its %d claims fit one by one, and %d tries found no way to fit them together", len(p.gpuRequests), maxSteps)}
 	}
-	return finding{reason: ReasonTogether, need: fmt.Sprintf("its %d claims fit one by one, but not together", len(p.wants))}
+	return misfit{why: ReasonTogether, need: fmt.Sprintf("its %d claims fit one by one, but not together", len(p.gpuRequests))}
 }
 
-func (d *draft) firstFinding(check func(i int) finding) finding {
-	for i := range d.pod.wants {
-		if f := check(i); f.reason != none {
-			if len(d.pod.wants) > 1 {
-				f.need = "container " + d.pod.wants[i].Containers[0] + " " + f.need
+func (np *nodePlacement) firstMisfit(check func(i int) misfit) misfit {
+	for i := range np.pod.gpuRequests {
+		if m := check(i); m.why != none {
+			if len(np.pod.gpuRequests) > 1 {
+				m.need = "container " + np.pod.gpuRequests[i].Containers[0] + " " + m.need
 			}
-			return f
+			return m
 		}
 	}
-	return finding{}
+	return misfit{}
 }
 
 // whyNoCards drops cards reason by reason, and blames the one that leaves too few for claim i.
-func (d *draft) whyNoCards(i int) finding {
-	w, n := &d.pod.wants[i], d.node
+func (np *nodePlacement) whyNoCards(i int) misfit {
+	req, n := &np.pod.gpuRequests[i], np.node
 	switch {
 	case len(n.cards) == 0:
-		return finding{reason: ReasonFewGPUs, code: reason.NodeUnmanaged, need: "needs " + gpus(w.Count) + ", and Quotient manages none there"}
-	case len(n.cards) < w.Count:
-		return tooFew(ReasonFewGPUs, "needs "+gpus(w.Count), len(n.cards), "installed")
-	case w.RDMA && len(n.nics) == 0:
-		return finding{reason: ReasonNoNIC, need: "needs an RDMA NIC, 0 installed"}
+		return misfit{why: ReasonFewGPUs, code: reason.NodeUnmanaged, need: "needs " + gpus(req.Count) + ", and Quotient manages none there"}
+	case len(n.cards) < req.Count:
+		return tooFew(ReasonFewGPUs, "needs "+gpus(req.Count), len(n.cards), "installed")
+	case req.RDMA && len(n.nics) == 0:
+		return misfit{why: ReasonNoNIC, need: "needs an RDMA NIC, 0 installed"}
 	}
 	// A card without a size must not pass for one that would be large enough.
 	left := slices.DeleteFunc(indices(len(n.cards)), func(c int) bool { return sizeless(n.models[n.cards[c].model]) })
-	if len(left) < w.Count {
+	if len(left) < req.Count {
 		left = slices.DeleteFunc(left, func(c int) bool { return !n.usable(c) })
-		return d.blame(i, ReasonUnusable, nil, 0, len(left))
+		return np.describeMisfit(i, ReasonUnusable, nil, 0, len(left))
 	}
-	for reason := ReasonModel; reason <= ReasonTFlops; reason++ {
-		stopped := func(c int) bool { return d.ask(i, c).obstacle == reason }
+	for why := ReasonModel; why <= ReasonTFlops; why++ {
+		stopped := func(c int) bool { return np.onCard(i, c).why == why }
 		if first := slices.IndexFunc(left, stopped); first >= 0 {
 			before := slices.Clone(left)
-			if left = slices.DeleteFunc(left, stopped); len(left) < w.Count {
-				return d.blame(i, reason, before, before[first], len(left))
+			if left = slices.DeleteFunc(left, stopped); len(left) < req.Count {
+				return np.describeMisfit(i, why, before, before[first], len(left))
 			}
 		}
 	}
-	return finding{}
+	return misfit{}
 }
 
-// blame words a reason that has stopped card c, and has left only some of the cards that had come so far.
-func (d *draft) blame(i int, reason Reason, cards []int, c, left int) finding {
-	w, n := &d.pod.wants[i], d.node
-	model, needs := n.models[n.cards[c].model], "needs "+gpus(w.Count)
-	switch reason {
+// describeMisfit words a reason that has stopped card c, and has left only some of the cards that had come so far.
+func (np *nodePlacement) describeMisfit(i int, why Reason, cards []int, c, left int) misfit {
+	req, n := &np.pod.gpuRequests[i], np.node
+	model, needs := n.models[n.cards[c].model], "needs "+gpus(req.Count)
+	switch why {
 	case ReasonModel:
-		return tooFew(reason, needs+lists("model", w.Models, w.ExcludedModels), left, "installed")
+		return tooFew(why, needs+describeLists("model", req.Models, req.ExcludedModels), left, "installed")
 	case ReasonUUID:
-		return tooFew(reason, needs+lists("UUID", w.UUIDs, w.ExcludedUUIDs), left, "installed")
+		return tooFew(why, needs+describeLists("UUID", req.UUIDs, req.ExcludedUUIDs), left, "installed")
 	case ReasonNUMAUnknown:
-		return tooFew(reason, needs+" with a known NUMA node for numa: strict", left, "known")
+		return tooFew(why, needs+" with a known NUMA node for numa: strict", left, "known")
 	case ReasonUnusable:
-		return tooFew(reason, needs, left, "healthy and not excluded")
+		return tooFew(why, needs, left, "healthy and not excluded")
 	case ReasonNotEmpty:
-		return tooFew(reason, needs+" to itself", left, "empty")
+		return tooFew(why, needs+" to itself", left, "empty")
 	case ReasonNoMPS:
-		return tooFew(reason, needs+" under a healthy MPS server to cap its share", left, "served")
+		return tooFew(why, needs+" under a healthy MPS server to cap its share", left, "served")
 	case ReasonClients:
-		need := fmt.Sprintf("%s with room for %s under MPS's limit of %d", needs, english.Plural(len(w.Containers), "more container", ""), n.cards[c].maxClients)
-		return tooFew(reason, need, left, "below it")
+		need := fmt.Sprintf("%s with room for %s under MPS's limit of %d", needs, english.Plural(len(req.Containers), "more container", ""), n.cards[c].maxClients)
+		return tooFew(why, need, left, "below it")
 	case ReasonAboveLimit:
-		dim, _ := w.AboveLimitOn(model)
-		return finding{reason: reason, need: fmt.Sprintf("its request of %s on %s is above its limit of %s",
-			amount(dim, d.ask(i, c).request[dim]), model.Name, dim.Describe(w.Limits.On(model, w.Requests)[dim]))}
+		dim, _ := req.AboveLimitOn(model)
+		return misfit{why: why, need: fmt.Sprintf("its request of %s on %s is above its limit of %s",
+			amount(dim, np.onCard(i, c).request[dim]), model.Name, dim.Describe(req.Limits.On(model, req.Requests)[dim]))}
 	case ReasonPrice:
-		return finding{reason: reason, need: unpaid(w, model)}
+		return misfit{why: why, need: describeUnderpayment(req, model)}
 	case ReasonTooLarge:
 		dim := gpu.VRAM
-		if d.ask(i, c).request[dim] <= model.Capacity[dim] {
+		if np.onCard(i, c).request[dim] <= model.Capacity[dim] {
 			dim = gpu.TFlops
 		}
-		return d.tooLittle(i, reason, dim, cards, n.capacity, " on a card")
+		return np.tooLittle(i, why, dim, cards, n.capacity, " on a card")
 	case ReasonVRAM:
-		return d.tooLittle(i, reason, gpu.VRAM, cards, n.freeOn, " free")
+		return np.tooLittle(i, why, gpu.VRAM, cards, n.freeOn, " free")
 	default:
-		return d.tooLittle(i, reason, gpu.TFlops, cards, n.freeOn, " free on those with enough VRAM")
+		return np.tooLittle(i, why, gpu.TFlops, cards, n.freeOn, " free on those with enough VRAM")
 	}
 }
 
-func tooFew(reason Reason, need string, have int, what string) finding {
-	return finding{reason: reason, need: need, have: int64(have), describe: func() string { return fmt.Sprintf("%s%d %s", atMost(int64(have)), have, what) }}
+func tooFew(why Reason, need string, have int, what string) misfit {
+	return misfit{why: why, need: need, have: int64(have), describe: func() string { return fmt.Sprintf("%s%d %s", atMost(int64(have)), have, what) }}
 }
 
 // tooLittle compares the request with what the last of the roomiest cards has. A share stays a share, as its author wrote it.
-func (d *draft) tooLittle(i int, reason Reason, dim gpu.Dimension, cards []int, room func(int) gpu.Amounts, what string) finding {
-	w := &d.pod.wants[i]
+func (np *nodePlacement) tooLittle(i int, why Reason, dim gpu.Dimension, cards []int, room func(int) gpu.Amounts, what string) misfit {
+	req := &np.pod.gpuRequests[i]
 	// The cards that have enough go first, since a share is another amount on each model.
-	spare := func(c int) int64 { return room(c)[dim] - d.ask(i, c).need()[dim] }
+	spare := func(c int) int64 { return room(c)[dim] - np.onCard(i, c).need()[dim] }
 	slices.SortStableFunc(cards, func(a, b int) int { return cmp.Compare(spare(b), spare(a)) })
-	c := cards[w.Count-1]
-	need, have, format := d.ask(i, c).request[dim], room(c)[dim], dim.Describe
+	c := cards[req.Count-1]
+	need, have, format := np.onCard(i, c).request[dim], room(c)[dim], dim.Describe
 	where := " on one GPU"
-	if w.Count > 1 {
-		where = " on each of " + gpus(w.Count)
+	if req.Count > 1 {
+		where = " on each of " + gpus(req.Count)
 	}
 	if need == 0 {
-		return finding{reason: reason, need: fmt.Sprintf("needs some unreserved %s%s, 0 free", dimensionNames[dim], where)}
+		return misfit{why: why, need: fmt.Sprintf("needs some unreserved %s%s, 0 free", dimensionNames[dim], where)}
 	}
-	if w.Requests[dim].Kind == gpu.Share {
-		need, have = w.Requests[dim].Value, gpu.Scale(have, gpu.WholeShare, d.node.capacity(c)[dim])
+	if req.Requests[dim].Kind == gpu.Share {
+		need, have = req.Requests[dim].Value, gpu.Scale(have, gpu.WholeShare, np.node.capacity(c)[dim])
 		format = func(v int64) string { return dim.FormatSize(gpu.Size{Kind: gpu.Share, Value: v}) }
 	}
-	return finding{reason: reason, need: "needs " + format(need) + " " + dimensionNames[dim] + where, have: have, describe: func() string { return atMost(have) + format(have) + what }}
+	return misfit{why: why, need: "needs " + format(need) + " " + dimensionNames[dim] + where, have: have, describe: func() string { return atMost(have) + format(have) + what }}
 }
 
-func unpaid(w *want, model gpu.Model) string {
-	kind, cost, paid := "request", w.On(model).Requests, w.Price.Requests
+func describeUnderpayment(req *gpuRequest, model gpu.Model) string {
+	kind, cost, paid := "request", req.On(model).Requests, req.Price.Requests
 	if paid.Covers(cost) {
-		kind, cost, paid = "limit", w.On(model).Limits, w.Price.Limits
+		kind, cost, paid = "limit", req.On(model).Limits, req.Price.Limits
 	}
 	dim := gpu.VRAM
 	if cost[dim] <= paid[dim] {
@@ -253,46 +253,46 @@ func unpaid(w *want, model gpu.Model) string {
 }
 
 // whyNoZones says what the best of the NUMA nodes that strict claim i may have are short of.
-func (d *draft) whyNoZones(i int) finding {
-	w, choices := &d.pod.wants[i], d.zoneChoices(i)
+func (np *nodePlacement) whyNoZones(i int) misfit {
+	req, choices := &np.pod.gpuRequests[i], np.zoneChoices(i)
 	switch {
-	case !w.strict():
-		return finding{}
-	case len(d.node.zones) > maxZones:
-		return finding{reason: ReasonNUMA, need: fmt.Sprintf("numa: strict works with up to %d NUMA nodes, not %d", maxZones, len(d.node.zones))}
+	case !req.strict():
+		return misfit{}
+	case len(np.node.zones) > maxZones:
+		return misfit{why: ReasonNUMA, need: fmt.Sprintf("numa: strict works with up to %d NUMA nodes, not %d", maxZones, len(np.node.zones))}
 	case len(choices) == 0:
-		return finding{reason: ReasonNUMA, need: fmt.Sprintf("numa: strict needs the CPU, memory and NICs for %s on known NUMA nodes, and all of them together have too little", gpus(w.Count))}
+		return misfit{why: ReasonNUMA, need: fmt.Sprintf("numa: strict needs the CPU, memory and NICs for %s on known NUMA nodes, and all of them together have too little", gpus(req.Count))}
 	}
 	set := "one NUMA node for numa: strict"
 	if size := choices[0].size(); size > 1 {
 		set = fmt.Sprintf("%d NUMA nodes for numa: strict", size)
 	}
-	where, mostCards, nearest, clashed := " on "+set, 0, finding{have: -1}, false
+	where, mostCards, nearest, clashed := " on "+set, 0, misfit{have: -1}, false
 	for _, zones := range choices {
-		cards := len(slices.DeleteFunc(indices(len(d.on)), func(c int) bool { return d.ask(i, c).obstacle != none || !d.within(zones, i, c) }))
-		if mostCards = max(mostCards, cards); cards < w.Count {
+		cards := len(slices.DeleteFunc(indices(len(np.requestsOn)), func(c int) bool { return np.onCard(i, c).why != none || !np.within(zones, i, c) }))
+		if mostCards = max(mostCards, cards); cards < req.Count {
 			continue
 		}
-		_, room := d.zoneRoom(i, zones)
-		switch r, short := room.lacks(w.local); {
-		case !short && !d.clashes(i, zones):
-			return finding{}
+		_, room := np.zoneRoom(i, zones)
+		switch r, short := room.lacks(req.local); {
+		case !short && !np.conflicts(i, zones):
+			return misfit{}
 		case !short:
 			clashed = true
 		case room[r] > nearest.have:
-			nearest = shortOf(ReasonNUMA, r, w.local[r], room[r], where)
+			nearest = shortOf(ReasonNUMA, r, req.local[r], room[r], where)
 		}
 	}
 	switch {
 	case clashed:
-		return finding{reason: ReasonNUMA, need: "needs " + set + ", and those with room overlap a different set that a strict pod holds; wait for it to end, or use numa: prefer"}
-	case mostCards < w.Count:
-		return tooFew(ReasonNUMA, "needs "+gpus(w.Count)+where, mostCards, "with room")
+		return misfit{why: ReasonNUMA, need: "needs " + set + ", and those with room overlap a different set that a strict pod holds; wait for it to end, or use numa: prefer"}
+	case mostCards < req.Count:
+		return tooFew(ReasonNUMA, "needs "+gpus(req.Count)+where, mostCards, "with room")
 	}
 	return nearest
 }
 
-func shortOf(reason Reason, r int, need, have int64, where string) finding {
+func shortOf(why Reason, r int, need, have int64, where string) misfit {
 	format, name := gpu.VRAM.Describe, string(resourceNames[r])
 	switch r {
 	case cpu:
@@ -300,7 +300,7 @@ func shortOf(reason Reason, r int, need, have int64, where string) finding {
 	case podSlots:
 		name = "pod slot"
 	}
-	return finding{reason: reason, need: "needs " + format(need) + " " + name + where, have: have, describe: func() string { return atMost(have) + format(have) + " free" }}
+	return misfit{why: why, need: "needs " + format(need) + " " + name + where, have: have, describe: func() string { return atMost(have) + format(have) + " free" }}
 }
 
 var dimensionNames = [...]string{gpu.TFlops: "TFlops", gpu.VRAM: "VRAM"}
@@ -321,8 +321,8 @@ func gpus(n int) string {
 	return strconv.Itoa(n) + " GPUs"
 }
 
-// lists words a claim's lists, cut short enough for an event.
-func lists(of string, wanted, excluded []string) string {
+// describeLists words a claim's lists, cut short enough for an event.
+func describeLists(of string, wanted, excluded []string) string {
 	var text string
 	if len(wanted) > 0 {
 		text = fmt.Sprintf(" of %s %.120s", of, strings.Join(wanted, " or "))

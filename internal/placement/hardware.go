@@ -38,7 +38,7 @@ type card struct {
 	model int // index into hardware.models
 	availability
 	location
-	wires []wire
+	nicShares []nicShare
 }
 
 // availability says which new pods a card takes.

@@ -23,10 +23,10 @@ func TestHolePrices(t *testing.T) {
 		for size, demand := range c.mix {
 			mix[size] = demand
 		}
-		values := priceHoles(&mix)
-		for hole, want := range c.want {
-			if math.Abs(values[hole]-want) > 1e-6 {
-				t.Errorf("%s: a hole of %d is worth %v, want %v", name, hole, values[hole], want)
+		values := valueFragments(&mix)
+		for fragment, want := range c.want {
+			if math.Abs(values[fragment]-want) > 1e-6 {
+				t.Errorf("%s: a hole of %d is worth %v, want %v", name, fragment, values[fragment], want)
 			}
 		}
 	}
@@ -42,20 +42,20 @@ func TestThePolicyStaysSmallWhateverArrives(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	y, cluster := NewPolicy(), []*Node{n}
+	policy, cluster := NewPolicy(), []*Node{n}
 	for i := range int64(3000) {
-		y.Observe(podOfSize(7*gpu.MiB*(i+1)), cluster)
+		policy.Observe(podOfSize(7*gpu.MiB*(i+1)), cluster)
 	}
-	if most := maxShapes + weighEvery; len(y.demand.shapes) > most || len(y.demand.byKey) > most {
-		t.Errorf("it has %d shapes and %d keys, want at most %d", len(y.demand.shapes), len(y.demand.byKey), most)
+	if most := maxShapes + weighEvery; len(policy.demand.shapes) > most || len(policy.demand.byKey) > most {
+		t.Errorf("it has %d shapes and %d keys, want at most %d", len(policy.demand.shapes), len(policy.demand.byKey), most)
 	}
 	// Pods that are tried again, and those without GPUs, never lead to a weighing.
 	p := podOfSize(25 * gpu.GiB)
-	for i := range maxRemembered + 10 {
+	for i := range maxCached + 10 {
 		p.key = digest{byte(i), byte(i >> 8), byte(i >> 16)}
-		y.Best(p, cluster)
+		policy.Best(p, cluster)
 	}
-	if len(y.scores) > maxRemembered {
-		t.Errorf("it has the scores of %d pods, want at most %d", len(y.scores), maxRemembered)
+	if len(policy.scores) > maxCached {
+		t.Errorf("it has the scores of %d pods, want at most %d", len(policy.scores), maxCached)
 	}
 }

@@ -15,9 +15,9 @@ type nic struct {
 	location
 }
 
-// wire is a card's fixed part of a NIC. A claim has as much of that part as it has of the card, so NICs need no books
+// nicShare is a card's fixed part of a NIC. A claim has as much of that part as it has of the card, so NICs need no books
 // of their own: they cannot be overcommitted unless a card is.
-type wire struct {
+type nicShare struct {
 	nic      int
 	distance distance
 	// units is the size of the part. A NIC has as many units as the node has cards.
@@ -37,7 +37,7 @@ func (h *hardware) readNICs(nics []v1alpha1.NIC) error {
 		for c := range h.cards {
 			for n := range h.nics {
 				if units := min(due[c], left[n]); units > 0 && h.cards[c].distanceTo(h.nics[n].location) == within {
-					h.cards[c].wires = append(h.cards[c].wires, wire{n, within, units})
+					h.cards[c].nicShares = append(h.cards[c].nicShares, nicShare{n, within, units})
 					due[c] -= units
 					left[n] -= units
 				}
@@ -48,28 +48,28 @@ func (h *hardware) readNICs(nics []v1alpha1.NIC) error {
 }
 
 // nicsOf returns claim i the nearest of its cards' NICs, in the node's ratio of NICs to cards.
-func (d *draft) nicsOf(i int) []workload.AllocatedNIC {
-	n, pick := d.node, &d.picks[i]
-	var wires []wire
+func (np *nodePlacement) nicsOf(i int) []workload.AllocatedNIC {
+	n, pick := np.node, &np.picks[i]
+	var shares []nicShare
 	ppm := map[int]int64{}
 	for _, c := range pick.cards {
-		for _, w := range n.cards[c].wires {
-			if pick.zones == 0 || pick.zones.has(n.nics[w.nic].zone) {
-				wires = append(wires, w)
+		for _, share := range n.cards[c].nicShares {
+			if pick.zones == 0 || pick.zones.has(n.nics[share.nic].zone) {
+				shares = append(shares, share)
 				for _, dim := range gpu.Dimensions {
-					part := gpu.WholeShare * int64(w.units) / int64(len(n.cards)*len(gpu.Dimensions))
-					ppm[w.nic] += gpu.Scale(part, d.ask(i, c).request[dim], n.capacity(c)[dim])
+					part := gpu.WholeShare * int64(share.units) / int64(len(n.cards)*len(gpu.Dimensions))
+					ppm[share.nic] += gpu.Scale(part, np.onCard(i, c).request[dim], n.capacity(c)[dim])
 				}
 			}
 		}
 	}
-	slices.SortFunc(wires, func(a, b wire) int {
+	slices.SortFunc(shares, func(a, b nicShare) int {
 		return cmp.Or(cmp.Compare(a.distance, b.distance), cmp.Compare(ppm[b.nic], ppm[a.nic]), cmp.Compare(a.nic, b.nic))
 	})
 	count := max(len(pick.cards)*len(n.nics)/len(n.cards), 1)
 	var nics []workload.AllocatedNIC
-	for _, w := range wires {
-		if given := (workload.AllocatedNIC{Name: n.nics[w.nic].name, PPM: ppm[w.nic]}); len(nics) < count && !slices.Contains(nics, given) {
+	for _, share := range shares {
+		if given := (workload.AllocatedNIC{Name: n.nics[share.nic].name, PPM: ppm[share.nic]}); len(nics) < count && !slices.Contains(nics, given) {
 			nics = append(nics, given)
 		}
 	}

@@ -16,10 +16,10 @@ import (
 // Node is a node's hardware and what is taken of it. Only Add changes it.
 type Node struct {
 	// state is equal for nodes on which any pod that names no UUID would be placed alike.
-	state   unique.Handle[state]
-	outline outline
+	state  unique.Handle[state]
+	bounds fitBounds
 	*hardware
-	taken
+	usage
 }
 
 type state struct {
@@ -27,16 +27,16 @@ type state struct {
 	taken  string
 }
 
-// taken is what some pods hold of a node.
-type taken struct {
-	used   resources
-	loads  []load      // by card
-	pinned []resources // by zone
-	cells  []cell      // in the order of their zones
+// usage is what some pods hold of a node.
+type usage struct {
+	used       resources
+	byCard     []cardUsage // by card
+	pinned     []resources // by zone
+	pinnedSets []pinnedSet // in the order of their zones
 }
 
-// load is what is taken of one card.
-type load struct {
+// cardUsage is what is taken of one card.
+type cardUsage struct {
 	used gpu.Amounts
 	pods int64
 	// clients stays 0 on a card without a limit, so that it tells no nodes apart that are otherwise alike.
@@ -58,13 +58,13 @@ func NewNode(node *corev1.Node, gpuNode *v1alpha1.GPUNode) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	n := &Node{hardware: h, taken: h.nothingTaken()}
+	n := &Node{hardware: h, usage: h.emptyUsage()}
 	n.updateState()
 	return n, nil
 }
 
-func (h *hardware) nothingTaken() taken {
-	return taken{loads: make([]load, len(h.cards)), pinned: make([]resources, len(h.zones))}
+func (h *hardware) emptyUsage() usage {
+	return usage{byCard: make([]cardUsage, len(h.cards)), pinned: make([]resources, len(h.zones))}
 }
 
 // Name returns the node's name.
@@ -72,13 +72,13 @@ func (n *Node) Name() string { return n.name }
 
 // Clone returns a copy that can be added to without changing n.
 func (n *Node) Clone() *Node {
-	return &Node{n.state, n.outline, n.hardware, taken{n.used, slices.Clone(n.loads), slices.Clone(n.pinned), slices.Clone(n.cells)}}
+	return &Node{n.state, n.bounds, n.hardware, usage{n.used, slices.Clone(n.byCard), slices.Clone(n.pinned), slices.Clone(n.pinnedSets)}}
 }
 
 // Add books a pod with its allocation, which is empty for a pod without GPUs. It may go over capacity, and it skips
 // cards and NUMA nodes that the node no longer has.
 func (n *Node) Add(p *Pod, a workload.Allocation) {
-	n.add(n.takenBy(p, a))
+	n.add(n.usageOf(p, a))
 	n.updateState()
 }
 
@@ -86,46 +86,46 @@ func (n *Node) Add(p *Pod, a workload.Allocation) {
 func (n *Node) With(pods iter.Seq2[*Pod, workload.Allocation]) *Node {
 	with := n.Clone()
 	for p, a := range pods {
-		with.add(n.takenBy(p, a))
+		with.add(n.usageOf(p, a))
 	}
 	with.updateState()
 	return with
 }
 
-func (h *hardware) takenBy(p *Pod, a workload.Allocation) taken {
-	t := h.nothingTaken()
-	t.used = p.requests
+func (h *hardware) usageOf(p *Pod, a workload.Allocation) usage {
+	u := h.emptyUsage()
+	u.used = p.requests
 	for uuid, held := range p.Holds(a) {
 		if c := slices.Index(h.uuids, uuid); c >= 0 {
-			if t.loads[c] = (load{used: held, pods: 1}); h.cards[c].maxClients != anyClients {
-				t.loads[c].clients = p.clients(a, uuid)
+			if u.byCard[c] = (cardUsage{used: held, pods: 1}); h.cards[c].maxClients != anyClients {
+				u.byCard[c].clients = p.clients(a, uuid)
 			}
 		}
 	}
 	for id, held := range p.pins(a) {
 		if z := h.zoneIndex(id); z != unknown {
-			t.pinned[z] = held
+			u.pinned[z] = held
 		}
 	}
 	// Which phase a bound pod is in is not known, so it holds the cells of all.
 	for _, c := range a.Assignments {
 		if len(c.NUMA) > 0 {
-			t.addCell(cell{h.zonesOf(c.NUMA), 1})
+			u.addPinnedSet(pinnedSet{h.zonesOf(c.NUMA), 1})
 		}
 	}
-	return t
+	return u
 }
 
-func (t *taken) add(more taken) {
-	t.used = t.used.plus(more.used)
-	for c, l := range more.loads {
-		t.loads[c] = load{t.loads[c].used.Add(l.used), t.loads[c].pods + l.pods, t.loads[c].clients + l.clients}
+func (u *usage) add(more usage) {
+	u.used = u.used.plus(more.used)
+	for c, l := range more.byCard {
+		u.byCard[c] = cardUsage{u.byCard[c].used.Add(l.used), u.byCard[c].pods + l.pods, u.byCard[c].clients + l.clients}
 	}
 	for z, r := range more.pinned {
-		t.pinned[z] = t.pinned[z].plus(r)
+		u.pinned[z] = u.pinned[z].plus(r)
 	}
-	for _, c := range more.cells {
-		t.addCell(c)
+	for _, c := range more.pinnedSets {
+		u.addPinnedSet(c)
 	}
 }
 
@@ -137,35 +137,35 @@ func (n *Node) updateState() {
 		}
 	}
 	write(n.used[:]...)
-	for _, l := range n.loads {
+	for _, l := range n.byCard {
 		write(l.used[gpu.TFlops], l.used[gpu.VRAM], min(l.pods, 1), l.clients)
 	}
 	for _, r := range n.pinned {
 		write(r[:]...)
 	}
-	for _, c := range n.cells {
+	for _, c := range n.pinnedSets {
 		write(int64(c.zones))
 	}
-	n.state, n.outline = unique.Make(state{n.layout, string(text)}), n.drawOutline()
+	n.state, n.bounds = unique.Make(state{n.layout, string(text)}), n.computeBounds()
 }
 
 // Cards describes the node's GPUs, in the order of its GPUNode.
 func (n *Node) Cards() []Card {
 	cards := make([]Card, len(n.cards))
 	for i, c := range n.cards {
-		cards[i] = Card{n.uuids[i], n.models[c.model], n.loads[i].used, c.healthy, c.excluded}
+		cards[i] = Card{n.uuids[i], n.models[c.model], n.byCard[i].used, c.healthy, c.excluded}
 	}
 	return cards
 }
 
 // Fits reports whether there is a placement for p on n.
-func (n *Node) Fits(p *Pod) bool { return n.outline.covers(&p.outline) && fit(p, n) != nil }
+func (n *Node) Fits(p *Pod) bool { return n.bounds.covers(&p.bounds) && fit(p, n) != nil }
 
 func (n *Node) free() resources { return n.allocatable.minus(n.used) }
 
-func (n *Node) freeOn(c int) gpu.Amounts { return n.capacity(c).Subtract(n.loads[c].used) }
+func (n *Node) freeOn(c int) gpu.Amounts { return n.capacity(c).Subtract(n.byCard[c].used) }
 
-func (n *Node) freeClients(c int) int64 { return max(n.cards[c].maxClients-n.loads[c].clients, 0) }
+func (n *Node) freeClients(c int) int64 { return max(n.cards[c].maxClients-n.byCard[c].clients, 0) }
 
 // freeCards returns the free room of all usable cards, in cards.
 func (n *Node) freeCards() float64 {

@@ -17,17 +17,17 @@ import (
 
 // Pod is what a pod asks of a node. It never changes.
 type Pod struct {
-	requests resources
-	outline  outline
-	wants    []want
+	requests    resources
+	bounds      fitBounds
+	gpuRequests []gpuRequest
 	// phases holds the sets of claims that are in use together. The last is that of the app containers.
-	phases []claimSet
+	phases []requestMask
 	// key is equal for pods that would be placed alike.
 	key digest
 }
 
-// want is a claim, and what else decides where it may go.
-type want struct {
+// gpuRequest is a claim, and what else decides where it may go.
+type gpuRequest struct {
 	workload.GPURequest
 	paidOnly bool
 	// local is what a strict claim's containers need on its NUMA nodes.
@@ -41,12 +41,12 @@ type digest [sha256.Size]byte
 
 func digestOf(values ...any) digest { return sha256.Sum256(fmt.Appendf(nil, "%#v", values)) }
 
-// claimSet has a bit for each of a pod's claims, of which there are at most workload.MaxClaims.
-type claimSet uint64
+// requestMask has a bit for each of a pod's claims, of which there are at most workload.MaxClaims.
+type requestMask uint64
 
-func (s claimSet) has(i int) bool { return s&(1<<i) != 0 }
+func (s requestMask) has(i int) bool { return s&(1<<i) != 0 }
 
-func (s claimSet) all() iter.Seq[int] {
+func (s requestMask) all() iter.Seq[int] {
 	return func(yield func(int) bool) {
 		for rest := uint64(s); rest != 0 && yield(bits.TrailingZeros64(rest)); {
 			rest &= rest - 1
@@ -63,58 +63,58 @@ func NewPod(pod *corev1.Pod, gpuRequests []workload.GPURequest, paidOnly bool) *
 	p.requests[podSlots] = 1
 	var keys []string
 	for _, c := range gpuRequests {
-		w := newWant(pod, c, paidOnly)
-		p.wants, keys = append(p.wants, w), append(keys, string(w.key[:]))
+		req := newGPURequest(pod, c, paidOnly)
+		p.gpuRequests, keys = append(p.gpuRequests, req), append(keys, string(req.key[:]))
 	}
 	p.phases = phasesOf(&pod.Spec, gpuRequests)
-	p.key, p.outline = digestOf(p.requests, p.phases, keys), p.drawOutline()
+	p.key, p.bounds = digestOf(p.requests, p.phases, keys), p.computeBounds()
 	return p
 }
 
-func phasesOf(spec *corev1.PodSpec, gpuRequests []workload.GPURequest) []claimSet {
-	var phases []claimSet
+func phasesOf(spec *corev1.PodSpec, gpuRequests []workload.GPURequest) []requestMask {
+	var phases []requestMask
 	for _, phase := range workload.Phases(spec, gpuRequests) {
-		var set claimSet
+		var set requestMask
 		for _, i := range phase {
 			set |= 1 << i
 		}
 		// A phase that is part of a later one holds nothing that the later one does not.
-		phases = slices.DeleteFunc(phases, func(earlier claimSet) bool { return earlier&^set == 0 })
+		phases = slices.DeleteFunc(phases, func(earlier requestMask) bool { return earlier&^set == 0 })
 		phases = append(phases, set)
 	}
 	return phases
 }
 
-func newWant(pod *corev1.Pod, c workload.GPURequest, paidOnly bool) want {
+func newGPURequest(pod *corev1.Pod, c workload.GPURequest, paidOnly bool) gpuRequest {
 	for _, list := range []*[]string{&c.Containers, &c.Models, &c.ExcludedModels, &c.UUIDs, &c.ExcludedUUIDs} {
 		*list = slices.Clone(*list)
 	}
 	if !paidOnly {
 		c.Price = workload.Price{}
 	}
-	w := want{GPURequest: c, paidOnly: paidOnly}
-	if w.strict() {
+	req := gpuRequest{GPURequest: c, paidOnly: paidOnly}
+	if req.strict() {
 		others := func(container corev1.Container) bool { return !slices.Contains(c.Containers, container.Name) }
 		own := &corev1.Pod{Spec: corev1.PodSpec{
 			InitContainers: slices.DeleteFunc(slices.Clone(pod.Spec.InitContainers), others),
 			Containers:     slices.DeleteFunc(slices.Clone(pod.Spec.Containers), others),
 		}}
-		w.local = resourcesOf(resourcehelper.PodRequests(own, resourcehelper.PodResourcesOptions{}))
+		req.local = resourcesOf(resourcehelper.PodRequests(own, resourcehelper.PodResourcesOptions{}))
 	}
 	c.Containers = nil
-	w.key = digestOf(c, len(w.Containers), paidOnly, w.local)
-	return w
+	req.key = digestOf(c, len(req.Containers), paidOnly, req.local)
+	return req
 }
 
-func (w *want) strict() bool { return w.NUMA == workload.NUMAStrict }
+func (req *gpuRequest) strict() bool { return req.NUMA == workload.NUMAStrict }
 
-func (w *want) spread() bool { return w.Placement == workload.PlacementSpread }
+func (req *gpuRequest) spread() bool { return req.Placement == workload.PlacementSpread }
 
-func (w *want) spreadOnCards() bool {
-	return cmp.Or(w.CardPlacement, w.Placement) == workload.PlacementSpread
+func (req *gpuRequest) spreadOnCards() bool {
+	return cmp.Or(req.CardPlacement, req.Placement) == workload.PlacementSpread
 }
 
-func (w *want) namesUUIDs() bool { return len(w.UUIDs)+len(w.ExcludedUUIDs) > 0 }
+func (req *gpuRequest) namesUUIDs() bool { return len(req.UUIDs)+len(req.ExcludedUUIDs) > 0 }
 
 // HeldByCard returns what a bound pod holds of each card, by UUID. That is its peak over its init and app phases.
 // It is empty for a pod without an allocation.
@@ -125,7 +125,7 @@ func HeldByCard(pod *corev1.Pod, parsed *workload.Pod) map[string]gpu.Amounts {
 // Holds is HeldByCard for a pod that has, or would get, this allocation.
 func (p *Pod) Holds(a workload.Allocation) map[string]gpu.Amounts { return peakByCard(p.phases, a) }
 
-func peakByCard(phases []claimSet, a workload.Allocation) map[string]gpu.Amounts {
+func peakByCard(phases []requestMask, a workload.Allocation) map[string]gpu.Amounts {
 	holds := map[string]gpu.Amounts{}
 	for _, phase := range phases {
 		sums := map[string]gpu.Amounts{}

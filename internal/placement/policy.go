@@ -12,8 +12,8 @@ import (
 const (
 	// fullerFirst is the cost of each free card on a node. It settles near ties for the node that is already in use.
 	fullerFirst = 0.016
-	// maxRemembered bounds the scores that a Policy keeps.
-	maxRemembered = 1 << 18
+	// maxCached bounds the scores that a Policy keeps.
+	maxCached = 1 << 18
 )
 
 // Policy chooses among the places where a pod fits. It learns which pods to keep room for from those that arrive.
@@ -22,8 +22,8 @@ type Policy struct {
 	demand demand
 	// scores and worths remember results until the demand is next weighed. remembered counts their entries.
 	scores     map[digest]map[unique.Handle[state]]score
-	worths     map[unique.Handle[state]]float64
-	remembered int
+	freeScores map[unique.Handle[state]]float64
+	cached     int
 }
 
 // Choice is a place for a pod.
@@ -49,37 +49,37 @@ func (s score) compare(t score) int {
 
 // NewPolicy returns a policy that has seen no pod.
 func NewPolicy() *Policy {
-	y := &Policy{demand: newDemand()}
-	y.forget()
-	return y
+	policy := &Policy{demand: newDemand()}
+	policy.clearCache()
+	return policy
 }
 
-func (y *Policy) forget() {
-	y.scores, y.worths, y.remembered = map[digest]map[unique.Handle[state]]score{}, map[unique.Handle[state]]float64{}, 0
+func (policy *Policy) clearCache() {
+	policy.scores, policy.freeScores, policy.cached = map[digest]map[unique.Handle[state]]score{}, map[unique.Handle[state]]float64{}, 0
 }
 
 // Observe learns from an arriving pod. Call it once for each, before placing it and whether or not it fits.
-func (y *Policy) Observe(p *Pod, cluster []*Node) {
-	if y.demand.count(p) {
-		y.demand.weigh(cluster)
-		y.forget()
+func (policy *Policy) Observe(p *Pod, cluster []*Node) {
+	if policy.demand.count(p) {
+		policy.demand.weigh(cluster)
+		policy.clearCache()
 	}
 }
 
 // Best returns the best place for p. Ties go to the earlier node.
-func (y *Policy) Best(p *Pod, nodes []*Node) (Choice, bool) {
-	known := y.scoresOf(p)
+func (policy *Policy) Best(p *Pod, nodes []*Node) (Choice, bool) {
+	known := policy.scoresOf(p)
 	var best *Node
 	bestScore := noFit
 	for _, n := range nodes {
-		if !n.outline.covers(&p.outline) {
+		if !n.bounds.covers(&p.bounds) {
 			continue
 		}
 		s, ok := known[n.state]
 		if !ok {
-			if _, s = y.place(p, n); known != nil {
+			if _, s = policy.place(p, n); known != nil {
 				known[n.state] = s
-				y.remembered++
+				policy.cached++
 			}
 		}
 		if s.compare(bestScore) < 0 {
@@ -89,70 +89,70 @@ func (y *Policy) Best(p *Pod, nodes []*Node) (Choice, bool) {
 	if best == nil {
 		return Choice{}, false
 	}
-	d, _ := y.place(p, best)
-	return Choice{best, d.allocation()}, true
+	np, _ := policy.place(p, best)
+	return Choice{best, np.allocation()}, true
 }
 
 // Rank returns the best place on every node where p fits, best first.
-func (y *Policy) Rank(p *Pod, nodes []*Node) []Choice {
-	y.trim()
+func (policy *Policy) Rank(p *Pod, nodes []*Node) []Choice {
+	policy.limitCache()
 	var choices []Choice
 	scores := map[*Node]score{}
 	for _, n := range nodes {
-		if d, s := y.place(p, n); d != nil {
-			choices, scores[n] = append(choices, Choice{n, d.allocation()}), s
+		if np, s := policy.place(p, n); np != nil {
+			choices, scores[n] = append(choices, Choice{n, np.allocation()}), s
 		}
 	}
 	slices.SortStableFunc(choices, func(a, b Choice) int { return scores[a.Node].compare(scores[b.Node]) })
 	return choices
 }
 
-func (y *Policy) trim() {
-	if y.remembered > maxRemembered {
-		y.demand.forgetMarkets()
-		y.forget()
+func (policy *Policy) limitCache() {
+	if policy.cached > maxCached {
+		policy.demand.forgetModels()
+		policy.clearCache()
 	}
 }
 
 // scoresOf returns the scores that are remembered for pods like p. It is nil if p can tell nodes of one state apart.
-func (y *Policy) scoresOf(p *Pod) map[unique.Handle[state]]score {
-	y.trim()
-	for i := range p.wants {
-		if p.wants[i].namesUUIDs() {
+func (policy *Policy) scoresOf(p *Pod) map[unique.Handle[state]]score {
+	policy.limitCache()
+	for i := range p.gpuRequests {
+		if p.gpuRequests[i].namesUUIDs() {
 			return nil
 		}
 	}
-	if y.scores[p.key] == nil {
-		y.scores[p.key] = map[unique.Handle[state]]score{}
-		y.remembered++
+	if policy.scores[p.key] == nil {
+		policy.scores[p.key] = map[unique.Handle[state]]score{}
+		policy.cached++
 	}
-	return y.scores[p.key]
+	return policy.scores[p.key]
 }
 
 // place returns the best placement of p on n, or nil. Its cost is the worth that it takes from the node's free room.
-func (y *Policy) place(p *Pod, n *Node) (*draft, score) {
+func (policy *Policy) place(p *Pod, n *Node) (*nodePlacement, score) {
 	s := newSearch(p, n)
 	if s == nil || !s.run() {
 		return nil, noFit
 	}
-	after := func(d *draft) float64 { return y.demand.worth(n, d) }
-	d := s.prefer(after)
+	after := func(np *nodePlacement) float64 { return policy.demand.freeCapacityScore(n, np) }
+	np := s.chooseBestCards(after)
 	var result score
 	spread := false
-	for i := range p.wants {
-		result.distance += d.distance(i, d.picks[i].cards)
-		spread = spread || p.wants[i].spread()
+	for i := range p.gpuRequests {
+		result.distance += np.distance(i, np.picks[i].cards)
+		spread = spread || p.gpuRequests[i].spread()
 	}
 	if spread {
 		result.cost = -n.freeCards() / float64(len(n.cards))
-		return d, result
+		return np, result
 	}
-	before, ok := y.worths[n.state]
+	before, ok := policy.freeScores[n.state]
 	if !ok {
-		before = y.demand.worth(n, nil)
-		y.worths[n.state] = before
-		y.remembered++
+		before = policy.demand.freeCapacityScore(n, nil)
+		policy.freeScores[n.state] = before
+		policy.cached++
 	}
-	result.cost = before - after(d) + fullerFirst*n.freeCards()
-	return d, result
+	result.cost = before - after(np) + fullerFirst*n.freeCards()
+	return np, result
 }

@@ -9,17 +9,17 @@ import (
 	"quotient.dev/quotient/test/objects"
 )
 
-func observe(y *placement.Policy, cluster nodes, times int, arrivals ...*placement.Pod) {
+func observe(policy *placement.Policy, cluster nodes, times int, arrivals ...*placement.Pod) {
 	for range times {
 		for _, p := range arrivals {
-			y.Observe(p, cluster)
+			policy.Observe(p, cluster)
 		}
 	}
 }
 
-func expectBest(t *testing.T, y *placement.Policy, p *placement.Pod, cluster nodes, want string) {
+func expectBest(t *testing.T, policy *placement.Policy, p *placement.Pod, cluster nodes, want string) {
 	t.Helper()
-	if choice, _ := y.Best(p, cluster); where(choice) != want {
+	if choice, _ := policy.Best(p, cluster); where(choice) != want {
 		t.Errorf("the pod goes to %q, want %q", where(choice), want)
 	}
 }
@@ -61,36 +61,36 @@ func TestAPolicyThatHasSeenNothingPlacesPods(t *testing.T) {
 }
 
 func TestHolesAreKeptForTheSizesThatArriveLately(t *testing.T) {
-	y, small := placement.NewPolicy(), pod(t, objects.VRAM("10%"))
+	policy, small := placement.NewPolicy(), pod(t, objects.VRAM("10%"))
 	cluster := nodes{filled(t, node(t, "n", 2), 70, 55)}
-	observe(y, cluster, 150, pod(t, objects.VRAM("30%")))
-	expectBest(t, y, small, cluster, "n 1")
-	observe(y, cluster, 12_000, pod(t, objects.VRAM("45%")))
-	expectBest(t, y, small, cluster, "n 0")
+	observe(policy, cluster, 150, pod(t, objects.VRAM("30%")))
+	expectBest(t, policy, small, cluster, "n 1")
+	observe(policy, cluster, 12_000, pod(t, objects.VRAM("45%")))
+	expectBest(t, policy, small, cluster, "n 0")
 }
 
 func TestAScarceModelIsKeptForThoseWhoNeedIt(t *testing.T) {
-	y, anyModel := placement.NewPolicy(), pod(t, asks("gpu-count=1"))
+	policy, anyModel := placement.NewPolicy(), pod(t, asks("gpu-count=1"))
 	cluster := nodes{node(t, "t4", 1, model("T4")), node(t, "a10", 2, model("A10"))}
-	observe(y, cluster, 10, anyModel, pod(t, asks("gpu-count=1 gpu-model=T4")))
-	expectBest(t, y, anyModel, cluster, "a10 0")
+	observe(policy, cluster, 10, anyModel, pod(t, asks("gpu-count=1 gpu-model=T4")))
+	expectBest(t, policy, anyModel, cluster, "a10 0")
 }
 
 func TestAPodWithoutGPUsLeavesTheCPUsBesideFreeCards(t *testing.T) {
-	y := placement.NewPolicy()
+	policy := placement.NewPolicy()
 	cluster := nodes{node(t, "tight", 1, allocatable("cpu", "16")), node(t, "roomy", 1)}
-	observe(y, cluster, 10, pod(t, asks("gpu-count=1"), requests("cpu", "12")))
-	expectBest(t, y, pod(t, requests("cpu", "8")), cluster, "roomy")
+	observe(policy, cluster, 10, pod(t, asks("gpu-count=1"), requests("cpu", "12")))
+	expectBest(t, policy, pod(t, requests("cpu", "8")), cluster, "roomy")
 }
 
 func TestAPodThatNeedsComputeJoinsOneThatNeedsMemory(t *testing.T) {
-	y, n := placement.NewPolicy(), node(t, "n", 2)
+	policy, n := placement.NewPolicy(), node(t, "n", 2)
 	compute, memory := "tflops-request=40% vram-request=10%", "tflops-request=10% vram-request=40%"
-	place(y, pod(t, asks(compute+" placement=spread")), n)
-	place(y, pod(t, asks(memory+" placement=spread")), n)
-	observe(y, nodes{n}, 10, pod(t, asks(compute)), pod(t, asks(memory)))
-	expectBest(t, y, pod(t, asks(compute)), nodes{n}, "n 1")
-	expectBest(t, y, pod(t, asks(memory)), nodes{n}, "n 0")
+	place(policy, pod(t, asks(compute+" placement=spread")), n)
+	place(policy, pod(t, asks(memory+" placement=spread")), n)
+	observe(policy, nodes{n}, 10, pod(t, asks(compute)), pod(t, asks(memory)))
+	expectBest(t, policy, pod(t, asks(compute)), nodes{n}, "n 1")
+	expectBest(t, policy, pod(t, asks(memory)), nodes{n}, "n 0")
 }
 
 func TestRankKeepsTheOrderOfEqualNodes(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 
 func TestNothingIsOverCapacityAndOnlyWhatCannotFitIsRefused(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		m, y := drawMachine(t, "n"), placement.NewPolicy()
+		m, policy := drawMachine(t, "n"), placement.NewPolicy()
 		for range 6 {
 			if len(m.guests) > 0 && oneIn(t, 5, "departure") {
 				m.guests = m.guests[1:]
@@ -20,7 +20,7 @@ func TestNothingIsOverCapacityAndOnlyWhatCannotFitIsRefused(t *testing.T) {
 			j, n := drawJob(t, 4), m.rebuilt(t)
 			p := j.forPlacement()
 			room, fits, refusals := m.hasRoom(guest{job: j}), n.Fits(p), placement.Explain(p, nodes{n})
-			choice := place(y, p, n)
+			choice := place(policy, p, n)
 			if placed := choice.Node != nil; placed != room || fits != room || (len(refusals) == 0) != room {
 				t.Fatalf("there is room: %t, but placed: %t, fits: %t, refusals: %v", room, placed, fits, refusals)
 			}
@@ -63,17 +63,17 @@ func (m *machine) checkNICs(t *rapid.T, last guest) {
 // Rank remembers no scores, so this also shows that what Best remembers is never stale.
 func TestBestIsTheFirstOfRank(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		y, twins := placement.NewPolicy(), drawMachine(t, "twin")
+		policy, twins := placement.NewPolicy(), drawMachine(t, "twin")
 		cluster := nodes{drawMachine(t, "a").rebuilt(t), twins.rebuilt(t), twins.rebuilt(t)}
 		jobs := []job{drawJob(t, 2), drawJob(t, 2), drawJob(t, 1)}
 		for range 8 {
 			p := rapid.SampledFrom(jobs).Draw(t, "job").forPlacement()
-			y.Observe(p, cluster)
-			ranked := y.Rank(p, cluster)
+			policy.Observe(p, cluster)
+			ranked := policy.Rank(p, cluster)
 			if fitting := slices.DeleteFunc(slices.Clone(cluster), func(n *placement.Node) bool { return !n.Fits(p) }); len(ranked) != len(fitting) {
 				t.Fatalf("%d nodes are ranked, and %d fit", len(ranked), len(fitting))
 			}
-			best, ok := y.Best(p, cluster)
+			best, ok := policy.Best(p, cluster)
 			if ok != (len(ranked) > 0) {
 				t.Fatalf("Best gives %t, and Rank %d nodes", ok, len(ranked))
 			}

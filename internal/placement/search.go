@@ -11,8 +11,8 @@ const maxSteps = 20_000
 
 // search walks through the placements of a pod on a node, by backtracking.
 type search struct {
-	*draft
-	claims  []int       // in the order in which they are placed
+	*nodePlacement
+	order   []int       // in the order in which they are placed
 	cards   []int       // in the order in which they are tried
 	choices [][]zoneSet // by claim
 	steps   int
@@ -23,9 +23,9 @@ type search struct {
 }
 
 // fit returns a placement of p on n, or nil if there is none.
-func fit(p *Pod, n *Node) *draft {
+func fit(p *Pod, n *Node) *nodePlacement {
 	if s := newSearch(p, n); s != nil && s.run() {
-		return s.draft
+		return s.nodePlacement
 	}
 	return nil
 }
@@ -35,23 +35,23 @@ func newSearch(p *Pod, n *Node) *search {
 	if !n.free().covers(p.requests) {
 		return nil
 	}
-	d := newDraft(p, n)
-	for i := range p.wants {
-		if d.open(i) < p.wants[i].Count || p.wants[i].RDMA && len(n.nics) == 0 {
+	np := newNodePlacement(p, n)
+	for i := range p.gpuRequests {
+		if np.suitableCards(i) < p.gpuRequests[i].Count || p.gpuRequests[i].RDMA && len(n.nics) == 0 {
 			return nil
 		}
 	}
-	s := &search{draft: d, claims: indices(len(p.wants)), cards: indices(len(n.cards)), found: func() bool { return true }}
-	for i := range p.wants {
-		choices := d.zoneChoices(i)
+	s := &search{nodePlacement: np, order: indices(len(p.gpuRequests)), cards: indices(len(n.cards)), found: func() bool { return true }}
+	for i := range p.gpuRequests {
+		choices := np.zoneChoices(i)
 		if len(choices) == 0 {
 			return nil
 		}
 		s.choices = append(s.choices, choices)
 	}
 	// The hardest go first.
-	slices.SortStableFunc(s.claims, func(i, j int) int {
-		return cmp.Or(cmp.Compare(d.open(i), d.open(j)), cmp.Compare(d.size(j), d.size(i)))
+	slices.SortStableFunc(s.order, func(i, j int) int {
+		return cmp.Or(cmp.Compare(np.suitableCards(i), np.suitableCards(j)), cmp.Compare(np.size(j), np.size(i)))
 	})
 	return s
 }
@@ -65,29 +65,29 @@ func indices(n int) []int {
 }
 
 // size returns the largest part of a card that claim i could take.
-func (d *draft) size(i int) float64 {
+func (np *nodePlacement) size(i int) float64 {
 	var most float64
-	for c := range d.on {
-		if a := d.ask(i, c); a.obstacle == none {
-			most = max(most, fraction(a.request, d.node.capacity(c)))
+	for c := range np.requestsOn {
+		if cr := np.onCard(i, c); cr.why == none {
+			most = max(most, fraction(cr.request, np.node.capacity(c)))
 		}
 	}
 	return most
 }
 
 // run reports whether found stopped the search. The draft then holds that placement.
-func (s *search) run() bool { return s.placeClaim(0) }
+func (s *search) run() bool { return s.placeRequest(0) }
 
 func (s *search) gaveUp() bool { return s.steps > maxSteps }
 
-// placeClaim places the k-th claim and all after it.
-func (s *search) placeClaim(k int) bool {
-	if k == len(s.claims) {
+// placeRequest places the k-th claim and all after it.
+func (s *search) placeRequest(k int) bool {
+	if k == len(s.order) {
 		return s.found()
 	}
-	i, from := s.claims[k], 0
-	if k > 0 && s.twins(i, s.claims[k-1]) {
-		from = slices.Index(s.cards, s.picks[s.claims[k-1]].cards[0])
+	i, from := s.order[k], 0
+	if k > 0 && s.interchangeable(i, s.order[k-1]) {
+		from = slices.Index(s.cards, s.picks[s.order[k-1]].cards[0])
 	}
 	for _, zones := range s.choices[i] {
 		if s.steps++; !s.gaveUp() && s.pin(i, zones) && s.placeCards(k, from) {
@@ -100,10 +100,10 @@ func (s *search) placeClaim(k int) bool {
 
 // placeCards returns the k-th claim the rest of its cards out of s.cards[from:], and places all claims after it.
 func (s *search) placeCards(k, from int) bool {
-	i := s.claims[k]
-	missing := s.pod.wants[i].Count - len(s.picks[i].cards)
+	i := s.order[k]
+	missing := s.pod.gpuRequests[i].Count - len(s.picks[i].cards)
 	if missing == 0 {
-		return s.placeClaim(k + 1)
+		return s.placeRequest(k + 1)
 	}
 	var open []int
 	for at := from; at < len(s.cards); at++ {
@@ -113,7 +113,7 @@ func (s *search) placeCards(k, from int) bool {
 	}
 	for tried, at := range open[:max(len(open)-missing+1, 0)] {
 		c := s.cards[at]
-		if !s.everyCard && slices.ContainsFunc(open[:tried], func(earlier int) bool { return s.alike(c, s.cards[earlier]) }) {
+		if !s.everyCard && slices.ContainsFunc(open[:tried], func(earlier int) bool { return s.equivalentCards(c, s.cards[earlier]) }) {
 			continue
 		}
 		if s.steps++; s.gaveUp() {
@@ -123,25 +123,25 @@ func (s *search) placeCards(k, from int) bool {
 		if s.placeCards(k, at+1) {
 			return true
 		}
-		s.untake(i)
+		s.undoTake(i)
 	}
 	return false
 }
 
-// twins reports whether two claims could swap their cards, so that only one of the two orders needs trying.
-func (s *search) twins(i, j int) bool {
-	return s.pod.wants[i].key == s.pod.wants[j].key && !s.pod.wants[i].strict() &&
-		!slices.ContainsFunc(s.pod.phases, func(phase claimSet) bool { return phase.has(i) != phase.has(j) })
+// interchangeable reports whether two claims could swap their cards, so that only one of the two orders needs trying.
+func (s *search) interchangeable(i, j int) bool {
+	return s.pod.gpuRequests[i].key == s.pod.gpuRequests[j].key && !s.pod.gpuRequests[i].strict() &&
+		!slices.ContainsFunc(s.pod.phases, func(phase requestMask) bool { return phase.has(i) != phase.has(j) })
 }
 
-// alike reports whether whatever fits with card a in the place of card b also fits the other way round.
-func (s *search) alike(a, b int) bool {
-	if s.on[a] != s.on[b] || s.node.freeOn(a) != s.node.freeOn(b) || s.node.freeClients(a) != s.node.freeClients(b) {
+// equivalentCards reports whether whatever fits with card a in the place of card b also fits the other way round.
+func (s *search) equivalentCards(a, b int) bool {
+	if s.requestsOn[a] != s.requestsOn[b] || s.node.freeOn(a) != s.node.freeOn(b) || s.node.freeClients(a) != s.node.freeClients(b) {
 		return false
 	}
-	for i := range s.pod.wants {
+	for i := range s.pod.gpuRequests {
 		apart := func(zones zoneSet) bool { return zones != 0 && s.within(zones, i, a) != s.within(zones, i, b) }
-		if s.ask(i, a) != s.ask(i, b) || slices.ContainsFunc(s.choices[i], apart) {
+		if s.onCard(i, a) != s.onCard(i, b) || slices.ContainsFunc(s.choices[i], apart) {
 			return false
 		}
 	}

@@ -153,9 +153,9 @@ func filled(t failer, n *placement.Node, percents ...int64) *placement.Node {
 }
 
 // place books p on the best node, and returns the zero Choice if there is none.
-func place(y *placement.Policy, p *placement.Pod, nodes ...*placement.Node) placement.Choice {
-	y.Observe(p, nodes)
-	choice, ok := y.Best(p, nodes)
+func place(policy *placement.Policy, p *placement.Pod, nodes ...*placement.Node) placement.Choice {
+	policy.Observe(p, nodes)
+	choice, ok := policy.Best(p, nodes)
 	if ok {
 		choice.Node.Add(p, choice.Allocation)
 	}
@@ -180,10 +180,10 @@ func where(choice placement.Choice) string {
 
 func expectPlaces(t *testing.T, nodes []*placement.Node, pods []*placement.Pod, want ...string) {
 	t.Helper()
-	y := placement.NewPolicy()
+	policy := placement.NewPolicy()
 	var got []string
 	for _, p := range pods {
-		got = append(got, where(place(y, p, nodes...)))
+		got = append(got, where(place(policy, p, nodes...)))
 	}
 	if !slices.Equal(got, want) {
 		t.Errorf("the pods went to %q, want %q", got, want)

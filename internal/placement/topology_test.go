@@ -73,27 +73,27 @@ func TestRDMATakesTheCardBesideTheNIC(t *testing.T) {
 }
 
 func TestStrictClaimsReserveCPUAndMemoryOnTheFewestNUMANodes(t *testing.T) {
-	y, n := placement.NewPolicy(), node(t, "n", 2)
+	policy, n := placement.NewPolicy(), node(t, "n", 2)
 	on := func(id int32, cpu, memory int64) workload.AllocatedNUMA {
 		return workload.AllocatedNUMA{ID: id, Resources: map[corev1.ResourceName]int64{"cpu": cpu * 1000, "memory": memory * gpu.GiB}}
 	}
 	strict := func(cpu, memory string) *placement.Pod {
 		return pod(t, asks("vram-request=1Gi numa=strict"), requests("cpu", cpu, "memory", memory))
 	}
-	first := place(y, strict("30", "8Gi"), n)
+	first := place(policy, strict("30", "8Gi"), n)
 	if diff := cmp.Diff([]workload.AllocatedNUMA{on(0, 30, 8)}, first.Allocation.Assignments[0].NUMA); diff != "" {
 		t.Errorf("a claim that one NUMA node holds: %s", diff)
 	}
 	smaller := status(func(s *v1alpha1.GPUNodeStatus) {
 		s.Sockets[0].NUMANodes[0].Allocatable["cpu"] = resource.MustParse("18")
 	})
-	second := place(y, strict("50", "8Gi"), node(t, "n", 2, smaller))
+	second := place(policy, strict("50", "8Gi"), node(t, "n", 2, smaller))
 	if diff := cmp.Diff([]workload.AllocatedNUMA{on(0, 18, 4), on(1, 32, 4)}, second.Allocation.Assignments[0].NUMA); diff != "" {
 		t.Errorf("a claim that needs both: %s", diff)
 	}
 	const want = "needs 400Gi memory on 2 NUMA nodes for numa: strict, at most 372Gi free"
 	roomy := node(t, "n", 2, allocatable("memory", "2Ti"))
-	place(y, strict("1", "396Gi"), roomy)
+	place(policy, strict("1", "396Gi"), roomy)
 	if got := placement.Explain(strict("1", "400Gi"), nodes{roomy}); len(got) != 1 || got[0].Text != want {
 		t.Errorf("got %+v, want %q", got, want)
 	}
@@ -117,9 +117,9 @@ func TestHugepagesAreNotSplitBetweenNUMANodes(t *testing.T) {
 }
 
 func TestACardOfUnknownNUMANode(t *testing.T) {
-	y, strict := placement.NewPolicy(), pod(t, asks("vram-request=4Gi numa=strict"))
+	policy, strict := placement.NewPolicy(), pod(t, asks("vram-request=4Gi numa=strict"))
 	n := node(t, "n", 1, numaUnknown)
-	if choice := place(y, pod(t, objects.VRAM("4Gi")), n); where(choice) != "n 0" || choice.Allocation.Assignments[0].NUMA != nil {
+	if choice := place(policy, pod(t, objects.VRAM("4Gi")), n); where(choice) != "n 0" || choice.Allocation.Assignments[0].NUMA != nil {
 		t.Errorf("a plain pod got %+v, want the card and no pinning", choice.Allocation)
 	}
 	oneNUMANode := status(func(s *v1alpha1.GPUNodeStatus) { s.Sockets = s.Sockets[:1] })

@@ -24,9 +24,9 @@ type Candidate struct {
 // Victims picks the candidates to evict so that p fits, and returns their indices and where p then goes. base has all
 // pods booked that stay in any case, and none of the candidates. At most allowed[b] victims have the budget b.
 func Victims(p *Pod, base *Node, candidates []Candidate, allowed map[string]int) (chosen []int, a workload.Allocation, ok bool) {
-	e := eviction{pod: p, base: base, Choice: victims.Choice{Allowed: allowed}}
+	e := victimSearch{pod: p, base: base, Choice: victims.Choice{Allowed: allowed}}
 	for _, c := range candidates {
-		e.takes, e.Candidates = append(e.takes, base.takenBy(c.Pod, c.Allocation)), append(e.Candidates, victims.Candidate{Priority: c.Priority, Budget: c.Budget})
+		e.usages, e.Candidates = append(e.usages, base.usageOf(c.Pod, c.Allocation)), append(e.Candidates, victims.Candidate{Priority: c.Priority, Budget: c.Budget})
 	}
 	if chosen, ok = e.Choose(e.fewest, func(gone []int) bool { return fit(p, e.without(gone)) != nil }); !ok {
 		return nil, workload.Allocation{}, false
@@ -35,14 +35,14 @@ func Victims(p *Pod, base *Node, candidates []Candidate, allowed map[string]int)
 }
 
 // tightest returns the closest and then the fullest cards that a pod which fits can have, for want of a Policy.
-func (d *draft) tightest() workload.Allocation {
-	s := newSearch(d.pod, d.node)
-	s.draft = d
-	return s.prefer(func(d *draft) float64 {
+func (np *nodePlacement) tightest() workload.Allocation {
+	s := newSearch(np.pod, np.node)
+	s.nodePlacement = np
+	return s.chooseBestCards(func(np *nodePlacement) float64 {
 		var sum float64
-		for c := range d.on {
-			if d.node.usable(c) {
-				left := fraction(d.node.freeOn(c).Subtract(d.hold(c, d.on[c])), d.node.capacity(c))
+		for c := range np.requestsOn {
+			if np.node.usable(c) {
+				left := fraction(np.node.freeOn(c).Subtract(np.peakOn(c, np.requestsOn[c])), np.node.capacity(c))
 				sum += left * left
 			}
 		}
@@ -50,19 +50,19 @@ func (d *draft) tightest() workload.Allocation {
 	}).allocation()
 }
 
-type eviction struct {
+type victimSearch struct {
 	victims.Choice
-	pod   *Pod
-	base  *Node
-	takes []taken // by candidate
+	pod    *Pod
+	base   *Node
+	usages []usage // by candidate
 }
 
 // without returns the node with all other candidates on it. Its state and outline are not kept up, so it is not for a Policy.
-func (e *eviction) without(gone []int) *Node {
+func (e *victimSearch) without(gone []int) *Node {
 	n := e.base.Clone()
-	for i, t := range e.takes {
+	for i, u := range e.usages {
 		if !slices.Contains(gone, i) {
-			n.add(t)
+			n.add(u)
 		}
 	}
 	return n
@@ -70,14 +70,14 @@ func (e *eviction) without(gone []int) *Node {
 
 // fewest returns the best victims out of pool. It lists the placements that the pod would have if all of pool went,
 // and looks for the cheapest way to clear each.
-func (e *eviction) fewest(pool []int) ([]int, bool) {
+func (e *victimSearch) fewest(pool []int) ([]int, bool) {
 	s := newSearch(e.pod, e.without(pool))
 	if s == nil {
 		return nil, false
 	}
 	full := e.without(nil)
-	slices.SortStableFunc(s.cards, func(a, b int) int { return cmp.Compare(full.loads[a].pods, full.loads[b].pods) })
-	var targets []*draft
+	slices.SortStableFunc(s.cards, func(a, b int) int { return cmp.Compare(full.byCard[a].pods, full.byCard[b].pods) })
+	var targets []*nodePlacement
 	s.everyCard, s.found = true, func() bool {
 		targets = append(targets, s.clone())
 		return len(targets) == maxTargets
@@ -85,60 +85,60 @@ func (e *eviction) fewest(pool []int) ([]int, bool) {
 	s.run()
 
 	c := victims.Cover{Choice: e.Choice}
-	for _, d := range targets {
-		c.Improve(e.shortfalls(d, full, pool), victims.MaxSteps/len(targets))
+	for _, np := range targets {
+		c.Improve(e.shortfalls(np, full, pool), victims.MaxSteps/len(targets))
 	}
 	return c.Best()
 }
 
 // shortfalls lists all that must be freed on the full node for a placement to fit there.
-func (e *eviction) shortfalls(d *draft, full *Node, pool []int) []victims.Shortfall {
+func (e *victimSearch) shortfalls(np *nodePlacement, full *Node, pool []int) []victims.Shortfall {
 	var all []victims.Shortfall
 	// mayKeep is the most of something that the other pods can have.
-	add := func(mayKeep int64, of func(*taken) int64) {
-		if missing := of(&full.taken) - mayKeep; missing > 0 {
-			s := victims.Shortfall{Missing: missing, Frees: make([]int64, len(e.takes))}
+	add := func(mayKeep int64, of func(*usage) int64) {
+		if missing := of(&full.usage) - mayKeep; missing > 0 {
+			s := victims.Shortfall{Missing: missing, Frees: make([]int64, len(e.usages))}
 			for _, i := range pool {
-				s.Frees[i] = of(&e.takes[i])
+				s.Frees[i] = of(&e.usages[i])
 			}
 			all = append(all, s)
 		}
 	}
 	for r, need := range e.pod.requests {
 		if need > 0 {
-			add(full.allocatable[r]-need, func(t *taken) int64 { return t.used[r] })
+			add(full.allocatable[r]-need, func(u *usage) int64 { return u.used[r] })
 		}
 	}
-	for _, zones := range d.zoneSets() {
-		add(0, func(t *taken) int64 { return t.clashing(zones) })
+	for _, zones := range np.zoneSets() {
+		add(0, func(u *usage) int64 { return u.conflicting(zones) })
 		// How a claim's memory is divided among its zones is still open, so what counts is their sum.
-		for r, need := range d.confinedTo(zones) {
+		for r, need := range np.confinedTo(zones) {
 			if need > 0 {
 				add(zones.sum(func(z int) int64 { return full.zones[z].allocatable[r] })-need,
-					func(t *taken) int64 { return zones.sum(func(z int) int64 { return t.pinned[z][r] }) })
+					func(u *usage) int64 { return zones.sum(func(z int) int64 { return u.pinned[z][r] }) })
 			}
 		}
 	}
-	for c, claims := range d.on {
-		if claims == 0 {
+	for c, requests := range np.requestsOn {
+		if requests == 0 {
 			continue
 		}
-		if slices.ContainsFunc(slices.Collect(claims.all()), func(i int) bool { return d.ask(i, c).whole }) {
-			add(0, func(t *taken) int64 { return t.loads[c].pods })
+		if slices.ContainsFunc(slices.Collect(requests.all()), func(i int) bool { return np.onCard(i, c).whole }) {
+			add(0, func(u *usage) int64 { return u.byCard[c].pods })
 			continue
 		}
-		add(full.cards[c].maxClients-d.clients(c, claims), func(t *taken) int64 { return t.loads[c].clients })
+		add(full.cards[c].maxClients-np.clients(c, requests), func(u *usage) int64 { return u.byCard[c].clients })
 		for _, dim := range gpu.Dimensions {
-			add(full.capacity(c)[dim]-max(d.hold(c, claims)[dim], 1), func(t *taken) int64 { return t.loads[c].used[dim] })
+			add(full.capacity(c)[dim]-max(np.peakOn(c, requests)[dim], 1), func(u *usage) int64 { return u.byCard[c].used[dim] })
 		}
 	}
 	return all
 }
 
 // zoneSets returns the distinct sets of zones that the strict claims have.
-func (d *draft) zoneSets() []zoneSet {
+func (np *nodePlacement) zoneSets() []zoneSet {
 	var sets []zoneSet
-	for _, pick := range d.picks {
+	for _, pick := range np.picks {
 		if pick.zones != 0 && !slices.Contains(sets, pick.zones) {
 			sets = append(sets, pick.zones)
 		}
@@ -147,13 +147,13 @@ func (d *draft) zoneSets() []zoneSet {
 }
 
 // confinedTo returns what the claims that have no other zones than these need of them.
-func (d *draft) confinedTo(zones zoneSet) resources {
+func (np *nodePlacement) confinedTo(zones zoneSet) resources {
 	var most resources
-	for _, phase := range d.pod.phases {
+	for _, phase := range np.pod.phases {
 		var sum resources
 		for i := range phase.all() {
-			if d.picks[i].zones&^zones == 0 {
-				sum = sum.plus(d.pod.wants[i].local)
+			if np.picks[i].zones&^zones == 0 {
+				sum = sum.plus(np.pod.gpuRequests[i].local)
 			}
 		}
 		most = most.max(sum)

@@ -56,12 +56,12 @@ type entry struct {
 	resized *Resized
 
 	// refused is true from a refusal until the pod is woken or placed. It was looked at against all changes up to checked.
-	refused bool
-	checked uint64
+	refused   bool
+	checkedAt uint64
 	// due has it woken whether or not it seems to fit, and retry makes it due at that time.
-	due   bool
-	retry time.Time
-	tour  tour
+	due      bool
+	retry    time.Time
+	progress filterProgress
 
 	// parked is true while the watch shows it so. It is then woken at recheck at the latest.
 	parked  bool
@@ -78,8 +78,8 @@ type Cache struct {
 	policy *placement.Policy
 	nodes  map[string]*node
 	pods   map[types.UID]*entry
-	// unsettled holds the entries that have a request.
-	unsettled map[types.UID]*entry
+	// pending holds the entries that have a request.
+	pending map[types.UID]*entry
 	// resizing holds the bound ones whose allocation has not followed their claims.
 	resizing map[types.UID]*entry
 	// changes counts the changes to nodes that could let a waiting pod in.
@@ -92,7 +92,7 @@ type Cache struct {
 func New(clock clock.PassiveClock) *Cache {
 	return &Cache{
 		clock: clock, policy: placement.NewPolicy(), topPriority: math.MinInt32,
-		nodes: map[string]*node{}, pods: map[types.UID]*entry{}, unsettled: map[types.UID]*entry{}, resizing: map[types.UID]*entry{},
+		nodes: map[string]*node{}, pods: map[types.UID]*entry{}, pending: map[types.UID]*entry{}, resizing: map[types.UID]*entry{},
 	}
 }
 
@@ -100,16 +100,16 @@ func New(clock clock.PassiveClock) *Cache {
 func (c *Cache) move(e *entry, to state, n *node, allocation workload.Allocation) {
 	if old := e.node; old != nil {
 		delete(old.entries, e.pod.UID)
-		old.touch()
+		old.invalidate()
 		if old != n || !reflect.DeepEqual(e.allocation, allocation) {
-			c.opened(old)
+			c.markFreed(old)
 		}
 	}
 	if n != nil {
 		n.entries[e.pod.UID] = e
-		n.touch()
+		n.invalidate()
 		if to == bound && e.state != bound && e.node != nil && e.pod.Priority < c.topPriority {
-			c.opened(n) // It was in the way, and only now can it be evicted.
+			c.markFreed(n) // It was in the way, and only now can it be evicted.
 		}
 	}
 	if e.node != nil {
@@ -123,10 +123,10 @@ func (c *Cache) release(e *entry) {
 	c.move(e, waiting, nil, workload.Allocation{})
 }
 
-// opened notes that a waiting pod may fit on n now.
-func (c *Cache) opened(n *node) {
+// markFreed notes that a waiting pod may fit on n now.
+func (c *Cache) markFreed(n *node) {
 	c.changes++
-	n.changed = c.changes
+	n.freedAt = c.changes
 }
 
 // SetPod takes in a pod as the watch shows it. It reports whether the pod has a Problem that it did not have before.
@@ -146,22 +146,22 @@ func (c *Cache) SetPod(pod *Pod) (newProblem bool) {
 			return false
 		}
 		e.parked = pod.ParkedFor != ""
-		if e.pod.Asked == pod.Asked { // A Binding for its old size must not land.
+		if e.pod.RequestsText == pod.RequestsText { // A Binding for its old size must not land.
 			e.version = newer(e.version, pod.ResourceVersion)
 		}
 		return false
 	case e == nil:
 		e = &entry{pod: pod}
 		c.pods[pod.UID] = e
-		newProblem = pod.Problem != nil
+		newProblem = pod.AllocationErr != nil
 	}
 	pod = e.keepCards(pod)
-	newProblem = newProblem || pod.Problem != nil && e.pod.Problem == nil
-	if e.node != nil && e.pod.Problem != nil && pod.Problem == nil {
-		c.opened(e.node)
+	newProblem = newProblem || pod.AllocationErr != nil && e.pod.AllocationErr == nil
+	if e.node != nil && e.pod.AllocationErr != nil && pod.AllocationErr == nil {
+		c.markFreed(e.node)
 	}
 	if e.state == bound && pod.Priority < c.topPriority && !maps.Equal(e.pod.Labels, pod.Labels) {
-		c.opened(e.node) // It may have left its disruption budget.
+		c.markFreed(e.node) // It may have left its disruption budget.
 	}
 	allocation := pod.allocation
 	if c.resizing[pod.UID] != nil && e.pod.ResourceVersion == pod.ResourceVersion {
@@ -169,8 +169,8 @@ func (c *Cache) SetPod(pod *Pod) (newProblem bool) {
 	} else {
 		e.resized, e.retry = nil, time.Time{}
 	}
-	e.pod, e.request, e.nomination, e.tour, e.refused = pod, nil, nil, tour{}, false
-	delete(c.unsettled, pod.UID)
+	e.pod, e.request, e.nomination, e.progress, e.refused = pod, nil, nil, filterProgress{}, false
+	delete(c.pending, pod.UID)
 	if delete(c.resizing, pod.UID); pod.resize != nil {
 		c.resizing[pod.UID] = e
 	}
@@ -189,7 +189,7 @@ func (c *Cache) forget(e *entry) {
 	if e != nil {
 		c.release(e)
 		delete(c.pods, e.pod.UID)
-		delete(c.unsettled, e.pod.UID)
+		delete(c.pending, e.pod.UID)
 		delete(c.resizing, e.pod.UID)
 	}
 }
@@ -213,7 +213,7 @@ func (c *Cache) Audit(alive sets.Set[types.UID], began time.Time) {
 func (c *Cache) Unconfirmed(age time.Duration) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, e := range c.unsettled {
+	for _, e := range c.pending {
 		if e.state == bound && c.clock.Since(e.since) > age {
 			return true
 		}
@@ -221,15 +221,15 @@ func (c *Cache) Unconfirmed(age time.Duration) bool {
 	return false
 }
 
-// Learn shows the policy some of the GPU pods that are bound, so that a new leader does not start out knowing nothing of the mix.
-func (c *Cache) Learn() {
+// SeedPolicy shows the policy some of the GPU pods that are bound, so that a new leader does not start out knowing nothing of the mix.
+func (c *Cache) SeedPolicy() {
 	const enough = 1000
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	cluster, shown := c.cluster(), 0
 	for _, e := range c.pods {
 		if e.holdsGPU() && shown < enough {
-			c.policy.Observe(e.pod.shape, cluster)
+			c.policy.Observe(e.pod.needs, cluster)
 			shown++
 		}
 	}

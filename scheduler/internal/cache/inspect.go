@@ -67,18 +67,18 @@ func (n *node) use() NodeUse {
 		if e.pod.Phase == corev1.PodRunning {
 			use.RunningPods++
 		}
-		if e.state == bound && (e.holdsGPU() || e.pod.countOnly || e.pod.Problem != nil) {
+		if e.state == bound && (e.holdsGPU() || e.pod.countOnly || e.pod.AllocationErr != nil) {
 			use.GPUPods++
 		}
 		shown := string(e.state)
 		if overlaps.Has(e.pod.UID) {
 			shown = overlapping
 		}
-		for uuid, amounts := range e.pod.shape.Holds(e.allocation) {
+		for uuid, amounts := range e.pod.needs.Holds(e.allocation) {
 			byCard[uuid] = append(byCard[uuid], PodUse{e.pod.Namespace, e.pod.Name, shown, amounts})
 		}
 	}
-	view := n.booking(func(e *entry) bool { return e.state != nominated && !overlaps.Has(e.pod.UID) })
+	view := n.viewWith(func(e *entry) bool { return e.state != nominated && !overlaps.Has(e.pod.UID) })
 	for _, card := range view.Cards() {
 		use.Capacity, use.Used = use.Capacity.Add(card.Model.Capacity), use.Used.Add(card.Used)
 		use.GPUs = append(use.GPUs, GPUUse{
@@ -89,8 +89,8 @@ func (n *node) use() NodeUse {
 	return use
 }
 
-// Silence tells of each managed node whether its agent is silent. A Lease can outlast its node's label, and its node.
-func (c *Cache) Silence() map[string]bool {
+// SilentAgents tells of each managed node whether its agent is silent. A Lease can outlast its node's label, and its node.
+func (c *Cache) SilentAgents() map[string]bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	silence := make(map[string]bool, len(c.nodes))

@@ -23,8 +23,8 @@ type node struct {
 	gpus    *v1alpha1.GPUNode
 	silent  bool
 	entries map[types.UID]*entry
-	// changed is the Cache's count of changes when the node was last opened.
-	changed uint64
+	// freedAt is the Cache's count of changes when the node was last opened.
+	freedAt uint64
 
 	// empty is the node with nothing booked, or nil without a Node. It has no cards while closed is set.
 	empty *placement.Node
@@ -42,10 +42,10 @@ type derived struct {
 	// view has all booked but the nominees.
 	view     *placement.Node
 	nominees []*entry
-	// lowest is the lowest priority of a bound pod that holds a GPU, and lowestOfAll that of any bound pod.
-	lowest, lowestOfAll int32
-	// cleared is filled on demand.
-	cleared map[clearing]*placement.Node
+	// lowestGPUPriority is the lowest priority of a bound pod that holds a GPU, and lowestOfAll that of any bound pod.
+	lowestGPUPriority, lowestPriority int32
+	// afterEviction is filled on demand.
+	afterEviction map[evictionScope]*placement.Node
 	// unknownCards is set if a pod may hold cards that cannot be told.
 	unknownCards *placement.Obstacle
 }
@@ -88,8 +88,8 @@ func (c *Cache) update(name string, change func(*node)) (broken string) {
 	n.readHardware()
 	// Agents publish measured use all the time, which must wake nobody.
 	if !n.sameAs(&before) || n.checkAllocations().Kind() != before.checkAllocations().Kind() {
-		n.touch()
-		c.opened(n)
+		n.invalidate()
+		c.markFreed(n)
 	}
 	c.dropIfUnused(n)
 	if n.brokenBecause() == before.brokenBecause() {
@@ -151,23 +151,23 @@ func (n *node) checkAllocations() *placement.Obstacle {
 	})
 }
 
-func (n *node) touch() { n.derived = nil }
+func (n *node) invalidate() { n.derived = nil }
 
 // current must not be called without a Node.
 func (n *node) current() *derived {
 	if n.derived == nil {
-		d := &derived{view: n.booking(func(e *entry) bool { return e.state != nominated }), lowest: math.MaxInt32, lowestOfAll: math.MaxInt32}
-		d.cleared = map[clearing]*placement.Node{}
+		d := &derived{view: n.viewWith(func(e *entry) bool { return e.state != nominated }), lowestGPUPriority: math.MaxInt32, lowestPriority: math.MaxInt32}
+		d.afterEviction = map[evictionScope]*placement.Node{}
 		d.unknownCards = n.checkAllocations()
 		for _, e := range n.entries {
 			if e.state == nominated {
 				d.nominees = append(d.nominees, e)
 			}
 			if e.state == bound {
-				d.lowestOfAll = min(d.lowestOfAll, e.pod.Priority)
+				d.lowestPriority = min(d.lowestPriority, e.pod.Priority)
 			}
 			if e.state == bound && e.holdsGPU() {
-				d.lowest = min(d.lowest, e.pod.Priority)
+				d.lowestGPUPriority = min(d.lowestGPUPriority, e.pod.Priority)
 			}
 		}
 		n.derived = d
@@ -177,11 +177,11 @@ func (n *node) current() *derived {
 
 func (e *entry) holdsGPU() bool { return len(e.allocation.Assignments) > 0 }
 
-// booking returns the node with only some of its entries booked.
-func (n *node) booking(include func(*entry) bool) *placement.Node {
+// viewWith returns the node with only some of its entries booked.
+func (n *node) viewWith(include func(*entry) bool) *placement.Node {
 	return n.empty.With(func(yield func(*placement.Pod, workload.Allocation) bool) {
 		for _, e := range n.entries {
-			if include(e) && !yield(e.pod.shape, e.allocation) {
+			if include(e) && !yield(e.pod.needs, e.allocation) {
 				return
 			}
 		}
@@ -221,9 +221,9 @@ func (n *node) viewFor(r *Request) (*placement.Node, *placement.Obstacle) {
 		return n.current().view, nil
 	}
 	for _, e := range n.current().nominees {
-		e.nomination.noticed = e.nomination.noticed || e.blocks(r)
+		e.nomination.blockedOthers = e.nomination.blockedOthers || e.blocks(r)
 	}
-	return n.booking(func(e *entry) bool { return e.blocks(r) }), nil
+	return n.viewWith(func(e *entry) bool { return e.blocks(r) }), nil
 }
 
 // cluster returns every node whose GPUs can be handed out.

@@ -19,16 +19,16 @@ const (
 
 // park reports whether a pod that was refused on all the offered nodes is to be parked.
 func (c *Cache) park(e *entry, offered []string) bool {
-	e.constrained = c.hasHopeOutside(e.request, sets.New(offered...))
+	e.constrained = c.couldFitOutside(e.request, sets.New(offered...))
 	if !e.constrained {
 		e.recheck = c.clock.Now().Add(recheckAfter)
-		return len(c.unsettled) > maxUnparked
+		return len(c.pending) > maxUnparked
 	}
 	// The extender cannot tell when a volume or an affinity stops keeping the pod from a node that has room. Parking
 	// may delay it, and so only its own namespace's backlog counts.
 	e.recheck = c.clock.Now().Add(recheckConstrainedAfter)
 	alike := 0
-	for _, other := range c.unsettled {
+	for _, other := range c.pending {
 		if other.constrained && other.pod.Namespace == e.pod.Namespace {
 			alike++
 		}
@@ -38,9 +38,9 @@ func (c *Cache) park(e *entry, offered []string) bool {
 
 // adopt takes in a pod that an earlier leader parked. It counts as refused, and as not yet checked against any node.
 func (c *Cache) adopt(r *Request) *entry {
-	e, _ := c.track(r) // Only a pod that has an entry can be refused.
+	e, _ := c.entryFor(r) // Only a pod that has an entry can be refused.
 	e.recheck = c.clock.Now().Add(recheckAfter)
-	c.refuse(e)
+	c.markRefused(e)
 	return e
 }
 
@@ -48,7 +48,7 @@ func (c *Cache) adopt(r *Request) *entry {
 func (c *Cache) nextRecheck() *entry {
 	var next *entry
 	now := c.clock.Now()
-	for _, e := range c.unsettled {
+	for _, e := range c.pending {
 		if e.parked && (e.state == waiting || e.state == nominated) && !now.Before(e.recheck) && (next == nil || e.recheck.Before(next.recheck)) {
 			next = e
 		}

@@ -24,8 +24,8 @@ type Pod struct {
 	Node     string
 	Phase    corev1.PodPhase
 	Priority int32
-	// Problem says why the GPUs that a bound pod holds cannot be told.
-	Problem error
+	// AllocationErr says why the GPUs that a bound pod holds cannot be told.
+	AllocationErr error
 	// Gated is true while it has a scheduling gate, and Unschedulable is kube-scheduler's last reason for not placing it.
 	Gated         bool
 	Unschedulable string
@@ -35,13 +35,13 @@ type Pod struct {
 
 	// revision is that of the claims of a bound pod or a Request, which each resize raises.
 	revision int64
-	// Asked is the text of an unbound pod's claims. The revision cannot tell two apart, since a restore of etcd sets it back.
+	// RequestsText is the text of an unbound pod's claims. The revision cannot tell two apart, since a restore of etcd sets it back.
 	// It also changes if kube-scheduler has DRA serve one of them.
-	Asked unique.Handle[string]
+	RequestsText unique.Handle[string]
 	// resize is set while the allocation of a bound pod has not followed.
 	resize *resize
 
-	shape           *placement.Pod
+	needs           *placement.Pod
 	allocation      workload.Allocation
 	allocationState placement.AllocationState
 	// ours is true if it names Quotient's scheduler, and countOnly if a device plugin gives it GPUs.
@@ -55,10 +55,10 @@ func newPod(pod *corev1.Pod, gpuRequests []workload.GPURequest, paidOnly bool) *
 			Labels: pod.Labels, CreationTimestamp: pod.CreationTimestamp, DeletionTimestamp: pod.DeletionTimestamp,
 		},
 		Node: pod.Spec.NodeName, Phase: pod.Status.Phase, Priority: schedulinghelpers.PodPriority(pod),
-		shape: placement.NewPod(pod, gpuRequests, paidOnly), ours: pod.Spec.SchedulerName == v1alpha1.SchedulerName,
+		needs: placement.NewPod(pod, gpuRequests, paidOnly), ours: pod.Spec.SchedulerName == v1alpha1.SchedulerName,
 	}
 	if p.ours && p.Node == "" {
-		p.Asked = unique.Make(pod.Annotations[v1alpha1.AnnotationClaims] + servedByDRA(pod))
+		p.RequestsText = unique.Make(pod.Annotations[v1alpha1.AnnotationClaims] + servedByDRA(pod))
 	}
 	return p
 }
@@ -71,7 +71,7 @@ func ReadPod(pod *corev1.Pod) *Pod {
 	parsed := workload.Parse(pod)
 	if !parsed.Allocated {
 		p := newPod(pod, nil, false)
-		p.Problem = parsed.AllocationErr
+		p.AllocationErr = parsed.AllocationErr
 		p.allocationState = placement.AllocationStateOf(pod, &parsed)
 		p.countOnly = placement.UsesDevicePlugin(pod)
 		return p

@@ -88,7 +88,7 @@ func (n *node) resize(e *entry) *Resized {
 		}
 		price := e.pod.resize.request.On(card)
 		if wanted[i] = price.Requests; !g.Requests.Covers(price.Requests) {
-			r.Pending = cmp.Or(r.Pending, n.lacks(e, g, price, card.Capacity))
+			r.Pending = cmp.Or(r.Pending, n.whyCannotGrow(e, g, price, card.Capacity))
 		}
 	}
 	r.Allocation = withRequests(e.pod.allocation, func(i int, have gpu.Amounts) gpu.Amounts {
@@ -114,15 +114,15 @@ func (n *node) model(uuid string) (gpu.Model, bool) {
 	return gpu.Model{}, false
 }
 
-// lacks says why a pod cannot grow to this price on one of its cards, if it cannot.
-func (n *node) lacks(e *entry, have workload.AllocatedGPU, price workload.Price, capacity gpu.Amounts) string {
+// whyCannotGrow says why a pod cannot grow to this price on one of its cards, if it cannot.
+func (n *node) whyCannotGrow(e *entry, have workload.AllocatedGPU, price workload.Price, capacity gpu.Amounts) string {
 	const remedy = "The pod keeps what it has, and grows once other pods leave that card or shrink; a smaller request ends the wait."
 	if obstacle := n.closedBecause(); obstacle != nil {
 		return fmt.Sprintf("The pod cannot grow while %s.", obstacle.Text)
 	}
 	free, shared := capacity, false
 	for _, other := range n.entries {
-		if held, on := other.pod.shape.Holds(other.allocation)[have.UUID]; on && other != e && (other.state != nominated || other.pod.Priority >= e.pod.Priority) {
+		if held, on := other.pod.needs.Holds(other.allocation)[have.UUID]; on && other != e && (other.state != nominated || other.pod.Priority >= e.pod.Priority) {
 			free, shared = free.Subtract(held), true
 		}
 	}

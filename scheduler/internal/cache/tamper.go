@@ -20,17 +20,17 @@ const overlapping = "overlapping"
 // Its containers keep what they were given, whatever the annotation says.
 func (e *entry) keepCards(pod *Pod) *Pod {
 	last := e.pod
-	if e.state != bound || !e.holdsGPU() || pod.Problem != nil || reflect.DeepEqual(e.allocation, pod.allocation) {
+	if e.state != bound || !e.holdsGPU() || pod.AllocationErr != nil || reflect.DeepEqual(e.allocation, pod.allocation) {
 		return pod
 	}
-	sameCards := maps.EqualFunc(last.shape.Holds(e.allocation), pod.shape.Holds(pod.allocation), func(_, _ gpu.Amounts) bool { return true })
+	sameCards := maps.EqualFunc(last.needs.Holds(e.allocation), pod.needs.Holds(pod.allocation), func(_, _ gpu.Amounts) bool { return true })
 	resized := last.resize != nil || pod.resize != nil || last.revision != pod.revision
 	// The cards of a pod that the watch has not shown yet may have come from another Binding than this replica's.
 	if sameCards && resized || e.request != nil && len(pod.allocation.Assignments) > 0 {
 		return pod
 	}
 	kept := *pod
-	kept.shape, kept.allocation, kept.revision, kept.resize = last.shape, e.allocation, last.revision, nil
+	kept.needs, kept.allocation, kept.revision, kept.resize = last.needs, e.allocation, last.revision, nil
 	return &kept
 }
 
@@ -53,7 +53,7 @@ func (n *node) overlaps() sets.Set[types.UID] {
 		if e.state != bound {
 			continue
 		}
-		holds := e.pod.shape.Holds(e.allocation)
+		holds := e.pod.needs.Holds(e.allocation)
 		for uuid, amounts := range holds {
 			if e.pod.Phase != corev1.PodRunning && capacity[uuid].Covers(amounts) && !capacity[uuid].Covers(used[uuid].Add(amounts)) {
 				found.Insert(e.pod.UID)

@@ -18,7 +18,7 @@ const holdFor = 30 * time.Second
 func (c *Cache) Reconsider(namespace string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, e := range c.unsettled {
+	for _, e := range c.pending {
 		e.due = e.due || e.refused && e.pod.Namespace == namespace
 	}
 }
@@ -28,8 +28,8 @@ func (c *Cache) ReconsiderPreemptors() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, n := range c.nodes {
-		if n.closed == nil && n.current().lowestOfAll < c.topPriority {
-			c.opened(n)
+		if n.closed == nil && n.current().lowestPriority < c.topPriority {
+			c.markFreed(n)
 		}
 	}
 }
@@ -47,16 +47,16 @@ func (c *Cache) Wake() []*Pod {
 	var refused []*entry
 	oldest := c.changes
 	c.topPriority = math.MinInt32
-	for _, e := range c.unsettled {
+	for _, e := range c.pending {
 		c.expire(e)
 		if e.refused {
-			refused, oldest, c.topPriority = append(refused, e), min(oldest, e.checked), max(c.topPriority, e.pod.Priority)
+			refused, oldest, c.topPriority = append(refused, e), min(oldest, e.checkedAt), max(c.topPriority, e.pod.Priority)
 		}
 	}
-	var opened []*node
+	var freed []*node
 	for _, n := range c.nodes {
-		if n.changed > oldest {
-			opened = append(opened, n)
+		if n.freedAt > oldest {
+			freed = append(freed, n)
 		}
 	}
 	slices.SortFunc(refused, func(a, b *entry) int {
@@ -64,10 +64,10 @@ func (c *Cache) Wake() []*Pod {
 	})
 
 	var woken []*Pod
-	round := wakeRound{opened: opened, promised: map[*node]*placement.Node{}}
+	round := wakeRound{freed: freed, promised: map[*node]*placement.Node{}}
 	for _, e := range refused {
-		if e.due || c.claimRoom(e, &round) {
-			e.refused, e.due, e.checked = false, false, c.changes
+		if e.due || c.shouldWake(e, &round) {
+			e.refused, e.due, e.checkedAt = false, false, c.changes
 			e.recheck = c.clock.Now().Add(recheckAfter) // This makes up for a wake that is lost.
 			woken = append(woken, e.pod)
 		}
@@ -77,7 +77,7 @@ func (c *Cache) Wake() []*Pod {
 
 // wakeRound is the state of one call of Wake.
 type wakeRound struct {
-	opened []*node
+	freed []*node
 	// promised holds nodes with the pods that were woken for them booked.
 	promised map[*node]*placement.Node
 	// preemptors counts the parked pods that were woken to try eviction.
@@ -86,7 +86,7 @@ type wakeRound struct {
 
 func (c *Cache) expire(e *entry) {
 	if e.state == nominated && len(e.nomination.awaited) > 0 {
-		c.await(e)
+		c.checkNomination(e)
 	}
 	if (e.state == held || e.state == nominated) && c.clock.Since(e.since) >= holdFor {
 		c.release(e)
@@ -97,8 +97,8 @@ func (c *Cache) expire(e *entry) {
 	}
 }
 
-// await keeps a nomination up while pods leave. Once all have gone or one is stuck, the pod has its room or needs another plan.
-func (c *Cache) await(e *entry) {
+// checkNomination keeps a nomination up while pods leave. Once all have gone or one is stuck, the pod has its room or needs another plan.
+func (c *Cache) checkNomination(e *entry) {
 	stuck := false
 	e.nomination.awaited = slices.DeleteFunc(e.nomination.awaited, func(uid types.UID) bool {
 		other := c.pods[uid]
@@ -109,22 +109,22 @@ func (c *Cache) await(e *entry) {
 	e.due = e.due || e.refused && (stuck || len(e.nomination.awaited) == 0)
 }
 
-// claimRoom reports whether one of the opened nodes has room for the pod, or could have by eviction, beside what was promised in this round.
-func (c *Cache) claimRoom(e *entry, round *wakeRound) bool {
+// shouldWake reports whether one of the opened nodes has room for the pod, or could have by eviction, beside what was promised in this round.
+func (c *Cache) shouldWake(e *entry, round *wakeRound) bool {
 	r, promised, passedOver := e.request, round.promised, false
-	for _, n := range round.opened {
-		if n.changed <= e.checked {
+	for _, n := range round.freed {
+		if n.freedAt <= e.checkedAt {
 			continue
 		}
-		view := n.offers(r)
+		view := n.viewIfFits(r)
 		if view == nil {
 			switch {
 			case e.state == nominated:
 			case !e.parked:
-				if n.couldClear(r) {
+				if n.fitsAfterEviction(r) {
 					return true
 				}
-			case !n.couldClearOfAll(r):
+			case !n.fitsAfterEvictingAll(r):
 			case round.preemptors < maxPreemptorsWoken:
 				round.preemptors++
 				return true
@@ -136,14 +136,14 @@ func (c *Cache) claimRoom(e *entry, round *wakeRound) bool {
 		if promised[n] == nil {
 			promised[n] = view.Clone()
 		}
-		if choice, ok := c.policy.Best(r.shape, []*placement.Node{promised[n]}); ok {
-			promised[n].Add(r.shape, choice.Allocation)
+		if choice, ok := c.policy.Best(r.needs, []*placement.Node{promised[n]}); ok {
+			promised[n].Add(r.needs, choice.Allocation)
 			return true
 		}
 		passedOver = true
 	}
 	if !passedOver {
-		e.checked = c.changes
+		e.checkedAt = c.changes
 	}
 	return false
 }
@@ -152,16 +152,16 @@ func (c *Cache) claimRoom(e *entry, round *wakeRound) bool {
 func (c *Cache) RetryAfter(uid types.UID, pause time.Duration) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if e := c.unsettled[uid]; e != nil {
+	if e := c.pending[uid]; e != nil {
 		e.retry = c.clock.Now().Add(pause)
 	}
 }
 
-// Rearm has a pod woken again, after an attempt to do so has failed.
-func (c *Cache) Rearm(pod *Pod) {
+// WakeAgain has a pod woken again, after an attempt to do so has failed.
+func (c *Cache) WakeAgain(pod *Pod) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if e := c.unsettled[pod.UID]; e != nil && (e.state == waiting || e.state == nominated) {
+	if e := c.pending[pod.UID]; e != nil && (e.state == waiting || e.state == nominated) {
 		e.refused, e.due = true, true
 	}
 }

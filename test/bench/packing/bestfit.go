@@ -12,7 +12,7 @@ import (
 
 // placer is a policy under test.
 type placer interface {
-	Place(*simulate.Pod) simulate.Spot
+	Place(*simulate.Pod) simulate.Placement
 	Remove(p *simulate.Pod, node int)
 }
 
@@ -40,7 +40,7 @@ func (n *freeNode) allows(p *simulate.Pod) bool {
 // fits has the scheduler's rule that a share of 0 cannot join a card that is fully reserved in that dimension.
 func fits(p *simulate.Pod, free gpu.Amounts) bool { return free.Covers(p.Share.Max(gpu.Amounts{1, 1})) }
 
-func (b books) take(p *simulate.Pod, spot simulate.Spot) error {
+func (b books) take(p *simulate.Pod, spot simulate.Placement) error {
 	n := &b[spot.Node]
 	if !n.allows(p) || len(slices.Compact(slices.Sorted(slices.Values(spot.GPUs)))) != p.GPUs ||
 		slices.ContainsFunc(spot.GPUs, func(c int) bool { return !fits(p, n.cards[c]) }) {
@@ -53,7 +53,7 @@ func (b books) take(p *simulate.Pod, spot simulate.Spot) error {
 	return nil
 }
 
-func (b books) release(p *simulate.Pod, spot simulate.Spot) {
+func (b books) release(p *simulate.Pod, spot simulate.Placement) {
 	n := &b[spot.Node]
 	n.cpu, n.memory = n.cpu+p.CPUMilli, n.memory+p.MemoryMiB
 	for _, c := range spot.GPUs {
@@ -69,7 +69,7 @@ type bestFit struct {
 	byCard bool
 }
 
-func (f bestFit) Place(p *simulate.Pod) simulate.Spot {
+func (f bestFit) Place(p *simulate.Pod) simulate.Placement {
 	best, bestScore := simulate.Nowhere, math.MinInt
 	for i := range f.books {
 		n := &f.books[i]
@@ -91,7 +91,7 @@ func (f bestFit) Place(p *simulate.Pod) simulate.Spot {
 		}
 	}
 	if best == simulate.Nowhere {
-		return simulate.Spot{Node: best}
+		return simulate.Placement{Node: best}
 	}
 	var open []int
 	cards := f.books[best].cards
@@ -101,7 +101,7 @@ func (f bestFit) Place(p *simulate.Pod) simulate.Spot {
 		}
 	}
 	slices.SortStableFunc(open, func(a, b int) int { return cmp.Compare(total(cards[a]), total(cards[b])) })
-	return simulate.Spot{Node: best, GPUs: open[:p.GPUs]}
+	return simulate.Placement{Node: best, GPUs: open[:p.GPUs]}
 }
 
 func (bestFit) Remove(*simulate.Pod, int) {}

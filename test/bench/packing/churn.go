@@ -83,7 +83,7 @@ func (m mix) churn(newPlacer policy, seed int64) (float64, error) {
 
 	type stay struct {
 		pod  *simulate.Pod
-		spot simulate.Spot
+		spot simulate.Placement
 	}
 	leaving := map[int][]stay{}
 	var allocated float64

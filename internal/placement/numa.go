@@ -29,24 +29,24 @@ func (s zoneSet) sum(of func(z int) int64) (sum int64) {
 }
 
 // within reports whether card c, and its nearest NIC if claim i wants one, are on these zones.
-func (d *draft) within(zones zoneSet, i, c int) bool {
-	card := &d.node.cards[c]
-	return zones.has(card.zone) && (!d.pod.wants[i].RDMA || zones.has(d.node.nics[card.wires[0].nic].zone))
+func (np *nodePlacement) within(zones zoneSet, i, c int) bool {
+	card := &np.node.cards[c]
+	return zones.has(card.zone) && (!np.pod.gpuRequests[i].RDMA || zones.has(np.node.nics[card.nicShares[0].nic].zone))
 }
 
 // zoneChoices returns the smallest sets of zones that could hold claim i on an empty machine whose cards all work.
 // For a claim that is not strict it returns the one empty set, which stands for anywhere.
-func (d *draft) zoneChoices(i int) []zoneSet {
-	if !d.pod.wants[i].strict() {
+func (np *nodePlacement) zoneChoices(i int) []zoneSet {
+	if !np.pod.gpuRequests[i].strict() {
 		return []zoneSet{0}
 	}
-	if len(d.node.zones) > maxZones {
+	if len(np.node.zones) > maxZones {
 		return nil
 	}
 	var smallest []zoneSet
-	for zones := zoneSet(1); zones < 1<<len(d.node.zones); zones++ {
+	for zones := zoneSet(1); zones < 1<<len(np.node.zones); zones++ {
 		switch {
-		case len(smallest) > 0 && zones.size() > smallest[0].size(), !d.couldHold(zones, i):
+		case len(smallest) > 0 && zones.size() > smallest[0].size(), !np.couldHold(zones, i):
 		case len(smallest) > 0 && zones.size() < smallest[0].size():
 			smallest = []zoneSet{zones}
 		default:
@@ -56,32 +56,32 @@ func (d *draft) zoneChoices(i int) []zoneSet {
 	return smallest
 }
 
-func (d *draft) couldHold(zones zoneSet, i int) bool {
+func (np *nodePlacement) couldHold(zones zoneSet, i int) bool {
 	var all resources
-	for z := range d.node.zones {
+	for z := range np.node.zones {
 		if zones.has(z) {
-			all = all.plus(d.node.zones[z].allocatable)
+			all = all.plus(np.node.zones[z].allocatable)
 		}
 	}
 	cards := 0
-	for c := range d.on {
-		if obstacle := d.ask(i, c).obstacle; (obstacle == none || obstacle >= ReasonUnusable) && d.within(zones, i, c) {
+	for c := range np.requestsOn {
+		if obstacle := np.onCard(i, c).why; (obstacle == none || obstacle >= ReasonUnusable) && np.within(zones, i, c) {
 			cards++
 		}
 	}
-	return cards >= d.pod.wants[i].Count && all.covers(d.pod.wants[i].local)
+	return cards >= np.pod.gpuRequests[i].Count && all.covers(np.pod.gpuRequests[i].local)
 }
 
-// pinnedBeside returns the most that the pod holds on zone z while claim i is in use.
-func (d *draft) pinnedBeside(i, z int) resources {
+// pinnedConcurrently returns the most that the pod holds on zone z while claim i is in use.
+func (np *nodePlacement) pinnedConcurrently(i, z int) resources {
 	var most resources
-	for _, phase := range d.pod.phases {
+	for _, phase := range np.pod.phases {
 		if !phase.has(i) {
 			continue
 		}
 		var sum resources
 		for other := range phase.all() {
-			if pins := d.picks[other].pins; pins != nil {
+			if pins := np.picks[other].pins; pins != nil {
 				sum = sum.plus(pins[z])
 			}
 		}
@@ -91,11 +91,11 @@ func (d *draft) pinnedBeside(i, z int) resources {
 }
 
 // zoneRoom gives, by zone, what claim i can still have of these zones, and the sum.
-func (d *draft) zoneRoom(i int, zones zoneSet) (room []resources, all resources) {
-	room = make([]resources, len(d.node.zones))
+func (np *nodePlacement) zoneRoom(i int, zones zoneSet) (room []resources, all resources) {
+	room = make([]resources, len(np.node.zones))
 	for z := range room {
 		if zones.has(z) {
-			room[z] = d.node.zones[z].allocatable.minus(d.node.pinned[z]).minus(d.pinnedBeside(i, z))
+			room[z] = np.node.zones[z].allocatable.minus(np.node.pinned[z]).minus(np.pinnedConcurrently(i, z))
 			all = all.plus(room[z])
 		}
 	}
@@ -104,14 +104,14 @@ func (d *draft) zoneRoom(i int, zones zoneSet) (room []resources, all resources)
 
 // pin confines claim i, which has no cards yet, to these zones, and divides its CPU and memory among them as evenly
 // as their room allows. It reports whether it may have them and they have enough. The empty set lifts the confinement.
-func (d *draft) pin(i int, zones zoneSet) bool {
-	pick := &d.picks[i]
+func (np *nodePlacement) pin(i int, zones zoneSet) bool {
+	pick := &np.picks[i]
 	pick.zones, pick.pins = 0, nil
 	if zones == 0 {
 		return true
 	}
-	room, all := d.zoneRoom(i, zones)
-	if !all.covers(d.pod.wants[i].local) || d.clashes(i, zones) {
+	room, all := np.zoneRoom(i, zones)
+	if !all.covers(np.pod.gpuRequests[i].local) || np.conflicts(i, zones) {
 		return false
 	}
 	pick.zones, pick.pins = zones, make([]resources, len(room))
@@ -121,7 +121,7 @@ func (d *draft) pin(i int, zones zoneSet) bool {
 			members = append(members, z)
 		}
 	}
-	for r, left := range d.pod.wants[i].local {
+	for r, left := range np.pod.gpuRequests[i].local {
 		slices.SortStableFunc(members, func(a, b int) int { return cmp.Compare(room[a][r], room[b][r]) })
 		unit := resourceUnits[r]
 		for k, z := range members {

@@ -20,8 +20,8 @@ var (
 	ErrBinding = errors.New("the outcome of the pod's last Binding is not known yet; try again")
 )
 
-// Verdict is the answer to Filter.
-type Verdict struct {
+// FilterResult is the answer to Filter.
+type FilterResult struct {
 	// Nodes holds the best node, or every node that fits if the pod has preferences of its own.
 	Nodes []string
 	// Refusals says why, if there are none. The largest group comes first.
@@ -34,22 +34,22 @@ type Verdict struct {
 	Park bool
 }
 
-// track returns the pod's entry, which holds nothing unless it is nominated.
-func (c *Cache) track(r *Request) (*entry, error) {
+// entryFor returns the pod's entry, which holds nothing unless it is nominated.
+func (c *Cache) entryFor(r *Request) (*entry, error) {
 	e := c.pods[r.UID]
 	switch {
 	case e == nil:
 		e = &entry{pod: r.Pod, state: waiting, since: c.clock.Now()}
-		c.pods[r.UID], c.unsettled[r.UID] = e, e
+		c.pods[r.UID], c.pending[r.UID] = e, e
 		if r.WantsGPU {
-			c.policy.Observe(r.shape, c.cluster())
+			c.policy.Observe(r.needs, c.cluster())
 		}
 	case e.state == bound:
 		return nil, ErrBound
 	case e.state == binding:
 		return nil, ErrBinding
 	}
-	if e.pod.Asked != r.Asked {
+	if e.pod.RequestsText != r.RequestsText {
 		e.version = ""
 	}
 	e.pod, e.request, e.version = r.Pod, r, newer(e.version, r.ResourceVersion)
@@ -79,51 +79,51 @@ func (c *Cache) views(r *Request, names []string) ([]*placement.Node, map[string
 
 // Filter picks among the nodes that have passed kube-scheduler's own checks. If it gives one for a pod without
 // preferences, it holds the room there, so that the next pod sees it taken.
-func (c *Cache) Filter(r *Request, names []string) (Verdict, error) {
+func (c *Cache) Filter(r *Request, names []string) (FilterResult, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	e, err := c.track(r)
+	e, err := c.entryFor(r)
 	if err != nil {
-		return Verdict{}, err
+		return FilterResult{}, err
 	}
 	e.due, e.retry = false, time.Time{}
 	views, closed := c.views(r, names)
 	var fitting []string
 	if r.prefers {
 		for _, view := range views {
-			if view.Fits(r.shape) {
+			if view.Fits(r.needs) {
 				fitting = append(fitting, view.Name())
 			}
 		}
-	} else if best, ok := c.policy.Best(r.shape, views); ok {
-		e.tour = tour{}
+	} else if best, ok := c.policy.Best(r.needs, views); ok {
+		e.progress = filterProgress{}
 		c.move(e, held, c.nodes[best.Node.Name()], best.Allocation)
-		return Verdict{Nodes: []string{best.Node.Name()}}, nil
+		return FilterResult{Nodes: []string{best.Node.Name()}}, nil
 	}
 	if e.state == held {
 		c.release(e)
 	}
 	if len(fitting) == 0 && !r.WantsGPU {
 		// kube-scheduler knows CPUs and memory at least as well, but not which of them were freed for another pod.
-		fitting = slices.DeleteFunc(slices.Clone(names), func(name string) bool { return c.nodes[name].keptFrom(r) })
+		fitting = slices.DeleteFunc(slices.Clone(names), func(name string) bool { return c.nodes[name].reservedAgainst(r) })
 	}
 	if len(fitting) > 0 {
-		e.tour = tour{}
-		return Verdict{Nodes: fitting}, nil
+		e.progress = filterProgress{}
+		return FilterResult{Nodes: fitting}, nil
 	}
-	e.checked = c.changes
-	c.refuse(e)
-	offered, partial := c.visit(e, names)
-	return Verdict{Refusals: explain(r, views, closed), Partial: partial, Offered: offered, Park: !partial && c.park(e, offered)}, nil
+	e.checkedAt = c.changes
+	c.markRefused(e)
+	offered, partial := c.recordOffer(e, names)
+	return FilterResult{Refusals: explain(r, views, closed), Partial: partial, Offered: offered, Park: !partial && c.park(e, offered)}, nil
 }
 
-func (c *Cache) refuse(e *entry) {
+func (c *Cache) markRefused(e *entry) {
 	e.refused = true
 	c.topPriority = max(c.topPriority, e.pod.Priority)
 }
 
 func explain(r *Request, views []*placement.Node, closed map[string]*placement.Refusal) []placement.Refusal {
-	refusals := placement.Explain(r.shape, views)
+	refusals := placement.Explain(r.needs, views)
 	for _, text := range slices.Sorted(maps.Keys(closed)) {
 		refusals = append(refusals, *closed[text])
 	}
@@ -131,9 +131,9 @@ func explain(r *Request, views []*placement.Node, closed map[string]*placement.R
 	return refusals
 }
 
-// offers returns the node as r may use it if r seems to fit there, as far as that can be told without kube-scheduler.
-func (n *node) offers(r *Request) *placement.Node {
-	if view, _ := n.viewFor(r); view != nil && view.Fits(r.shape) && r.selects(n.object) {
+// viewIfFits returns the node as r may use it if r seems to fit there, as far as that can be told without kube-scheduler.
+func (n *node) viewIfFits(r *Request) *placement.Node {
+	if view, _ := n.viewFor(r); view != nil && view.Fits(r.needs) && r.selects(n.object) {
 		return view
 	}
 	return nil
@@ -143,13 +143,13 @@ func (n *node) offers(r *Request) *placement.Node {
 func (c *Cache) Rank(uid types.UID, names []string) []string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	e := c.unsettled[uid]
+	e := c.pending[uid]
 	if e == nil {
 		return nil
 	}
 	views, _ := c.views(e.request, names)
 	var ranked []string
-	for _, choice := range c.policy.Rank(e.request.shape, views) {
+	for _, choice := range c.policy.Rank(e.request.needs, views) {
 		ranked = append(ranked, choice.Node.Name())
 	}
 	return ranked
@@ -159,7 +159,7 @@ func (c *Cache) Rank(uid types.UID, names []string) []string {
 func (c *Cache) Request(uid types.UID) *Request {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if e := c.unsettled[uid]; e != nil && !e.request.adopted {
+	if e := c.pending[uid]; e != nil && !e.request.adopted {
 		return e.request
 	}
 	return nil
@@ -170,7 +170,7 @@ func (c *Cache) Request(uid types.UID) *Request {
 func (c *Cache) Reserve(r *Request, name string) (workload.Allocation, string, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	e, err := c.track(r)
+	e, err := c.entryFor(r)
 	if err != nil {
 		return workload.Allocation{}, "", err
 	}
@@ -178,7 +178,7 @@ func (c *Cache) Reserve(r *Request, name string) (workload.Allocation, string, e
 	if r.WantsGPU {
 		views, closed := c.views(r, []string{name})
 		var ok bool
-		if choice, ok = c.policy.Best(r.shape, views); !ok {
+		if choice, ok = c.policy.Best(r.needs, views); !ok {
 			c.release(e)
 			return workload.Allocation{}, "", fmt.Errorf("node %s no longer has room: %s", name, explain(r, views, closed)[0].Text)
 		}
@@ -188,8 +188,8 @@ func (c *Cache) Reserve(r *Request, name string) (workload.Allocation, string, e
 	return choice.Allocation, e.version, nil
 }
 
-// Settle records the outcome of the Binding that followed Reserve.
-func (c *Cache) Settle(uid types.UID, landed bool) {
+// FinishBinding records the outcome of the Binding that followed Reserve.
+func (c *Cache) FinishBinding(uid types.UID, landed bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch e := c.pods[uid]; {
@@ -198,7 +198,7 @@ func (c *Cache) Settle(uid types.UID, landed bool) {
 		c.move(e, bound, e.node, e.allocation)
 	case e.nomination != nil: // Whoever took the room before the next try would be evicted in turn.
 		c.move(e, nominated, e.node, e.allocation)
-		c.opened(e.node)
+		c.markFreed(e.node)
 	default:
 		c.release(e)
 	}

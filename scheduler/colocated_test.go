@@ -37,7 +37,7 @@ func TestAnExtenderLeadsOnlyBesideTheKubeSchedulerThatDoes(t *testing.T) {
 			if leading {
 				must(t, l.Create(t.Context(), record{HolderIdentity: "me"}))
 			}
-			l.partner = &partner{leases: api.CoordinationV1().Leases(home), lease: "kube", host: "pod-1"}
+			l.colocated = &colocatedScheduler{leases: api.CoordinationV1().Leases(home), lease: "kube", host: "pod-1"}
 			err := l.Update(t.Context(), record{HolderIdentity: "me"})
 			equal(t, "whether the elector would take its own Lease for missing", false, apierrors.IsNotFound(err))
 			got.Written = err == nil

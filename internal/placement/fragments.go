@@ -20,15 +20,15 @@ const (
 // sizeMix holds how often each size is asked for.
 type sizeMix [steps + 1]float64
 
-// holeValues holds what a hole of each size is worth, in cards.
-type holeValues [steps + 1]float64
+// fragmentValues holds what a hole of each size is worth, in cards.
+type fragmentValues [steps + 1]float64
 
-// priceHoles solves the cutting-stock problem: how few cards would hold the mix, if it could be packed at will?
+// valueFragments solves the cutting-stock problem: how few cards would hold the mix, if it could be packed at will?
 // Its dual gives each size a price, the cards that one more claim of that size would cost. A size that fits into what
 // the others leave over anyway costs nothing. A hole is worth the dearest set of claims that fits into it.
 //
 // The method is the revised simplex with column generation (Gilmore and Gomory). A column is a way to fill one card.
-func priceHoles(mix *sizeMix) *holeValues {
+func valueFragments(mix *sizeMix) *fragmentValues {
 	sizes := commonSizes(mix)
 	n := len(sizes)
 	// The first basis has one claim on each card. cards is how often each column is used, and costs is 0 for the
@@ -39,7 +39,7 @@ func priceHoles(mix *sizeMix) *holeValues {
 		inverse[row][row] = 1
 		cards[row] = mix[size] + epsilon*float64(row+1) // Unequal demands keep the method from going in circles.
 	}
-	var values holeValues
+	var values fragmentValues
 	for range maxPivots {
 		prices := make([]float64, n)
 		for row := range inverse {
@@ -80,21 +80,21 @@ func commonSizes(mix *sizeMix) []int {
 
 // fillCard solves the knapsack problem for every size of hole. It counts into column the claims of each size that
 // fill a whole card best, and returns their price.
-func fillCard(sizes []int, prices []float64, values *holeValues, column []float64) float64 {
-	*values = holeValues{}
+func fillCard(sizes []int, prices []float64, values *fragmentValues, column []float64) float64 {
+	*values = fragmentValues{}
 	var last [steps + 1]int
 	for i, size := range sizes {
 		if prices[i] <= values[size]+epsilon {
 			continue
 		}
-		for hole := size; hole <= steps; hole++ {
-			if v := values[hole-size] + prices[i]; v > values[hole] {
-				values[hole], last[hole] = v, i
+		for fragment := size; fragment <= steps; fragment++ {
+			if v := values[fragment-size] + prices[i]; v > values[fragment] {
+				values[fragment], last[fragment] = v, i
 			}
 		}
 	}
-	for hole := steps; values[hole] > 0; hole -= sizes[last[hole]] {
-		column[last[hole]]++
+	for fragment := steps; values[fragment] > 0; fragment -= sizes[last[fragment]] {
+		column[last[fragment]]++
 	}
 	return values[steps]
 }

@@ -29,12 +29,12 @@ type Plan struct {
 type nomination struct {
 	// awaited holds the pods that were leaving the node when the plan was made, or were evicted for it.
 	awaited []types.UID
-	// noticed is true once the room may have kept another pod out.
-	noticed bool
+	// blockedOthers is true once the room may have kept another pod out.
+	blockedOthers bool
 }
 
-// harm orders plans: by the highest priority among their victims, then their number, then the sum of their priorities.
-func (p *Plan) harm() []int64 {
+// disruption orders plans: by the highest priority among their victims, then their number, then the sum of their priorities.
+func (p *Plan) disruption() []int64 {
 	highest, sum := int64(math.MinInt64), int64(0)
 	for _, victim := range p.Victims {
 		highest, sum = max(highest, int64(victim.Priority)), sum+int64(victim.Priority)
@@ -47,20 +47,20 @@ func (p *Plan) harm() []int64 {
 func (c *Cache) Preempt(r *Request, candidates map[string][]types.UID, budgets Budgets) *Plan {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	e, err := c.track(r)
+	e, err := c.entryFor(r)
 	if err != nil {
 		return nil
 	}
 	if e.state == held {
 		c.release(e)
 	}
-	defer c.refuse(e)
-	if e.tour.unfinished {
-		e.tour.unfinished = false
+	defer c.markRefused(e)
+	if e.progress.unfinished {
+		e.progress.unfinished = false
 		return nil
 	}
 	// kube-scheduler does not offer a node whose CPUs it thinks the victims still hold, but the plan for that node stands.
-	if n := e.node; n != nil && (c.awaits(e) || n.offers(r) != nil) {
+	if n := e.node; n != nil && (c.awaits(e) || n.viewIfFits(r) != nil) {
 		if _, offered := candidates[n.name]; !offered || len(candidates[n.name]) > 0 {
 			return &Plan{Node: n.name}
 		}
@@ -79,8 +79,8 @@ func (c *Cache) Preempt(r *Request, candidates map[string][]types.UID, budgets B
 	return best
 }
 
-// Unbudgeted returns the plan that Preempt would make if no disruption budget stood in the way, or nil. It holds nothing.
-func (c *Cache) Unbudgeted(r *Request, candidates map[string][]types.UID) *Plan {
+// PlanIgnoringBudgets returns the plan that Preempt would make if no disruption budget stood in the way, or nil. It holds nothing.
+func (c *Cache) PlanIgnoringBudgets(r *Request, candidates map[string][]types.UID) *Plan {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.bestPlan(r, candidates, func(*Pod) (string, int) { return "", 0 }, func(n *node) bool { return n.mayPreempt(r) })
@@ -93,7 +93,7 @@ func (c *Cache) bestPlan(r *Request, candidates map[string][]types.UID, budgets 
 		if n == nil || !r.preempts || !consider(n) || best != nil && len(forced) == 0 && !c.couldBeat(n, r, best) {
 			continue
 		}
-		if plan := c.planOn(n, r, forced, budgets); plan != nil && (best == nil || slices.Compare(plan.harm(), best.harm()) < 0) {
+		if plan := c.planOn(n, r, forced, budgets); plan != nil && (best == nil || slices.Compare(plan.disruption(), best.disruption()) < 0) {
 			best = plan
 		}
 	}
@@ -110,13 +110,13 @@ func (c *Cache) couldBeat(n *node, r *Request, best *Plan) bool {
 	if !n.mayPreempt(r) {
 		return false
 	}
-	lowest := int64(n.current().lowest)
-	return slices.Compare([]int64{lowest, 1, lowest}, best.harm()) < 0
+	lowest := int64(n.current().lowestGPUPriority)
+	return slices.Compare([]int64{lowest, 1, lowest}, best.disruption()) < 0
 }
 
 func (c *Cache) nominate(e *entry, plan *Plan) {
 	n := c.nodes[plan.Node]
-	e.nomination = &nomination{noticed: e.node == n && e.nomination.noticed}
+	e.nomination = &nomination{blockedOthers: e.node == n && e.nomination.blockedOthers}
 	for uid, other := range n.entries {
 		if c.leaving(other) {
 			e.nomination.awaited = append(e.nomination.awaited, uid)
@@ -125,49 +125,49 @@ func (c *Cache) nominate(e *entry, plan *Plan) {
 	c.move(e, nominated, n, plan.allocation)
 }
 
-// keptFrom reports whether the node has room that was freed for a pod which r must not get ahead of.
-func (n *node) keptFrom(r *Request) bool {
+// reservedAgainst reports whether the node has room that was freed for a pod which r must not get ahead of.
+func (n *node) reservedAgainst(r *Request) bool {
 	return n != nil && n.empty != nil && slices.ContainsFunc(n.current().nominees, func(e *entry) bool { return e.blocks(r) })
 }
 
 // mayPreempt is a quick test that is false where no GPU could be freed for r.
 func (n *node) mayPreempt(r *Request) bool {
-	return r.preempts && n.refuses(r) == nil && n.current().lowest < r.Priority
+	return r.preempts && n.refuses(r) == nil && n.current().lowestGPUPriority < r.Priority
 }
 
-// couldClear reports whether r would seem to fit without the pods of lower priority, whatever their budgets allow.
-func (n *node) couldClear(r *Request) bool {
-	return n.mayPreempt(r) && n.cleared(r, false).Fits(r.shape) && r.selects(n.object)
+// fitsAfterEviction reports whether r would seem to fit without the pods of lower priority, whatever their budgets allow.
+func (n *node) fitsAfterEviction(r *Request) bool {
+	return n.mayPreempt(r) && n.withoutLowerPriority(r, false).Fits(r.needs) && r.selects(n.object)
 }
 
-// couldClearOfAll is like couldClear, but also without the pods that hold no GPU. kube-scheduler chooses those victims,
+// fitsAfterEvictingAll is like couldClear, but also without the pods that hold no GPU. kube-scheduler chooses those victims,
 // and it does not look at a parked pod.
-func (n *node) couldClearOfAll(r *Request) bool {
-	return r.preempts && n.refuses(r) == nil && n.current().lowestOfAll < r.Priority && n.cleared(r, true).Fits(r.shape) && r.selects(n.object)
+func (n *node) fitsAfterEvictingAll(r *Request) bool {
+	return r.preempts && n.refuses(r) == nil && n.current().lowestPriority < r.Priority && n.withoutLowerPriority(r, true).Fits(r.needs) && r.selects(n.object)
 }
 
-// clearing says which bound pods are taken off a node: those below a priority that hold a GPU, or all below it.
-type clearing struct {
+// evictionScope says which bound pods are taken off a node: those below a priority that hold a GPU, or all below it.
+type evictionScope struct {
 	below int32
 	all   bool
 }
 
-// cleared returns the node without the pods of lower priority than r. The pods of a backlog share the result.
-func (n *node) cleared(r *Request, all bool) *placement.Node {
+// withoutLowerPriority returns the node without the pods of lower priority than r. The pods of a backlog share the result.
+func (n *node) withoutLowerPriority(r *Request, all bool) *placement.Node {
 	stays := func(e *entry) bool {
 		return e.blocks(r) && (e.state != bound || e.pod.Priority >= r.Priority || !all && !e.holdsGPU())
 	}
 	if n.entries[r.UID] != nil {
-		return n.booking(stays)
+		return n.viewWith(stays)
 	}
-	known, key := n.current().cleared, clearing{r.Priority, all}
+	known, key := n.current().afterEviction, evictionScope{r.Priority, all}
 	if known[key] == nil {
-		known[key] = n.booking(stays)
+		known[key] = n.viewWith(stays)
 	}
 	return known[key]
 }
 
-func (e *entry) yieldsTo(r *Request) bool {
+func (e *entry) evictableFor(r *Request) bool {
 	return e.state == bound && e.holdsGPU() && e.pod.Priority < r.Priority
 }
 
@@ -197,18 +197,18 @@ func (c *Cache) planOn(n *node, r *Request, forced []types.UID, budgets Budgets)
 					return nil
 				}
 			}
-		case e.yieldsTo(r) && e.pod.DeletionTimestamp == nil:
+		case e.evictableFor(r) && e.pod.DeletionTimestamp == nil:
 			choices = append(choices, e)
 		}
 	}
-	base := n.booking(func(e *entry) bool {
+	base := n.viewWith(func(e *entry) bool {
 		return e.blocks(r) && !c.leaving(e) && !slices.Contains(forced, e.pod.UID) && !slices.Contains(choices, e)
 	})
 	candidates := make([]placement.Candidate, len(choices))
 	for i, e := range choices {
-		candidates[i] = placement.Candidate{Pod: e.pod.shape, Allocation: e.allocation, Priority: e.pod.Priority, Budget: budgetOf(e.pod)}
+		candidates[i] = placement.Candidate{Pod: e.pod.needs, Allocation: e.allocation, Priority: e.pod.Priority, Budget: budgetOf(e.pod)}
 	}
-	chosen, allocation, ok := placement.Victims(r.shape, base, candidates, allowed)
+	chosen, allocation, ok := placement.Victims(r.needs, base, candidates, allowed)
 	if !ok {
 		return nil
 	}
@@ -242,15 +242,15 @@ func (c *Cache) Evicted(victim, preemptor types.UID) {
 	}
 }
 
-// Abandon gives up the room that Preempt holds for a pod.
-func (c *Cache) Abandon(uid types.UID) {
+// CancelNomination gives up the room that Preempt holds for a pod.
+func (c *Cache) CancelNomination(uid types.UID) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if e := c.pods[uid]; e != nil && e.state == nominated {
-		n, changed, noticed := e.node, e.node.changed, e.nomination.noticed
+		n, changed, noticed := e.node, e.node.freedAt, e.nomination.blockedOthers
 		c.release(e)
 		if !noticed { // Two pods that cannot evict would otherwise wake each other for ever.
-			n.changed = changed
+			n.freedAt = changed
 		}
 	}
 }
