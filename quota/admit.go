@@ -49,7 +49,7 @@ func (s *Store) Admit(ctx context.Context, pod *corev1.Pod, cost workload.Cost, 
 // checkAlone decides on a new pod that another controller's gate holds. It is refused only if a quota could not hold it even when empty,
 // or if the queue that it would join is full.
 func (s *Store) checkAlone(ctx context.Context, pod *corev1.Pod, cost workload.Cost, dryRun bool) error {
-	set, err := listQuotas(ctx, s.quotas, pod.Namespace)
+	set, err := List(ctx, s.quotas, pod.Namespace)
 	if err != nil {
 		return fmt.Errorf("%w; %w", err, ErrUnavailable)
 	}
@@ -81,7 +81,7 @@ func (s *Store) AdmitUpdate(ctx context.Context, u Update) ([]string, error) {
 	if more == (workload.Cost{}) {
 		return nil, nil
 	}
-	set, err := listQuotas(ctx, s.quotas, u.Pod.Namespace)
+	set, err := List(ctx, s.quotas, u.Pod.Namespace)
 	if err != nil {
 		return nil, fmt.Errorf("%w; %w", err, ErrUnavailable)
 	}
@@ -113,7 +113,7 @@ func queueHead(set budget.Quotas) *v1alpha1.QueueStatus {
 
 // enqueue decides on a new pod that has the gate. Each quota acts in its own mode, so one that does not queue still denies.
 func (s *Store) enqueue(ctx context.Context, pod *corev1.Pod, cost workload.Cost, dryRun bool) ([]string, error) {
-	set, err := listQuotas(ctx, s.quotas, pod.Namespace)
+	set, err := List(ctx, s.quotas, pod.Namespace)
 	if err != nil {
 		return nil, fmt.Errorf("%w; %w", err, ErrUnavailable)
 	}
@@ -164,7 +164,7 @@ func checkQueueLength(set budget.Quotas, pod *corev1.Pod) error {
 func (s *Store) reserve(ctx context.Context, namespace string, request ledger.Request, cost workload.Cost) ([]string, error) {
 	deadline := s.clock.Now().Add(ledgerPatience)
 	for pause := 10 * time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
-		set, err := listQuotas(ctx, s.quotas, namespace)
+		set, err := List(ctx, s.quotas, namespace)
 		if err != nil {
 			return nil, fmt.Errorf("%w; %w", err, ErrUnavailable)
 		} else if len(set) == 0 {

@@ -1,7 +1,6 @@
 package quota
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -10,7 +9,6 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -18,89 +16,18 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/budget"
-	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/metrics"
 	"quotient.dev/quotient/quota/internal/ledger"
 )
 
-var (
-	quotaDesc = prometheus.NewDesc("quotient_quota",
-		"A quota's cap, use, reservations, queue, measured use and alert threshold, in TFlops, bytes or pods.", []string{"namespace", "quota", "resource", "type"}, nil)
-	infoDesc      = prometheus.NewDesc("quotient_quota_info", "A quota and its enforcement.", []string{"namespace", "quota", "enforcement"}, nil)
-	readyDesc     = prometheus.NewDesc("quotient_quota_ready", "Whether a quota's use is counted and it is in force.", []string{"namespace", "quota"}, nil)
-	lagDesc       = prometheus.NewDesc("quotient_syncer_lag_seconds", "Age of the oldest change that the syncer has not counted yet.", nil, nil)
-	evictionsDesc = prometheus.NewDesc("quotient_quota_preemptions_total", "Pods that this leader evicted for the head of their namespace's queue.", []string{"namespace"}, nil)
-	denialsDesc   = prometheus.NewDesc("quotient_admission_denials_total", "Pods that this replica denied, by each cap that they broke.", []string{"namespace", "quota", "cap"}, nil)
-)
+var denialsDesc = prometheus.NewDesc("quotient_admission_denials_total", "Pods that this replica denied, by each cap that they broke.", []string{"namespace", "quota", "cap"}, nil)
 
-// allQuotas returns the cached quotas. It reports false, rather than hold up a scrape, while the cache is being filled.
-func allQuotas(cached client.Reader) (budget.Quotas, bool) {
+// ListForScrape returns the cached quotas. It reports false, rather than hold up a scrape, while the cache is being filled.
+func ListForScrape(cached client.Reader) (budget.Quotas, bool) {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
-	set, err := listQuotas(ctx, cached, metav1.NamespaceAll)
+	set, err := List(ctx, cached, metav1.NamespaceAll)
 	return set, err == nil
-}
-
-// syncerCollector reports only on the leader, so that a sum over replicas counts each quota once.
-type syncerCollector struct{ *office }
-
-func (syncerCollector) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{quotaDesc, infoDesc, readyDesc, lagDesc, evictionsDesc} {
-		out <- desc
-	}
-}
-
-func (c syncerCollector) Collect(out chan<- prometheus.Metric) {
-	s := c.holder.Load()
-	if s == nil {
-		return
-	}
-	metrics.Gauge(out, lagDesc, s.backlog.lag().Seconds())
-	quotas, _ := allQuotas(c.client)
-	namespaces := sets.New[string]()
-	for i := range quotas {
-		q := &quotas[i]
-		namespaces.Insert(q.Namespace)
-		metrics.Gauge(out, infoDesc, 1, q.Namespace, q.Name, string(cmp.Or(q.Spec.Enforcement, v1alpha1.EnforcementEnforce)))
-		metrics.Gauge(out, readyDesc, metrics.Bool(meta.IsStatusConditionTrue(q.Status.Conditions, v1alpha1.ConditionReady)), q.Namespace, q.Name)
-		for _, total := range budget.TotalCaps() {
-			for kind, value := range figures(q, total) {
-				metrics.Gauge(out, quotaDesc, inBaseUnit(total, value), q.Namespace, q.Name, total.Resource(), kind)
-			}
-		}
-	}
-	for namespace := range namespaces {
-		metrics.Counter(out, evictionsDesc, s.lines.evictions(namespace), namespace)
-	}
-}
-
-// figures returns what is known of one of a quota's totals, by the label "type".
-func figures(q *v1alpha1.GPUResourceQuota, total budget.Cap) map[string]int64 {
-	calculator, known := budget.NewCalculator(q), map[string]int64{}
-	if allowed, capped := calculator.Allowed(total); capped {
-		known["cap"], known["threshold"] = allowed, calculator.AlertsAt(allowed)
-	}
-	for name, usage := range map[string]*v1alpha1.Usage{"used": q.Status.Used, "reserved": q.Status.Reserved} {
-		if usage != nil {
-			known[name] = total.Used(gpu.UsageFromAPI(*usage))
-		}
-	}
-	if q.Status.Queued != nil {
-		known["queued"] = total.Used(gpu.UsageFromAPI(q.Status.Queued.Usage))
-	}
-	if d, _ := total.Dimension(); (total == budget.TotalTFlopsRequest || total == budget.TotalVRAMRequest) && q.Status.Measured != nil {
-		if measured, ok := d.ValueIn(*q.Status.Measured); ok {
-			known["measured"] = measured
-		}
-	}
-	return known
-}
-
-func inBaseUnit(total budget.Cap, value int64) float64 {
-	if d, ok := total.Dimension(); ok && d == gpu.TFlops {
-		return metrics.Amount(gpu.TFlops, value)
-	}
-	return float64(value)
 }
 
 // denials counts by a quota's UID, so that one which is created again starts from 0.
@@ -128,7 +55,7 @@ func (d *denials) add(set budget.Quotas, refusals budget.ExceededErrors) {
 
 // prune forgets the quotas that have gone, and returns the others.
 func (d *denials) prune() budget.Quotas {
-	quotas, listed := allQuotas(d.quotas)
+	quotas, listed := ListForScrape(d.quotas)
 	if alive := sets.New(quotas.UIDs()...); listed {
 		maps.DeleteFunc(d.counts, func(uid types.UID, _ map[budget.Cap]int64) bool { return !alive.Has(uid) })
 	}

@@ -49,7 +49,7 @@ func NewStore(ctx context.Context, c cluster.Cluster) (*Store, error) {
 			return nil, fmt.Errorf("watching %T: %w", kind, err)
 		}
 	}
-	s := newStore(c.GetCache(), newLedgerAPI(c), clock.RealClock{})
+	s := newStore(c.GetCache(), ledger.NewAPI(c), clock.RealClock{})
 	s.retries = ledger.NewRetries(s.reserver, func(ctx context.Context, namespace, name string) (bool, error) {
 		pod := &metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"}}
 		err := c.GetAPIReader().Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, pod)
@@ -79,8 +79,8 @@ func TrimQuota(object any) (any, error) {
 	return object, nil
 }
 
-// listQuotas returns the quotas of a namespace. They are shared with the cache, and must not be changed.
-func listQuotas(ctx context.Context, reader client.Reader, namespace string) (budget.Quotas, error) {
+// List returns the quotas of a namespace. They are shared with the cache, and must not be changed.
+func List(ctx context.Context, reader client.Reader, namespace string) (budget.Quotas, error) {
 	var list v1alpha1.GPUResourceQuotaList
 	if err := reader.List(ctx, &list, client.InNamespace(namespace), client.UnsafeDisableDeepCopy); err != nil {
 		return nil, fmt.Errorf("listing quotas: %w", err)
@@ -100,7 +100,7 @@ type Terms struct {
 
 // Terms returns a namespace's terms, without a call to the API server.
 func (s *Store) Terms(ctx context.Context, namespace string) (Terms, error) {
-	set, err := listQuotas(ctx, s.quotas, namespace)
+	set, err := List(ctx, s.quotas, namespace)
 	first := set.FirstEnforcing()
 	if first == nil {
 		return Terms{}, err
@@ -120,7 +120,7 @@ func (s *Store) Terms(ctx context.Context, namespace string) (Terms, error) {
 // It is the name of an earlier pod that was admitted and then refused by something else, whose reservation the new pod then shares.
 // It may wait for up to 3 s to learn what became of that pod.
 func (s *Store) RetryName(ctx context.Context, namespace, generateName string) string {
-	set, err := listQuotas(ctx, s.quotas, namespace)
+	set, err := List(ctx, s.quotas, namespace)
 	queues := set.AnyQueues()
 	if err != nil || len(set) == 0 || queues { // A pod that is queued reserves nothing when it is created.
 		return ""
@@ -135,45 +135,8 @@ func (s *Store) lastBalance(ctx context.Context, namespace string) budget.Balanc
 	return budget.Balance{}
 }
 
-// ledgerAPI is the ledgers of a real cluster.
-type ledgerAPI struct {
-	cached, live client.Reader
-	writer       client.Writer
-}
-
-func newLedgerAPI(c cluster.Cluster) ledgerAPI {
-	return ledgerAPI{c.GetCache(), c.GetAPIReader(), c.GetClient()}
-}
-
-func (a ledgerAPI) Cached(ctx context.Context, namespace string) *v1alpha1.GPULedger {
-	l := &v1alpha1.GPULedger{}
-	if a.cached.Get(ctx, client.ObjectKey{Name: namespace}, l, client.UnsafeDisableDeepCopy) != nil {
-		return nil // Callers go on to a live read, which reports what is wrong.
-	}
-	return l
-}
-
-func (a ledgerAPI) Get(ctx context.Context, namespace string) (*v1alpha1.GPULedger, error) {
-	l := &v1alpha1.GPULedger{}
-	return l, a.live.Get(ctx, client.ObjectKey{Name: namespace}, l)
-}
-
-func (a ledgerAPI) Create(ctx context.Context, l *v1alpha1.GPULedger) error {
-	return a.writer.Create(ctx, l)
-}
-
-func (a ledgerAPI) Update(ctx context.Context, l *v1alpha1.GPULedger) error {
-	return a.writer.Update(ctx, l)
-}
-
-// Delete first takes off others' finalizers, since the namespace admits no GPU pod while a deleted ledger stays.
-func (a ledgerAPI) Delete(ctx context.Context, l *v1alpha1.GPULedger) error {
-	if len(l.Finalizers) > 0 {
-		l = l.DeepCopy()
-		l.Finalizers = nil
-		if err := a.writer.Update(ctx, l); err != nil {
-			return err
-		}
-	}
-	return client.IgnoreNotFound(a.writer.Delete(ctx, l, client.Preconditions{UID: &l.UID, ResourceVersion: &l.ResourceVersion}))
+// FollowPods lets the Store keep its ledgers short with what the syncer sees of pods, until the syncer's term as leader ends.
+func (s *Store) FollowPods(term context.Context, pods *podstore.Store) {
+	s.pods.Store(pods)
+	context.AfterFunc(term, func() { s.pods.CompareAndSwap(pods, nil) })
 }

@@ -4,251 +4,90 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"github.com/google/go-cmp/cmp"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/internal/pricing"
-	"quotient.dev/quotient/internal/workload"
+	"quotient.dev/quotient/internal/budget"
+	"quotient.dev/quotient/quota/internal/ledger"
+	"quotient.dev/quotient/quota/internal/podstore"
+	"quotient.dev/quotient/test/metricstest"
 	"quotient.dev/quotient/test/objects"
 )
 
-// admit has the deadline that the webhook gives.
-func (c *fakeCluster) admit(pod *corev1.Pod, cost workload.Cost) ([]string, error) {
-	ctx, cancel := context.WithTimeout(c.t.Context(), 8*time.Second)
-	defer cancel()
-	return c.store.Admit(ctx, pod, cost, false)
-}
+// Admission needs an open ledger, so its tests are in syncer/admission_test.go.
 
-// wantAdmitted admits a pod of this many GiB, and does not store it.
-func (c *fakeCluster) wantAdmitted(name string, gi int64) *corev1.Pod {
-	c.t.Helper()
-	pod := c.pod(name, objects.VRAM(fmt.Sprint(gi, "Gi")))
-	if warnings, err := c.admit(pod, vram(gi)); err != nil || warnings != nil {
-		c.t.Fatalf("pod %s: got %q and %v, want it admitted with no warning", name, warnings, err)
-	}
-	return pod
-}
-
-func (c *fakeCluster) wantDenied(gi int64, quota string) (message string) {
-	c.t.Helper()
-	_, err := c.admit(c.pod("denied"), vram(gi))
-	if e := exceeded(err); e == nil || e.Quota != quota || errors.Is(err, ErrUnavailable) {
-		c.t.Fatalf("%dGi: got %v, want a denial by quota %s", gi, err, quota)
-	}
-	return err.Error()
-}
-
-func wantText(t *testing.T, got any, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if !strings.Contains(fmt.Sprint(got), part) {
-			t.Errorf("%q is missing from: %v", part, got)
+func TestTheStoreLetsGoOfThePodsWhenTheirTermEnds(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var s Store
+		first, endFirst := context.WithCancel(t.Context())
+		second, endSecond := context.WithCancel(t.Context())
+		current := &podstore.Store{}
+		s.FollowPods(first, &podstore.Store{})
+		s.FollowPods(second, current)
+		endFirst()
+		synctest.Wait()
+		if s.pods.Load() != current {
+			t.Error("the end of an earlier term took the current term's pods")
 		}
-	}
-}
-
-func TestANamespaceWithoutAQuotaCostsNoAPICall(t *testing.T) {
-	inCluster(t, func(t *testing.T, c *fakeCluster) {
-		elsewhere := objects.Quota("forbid", "total: {maxWorkers: 0}")
-		elsewhere.Namespace = "other"
-		c.create(elsewhere)
-		terms, err := c.store.Terms(t.Context(), team)
-		must(t, err)
-		wantSame(t, "terms", terms, Terms{})
-		c.wantAdmitted("a", 80)
-		wantSame(t, "API calls", c.calls.Load(), 0)
-	})
-}
-
-func TestEveryQuotaOfANamespaceApplies(t *testing.T) {
-	for _, names := range [][2]string{{"a", "b"}, {"b", "a"}} {
-		inCluster(t, func(_ *testing.T, c *fakeCluster) {
-			small, large := objects.VRAMQuota(names[0], "8Gi"), objects.VRAMQuota(names[1], "20Gi")
-			c.create(small, large.DeepCopy())
-			c.startSyncer()
-			c.wantDenied(12, small.Name)
-			c.delete(c.quota(large.Name))
-			c.wantDenied(12, small.Name)
-			c.create(large)
-			c.delete(small)
-			c.wantAdmitted("fits", 12)
-		})
-	}
-}
-
-func TestADenialBySeveralQuotasNamesEachAndGivesOneRemedy(t *testing.T) {
-	inCluster(t, func(t *testing.T, c *fakeCluster) {
-		c.create(objects.VRAMQuota("a", "10Gi"), objects.VRAMQuota("b", "20Gi"), objects.VRAMQuota("c", "99Gi"))
-		c.startSyncer()
-		c.wantAdmitted("first", 10)
-
-		never := c.wantDenied(12, "a")
-		wantText(t, never, "exceeded quota: a, total.max.vram.request: asked 12Gi, used 0, reserved 10Gi, allowed 10Gi", "exceeded quota: b,", "Unresolvable")
-		if strings.Contains(never, "quota: c") || strings.Contains(never, "Waiting can help") {
-			t.Errorf("the denial says too much: %s", never)
-		}
-		if later := c.wantDenied(10, "a"); strings.Contains(later, "Unresolvable") {
-			t.Errorf("waiting would help, but got: %s", later)
+		endSecond()
+		synctest.Wait()
+		if s.pods.Load() != nil {
+			t.Error("the Store still has the pods")
 		}
 	})
 }
 
-func TestADryRunChargesNothingAndARepeatChargesOnce(t *testing.T) {
-	inCluster(t, func(t *testing.T, c *fakeCluster) {
-		c.create(objects.VRAMQuota("budget", "8Gi"))
-		c.startSyncer()
-		_, err := c.store.Admit(t.Context(), c.pod("dry"), vram(8), true)
-		must(t, err)
-		pod := c.wantAdmitted("real", 4)
-		_, err = c.admit(pod, vram(4))
-		must(t, err)
-		c.wantAdmitted("last", 4)
-		_, err = c.store.Admit(t.Context(), c.pod("dry"), vram(1), true)
-		wantText(t, err, "exceeded quota: budget", "reserved 8Gi")
-	})
-}
-
-const warnAt4Gi = "{enforcement: Warn, total: {requests: {vram: 4Gi}}}"
-
-func TestAQuotaThatWarnsCountsAndAdmitsWhileAnotherEnforces(t *testing.T) {
-	inCluster(t, func(t *testing.T, c *fakeCluster) {
-		c.create(objects.Quota("advice", warnAt4Gi), objects.VRAMQuota("budget", "10Gi"))
-		c.startSyncer()
-		c.wantAdmitted("within", 4)
-		warnings, err := c.admit(c.pod("over"), vram(6))
-		must(t, err)
-		wantSame(t, "warnings", warnings, []string{
-			"exceeded quota: advice, total.max.vram.request: asked 6Gi, used 0, reserved 4Gi, allowed 4Gi (admitted, since the quota only warns)",
-		})
-		c.wantDenied(1, "budget")
-	})
-}
-
-// obstacles holds the ways in which a ledger can fail to take a pod of 4Gi, with what each says.
-var obstacles = map[string]struct {
-	arrange func(*fakeCluster)
-	says    string
-	wait    time.Duration
-}{
-	"no syncer has made a ledger": {func(*fakeCluster) {}, "not been counted yet", 4 * time.Second},
-	"the ledger was lost": {func(c *fakeCluster) {
-		c.startSyncer()
-		c.loseLedger()
-	}, "being rebuilt", 4 * time.Second},
-	"the API server is down": {func(c *fakeCluster) {
-		c.startSyncer()
-		c.down.Store(true)
-	}, errDown.Error(), 8 * time.Second},
-}
-
-func (c *fakeCluster) loseLedger() {
-	c.delete(&v1alpha1.GPULedger{ObjectMeta: metav1.ObjectMeta{Name: team}})
-	follow()
-}
-
-func TestAPodThatCannotBeCheckedIsToldToTryAgain(t *testing.T) {
-	for name, obstacle := range obstacles {
-		t.Run(name, func(t *testing.T) {
-			inCluster(t, func(t *testing.T, c *fakeCluster) {
-				c.create(objects.Quota("advice", warnAt4Gi), objects.VRAMQuota("budget", "8Gi"))
-				obstacle.arrange(c)
-				began := time.Now()
-				_, err := c.admit(c.pod("a"), vram(4))
-				if !errors.Is(err, ErrUnavailable) {
-					t.Errorf("got %v, want %v", err, ErrUnavailable)
-				}
-				wantText(t, err, "try again", "quota budget", obstacle.says)
-				wantSame(t, "wait, on the fake clock", time.Since(began), obstacle.wait)
-			})
-		})
+func TestTheDenialsOfDeletedQuotasAreForgottenWithoutAScrape(t *testing.T) {
+	scheme := runtime.NewScheme()
+	if err := v1alpha1.AddToScheme(scheme); err != nil {
+		t.Fatal(err)
+	}
+	d := &denials{counts: map[types.UID]map[budget.Cap]int64{}}
+	for i := range 3 {
+		q := objects.VRAMQuota("budget", "20Gi")
+		q.UID = types.UID(fmt.Sprint(i))
+		d.quotas = fake.NewClientBuilder().WithScheme(scheme).WithObjects(q).Build()
+		d.add(budget.Quotas{*q}, budget.ExceededErrors{{Quota: q.Name}})
+	}
+	if len(d.counts) != 1 {
+		t.Errorf("the denials of %d quotas are kept, want 1", len(d.counts))
 	}
 }
 
-func TestQuotasThatOnlyWarnNeverDeny(t *testing.T) {
-	for name, obstacle := range obstacles {
-		t.Run(name, func(t *testing.T) {
-			inCluster(t, func(t *testing.T, c *fakeCluster) {
-				c.create(objects.Quota("advice", warnAt4Gi))
-				obstacle.arrange(c)
-				warnings, err := c.admit(c.pod("a"), vram(4))
-				must(t, err)
-				wantText(t, warnings, "not checked against quota advice", obstacle.says)
-			})
-		})
-	}
-	t.Run("the sum overflows", func(t *testing.T) {
-		inCluster(t, func(t *testing.T, c *fakeCluster) {
-			c.create(objects.Quota("advice", warnAt4Gi))
-			c.startSyncer()
-			warnings, err := c.admit(c.pod("a"), overflowing)
-			must(t, err)
-			wantText(t, warnings, "too large to count")
-		})
-	})
+// slowLedgers takes a second over each write.
+type slowLedgers struct {
+	ledger.API
+	err error
 }
 
-var overflowing = workload.Cost{Total: gpu.Usage{Limits: gpu.Amounts{gpu.Overflow}, Workers: 1}}
-
-func TestASumThatOverflowsIsDeniedForGood(t *testing.T) {
-	inCluster(t, func(t *testing.T, c *fakeCluster) {
-		c.create(objects.VRAMQuota("budget", "8Gi"))
-		c.startSyncer()
-		_, err := c.admit(c.pod("a"), overflowing)
-		wantText(t, err, "too large to count")
-		wantSame(t, "asked to try again", errors.Is(err, ErrUnavailable), false)
-	})
+func (l *slowLedgers) Update(context.Context, *v1alpha1.GPULedger) error {
+	<-time.After(time.Second)
+	return l.err
 }
 
-func TestAPodAppliedTogetherWithItsQuotaWaitsForTheLedger(t *testing.T) {
-	inCluster(t, func(_ *testing.T, c *fakeCluster) {
-		c.startSyncer()
-		c.create(objects.VRAMQuota("budget", "8Gi"))
-		c.wantAdmitted("a", 8)
-		c.wantDenied(1, "budget")
-	})
-}
-
-func TestDefaultsComeFromTheFirstEnforcingQuotaByName(t *testing.T) {
-	const some, others = "single: {defaultRequests: {vram: 1Gi}, defaultLimits: {tflops: 5}}", "single: {defaultRequests: {tflops: 9, vram: 9Gi}}"
-	for name, c := range map[string]struct{ a, b, want string }{
-		"both have defaults": {some, others, some},
-		"the first has none": {"{}", others, "{}"},
-		"the first warns":    {"enforcement: Warn\n" + others, some, some},
-	} {
-		t.Run(name, func(t *testing.T) {
-			inCluster(t, func(t *testing.T, cluster *fakeCluster) {
-				cluster.create(objects.Quota("b", c.b), objects.Quota("a", c.a))
-				terms, err := cluster.store.Terms(t.Context(), team)
-				must(t, err)
-				got := v1alpha1.SingleQuota{DefaultRequests: terms.DefaultRequests, DefaultLimits: terms.DefaultLimits}
-				wantSame(t, "defaults", got, objects.Quota("", c.want).Spec.Single)
-			})
-		})
-	}
-}
-
-func TestHeadroomComesFromEnforcingQuotasWithNoAPICall(t *testing.T) {
-	inCluster(t, func(t *testing.T, c *fakeCluster) {
-		c.create(objects.Quota("advice", "{enforcement: Warn, total: {requests: {vram: 4Gi}}, single: {defaultRequests: {vram: 1Gi}}}"))
-		terms, err := c.store.Terms(t.Context(), team)
-		must(t, err)
-		wantSame(t, "terms of a quota that warns", terms, Terms{})
-
-		c.create(objects.VRAMQuota("budget", "10Gi"))
-		c.startSyncer()
-		c.wantAdmitted("a", 4)
-		calls := c.calls.Load()
-		terms, err = c.store.Terms(t.Context(), team)
-		must(t, err)
-		for gi, want := range map[int64]pricing.Fit{6: pricing.FitsNow, 7: pricing.FitsLater, 10: pricing.FitsLater, 11: pricing.FitsNever} {
-			wantSame(t, fmt.Sprint("fit of ", gi, "Gi"), terms.Headroom(vram(gi)), want)
+func TestLedgerWritesAreTimedByResult(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		api := &slowLedgers{}
+		timed := timeWrites(api)
+		down := errors.New("connection refused")
+		conflict := apierrors.NewConflict(schema.GroupResource{}, "team", down)
+		for _, api.err = range []error{nil, conflict, conflict, down, down, down} {
+			if err := timed.Update(t.Context(), nil); !errors.Is(err, api.err) {
+				t.Errorf("got %v, want %v", err, api.err)
+			}
 		}
-		wantSame(t, "API calls", c.calls.Load(), calls)
+		got := metricstest.Sum(metricstest.Collect(t, timed.writes), "quotient_ledger_write_duration_seconds_sum", "result")
+		if diff := cmp.Diff(metricstest.Series{"stored": 1, "conflict": 2, "error": 3}, got); diff != "" {
+			t.Errorf("seconds (-want +got):\n%s", diff)
+		}
 	})
 }

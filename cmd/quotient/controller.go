@@ -25,6 +25,7 @@ import (
 	"quotient.dev/quotient/internal/pricing"
 	"quotient.dev/quotient/quota"
 	"quotient.dev/quotient/quota/inventory"
+	"quotient.dev/quotient/quota/syncer"
 	"quotient.dev/quotient/webhook"
 	"quotient.dev/quotient/webhook/selfsigned"
 )
@@ -84,7 +85,7 @@ func (c controllerConfig) run(ctx context.Context, cluster *rest.Config) error {
 	var filled cachesFilled
 	if err := errors.Join(
 		webhook.Add(ctx, mgr, options),
-		quota.AddSyncer(ctx, leading, quota.SyncerOptions{
+		syncer.Add(ctx, leading, syncer.Options{
 			Namespace: options.Namespace, Inventory: options.Inventory, Dialects: options.Dialects, Metrics: registry, Store: options.Quotas, Watches: &watches,
 		}),
 		metrics.Register(registry, options.Quotas.Collectors()...),

@@ -1,4 +1,4 @@
-package quota
+package syncer
 
 import (
 	"context"
@@ -7,13 +7,9 @@ import (
 	"testing/synctest"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/budget"
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/quota/internal/ledger"
 	"quotient.dev/quotient/test/metricstest"
 	"quotient.dev/quotient/test/objects"
 )
@@ -117,7 +113,6 @@ func TestSeriesGoWithTheirQuota(t *testing.T) {
 			c.create(objects.VRAMQuota("budget", "20Gi"))
 			follow()
 		}
-		wantSame(t, "the quotas whose denials are kept", len(c.store.denials.counts), 1)
 		c.wantSums(series{"budget": 0}, "quotient_admission_denials_total", "quota")
 		c.wantDenied(21, "budget")
 		c.down.Store(true) // The syncer cannot tidy up.
@@ -158,28 +153,9 @@ func TestAChangeDuringASyncIsLeftForTheNext(t *testing.T) {
 	})
 }
 
-// slowLedgers takes a second over each write.
-type slowLedgers struct {
-	ledger.API
-	err error
-}
-
-func (l *slowLedgers) Update(context.Context, *v1alpha1.GPULedger) error {
-	pass(time.Second)
-	return l.err
-}
-
-func TestLedgerWritesAreTimedByResult(t *testing.T) {
-	const name = "quotient_ledger_write_duration_seconds"
-	withBudget(t, func(t *testing.T, c *fakeCluster) {
+func TestAnAdmissionIsTimedAsALedgerWrite(t *testing.T) {
+	withBudget(t, func(_ *testing.T, c *fakeCluster) {
 		c.wantAdmitted("a", 1)
-		c.wantSums(series{"stored": 1, "conflict": 0, "error": 0}, name+"_count", "result")
-
-		api := &slowLedgers{}
-		timed, conflict := timeWrites(api), apierrors.NewConflict(schema.GroupResource{}, team, errDown)
-		for _, api.err = range []error{nil, conflict, conflict, errDown, errDown, errDown} {
-			wantSame(t, "the error", fmt.Sprint(timed.Update(t.Context(), nil)), fmt.Sprint(api.err))
-		}
-		wantSame(t, "seconds", metricstest.Sum(metricstest.Collect(t, timed.writes), name+"_sum", "result"), series{"stored": 1, "conflict": 2, "error": 3})
+		c.wantSums(series{"stored": 1, "conflict": 0, "error": 0}, "quotient_ledger_write_duration_seconds_count", "result")
 	})
 }

@@ -1,4 +1,4 @@
-package quota
+package syncer
 
 import (
 	"context"
@@ -74,9 +74,8 @@ func (s *syncer) sources(informers cache.Cache) []source.Source {
 func (s *syncer) followPods(ctx context.Context, q syncQueue) (err error) {
 	// A pod that comes and goes between two counts frees its reservation at once. After the commit window that would go anyway.
 	s.pods.store, err = podstore.Watch(ctx, s.podWatch, manager.CommitWindow, func(namespace string) { s.enqueue(q, settleDelay, namespace) }, s.options.Dialects.WholeGPUResources...)
-	if own := s.options.Store; own != nil && err == nil {
-		own.pods.Store(s.pods.store)
-		context.AfterFunc(ctx, func() { own.pods.CompareAndSwap(s.pods.store, nil) })
+	if err == nil && s.options.Store != nil {
+		s.options.Store.FollowPods(ctx, s.pods.store)
 	}
 	return err
 }

@@ -1,4 +1,4 @@
-package quota
+package syncer
 
 import (
 	"context"
@@ -35,6 +35,7 @@ import (
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/manager"
 	"quotient.dev/quotient/internal/pricing"
+	"quotient.dev/quotient/quota"
 	"quotient.dev/quotient/quota/internal/podstore"
 	"quotient.dev/quotient/quota/inventory"
 	"quotient.dev/quotient/test/objects"
@@ -52,11 +53,13 @@ type fakeCluster struct {
 	leases   *clientfake.Clientset
 	cache    *fakeCache
 	recorder *events.FakeRecorder
-	store    *Store
+	store    *quota.Store
 	metrics  *prometheus.Registry
-	added    ctrlmanager.Runnable
-	running  sync.WaitGroup
-	watches  manager.Watches
+	// followsPods is the term in which the Store was last given the pods.
+	followsPods atomic.Pointer[context.Context]
+	added       ctrlmanager.Runnable
+	running     sync.WaitGroup
+	watches     manager.Watches
 
 	uids, calls, statusWrites atomic.Int64
 	// down fails every call that would reach the API server.
@@ -89,7 +92,7 @@ func inCluster(t *testing.T, test func(*testing.T, *fakeCluster)) {
 		synctest.Wait()
 
 		var err error
-		c.store, err = NewStore(t.Context(), c)
+		c.store, err = quota.NewStore(t.Context(), c)
 		must(t, err)
 		c.create(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: team}})
 		test(t, c)
@@ -142,8 +145,13 @@ func (c *fakeCluster) addSyncer() {
 	inventory, err := inventory.NewWatcher(c.t.Context(), c.cache, pricing.Config{Reference: objects.Card})
 	must(c.t, err)
 	dialects := dialect.Options{WholeGPUResources: []string{"example.com/gpu"}}
-	o := &office{leases: c.leases, listPods: c.listPods, podSource: podstore.Source(c.pods.list, c.watchPods, dialects.WholeGPUResources...), options: SyncerOptions{Namespace: "quotient-system", Dialects: dialects, Inventory: inventory, Metrics: c.metrics, Store: c.store, Watches: &c.watches}}
+	o := &syncerRunner{leases: c.leases, listPods: c.listPods, podSource: podstore.Source(c.pods.list, c.watchPods, dialects.WholeGPUResources...), options: Options{Namespace: "quotient-system", Dialects: dialects, Inventory: inventory, Metrics: c.metrics, Store: c, Watches: &c.watches}}
 	must(c.t, o.addTo(c.t.Context(), c))
+}
+
+func (c *fakeCluster) FollowPods(term context.Context, pods *podstore.Store) {
+	c.followsPods.Store(&term)
+	c.store.FollowPods(term, pods)
 }
 
 func (c *fakeCluster) listPods(ctx context.Context, namespace, selector string, visit func(*corev1.Pod)) (string, error) {

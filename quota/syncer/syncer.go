@@ -1,4 +1,4 @@
-package quota
+package syncer
 
 import (
 	"context"
@@ -14,6 +14,7 @@ import (
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/heartbeat"
 	"quotient.dev/quotient/internal/routing"
+	"quotient.dev/quotient/quota"
 	"quotient.dev/quotient/quota/internal/ledger"
 )
 
@@ -25,7 +26,7 @@ import (
 
 // syncer settles each namespace's ledger, lets its queue move, and writes its quotas' status. Its requests are named after namespaces.
 type syncer struct {
-	*office
+	*syncerRunner
 	podWatch *toolscache.ListWatch
 	pods     *podCounter
 	settler  *ledger.Settler
@@ -53,7 +54,7 @@ func (s *syncer) Reconcile(ctx context.Context, request reconcile.Request) (reco
 }
 
 func (s *syncer) sync(ctx context.Context, name string) (time.Duration, error) {
-	quotas, err := listQuotas(ctx, s.client, name)
+	quotas, err := quota.List(ctx, s.client, name)
 	if err != nil {
 		return 0, err
 	}
@@ -111,7 +112,7 @@ func (s *syncer) dropLedger(ctx context.Context, name string, ignored bool) erro
 		return client.IgnoreNotFound(err)
 	}
 	if !ignored {
-		if quotas, err := listQuotas(ctx, s.live, name); err != nil || len(quotas) > 0 {
+		if quotas, err := quota.List(ctx, s.live, name); err != nil || len(quotas) > 0 {
 			return err
 		}
 	}

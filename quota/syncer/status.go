@@ -1,4 +1,4 @@
-package quota
+package syncer
 
 import (
 	"context"
@@ -17,6 +17,7 @@ import (
 	"quotient.dev/quotient/internal/pricing"
 	"quotient.dev/quotient/internal/reason"
 	"quotient.dev/quotient/internal/routing"
+	"quotient.dev/quotient/quota"
 )
 
 // count is what is known of a namespace's use.
@@ -62,7 +63,7 @@ func ignoredStatus(quota *v1alpha1.GPUResourceQuota) v1alpha1.GPUResourceQuotaSt
 
 // inForce reads the mark that the ledger's protocol relies on: a Ready condition that was written while a ledger existed.
 func (s *syncer) inForce(ctx context.Context, namespace string) (bool, error) {
-	quotas, err := listQuotas(ctx, s.live, namespace)
+	quotas, err := quota.List(ctx, s.live, namespace)
 	return slices.ContainsFunc(quotas, func(q v1alpha1.GPUResourceQuota) bool {
 		ready := meta.FindStatusCondition(q.Status.Conditions, v1alpha1.ConditionReady)
 		return ready != nil && ready.Reason != v1alpha1.ReasonNamespaceIgnored

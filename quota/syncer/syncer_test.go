@@ -1,4 +1,4 @@
-package quota
+package syncer
 
 import (
 	"context"
@@ -302,10 +302,10 @@ func TestAReplicaThatLeadsAgainCountsAfreshAndKeepsNothingOfItsLastTerm(t *testi
 		c.lead(term)
 		first := c.run("first", 16)
 		follow()
-		former := c.added.(*office).holder.Load()
+		former := c.added.(*syncerRunner).holder.Load()
 		depose()
 		follow()
-		wantSame(t, "the Store has the pods", c.store.pods.Load() != nil, false)
+		wantSame(t, "the Store has the pods", (*c.followsPods.Load()).Err() == nil, false)
 
 		c.pods.delete(first)
 		c.pods.add(c.pod("second", objects.VRAM("4Gi")))

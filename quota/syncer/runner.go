@@ -1,4 +1,4 @@
-package quota
+package syncer
 
 import (
 	"context"
@@ -38,8 +38,13 @@ const (
 	syncTimeout = 30 * time.Second
 )
 
-// SyncerOptions configures the syncer.
-type SyncerOptions struct {
+// PodFollower is the part of quota.Store that the syncer uses.
+type PodFollower interface {
+	FollowPods(term context.Context, pods *podstore.Store)
+}
+
+// Options configures the syncer.
+type Options struct {
 	// Namespace is Quotient's own, which holds the agents' Leases and whose pods it leaves alone.
 	Namespace string
 	// Inventory prices pods.
@@ -49,14 +54,14 @@ type SyncerOptions struct {
 	// Metrics, if set, gets the metrics of the quotas and of the syncer.
 	Metrics prometheus.Registerer
 	// Store, if set, is this replica's. It then keeps its ledgers short with what the syncer sees of pods.
-	Store *Store
+	Store PodFollower
 	// Watches, if set, is told whether the watch of pods works.
 	Watches *manager.Watches
 }
 
-// office is what outlasts a term as leader. Each term has a syncer of its own, which knows as little as one in a new process.
-type office struct {
-	options   SyncerOptions
+// syncerRunner is what outlasts a term as leader. Each term has a syncer of its own, which knows as little as one in a new process.
+type syncerRunner struct {
+	options   Options
 	client    client.Client
 	live      client.Reader
 	informers cache.Cache
@@ -71,8 +76,8 @@ type office struct {
 	holder atomic.Pointer[syncer]
 }
 
-// AddSyncer has the manager run the syncer while it is the leader.
-func AddSyncer(ctx context.Context, mgr ctrlmanager.Manager, options SyncerOptions) error {
+// Add has the manager run the syncer while it is the leader.
+func Add(ctx context.Context, mgr ctrlmanager.Manager, options Options) error {
 	config := rest.CopyConfig(mgr.GetConfig())
 	config.ContentType = runtime.ContentTypeProtobuf
 	api, err := kubernetes.NewForConfigAndClient(config, mgr.GetHTTPClient())
@@ -83,15 +88,15 @@ func AddSyncer(ctx context.Context, mgr ctrlmanager.Manager, options SyncerOptio
 	if err != nil {
 		return err
 	}
-	o := &office{options: options, leases: api, listPods: pods.List, podSource: podstore.Source(pods.List, pods.Watch, options.Dialects.WholeGPUResources...)}
+	o := &syncerRunner{options: options, leases: api, listPods: pods.List, podSource: podstore.Source(pods.List, pods.Watch, options.Dialects.WholeGPUResources...)}
 	o.evict = func(ctx context.Context, pod *metav1.ObjectMeta, dryRun bool) error {
 		return eviction.API{Client: api}.EvictPod(ctx, pod, dryRun)
 	}
 	return o.addTo(ctx, mgr)
 }
 
-func (o *office) addTo(ctx context.Context, mgr ctrlmanager.Manager) error {
-	o.client, o.live, o.informers, o.ledgers, o.recorder = mgr.GetClient(), mgr.GetAPIReader(), mgr.GetCache(), newLedgerAPI(mgr), mgr.GetEventRecorder("quotient-syncer")
+func (o *syncerRunner) addTo(ctx context.Context, mgr ctrlmanager.Manager) error {
+	o.client, o.live, o.informers, o.ledgers, o.recorder = mgr.GetClient(), mgr.GetAPIReader(), mgr.GetCache(), ledger.NewAPI(mgr), mgr.GetEventRecorder("quotient-syncer")
 	o.running = controller.Options{MaxConcurrentReconciles: syncWorkers, ReconciliationTimeout: syncTimeout, SkipNameValidation: new(true)}
 	o.running.DefaultFromConfig(mgr.GetControllerOptions())
 	if err := mgr.GetFieldIndexer().IndexField(ctx, &v1alpha1.GPUNode{}, measuredIndex, measuredNamespaces); err != nil {
@@ -100,12 +105,12 @@ func (o *office) addTo(ctx context.Context, mgr ctrlmanager.Manager) error {
 	if err := mgr.Add(o); err != nil {
 		return err
 	}
-	return metrics.Register(o.options.Metrics, syncerCollector{o}, metrics.Leader("controller", func() bool { return o.holder.Load() != nil }))
+	return metrics.Register(o.options.Metrics, collector{o}, metrics.Leader("controller", func() bool { return o.holder.Load() != nil }))
 }
 
 // Start runs a syncer for one term.
-func (o *office) Start(term context.Context) error {
-	s := &syncer{office: o, podWatch: o.podSource, lines: lines{all: map[string]*line{}}, pacer: pacer{last: map[string]pace{}}}
+func (o *syncerRunner) Start(term context.Context) error {
+	s := &syncer{syncerRunner: o, podWatch: o.podSource, lines: lines{all: map[string]*line{}}, pacer: pacer{last: map[string]pace{}}}
 	s.pods = &podCounter{live: o.listPods, inventory: o.options.Inventory.Inventory, dialects: o.options.Dialects, recorder: o.recorder, newest: map[string]podView{}}
 	s.settler = ledger.NewSettler(o.ledgers, s.pods, s.inForce, clock.RealClock{})
 
