@@ -53,6 +53,8 @@ type Options struct {
 	KubeSchedulerLease string
 	// Metrics is where /metrics is served, if anywhere.
 	Metrics metrics.Endpoint
+	// PprofAddress is where Go's profiles are served. If it is empty they are not.
+	PprofAddress string
 }
 
 // callTimeout bounds one call to the API server.
@@ -108,7 +110,7 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 		return err
 	}
 	var watches manager.Watches
-	mgr, err := manager.New(config, &watches, ctrlmanager.Options{LeaderElectionResourceLockInterface: lease})
+	mgr, err := manager.New(config, &watches, ctrlmanager.Options{LeaderElectionResourceLockInterface: lease, PprofBindAddress: options.PprofAddress})
 	if err != nil {
 		return err
 	}

@@ -35,7 +35,14 @@ func main() {
 				return err
 			}
 			options.Driver = nvml.New(f.driver)
-			return f.cluster.Run(c.Context(), func(ctx context.Context, config *rest.Config) error { return nodeagent.Run(ctx, config, options) })
+			return f.cluster.Run(c.Context(), func(ctx context.Context, config *rest.Config) error {
+				stopProfiles, err := serveProfiles(ctx, f.cluster.PprofAddress())
+				if err != nil {
+					return err
+				}
+				defer stopProfiles()
+				return nodeagent.Run(ctx, config, options)
+			})
 		},
 	}
 	f.bindMachine(root.PersistentFlags())

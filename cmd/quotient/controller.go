@@ -61,7 +61,7 @@ func (c controllerConfig) run(ctx context.Context, cluster *rest.Config) error {
 	defer stop()
 	var watches manager.Watches
 	mgr, err := manager.New(cluster, &watches, ctrlmanager.Options{
-		WebhookServer: server, HealthProbeBindAddress: c.healthAddress,
+		WebhookServer: server, HealthProbeBindAddress: c.healthAddress, PprofBindAddress: c.pprofAddress,
 		Cache: cache.Options{ByObject: map[client.Object]cache.ByObject{
 			&v1alpha1.GPUNode{}: {Transform: pricing.TrimGPUNode}, &v1alpha1.GPUResourceQuota{}: {Transform: quota.TrimQuota},
 		}},

@@ -45,16 +45,16 @@ func (f *controllerFlags) bind(flags *pflag.FlagSet) {
 
 // controllerConfig is what those flags mean.
 type controllerConfig struct {
-	healthAddress, secret string
-	shutdownDelay         time.Duration
-	metrics               metrics.Endpoint
-	server                ctrlwebhook.Options
-	pricing               pricing.Config
-	webhooks              webhook.Options
+	healthAddress, pprofAddress, secret string
+	shutdownDelay                       time.Duration
+	metrics                             metrics.Endpoint
+	server                              ctrlwebhook.Options
+	pricing                             pricing.Config
+	webhooks                            webhook.Options
 }
 
 func (f *controllerFlags) parse() (controllerConfig, error) {
-	c := controllerConfig{healthAddress: f.HealthAddress, metrics: f.Metrics(), secret: f.secret, shutdownDelay: f.shutdownDelay}
+	c := controllerConfig{healthAddress: f.HealthAddress, pprofAddress: f.PprofAddress(), metrics: f.Metrics(), secret: f.secret, shutdownDelay: f.shutdownDelay}
 	if f.shutdownDelay < 0 || f.shutdownDelay > time.Hour {
 		return c, fmt.Errorf("--shutdown-delay %s is not from 0s to an hour", f.shutdownDelay)
 	}

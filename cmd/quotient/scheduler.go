@@ -22,16 +22,14 @@ func newSchedulerCommand() *cobra.Command {
 			if _, _, err := cli.SplitAddress("--extender-bind-address", address); err != nil {
 				return err
 			}
-			if proxyAddress != "" {
-				if _, _, err := cli.SplitAddress("--api-proxy-bind-address", proxyAddress); err != nil {
-					return err
-				}
+			if err := cli.CheckOptionalAddress("--api-proxy-bind-address", proxyAddress); err != nil {
+				return err
 			}
 			paceCollector()
 			return flags.Run(c.Context(), func(ctx context.Context, config *rest.Config) error {
 				return scheduler.Run(ctx, config, scheduler.Options{
 					Namespace: flags.Namespace, Address: address, APIProxyAddress: proxyAddress, HealthAddress: flags.HealthAddress,
-					Metrics: flags.Metrics(), KubeSchedulerLease: partner,
+					Metrics: flags.Metrics(), PprofAddress: flags.PprofAddress(), KubeSchedulerLease: partner,
 				})
 			})
 		},

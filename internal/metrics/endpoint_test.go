@@ -107,6 +107,7 @@ func TestOnlyAReadersTokenGetsTheMetrics(t *testing.T) {
 		"no token":               {header: "Bearer ", status: 401, says: "no token"},
 		"another scheme":         {header: "Basic reader", status: 401, says: "no token"},
 		"an unknown token":       {header: "Bearer other", status: 401, says: "does not accept"},
+		"a huge token":           {header: "Bearer " + strings.Repeat("x", 65<<10), failing: "reviews", status: 401, says: "longer than 64 KiB"},
 		"a tenant":               {header: "Bearer tenant", status: 403, says: "quotient-metrics-reader"},
 		"no review of the token": {header: "Bearer reader", failing: "/tokenreviews", status: 503, says: "try again"},
 		"no review of access":    {header: "Bearer reader", failing: "/subjectaccessreviews", status: 503, says: "try again"},
@@ -231,7 +232,7 @@ func TestAnEndpointThatCannotStartNamesItsFlag(t *testing.T) {
 	}
 }
 
-func TestALabelThatIsNotUTF8IsMended(t *testing.T) {
+func TestALabelThatIsNotUTF8IsRepaired(t *testing.T) {
 	desc := prometheus.NewDesc("card_info", "A card.", []string{"model"}, nil)
 	got := metricstest.Collect(t, prometheus.CollectorFunc(func(out chan<- prometheus.Metric) { Gauge(out, desc, 1, "H\xff100") }))
 	if diff := cmp.Diff(metricstest.Series{"card_info{model=\"H\uFFFD100\"}": 1}, got); diff != "" {

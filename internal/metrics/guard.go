@@ -19,21 +19,26 @@ import (
 )
 
 const (
-	// How long the API server's answer about a token is believed, and for how many tokens.
+	// The API server's verdict on a token is cached for this long.
 	allowedFor, refusedFor = time.Minute, 10 * time.Second
-	maxVerdicts            = 256
-	// reviewTimeout leaves time to give a reason before Prometheus gives up.
+	// maxVerdicts is the size of that cache.
+	maxVerdicts = 256
+	// maxTokenBytes is several times the largest token that a cluster issues. A longer one is not sent to the API server.
+	maxTokenBytes = 64 << 10
+	// reviewTimeout leaves time to answer with a reason before Prometheus gives up.
 	reviewTimeout = 8 * time.Second
 	// reviewsPerSecond keeps requests with made-up tokens from loading the API server.
 	reviewsPerSecond = 20
 )
 
-// guard lets through the requests whose bearer token the cluster allows to get /metrics. It makes the two reviews that
-// controller-runtime's filter does, without the API server's libraries, which every node's agent would hold in memory.
+// guard passes on the requests whose bearer token the cluster allows to get /metrics.
+//
+// It makes the same two reviews as controller-runtime's filters.WithAuthenticationAndAuthorization. That filter answers 500
+// instead of 401 to an expired token, and links the API server's libraries, which every node's agent would hold in memory.
 type guard struct {
 	tokens authentication.TokenReviewInterface
 	access authorization.SubjectAccessReviewInterface
-	// verdicts holds a verdict by the hash of its token.
+	// verdicts caches verdicts by the hash of their token.
 	verdicts *cache.LRUExpireCache
 	next     http.Handler
 }
@@ -58,15 +63,15 @@ func newGuard(cluster *rest.Config, next http.Handler) (*guard, error) {
 }
 
 func (g *guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	switch v := g.decide(r); v.status {
-	case http.StatusOK:
+	v := g.decide(r)
+	if v.status == http.StatusOK {
 		g.next.ServeHTTP(w, r)
-	case http.StatusUnauthorized:
-		w.Header().Set("WWW-Authenticate", "Bearer")
-		fallthrough
-	default:
-		http.Error(w, v.message, v.status)
+		return
 	}
+	if v.status == http.StatusUnauthorized {
+		w.Header().Set("WWW-Authenticate", "Bearer")
+	}
+	http.Error(w, v.message, v.status)
 }
 
 func (g *guard) decide(r *http.Request) verdict {
@@ -74,13 +79,17 @@ func (g *guard) decide(r *http.Request) verdict {
 	if len(words) != 2 || !strings.EqualFold(words[0], "Bearer") {
 		return verdict{http.StatusUnauthorized, `the request has no token; send one that the cluster accepts, as "Authorization: Bearer TOKEN"`}
 	}
-	key := sha256.Sum256([]byte(words[1]))
+	token := words[1]
+	if len(token) > maxTokenBytes {
+		return verdict{http.StatusUnauthorized, fmt.Sprintf("the token is longer than %d KiB, so the cluster did not issue it", maxTokenBytes>>10)}
+	}
+	key := sha256.Sum256([]byte(token))
 	if known, ok := g.verdicts.Get(key); ok {
 		return known.(verdict)
 	}
-	v, err := g.review(r.Context(), words[1])
+	v, err := g.review(r.Context(), token)
 	switch {
-	case err != nil: // The cause is not for a caller who may be anyone.
+	case err != nil: // The caller may be anyone, so only the log has the cause.
 		log.FromContext(r.Context()).Error(err, "Could not review a request for metrics; this takes the rights to create tokenreviews and subjectaccessreviews")
 		return verdict{http.StatusServiceUnavailable, "the API server could not be asked about the token; try again, and see this component's log"}
 	case v.status == http.StatusOK:

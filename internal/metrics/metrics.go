@@ -1,4 +1,4 @@
-// Package metrics serves a component's metrics to those who may read them, and holds what their collectors share.
+// Package metrics serves a component's metrics to authorized readers, and has helpers for the components' collectors.
 package metrics
 
 import (
@@ -10,10 +10,13 @@ import (
 	"quotient.dev/quotient/internal/gpu"
 )
 
-// Register adds collectors to a registry, unless that is nil.
+// Register adds collectors to a registry. It does nothing if the registry is nil.
 func Register(registry prometheus.Registerer, collectors ...prometheus.Collector) error {
-	for i := 0; registry != nil && i < len(collectors); i++ {
-		if err := registry.Register(collectors[i]); err != nil {
+	if registry == nil {
+		return nil
+	}
+	for _, collector := range collectors {
+		if err := registry.Register(collector); err != nil {
 			return fmt.Errorf("registering metrics: %w", err)
 		}
 	}
@@ -30,7 +33,7 @@ func Counter(out chan<- prometheus.Metric, desc *prometheus.Desc, count int64, l
 	send(out, desc, prometheus.CounterValue, float64(count), labels)
 }
 
-// send mends labels that are not UTF-8, as a driver's names can be, since one would fail the whole scrape.
+// send replaces invalid UTF-8 in labels. A driver's names can have some, and one such label would fail the whole scrape.
 func send(out chan<- prometheus.Metric, desc *prometheus.Desc, kind prometheus.ValueType, value float64, labels []string) {
 	valid := make([]string, len(labels))
 	for i, label := range labels {
@@ -47,7 +50,7 @@ func Amount(d gpu.Dimension, v int64) float64 {
 	return float64(v)
 }
 
-// Bool returns 1 or 0.
+// Bool returns 1 for true and 0 for false.
 func Bool(b bool) float64 {
 	if b {
 		return 1
@@ -55,7 +58,7 @@ func Bool(b bool) float64 {
 	return 0
 }
 
-// Latency makes a histogram of seconds, up to the API server's timeout for a webhook.
+// Latency returns a histogram of seconds with one label, whose buckets end at the API server's timeout for a webhook.
 func Latency(name, help, label string, values ...string) *prometheus.HistogramVec {
 	histogram := prometheus.NewHistogramVec(prometheus.HistogramOpts{
 		Name: name, Help: help, Buckets: []float64{.0005, .001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10},
@@ -66,7 +69,7 @@ func Latency(name, help, label string, values ...string) *prometheus.HistogramVe
 	return histogram
 }
 
-// Leader tells whether this replica of a component leads.
+// Leader returns the gauge that says whether this replica of a component is the leader.
 func Leader(component string, leads func() bool) prometheus.Collector {
 	return prometheus.NewGaugeFunc(prometheus.GaugeOpts{
 		Name: "quotient_leader", Help: "Whether this replica leads.", ConstLabels: prometheus.Labels{"component": component},

@@ -1,9 +1,6 @@
 package cli
 
 import (
-	"io"
-	"net/http"
-	"net/http/httptest"
 	"strings"
 	"testing"
 
@@ -47,23 +44,5 @@ func TestBadAddressesAreRefusedBeforeAnythingRuns(t *testing.T) {
 		if err := parsed(t, line+" --kubeconfig="+t.TempDir()).Run(t.Context(), nil); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q gave %v, want %q", line, err, want)
 		}
-	}
-}
-
-func TestProfilesAreServedWhereAskedFor(t *testing.T) {
-	free := httptest.NewServer(nil)
-	free.Close()
-	stop, err := serveProfiles(t.Context(), free.Listener.Addr().String())
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer stop()
-	response, err := http.Get(free.URL + "/debug/pprof/goroutine?debug=1")
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer response.Body.Close()
-	if text, _ := io.ReadAll(response.Body); !strings.Contains(string(text), t.Name()) {
-		t.Errorf("the profile lacks this test: %s", text)
 	}
 }

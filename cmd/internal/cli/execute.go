@@ -10,9 +10,11 @@ import (
 	"quotient.dev/quotient/cmd/internal/version"
 )
 
-// Execute runs a program's command until it ends or is told to stop. An error ends the process, with one line that says why.
+// Execute runs a program's command until it ends or gets a signal. On an error it prints one line and exits with status 1.
 func Execute(root *cobra.Command) {
-	root.Version, root.SilenceUsage, root.SilenceErrors = version.String(), true, true
+	root.Version = version.String()
+	root.SilenceUsage = true
+	root.SilenceErrors = true
 	root.SetFlagErrorFunc(func(c *cobra.Command, err error) error { return fmt.Errorf("%w; see %s --help", err, c.CommandPath()) })
 	if err := root.ExecuteContext(signals.SetupSignalHandler()); err != nil {
 		fmt.Fprintf(os.Stderr, "%s: %v\n", root.Name(), err)
