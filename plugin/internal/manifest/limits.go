@@ -8,15 +8,16 @@ import (
 	yamlv3 "go.yaml.in/yaml/v3"
 )
 
-// The limits of one Read, over all its files. A decoded value takes far more memory than its text, and an alias stands for
+// The limits of one Read, over all its files. A decoded value takes far more memory than its text, and an alias can expand to
 // any amount of text, so the size of the input alone does not bound the cost of reading it.
 const (
+	// maxBytes counts the bytes of the files.
 	maxBytes = 32 << 20
 	// maxObjects counts documents and the items of Lists.
 	maxObjects = 50_000
 	// maxEntries counts keys and list items.
 	maxEntries = 2_000_000
-	// These are for one YAML document, whose syntax tree and JSON form are in memory at once.
+	// These two limit one YAML document, whose syntax tree and JSON form are in memory at the same time.
 	maxYAMLBytes   = 12 << 20
 	maxYAMLEntries = 750_000
 	// maxAliasBytes is the most that aliases may add. Each key or value that they repeat counts as its text and aliasNodeBytes.
@@ -24,20 +25,22 @@ const (
 	aliasNodeBytes = 16
 )
 
-// usage is what has been read so far. Each method fails if the addition passes a limit, before anything is decoded.
+// usage counts what has been read so far. Each method returns an error if its addition exceeds a limit, before anything is decoded.
 type usage struct {
 	objects, entries, aliasBytes int
 }
 
 func (u *usage) addObject() error {
-	if u.objects++; u.objects > maxObjects {
+	u.objects++
+	if u.objects > maxObjects {
 		return fmt.Errorf("it takes the input over the limit of %d objects; pass it in parts", maxObjects)
 	}
 	return nil
 }
 
 func (u *usage) addEntries(entries int) error {
-	if u.entries += entries; u.entries > maxEntries {
+	u.entries += entries
+	if u.entries > maxEntries {
 		return fmt.Errorf("it takes the input over the limit of %d keys and list items; pass it in parts", maxEntries)
 	}
 	return nil
@@ -55,7 +58,7 @@ func (u *usage) addYAML(text string) error {
 	return u.addEntries(entries)
 }
 
-// addAliases adds what the aliases of a YAML document stand for. It returns the YAML parser's error for a malformed one.
+// addAliases adds the size that the aliases of a YAML document expand to. It returns the YAML parser's error for a malformed document.
 func (u *usage) addAliases(text string) error {
 	if !strings.Contains(text, "&") || !strings.Contains(text, "*") {
 		return nil
@@ -81,7 +84,8 @@ func (u *usage) expandedSize(node *yamlv3.Node, anchors map[*yamlv3.Node]int) (i
 		if !ended {
 			return 0, errAliasCycle
 		}
-		if u.aliasBytes += size; u.aliasBytes > maxAliasBytes {
+		u.aliasBytes += size
+		if u.aliasBytes > maxAliasBytes {
 			return 0, errAliasLimit
 		}
 		return size, nil

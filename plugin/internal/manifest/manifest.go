@@ -1,4 +1,7 @@
-// Package manifest reads what -f names, as kubectl does, and remembers where each object stood.
+// Package manifest reads the files that -f names, and records where each object was found.
+//
+// Folders are expanded by cli-runtime, as in kubectl. Its resource builder does not decode the files here: it has no limit on
+// what YAML aliases expand to, reports no document or line in the file, and silently drops an object after a forgotten ---.
 package manifest
 
 import (
@@ -8,15 +11,12 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/cli-runtime/pkg/resource"
 )
-
-// extensions mark the files of a folder that are read.
-var extensions = []string{"json", "yaml", "yml"}
 
 // Document is one object. It has an apiVersion and a kind, and is not a List.
 type Document struct {
@@ -35,7 +35,7 @@ type Where struct {
 	Item int `json:"item,omitempty"`
 }
 
-// String gives, for example, "all.yaml, document 2 (line 14), item 3".
+// String returns, for example, "all.yaml, document 2 (line 14), item 3".
 func (w Where) String() string {
 	text := fmt.Sprintf("%s, document %d (line %d)", w.File, w.Document, w.Line)
 	if w.Item > 0 {
@@ -55,13 +55,12 @@ type Source struct {
 func (s *Source) Bind(command *cobra.Command) {
 	command.Flags().StringSliceVarP(&s.Paths, "filename", "f", nil,
 		fmt.Sprintf("YAML or JSON file, folder, or - for standard input; may be repeated, up to %d MiB in all", maxBytes>>20))
-	command.Flags().BoolVarP(&s.Recursive, "recursive", "R", false, "read the folders within a folder too")
-	// It fails only for a flag that is missing.
-	_ = command.MarkFlagFilename("filename", extensions...)
+	command.Flags().BoolVarP(&s.Recursive, "recursive", "R", false, "also read the subfolders of a folder")
+	_ = command.MarkFlagFilename("filename", "json", "yaml", "yml") // It fails only for a flag that does not exist.
 }
 
-// Read returns the objects in the order written, with Lists taken apart. It stops at the first bad document, and
-// input without any object is an error.
+// Read returns the objects in the order written, with each List replaced by its items. It stops at the first bad document.
+// Input without any object is an error.
 func (s *Source) Read(stdin io.Reader) ([]Document, error) {
 	if len(s.Paths) == 0 {
 		return nil, errors.New("there is nothing to read; pass -f FILE, or -f - for standard input")
@@ -79,7 +78,8 @@ func (s *Source) Read(stdin io.Reader) ([]Document, error) {
 			if err != nil {
 				return nil, err
 			}
-			if left -= int64(len(data)); left < 0 {
+			left -= int64(len(data))
+			if left < 0 {
 				return nil, fmt.Errorf("%s takes the input over the limit of %d MiB; pass it in parts", label(file), maxBytes>>20)
 			}
 			found, err := parse(label(file), data, &used)
@@ -102,7 +102,7 @@ func label(file string) string {
 	return file
 }
 
-// files lists what one value of -f stands for.
+// files returns the files that one value of -f names.
 func (s *Source) files(path string) ([]string, error) {
 	if path == "-" {
 		return []string{path}, nil
@@ -112,30 +112,22 @@ func (s *Source) files(path string) ([]string, error) {
 	}
 	roots := []string{path}
 	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
-		// A malformed pattern matches nothing.
-		if roots, _ = filepath.Glob(path); len(roots) == 0 {
-			return nil, fmt.Errorf("the file %q does not exist; check the path after -f", path)
-		}
+		roots, _ = filepath.Glob(path) // A malformed pattern matches nothing.
+	}
+	if len(roots) == 0 {
+		return nil, fmt.Errorf("the file %q does not exist; check the path after -f", path)
 	}
 	var files []string
 	for _, root := range roots {
-		if info, err := os.Stat(root); err != nil || !info.IsDir() {
-			files = append(files, root)
-			continue
+		if info, err := os.Stat(root); err == nil && info.IsDir() {
+			root += string(filepath.Separator) // The walk follows a link to a folder only with this.
 		}
-		err := fs.WalkDir(os.DirFS(root), ".", func(name string, entry fs.DirEntry, err error) error {
-			switch {
-			case err != nil:
-				return err
-			case entry.IsDir() && name != "." && !s.Recursive:
-				return fs.SkipDir
-			case !entry.IsDir() && slices.Contains(extensions, strings.TrimPrefix(filepath.Ext(name), ".")):
-				files = append(files, filepath.Join(root, name))
-			}
-			return nil
-		})
+		visitors, err := resource.ExpandPathsToFileVisitors(nil, root, s.Recursive, resource.FileExtensions, nil)
 		if err != nil {
-			return nil, fmt.Errorf("reading the folder %s: %w", root, err)
+			return nil, fmt.Errorf("reading %s: %w", path, err)
+		}
+		for _, visitor := range visitors {
+			files = append(files, visitor.(*resource.FileVisitor).Path)
 		}
 	}
 	if len(files) == 0 {

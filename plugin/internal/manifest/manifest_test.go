@@ -125,11 +125,15 @@ func TestFlagsNameFilesFoldersAndStandardInput(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
+	if err := os.Symlink("d", "link"); err != nil {
+		t.Fatal(err)
+	}
 	for args, tc := range map[string]struct {
 		stdin     io.Reader
 		want, err string
 	}{
 		"-f d":                         {want: "d/a.yaml d/b.json"},
+		"-f link":                      {want: "link/a.yaml link/b.json"},
 		"-R -f d/":                     {want: "d/a.yaml d/b.json d/sub/e.yml"},
 		"-f d/*.txt":                   {want: "d/c.txt"},
 		"-f d/c.txt,d/a.yaml -f -":     {stdin: strings.NewReader(podYAML("s")), want: "d/c.txt d/a.yaml standard input"},

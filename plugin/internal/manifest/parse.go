@@ -17,14 +17,14 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-// maxTypeLength is more than any valid kind or apiVersion has. A List's are copied to each of its items.
+// maxTypeLength is longer than any valid kind or apiVersion. It matters because those of a List are copied to each of its items.
 const maxTypeLength = 320
 
 const byteOrderMark = "\uFEFF"
 
 var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
 
-// parser reads one file. where is that of the current document.
+// parser reads one file. where is the place of the current document.
 type parser struct {
 	where     Where
 	documents []Document
@@ -39,7 +39,7 @@ func parse(file string, data []byte, used *usage) ([]Document, error) {
 	}
 	p := parser{where: Where{File: file}, used: *used}
 	for line, part := range parts(lineEnds.Replace(string(data))) {
-		if err := p.part(strings.TrimPrefix(part, byteOrderMark), line); err != nil {
+		if err := p.readPart(strings.TrimPrefix(part, byteOrderMark), line); err != nil {
 			return nil, fmt.Errorf("%s: %w", p.where, err)
 		}
 	}
@@ -47,7 +47,8 @@ func parse(file string, data []byte, used *usage) ([]Document, error) {
 	return p.documents, nil
 }
 
-// parts yields what stands between the separators, from its first line of content on, with the number of that line.
+// parts yields each part of the text between separators (--- or ...), with the number of its first line.
+// A part starts at its first line of content, and one without content is skipped.
 func parts(text string) iter.Seq2[int, string] {
 	return func(yield func(int, string) bool) {
 		// firstLine is 0 until the current part has content, which then begins at start.
@@ -79,7 +80,8 @@ func cutSeparator(line string) (rest string, found bool) {
 	if !strings.HasPrefix(rest, "---") && !strings.HasPrefix(rest, "...") {
 		return line, false
 	}
-	switch rest = rest[len("---"):]; {
+	rest = rest[len("---"):]
+	switch {
 	case rest == "":
 		return rest, true
 	case rest[0] == ' ', rest[0] == '\t', rest[0] == '\n':
@@ -98,7 +100,7 @@ func hasContent(text string) bool {
 	return false
 }
 
-// secondKind returns how many lines into a YAML document its second kind is, or 0 if it has none.
+// secondKind returns the index of the line with a YAML document's second top-level kind, or 0 if it has none.
 func secondKind(text string) int {
 	index, seen := 0, false
 	for line := range strings.Lines(text) {
@@ -113,33 +115,40 @@ func secondKind(text string) int {
 	return 0
 }
 
-// part reads what stands between two separators, from its first line of content on: YAML, or a stream of JSON.
-func (p *parser) part(text string, line int) error {
-	if trimmed := strings.TrimSpace(text); strings.HasPrefix(trimmed, "{") && strings.HasPrefix(strings.TrimSpace(trimmed[1:]), `"`) {
-		before := *p
-		err := p.stream(text, line)
-		// What fails in its first value may still be YAML, such as JSON with a comma too many.
-		if err != nil && len(p.documents) == len(before.documents) && before.yaml(text, line) == nil {
-			*p, err = before, nil
-		}
-		return err
+// readPart reads one part between separators, which is a YAML document or a stream of JSON values.
+func (p *parser) readPart(text string, line int) error {
+	if !startsLikeJSON(text) {
+		return p.readYAML(text, line)
 	}
-	return p.yaml(text, line)
+	retry := *p
+	err := p.readJSON(text, line)
+	// If the first value fails, the part may still be YAML, as JSON with a trailing comma is. kubectl reads that too.
+	if err != nil && len(p.documents) == len(retry.documents) && retry.readYAML(text, line) == nil {
+		*p = retry
+		return nil
+	}
+	return err
 }
 
-func (p *parser) start(line int) error {
+func startsLikeJSON(text string) bool {
+	rest, isObject := strings.CutPrefix(strings.TrimSpace(text), "{")
+	return isObject && strings.HasPrefix(strings.TrimSpace(rest), `"`)
+}
+
+func (p *parser) startDocument(line int) error {
 	p.where = Where{File: p.where.File, Document: p.where.Document + 1, Line: line}
 	return p.used.addObject()
 }
 
-func (p *parser) stream(text string, line int) error {
+func (p *parser) readJSON(text string, line int) error {
 	for {
 		rest := strings.TrimLeft(text, " \t\n\uFEFF")
 		line += strings.Count(text[:len(text)-len(rest)], "\n")
-		if text = rest; text == "" || text[0] == '#' && !hasContent(text) {
+		text = rest
+		if text == "" || text[0] == '#' && !hasContent(text) {
 			return nil
 		}
-		if err := p.start(line); err != nil {
+		if err := p.startDocument(line); err != nil {
 			return err
 		}
 		var value json.RawMessage
@@ -156,12 +165,13 @@ func (p *parser) stream(text string, line int) error {
 		if err := p.decode(value); err != nil {
 			return err
 		}
-		line, text = line+bytes.Count(value, []byte("\n")), text[len(value):]
+		line += bytes.Count(value, []byte("\n"))
+		text = text[len(value):]
 	}
 }
 
-func (p *parser) yaml(text string, line int) error {
-	if err := p.start(line); err != nil {
+func (p *parser) readYAML(text string, line int) error {
+	if err := p.startDocument(line); err != nil {
 		return err
 	}
 	// The second object would silently replace the first.
@@ -177,7 +187,7 @@ func (p *parser) yaml(text string, line int) error {
 		return err
 	}
 	if err != nil {
-		// Read from where it stands in the file, it fails with the file's line numbers.
+		// Parse it again after blank lines, so that the error has the line numbers of the file.
 		if _, placed := yamlToJSON(strings.Repeat("\n", line-1)+text, &before); placed != nil {
 			err = placed
 		}
@@ -202,7 +212,7 @@ func (p *parser) decode(data []byte) error {
 	return p.add(value)
 }
 
-// add takes an object, or the items of a List. Those of Lists within a List are counted through.
+// add records an object, or the items of a List. The items of nested Lists are numbered along with the outer ones.
 func (p *parser) add(value any) error {
 	fields, ok := value.(map[string]any)
 	if !ok {
