@@ -23,7 +23,7 @@ import (
 	"quotient.dev/quotient/nodeagent/nvml"
 )
 
-// flags holds the flags, those that need no reading already in their places.
+// flags holds the agent's flags. Those that need no parsing are bound directly to options and driver.
 type flags struct {
 	cluster                cli.ClusterFlags
 	options                nodeagent.Options
@@ -38,7 +38,7 @@ type pathFlag struct {
 	value *string
 }
 
-// bindMachine adds the flags that say what the machine has and where.
+// bindMachine adds the flags that describe the machine, which the subcommands share.
 func (f *flags) bindMachine(set *pflag.FlagSet) {
 	o := &f.options
 	o.Settings = agent.Defaults()
@@ -64,7 +64,7 @@ func (f *flags) bindMachine(set *pflag.FlagSet) {
 	set.StringSliceVar(&f.excluded, "exclude-numa-resources", nil, "device resources to leave out of the allocatable of NUMA nodes, such as rdma/hca")
 }
 
-// bindService adds those of an agent that runs.
+// bindService adds the flags that only the running agent has.
 func (f *flags) bindService(set *pflag.FlagSet) {
 	o, s := &f.options, &f.options.Settings
 	f.cluster.Bind(set)
@@ -72,13 +72,13 @@ func (f *flags) bindService(set *pflag.FlagSet) {
 	for _, xid := range s.IgnoredXids {
 		xids = append(xids, strconv.FormatUint(xid, 10))
 	}
-	set.StringSliceVar(&f.xids, "ignore-xids", xids, "Xid errors that are only counted, and withdraw no card")
-	set.StringVar(&f.onBadCheckpoint, "on-bad-checkpoint", "rebuild", `"rebuild" sets it aside and asks the runtime; "stop" ends the agent`)
+	set.StringSliceVar(&f.xids, "ignore-xids", xids, "Xid errors that are only counted, and do not mark a GPU unhealthy")
+	set.StringVar(&f.onBadCheckpoint, "on-bad-checkpoint", "rebuild", `what to do if the checkpoint cannot be read: "rebuild" moves it aside and rebuilds the state from the container runtime; "stop" exits`)
 	set.DurationVar(&s.FailPodsAfter, "fail-pods-after", s.FailPodsAfter, "how long a container is refused before its pod is failed")
 	set.DurationVar(&s.LimitsGrace, "limits-grace", s.LimitsGrace, "how long a container may use too much VRAM before it is stopped")
 	set.DurationVar(&o.SampleInterval, "sample-interval", 5*time.Second, "time between two probes of the cards and their use")
-	set.DurationVar(&s.ReportInterval, "report-interval", s.ReportInterval, "least time between two reports of use")
-	set.DurationVar(&s.HeartbeatInterval, "heartbeat-interval", s.HeartbeatInterval, "time between two heartbeats; after four missed ones the node takes no pods")
+	set.DurationVar(&s.ReportInterval, "report-interval", s.ReportInterval, "minimum time between two reports of use")
+	set.DurationVar(&s.HeartbeatInterval, "heartbeat-interval", s.HeartbeatInterval, "time between two heartbeats; after four missed ones no GPU pod is scheduled to the node")
 }
 
 func (f *flags) parse() (nodeagent.Options, error) {
@@ -90,14 +90,16 @@ func (f *flags) parse() (nodeagent.Options, error) {
 		within("--fail-pods-after", s.FailPodsAfter, time.Second), within("--sample-interval", o.SampleInterval, 100*time.Millisecond),
 		within("--report-interval", s.ReportInterval, 100*time.Millisecond), within("--heartbeat-interval", s.HeartbeatInterval, 250*time.Millisecond),
 	)
-	s.Namespace, o.HealthAddress, o.StopOnBadCheckpoint = f.cluster.Namespace, f.cluster.HealthAddress, f.onBadCheckpoint == "stop"
+	s.Namespace = f.cluster.Namespace
+	o.HealthAddress = f.cluster.HealthAddress
+	o.StopOnBadCheckpoint = f.onBadCheckpoint == "stop"
 	o.Metrics = f.cluster.Metrics()
 	return *o, err
 }
 
 func (f *flags) parsePaths() (err error) {
 	for _, flag := range f.paths {
-		// Sockets are often written as the kubelet's flags have them.
+		// Accept unix://PATH too, which is how the kubelet's flags name sockets.
 		path := strings.TrimPrefix(*flag.value, "unix://")
 		switch {
 		case path == "" && (flag.value == &f.driver.HostDriverRoot || flag.value == &f.driver.DevRoot):
@@ -152,7 +154,7 @@ func (f *flags) parseLists() error {
 	return nil
 }
 
-// items drops the spaces and the empty items that lists are typed with.
+// items trims the spaces around each item of a list, and drops empty items.
 func items(list []string) []string {
 	var kept []string
 	for _, item := range list {
@@ -163,10 +165,11 @@ func items(list []string) []string {
 	return kept
 }
 
-// choose brings a flag's value to lower case, and checks that it is one of the choices.
+// choose converts a flag's value to lower case, and checks that it is one of the choices.
 func choose(flag string, value *string, choices ...string) error {
 	typed := *value
-	if *value = strings.ToLower(strings.TrimSpace(typed)); !slices.Contains(choices, *value) {
+	*value = strings.ToLower(strings.TrimSpace(typed))
+	if !slices.Contains(choices, *value) {
 		return fmt.Errorf("%s %q is not one of %s", flag, typed, strings.Join(choices, ", "))
 	}
 	return nil

@@ -27,7 +27,7 @@ func main() {
 	var f flags
 	root := &cobra.Command{
 		Use:   "quotient-agent",
-		Short: "Find this node's GPUs, hand containers those that they were allocated, and report their use",
+		Short: "Find this node's GPUs, inject them into the containers that they are allocated to, and report their use",
 		Args:  cobra.NoArgs,
 		RunE: func(c *cobra.Command, _ []string) error {
 			options, err := f.parse()

@@ -45,15 +45,16 @@ func newMPSCommand(f *flags) *cobra.Command {
 	set.StringVar(&options.ShmSize, "shm-size", options.ShmSize, `size of the shares' /dev/shm, such as 16Gi or 50% of the node's memory; "0" mounts none`)
 	set.StringVar(&options.HealthAddress, "health-probe-bind-address", ":8082", "address of /healthz and /readyz")
 	set.DurationVar(&options.ProbeInterval, "probe-interval", options.ProbeInterval, "time between two probes of MPS")
-	set.DurationVar(&options.HangTimeout, "hang-timeout", options.HangTimeout, "how long MPS may fail its probes before it is restarted, which hits every share")
-	set.DurationVar(&options.FaultGrace, "fault-grace", options.FaultGrace, "how long the processes that a GPU fault hit have to exit, before they are killed")
+	set.DurationVar(&options.HangTimeout, "hang-timeout", options.HangTimeout, "how long MPS may fail its probes before it is restarted, which interrupts every GPU share on the node")
+	set.DurationVar(&options.FaultGrace, "fault-grace", options.FaultGrace, "how long processes affected by a GPU fault may take to exit before they are killed")
 	return command
 }
 
 func parseMPS(o *supervisor.Options) error {
 	typed := o.ShmSize
 	// The k, m and g of mount are Kubernetes' Ki, Mi and Gi.
-	if o.ShmSize = strings.TrimSuffix(strings.ToLower(strings.TrimSpace(typed)), "i"); !tmpfsSize.MatchString(o.ShmSize) {
+	o.ShmSize = strings.TrimSuffix(strings.ToLower(strings.TrimSpace(typed)), "i")
+	if !tmpfsSize.MatchString(o.ShmSize) {
 		return fmt.Errorf("--shm-size %q is not a size such as 16Gi, a percentage such as 50%%, or 0", typed)
 	}
 	_, _, err := cli.SplitAddress("--health-probe-bind-address", o.HealthAddress)

@@ -8,22 +8,24 @@ import (
 )
 
 const (
-	// garbageBytes is the garbage that a small heap may gather between two collections.
+	// garbageBytes is how much garbage a small heap may accumulate between two collections.
 	garbageBytes = 32 << 20
-	// leastMemoryLimit is the memory above which the runtime collects early and returns free pages at once, unless more is in use.
+	// leastMemoryLimit is the lowest soft memory limit. Above the limit the runtime collects early and returns free pages at once.
 	leastMemoryLimit = 88 << 20
 )
 
-// gcPercent lets a large heap grow by half. Go's own 100 would collect a small one all the time, and double a large one.
+// gcPercent returns the GOGC for a live heap of this size: 50 for a large heap, and up to 400 for a small one.
+// Go's default of 100 would collect a small heap all the time, and let a large one double.
 func gcPercent(live uint64) int { return int(min(max(100*garbageBytes/max(live, 1), 50), 400)) }
 
-// memoryLimit leaves room for what gcPercent allows a large heap, and for the runtime's own memory. It matters when a small heap
-// grows at once, while the percentage is still that of the small one.
+// memoryLimit returns a soft limit with room for a large heap's growth by half, and for the runtime's own memory.
+// It matters when a small heap grows suddenly, while GOGC is still high.
 func memoryLimit(live, stacks uint64) int64 {
 	return int64(max(live*3/2+live/8+stacks+16<<20, leastMemoryLimit))
 }
 
-// paceCollector sets the garbage collector's pace anew after each cycle, unless GOGC is set. GOMEMLIMIT replaces its memory limit.
+// paceCollector adjusts GOGC and the memory limit now and after each garbage collection.
+// It does nothing if the variable GOGC is set, and leaves the limit alone if GOMEMLIMIT is.
 func paceCollector() {
 	if os.Getenv("GOGC") != "" {
 		return
@@ -35,5 +37,6 @@ func paceCollector() {
 	if os.Getenv("GOMEMLIMIT") == "" {
 		debug.SetMemoryLimit(memoryLimit(live, stacks))
 	}
+	// The next collection frees this object, which calls paceCollector again.
 	runtime.AddCleanup(new(*int), func(struct{}) { paceCollector() }, struct{}{})
 }

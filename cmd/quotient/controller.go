@@ -34,7 +34,7 @@ func newControllerCommand() *cobra.Command {
 	var flags controllerFlags
 	command := &cobra.Command{
 		Use:   "controller",
-		Short: "Serve the admission webhooks and, while this replica leads, keep quotas' status",
+		Short: "Serve the admission webhooks and, on the leader, update quota status and release queued pods",
 		Args:  cobra.NoArgs,
 		RunE: func(c *cobra.Command, _ []string) error {
 			config, err := flags.parse()
@@ -50,14 +50,16 @@ func newControllerCommand() *cobra.Command {
 }
 
 func (c controllerConfig) run(ctx context.Context, cluster *rest.Config) error {
-	options, registry := c.webhooks, prometheus.NewRegistry()
+	registry := prometheus.NewRegistry()
+	options := c.webhooks
 	options.Metrics = registry
 	c.server.TLSOpts = append(c.server.TLSOpts, func(config *tls.Config) {
-		// The API server uses no HTTP/2 through a Service. Elsewhere the bodies of requests that wait would fill the connection.
-		config.GetCertificate, config.NextProtos = options.Certificate, []string{"http/1.1"}
+		config.GetCertificate = options.Certificate
+		// With HTTP/2 the bodies of waiting requests would fill the shared connection. Through a Service the API server uses HTTP/1.1 anyway.
+		config.NextProtos = []string{"http/1.1"}
 	})
 	server := &drainingServer{Server: ctrlwebhook.NewServer(c.server)}
-	ctx, stop := server.outlast(ctx, c.shutdownDelay)
+	ctx, stop := server.drainAfter(ctx, c.shutdownDelay)
 	defer stop()
 	var watches manager.Watches
 	mgr, err := manager.New(cluster, &watches, ctrlmanager.Options{
@@ -78,7 +80,7 @@ func (c controllerConfig) run(ctx context.Context, cluster *rest.Config) error {
 	if options.Certificate, err = c.certificate(ctx, mgr); err != nil {
 		return err
 	}
-	leading, err := manager.InTerms(mgr, options.Namespace, v1alpha1.ControllerLease)
+	leading, err := manager.WhileLeader(mgr, options.Namespace, v1alpha1.ControllerLease)
 	if err != nil {
 		return err
 	}
@@ -90,7 +92,7 @@ func (c controllerConfig) run(ctx context.Context, cluster *rest.Config) error {
 		}),
 		metrics.Register(registry, options.Quotas.Collectors()...),
 		mgr.AddHealthzCheck("ping", healthz.Ping),
-		mgr.AddReadyzCheck("webhooks", server.StartedChecker()), // It shakes hands, and so needs the certificate.
+		mgr.AddReadyzCheck("webhooks", server.StartedChecker()), // It makes a TLS handshake, so it also checks the certificate.
 		mgr.AddReadyzCheck("shutdown", server.check),
 		mgr.AddReadyzCheck("watches", watches.Check),
 		mgr.Add(&filled),
@@ -114,7 +116,7 @@ func (c controllerConfig) certificate(ctx context.Context, mgr ctrlmanager.Manag
 	return files.GetCertificate, mgr.Add(files)
 }
 
-// cachesFilled is started by the manager once the caches that admission reads are filled.
+// cachesFilled is a readiness check. The manager starts it once the caches that admission reads have synced.
 type cachesFilled struct{ atomic.Bool }
 
 func (*cachesFilled) NeedLeaderElection() bool { return false }

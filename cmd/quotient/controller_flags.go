@@ -31,19 +31,19 @@ func (f *controllerFlags) bind(flags *pflag.FlagSet) {
 	f.Bind(flags)
 	flags.StringVar(&f.webhookAddress, "webhook-bind-address", ":9443", "address of the admission webhooks")
 	flags.StringVar(&f.certDir, "cert-dir", "/etc/quotient/tls", "folder with the webhooks' tls.crt and tls.key, which are reloaded when they change")
-	flags.StringVar(&f.secret, "self-signed-secret", "", "make and renew the webhooks' certificate in this Secret, which is mounted at --cert-dir, and put its CA in their registrations")
-	flags.DurationVar(&f.shutdownDelay, "shutdown-delay", 0, "how long to go on serving, unready, after SIGTERM")
+	flags.StringVar(&f.secret, "self-signed-secret", "", "Secret, mounted at --cert-dir, in which to create and renew a self-signed certificate for the webhooks; its CA is added to the webhook configurations")
+	flags.DurationVar(&f.shutdownDelay, "shutdown-delay", 0, "how long to keep serving after SIGTERM, while the readiness probe fails")
 	flags.StringVar(&f.wholeGPUs, "whole-gpus", "count", `who places pods that ask for whole GPUs: "count" leaves them to their own scheduler, "manage" to Quotient`)
 	flags.StringVar(&f.peerShares, "peer-shares", "count", `who places pods that ask for a share in HAMi's, TensorFusion's, KAI's or Volcano's keys: "count" leaves them to that system, "manage" to Quotient`)
-	flags.StringSliceVar(&f.gpuResources, "gpu-resources", nil, "further resources of which each unit is one whole GPU, such as nvidia.com/A100; the webhooks' match conditions must list them too, as the chart has them do")
-	flags.StringSliceVar(&f.replaceSchedulers, "replace-schedulers", dialect.Schedulers(), "schedulers that Quotient stands in for")
-	flags.StringSliceVar(&f.disabled, "disable-dialects", nil, fmt.Sprintf("dialects whose keys are not read, out of %v", dialect.Peers()))
+	flags.StringSliceVar(&f.gpuResources, "gpu-resources", nil, "extra resource names that each count one whole GPU per unit, such as nvidia.com/A100; the webhooks' match conditions must list them too (the chart does that)")
+	flags.StringSliceVar(&f.replaceSchedulers, "replace-schedulers", dialect.Schedulers(), "scheduler names that Quotient replaces with its own on the pods that it places")
+	flags.StringSliceVar(&f.disabled, "disable-dialects", nil, fmt.Sprintf("other systems whose GPU annotations and resources are ignored, out of %v", dialect.Peers()))
 	flags.Int64Var(&f.memoryFactor, "vgpu-memory-factor", 1, "MiB in one unit of HAMi's and Volcano's memory resources")
-	flags.StringVar(&f.referenceModel, "reference-model", gpu.DefaultReference, "the least that an unknown card costs: a catalogue name, or NAME=TFLOPS/VRAM")
-	flags.StringSliceVar(&f.pools, "pool-models", nil, "models of node pools that may be scaled to zero: catalogue names, or NAME=TFLOPS/VRAM")
+	flags.StringVar(&f.referenceModel, "reference-model", gpu.DefaultReference, "GPU model that an unknown card is charged as, unless the cluster has a more expensive one: a catalogue name, or NAME=TFLOPS/VRAM")
+	flags.StringSliceVar(&f.pools, "pool-models", nil, "GPU models of node pools that may be scaled to zero: catalogue names, or NAME=TFLOPS/VRAM")
 }
 
-// controllerConfig is what those flags mean.
+// controllerConfig holds those flags once they are parsed.
 type controllerConfig struct {
 	healthAddress, pprofAddress, secret string
 	shutdownDelay                       time.Duration

@@ -13,8 +13,8 @@ import (
 	"quotient.dev/quotient/internal/manifests"
 )
 
-// drainingServer lets a replica stop without failing a request. Left to itself, the manager would first stop the caches
-// and the ledger's writer, which those requests need.
+// drainingServer lets a replica stop without failing a request. Without it the manager would first stop the caches and the
+// ledger's writer, which requests in flight need.
 type drainingServer struct {
 	ctrlwebhook.Server
 	draining atomic.Bool
@@ -26,21 +26,21 @@ func (s *drainingServer) Register(path string, hook http.Handler) {
 		s.inFlight.Add(1)
 		defer s.inFlight.Add(-1)
 		if s.draining.Load() {
-			// An open connection outlasts the Service's endpoint.
+			// Otherwise the API server would keep using this connection after the pod has left the Service.
 			w.Header().Set("Connection", "close")
 		}
 		hook.ServeHTTP(w, r)
 	}))
 }
 
-// outlast returns a context that ends after ctx has, the delay has passed, and the requests have been answered.
-func (s *drainingServer) outlast(ctx context.Context, delay time.Duration) (context.Context, context.CancelFunc) {
+// drainAfter returns the context for the manager. Once ctx ends, it waits for the delay and for the requests in flight, and then ends too.
+func (s *drainingServer) drainAfter(ctx context.Context, delay time.Duration) (context.Context, context.CancelFunc) {
 	later, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	context.AfterFunc(ctx, func() {
 		defer cancel()
 		s.draining.Store(true)
 		<-time.After(delay)
-		// The API server gives up on any request by then.
+		// After manifests.Timeout the API server has given up on every request, so there is no point in waiting longer.
 		_ = wait.PollUntilContextTimeout(later, 10*time.Millisecond, manifests.Timeout, true, func(context.Context) (bool, error) { return s.inFlight.Load() == 0, nil })
 	})
 	return later, cancel

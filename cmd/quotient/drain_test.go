@@ -31,7 +31,7 @@ func TestAStoppingReplicaAnswersItsRequestsFirst(t *testing.T) {
 				return reply.Header().Get("Connection")
 			}
 			signalled, signal := context.WithCancel(t.Context())
-			running, stop := server.outlast(signalled, delay)
+			running, stop := server.drainAfter(signalled, delay)
 			defer stop()
 			if diff := cmp.Diff(outcome{Ready: true}, outcome{Ready: server.check(nil) == nil, Connection: call()}); diff != "" {
 				t.Errorf("before the signal (-want +got):\n%s", diff)

@@ -13,7 +13,7 @@ import (
 
 func newSchedulerCommand() *cobra.Command {
 	var flags cli.ClusterFlags
-	var address, proxyAddress, partner string
+	var address, proxyAddress, kubeSchedulerLease string
 	command := &cobra.Command{
 		Use:   "scheduler",
 		Short: "Serve the kube-scheduler extender that picks GPUs, while this replica leads",
@@ -29,7 +29,7 @@ func newSchedulerCommand() *cobra.Command {
 			return flags.Run(c.Context(), func(ctx context.Context, config *rest.Config) error {
 				return scheduler.Run(ctx, config, scheduler.Options{
 					Namespace: flags.Namespace, Address: address, APIProxyAddress: proxyAddress, HealthAddress: flags.HealthAddress,
-					Metrics: flags.Metrics(), PprofAddress: flags.PprofAddress(), KubeSchedulerLease: partner,
+					Metrics: flags.Metrics(), PprofAddress: flags.PprofAddress(), KubeSchedulerLease: kubeSchedulerLease,
 				})
 			})
 		},
@@ -39,6 +39,6 @@ func newSchedulerCommand() *cobra.Command {
 		"address of the extender and of /nodes; it has no authentication, so keep it on loopback")
 	command.Flags().StringVar(&proxyAddress, "api-proxy-bind-address", "",
 		"address at which kube-scheduler reaches the API server, such as 127.0.0.1:9445; its certificate is self-signed, so keep it on loopback (default: none)")
-	command.Flags().StringVar(&partner, "kube-scheduler-lease", "", "lead only while the kube-scheduler in the same pod holds this Lease, in --namespace")
+	command.Flags().StringVar(&kubeSchedulerLease, "kube-scheduler-lease", "", "name of a Lease in --namespace; this replica leads only while the kube-scheduler in the same pod holds it")
 	return command
 }

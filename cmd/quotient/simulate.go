@@ -27,7 +27,7 @@ func newSimulateCommand() *cobra.Command {
 		Use:   "simulate --nodes NODES.csv --pods PODS.csv",
 		Short: "Show what a cluster would hold, without a cluster",
 		Long: `Place a list of pods on a list of nodes with the scheduler's own code, in file order, and print the allocation,
-the fragmentation and why pods were refused. No pod leaves.
+the fragmentation and why pods were refused. Pods never finish.
 
   NODES.csv   sn,cpu_milli,memory_mib,gpu,model
               node-a,96000,786432,8,H100
@@ -110,7 +110,8 @@ func newProgressBar(out io.Writer, total int, c clock.PassiveClock) *progressBar
 func (b *progressBar) update(done int) {
 	const width = 30
 	if now := b.clock.Now(); !now.Before(b.next) {
-		b.next, b.shown = now.Add(100*time.Millisecond), true
+		b.next = now.Add(100 * time.Millisecond)
+		b.shown = true
 		fmt.Fprintf(b.out, "\r[%-*s] %d of %d pods", width, strings.Repeat("#", width*done/b.total), done, b.total)
 	}
 }

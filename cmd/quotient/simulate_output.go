@@ -21,7 +21,8 @@ type output struct {
 	write func(*simulate.Result, io.Writer) error
 }
 
-// checkOutputs finds, before a long run, the outputs that cannot be written or would replace another of the files.
+// checkOutputs returns an error for an output that cannot be written, or that would replace an input or another output.
+// It is called before the run, which can take long.
 func checkOutputs(taken []namedPath, outputs []output) error {
 	for _, out := range outputs {
 		if out.path == "" {
@@ -47,7 +48,7 @@ func checkOutputs(taken []namedPath, outputs []output) error {
 	return nil
 }
 
-// sameFile also works for files that do not exist yet.
+// sameFile reports whether two paths name the same file, which need not exist yet.
 func sameFile(a, b string) bool {
 	same := func(a, b string) bool {
 		infoA, errA := os.Stat(a)
@@ -82,7 +83,7 @@ func (o output) save(result *simulate.Result) error {
 	return nil
 }
 
-// isStdout also sees /dev/stdout where that leads to a file, which the report has yet to go to.
+// isStdout reports whether a path is the file that standard output goes to. Replacing that file would lose the report.
 func isStdout(path string) bool {
 	info, err := os.Stat(path)
 	stdout, stdoutErr := os.Stdout.Stat()

@@ -9,8 +9,8 @@ import (
 // schema is a JSON Schema.
 type schema map[string]any
 
-// object refuses other keys by a value that none has, whose error names the place and the right keys. That of
-// "additionalProperties: false" lacks the keys, and in that of propertyNames Helm gives a wrong place.
+// object rejects unknown keys by requiring an impossible value of them, so that Helm's error names the place and the valid keys.
+// The error for "additionalProperties: false" lacks the keys, and the one for propertyNames names a wrong place.
 func object(fields map[string]schema) schema {
 	refusal := "left out, since there is no such key; the keys there are: " + strings.Join(slices.Sorted(maps.Keys(fields)), ", ")
 	return schema{"type": "object", "properties": fields, "additionalProperties": schema{"const": refusal}}
@@ -24,7 +24,7 @@ func between(least, most int) schema {
 func listOf(item schema) schema { return schema{"type": "array", "items": item} }
 func mapOf(item schema) schema  { return schema{"type": "object", "additionalProperties": item} }
 
-// orInteger also takes what YAML and --set make of digits.
+// orInteger accepts a string with this pattern or an integer, since YAML and --set turn digits into one.
 func orInteger(pattern string) schema {
 	return schema{"type": []string{"string", "integer"}, "pattern": pattern, "minimum": 1}
 }

@@ -12,9 +12,9 @@ const tag = "quotient"
 // board is one dashboard.
 type board struct {
 	uid, title, description string
-	// label is what the viewer can filter by, and offered the metrics that have its values.
+	// label is what the viewer can filter by, and offered lists the metrics from which its values are taken.
 	label, offered string
-	// summary stands above the rows.
+	// summary is shown above the rows.
 	summary []panel
 	rows    []row
 }
@@ -30,7 +30,7 @@ func datasource() common.DataSourceRef {
 }
 
 func (b board) build() (any, error) {
-	//nolint:staticcheck // Its successor's format loads only in the newest Grafanas.
+	//nolint:staticcheck // The replacement's format loads only in the newest Grafanas.
 	builder := dashboard.NewDashboardBuilder(b.title).Uid(b.uid).Description(b.description).Tags([]string{tag}).
 		Time("now-6h", "now").Refresh("1m").Tooltip(dashboard.DashboardCursorSyncCrosshair).
 		Link(dashboard.NewDashboardLinkBuilder("Quotient").Type(dashboard.DashboardLinkTypeDashboards).Tags([]string{tag}).KeepTime(true).IncludeVars(true)).

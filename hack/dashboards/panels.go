@@ -56,7 +56,7 @@ type number struct {
 	unit string
 	// alarm, if set, is the colour of any value above 0.
 	alarm string
-	// none stands for no series, where that is good news.
+	// none is shown when there is no series, where that is good news.
 	none string
 }
 
@@ -104,7 +104,7 @@ type column struct {
 	name, unit, expr string
 	// bar, if set, draws a share as a bar in these colours.
 	bar *dashboard.ThresholdsConfigBuilder
-	// words, if set, stand for 0 and 1.
+	// words, if set, are shown in place of 0 and 1.
 	words []dashboard.ValueMappingResult
 }
 

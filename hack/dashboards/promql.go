@@ -20,10 +20,10 @@ func sumBy(labels, expr string) string { return fmt.Sprintf("sum by (%s) (%s)", 
 
 func sum(expr string) string { return "sum(" + expr + ")" }
 
-// share leaves out 0 of 0, which is not a number.
+// share returns a ratio. It leaves out 0 of 0, which is not a number.
 func share(part, whole string) string { return fmt.Sprintf("%s / %s >= 0", part, whole) }
 
-// gained is what counters rose by in the time range.
+// gained returns the increase of counters in the time range.
 func gained(selector string) string { return "round(increase(" + selector + "[$__range]))" }
 
 // highest keeps the same ten lines for a whole graph. A plain topk picks again at every step, and could draw hundreds.

@@ -20,7 +20,7 @@ var architectures = []architecture{
 	{name: "arm64", gnu: "aarch64", machine: elf.EM_AARCH64},
 }
 
-// parseArchitectures reads a list that commas or spaces divide, and keeps its order.
+// parseArchitectures reads a list separated by commas or spaces, and keeps its order.
 func parseArchitectures(list string) ([]architecture, error) {
 	var found []architecture
 	for word := range strings.FieldsSeq(strings.ReplaceAll(list, ",", " ")) {

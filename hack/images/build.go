@@ -163,7 +163,7 @@ func (b *builder) compile(ctx context.Context, p program, arch architecture, c *
 func (b *builder) write(p program, images []v1.Image) error {
 	path := p.archive(b.out)
 	if len(images) == 0 {
-		// An earlier build's archive would pass for this one's.
+		// An earlier build's archive would be mistaken for this one's.
 		if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
@@ -176,7 +176,7 @@ func (b *builder) write(p program, images []v1.Image) error {
 	return nil
 }
 
-// output runs a command and returns what it printed, or its complaints as an error.
+// output runs a command and returns what it printed, or an error with its standard error.
 func output(cmd *exec.Cmd) (string, error) {
 	var complaints bytes.Buffer
 	cmd.Stderr = &complaints

@@ -9,7 +9,7 @@ import (
 	"strings"
 )
 
-// driverNeeds is what NVIDIA's driver may take for granted. The agent loads libnvidia-ml.so.1 from the host as it runs,
+// driverNeeds is the libraries that NVIDIA's driver expects to find. The agent loads libnvidia-ml.so.1 from the host as it runs,
 // so its own needs do not show these, and glibc itself loads libgcc_s to cancel a thread.
 var driverNeeds = []string{"libc.so.6", "libdl.so.2", "libpthread.so.0", "libm.so.6", "librt.so.1", "libutil.so.1", "libgcc_s.so.1"}
 
@@ -26,7 +26,7 @@ func (c *toolchain) runtime(ctx context.Context, binary []byte) ([]file, error) 
 	if err != nil {
 		return nil, err
 	}
-	// Each distribution's loader searches one of these three unasked, so there is no need of ld.so.cache or LD_LIBRARY_PATH.
+	// Each distribution's loader searches one of these three by default, so there is no need for ld.so.cache or LD_LIBRARY_PATH.
 	files := []file{{path: "/lib", link: "usr/lib"}, {path: "/lib64", link: "usr/lib"}}
 	for name, content := range libraries {
 		files = append(files, file{path: "/usr/lib/" + name, mode: 0o755, content: content})

@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-// epoch dates everything, so that the same input gives the same bytes.
+// epoch is the time of every file, so that the same input produces the same bytes.
 var epoch = time.Unix(0, 0).UTC()
 
 // file is an entry of a tar archive: a folder, a symbolic link, or else a plain file.

@@ -11,16 +11,18 @@ import (
 	ctrlmanager "sigs.k8s.io/controller-runtime/pkg/manager"
 )
 
-// InTerms returns a view of a manager that starts a Runnable anew each time this replica gets the lease. A manager's own
-// election would end the process with the lease, and a slow API server would so take the webhooks down with it.
-// It takes one Runnable, which must end with its context.
-func InTerms(mgr ctrlmanager.Manager, namespace, lease string) (ctrlmanager.Manager, error) {
+// WhileLeader returns a manager whose Add starts a Runnable each time this replica becomes the leader, and stops it when the replica
+// loses the lease. Add at most one Runnable, which must return when its context ends.
+//
+// A manager's own leader election ends the process when the lease is lost, so a slow API server would take the webhooks down.
+func WhileLeader(mgr ctrlmanager.Manager, namespace, lease string) (ctrlmanager.Manager, error) {
 	lock, err := ctrlelection.NewResourceLock(rest.CopyConfig(mgr.GetConfig()), mgr, ctrlelection.Options{
 		LeaderElection: true, LeaderElectionNamespace: namespace, LeaderElectionID: lease, RenewDeadline: LeaseRenewal,
 	})
 	return electing{mgr, lock, lease}, err
 }
 
+// electing is a manager that wraps each added Runnable in a candidate.
 type electing struct {
 	ctrlmanager.Manager
 	lock  resourcelock.Interface
@@ -31,6 +33,7 @@ func (e electing) Add(work ctrlmanager.Runnable) error {
 	return e.Manager.Add(candidate{e.lock, e.lease, work})
 }
 
+// candidate runs its work whenever it holds the lease.
 type candidate struct {
 	lock  resourcelock.Interface
 	lease string
@@ -39,7 +42,8 @@ type candidate struct {
 
 func (candidate) NeedLeaderElection() bool { return false }
 
-// Start stands for election until ctx ends, and then hands the lease over. No term's work begins before the last one's has ended.
+// Start takes part in leader election until ctx ends, and then releases the lease.
+// The work of one leadership term always ends before that of the next begins.
 func (c candidate) Start(ctx context.Context) error {
 	terms := make(chan context.Context)
 	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{

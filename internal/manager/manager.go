@@ -1,4 +1,5 @@
-// Package manager makes the controller-runtime manager of a component, with what all components have in common.
+// Package manager creates the controller-runtime manager of the controller and the scheduler, with the settings that they share:
+// the scheme, the caches, leader election and metrics.
 package manager
 
 import (
@@ -22,11 +23,11 @@ import (
 	"quotient.dev/quotient/internal/pricing"
 )
 
-// A successor takes over at most one lease and two jittered retries after a crash, which is under 20 s.
+// After a leader crashes, another replica takes over within one lease duration and two jittered retries, which is under 20 s.
 const (
 	leaseDuration = 15 * time.Second
 	leaseRetry    = time.Second
-	// LeaseRenewal is how long a leader goes on without renewing its lease. No successor can start within that time.
+	// LeaseRenewal is how long a leader keeps leading without renewing its lease. No other replica can take over within that time.
 	LeaseRenewal = 10 * time.Second
 )
 
@@ -39,21 +40,25 @@ func Scheme() (*runtime.Scheme, error) {
 	return scheme, errors.Join(clientgoscheme.AddToScheme(scheme), v1alpha1.AddToScheme(scheme))
 }
 
-// New makes a manager. If the options give a lock, it takes part in leader election and ends with its lease.
+// New returns a manager. If the options have a resource lock, the manager takes part in leader election and stops when it loses the lease.
 func New(config *rest.Config, watches *Watches, options ctrlmanager.Options) (ctrlmanager.Manager, error) {
 	scheme, err := Scheme()
 	if err != nil {
 		return nil, err
 	}
 	options.Scheme = scheme
-	options.Cache.NewInformer, options.Cache.DefaultTransform = watches.newInformer, cache.TransformStripManagedFields()
+	options.Cache.NewInformer = watches.newInformer
+	options.Cache.DefaultTransform = cache.TransformStripManagedFields()
 	if options.Cache.ByObject == nil {
 		options.Cache.ByObject = map[client.Object]cache.ByObject{}
 	}
 	options.Cache.ByObject[&corev1.Node{}] = cache.ByObject{Transform: pricing.TrimNode}
-	options.Metrics = metricsserver.Options{BindAddress: "0"} // Start serves them, as the node agent does.
-	options.LeaderElection, options.LeaderElectionReleaseOnCancel = options.LeaderElectionResourceLockInterface != nil, true
-	options.LeaseDuration, options.RenewDeadline, options.RetryPeriod = new(leaseDuration), new(LeaseRenewal), new(leaseRetry)
+	options.Metrics = metricsserver.Options{BindAddress: "0"} // Start serves metrics, with the same Endpoint as the node agent.
+	options.LeaderElection = options.LeaderElectionResourceLockInterface != nil
+	options.LeaderElectionReleaseOnCancel = true
+	options.LeaseDuration = new(leaseDuration)
+	options.RenewDeadline = new(LeaseRenewal)
+	options.RetryPeriod = new(leaseRetry)
 	return ctrlmanager.New(config, options)
 }
 

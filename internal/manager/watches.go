@@ -14,21 +14,21 @@ import (
 	toolscache "k8s.io/client-go/tools/cache"
 )
 
-// staleAfter lets a watch outlast the restart of an API server.
+// staleAfter is how long a watch may be down before the readiness check fails. It is long enough for an API server to restart.
 const staleAfter = 30 * time.Second
 
-// Watches tells whether a manager's caches still follow the cluster.
+// Watches tracks whether the watches behind a manager's caches are open.
 type Watches struct {
 	mu sync.Mutex
-	// broken holds since when each kind has been without the watch that it once had.
-	broken map[string]time.Time
+	// downSince holds, for each kind that has had an open watch, when that watch went down. The time is zero while it is open.
+	downSince map[string]time.Time
 }
 
 func (w *Watches) newInformer(source toolscache.ListerWatcher, object runtime.Object, resync time.Duration, indexers toolscache.Indexers) toolscache.SharedIndexInformer {
 	return toolscache.NewSharedIndexInformer(w.Follow(reflect.TypeOf(object).Elem().Name(), source), object, resync, indexers)
 }
 
-// Follow has Check cover a watch that is not the manager's.
+// Follow wraps a ListerWatcher so that Check covers its watch. Use it for watches outside the manager's cache.
 func (w *Watches) Follow(kind string, source toolscache.ListerWatcher) *toolscache.ListWatch {
 	inner := toolscache.ToListerWatcherWithContext(source)
 	return &toolscache.ListWatch{
@@ -46,31 +46,32 @@ func (w *Watches) Follow(kind string, source toolscache.ListerWatcher) *toolscac
 	}
 }
 
-// Forget has Check pass over a watch that has been given up on purpose.
+// Forget makes Check ignore a watch that was stopped on purpose.
 func (w *Watches) Forget(kind string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	delete(w.broken, kind)
+	delete(w.downSince, kind)
 }
 
 func (w *Watches) set(kind string, open bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.broken == nil {
-		w.broken = map[string]time.Time{}
+	if w.downSince == nil {
+		w.downSince = map[string]time.Time{}
 	}
-	if since, opened := w.broken[kind]; open {
-		w.broken[kind] = time.Time{}
+	since, opened := w.downSince[kind]
+	if open {
+		w.downSince[kind] = time.Time{}
 	} else if opened && since.IsZero() {
-		w.broken[kind] = time.Now()
+		w.downSince[kind] = time.Now()
 	}
 }
 
-// Check is a readiness check. It says nothing of a cache that has yet to be filled.
+// Check is a readiness check that fails if a watch has been down for too long. It ignores a watch that has never been open.
 func (w *Watches) Check(*http.Request) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for kind, since := range w.broken {
+	for kind, since := range w.downSince {
 		if !since.IsZero() && time.Since(since) > staleAfter {
 			return fmt.Errorf("the watch of %ss has been down for %s", kind, time.Since(since).Round(time.Second))
 		}

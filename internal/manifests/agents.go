@@ -20,7 +20,7 @@ func AgentUser(namespace string) string {
 	return "system:serviceaccount:" + namespace + ":quotient-agent"
 }
 
-// agents keeps each agent to its own node, and to the changes that it has reason to make there. RBAC can do neither.
+// agents limits each node agent to its own node, and to the changes that it needs to make there. RBAC can do neither.
 func agents(namespace string) admissionv1.ValidatingAdmissionPolicySpec {
 	var validations []admissionv1.Validation
 	require := func(resource, message string, all ...string) {
@@ -71,7 +71,7 @@ func agents(namespace string) admissionv1.ValidatingAdmissionPolicySpec {
 		MatchConditions:  []admissionv1.MatchCondition{{Name: "is-a-node-agent", Expression: fmt.Sprintf("request.userInfo.username == '%s'", AgentUser(namespace))}},
 		Variables: []admissionv1.Variable{
 			{Name: "node", Expression: fmt.Sprintf("request.userInfo.?extra[?'%s'][?0].orValue('')", NodeNameExtra)},
-			// The type checker would hold each rule against every kind.
+			// Without dyn() the type checker would check each rule against every kind.
 			{Name: "after", Expression: "dyn(object)"}, {Name: "before", Expression: "dyn(oldObject)"},
 			{Name: "gpuResources", Expression: list(dialect.ManagedResources())},
 		},

@@ -9,8 +9,8 @@ import (
 	"quotient.dev/quotient/internal/reason"
 )
 
-// allocations keeps the record of who holds which card true in every namespace. A pod keeps its cards when its namespace
-// becomes ignored, and no webhook sees the pods there, or any pod during a suspension.
+// allocations protects the annotations that record which pod holds which card, in every namespace. A pod keeps its cards when its
+// namespace becomes ignored, and the webhooks see no pods there, nor any pod during a suspension.
 func allocations(namespace string) admissionv1.ValidatingAdmissionPolicySpec {
 	changed := func(key string) string {
 		return fmt.Sprintf("object.metadata.?annotations[?'%[1]s'] != oldObject.metadata.?annotations[?'%[1]s']", key)

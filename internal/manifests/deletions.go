@@ -13,9 +13,9 @@ import (
 )
 
 // The policies in this file keep a count-only pod in the API server, and so charged, for as long as its containers run. A kubelet
-// finishes what it is doing for a pod before it looks at a shorter grace period, and no agent is there to stop them.
+// finishes what it is doing for a pod before it looks at a shorter grace period, and such a node has no agent to stop the containers.
 
-// toleratedGrace is the longest grace period that anyone may cut short. It is Kubernetes' default, so that --force works on most pods.
+// toleratedGrace is the longest grace period that anyone may shorten. It is Kubernetes' default, so that --force works on most pods.
 const toleratedGrace = 30
 
 const outlivesItsCharge = "this GPU pod's containers could go on running uncharged, since the kubelet does not cut short a postStart hook or a grace period that has begun; " +
@@ -27,7 +27,8 @@ func deletionPolicies(namespace string) []runtime.Object {
 	return slices.Concat(policyOverParams("quotient-deletions", deletions(namespace)), policyOverParams("quotient-evictions", evictions(namespace)))
 }
 
-// deletions is evaluated for each of a namespace's quotas, so it leaves alone a namespace that has none.
+// deletions denies deletions and status updates that would end a charge early. It is evaluated for each of a namespace's quotas,
+// so it does nothing in a namespace without one.
 func deletions(namespace string) admissionv1.ValidatingAdmissionPolicySpec {
 	constraints := matching(namespace, rule("", "v1", []string{"pods"}, admissionv1.Delete))
 	constraints.ResourceRules = append(constraints.ResourceRules,
@@ -53,8 +54,8 @@ func deletions(namespace string) admissionv1.ValidatingAdmissionPolicySpec {
 	}
 }
 
-// evictions does the same for the Eviction API, whose deletions pass no admission. An Eviction does not hold its pod, so the policy
-// finds that among the namespace's pods.
+// evictions does the same for the Eviction API, whose deletions pass no admission. An Eviction does not contain its pod, so the policy
+// finds the pod among the namespace's pods.
 func evictions(namespace string) admissionv1.ValidatingAdmissionPolicySpec {
 	return admissionv1.ValidatingAdmissionPolicySpec{
 		ParamKind:        &admissionv1.ParamKind{APIVersion: "v1", Kind: "Pod"},
@@ -78,7 +79,7 @@ func cutsShort(pod, grace string) string {
 		"  %[1]s.value() == 0 && %[3]s != 0 && %[5]s)", grace, current, own, toleratedGrace, slowToStop(pod), bound(pod))
 }
 
-// slowToStop returns CEL that is true if the pod's spec lets it hold up its kubelet for longer than is tolerated.
+// slowToStop returns CEL that is true if the pod's spec lets it delay its kubelet for longer than toleratedGrace.
 // It reads the fields that workload.ChargedUntil does.
 func slowToStop(pod string) string {
 	return fmt.Sprintf("(%[1]s.spec.?terminationGracePeriodSeconds.orValue(0) > %[2]d ||\n"+

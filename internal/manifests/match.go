@@ -11,7 +11,7 @@ import (
 	"quotient.dev/quotient/internal/workload"
 )
 
-// Bounds on what the rules go through key by key. The API server's time for such a loop grows with the square of its length.
+// Limits on the loops in the rules. The API server's time for such a loop grows with the square of its length.
 const (
 	// maxSpellChecked is the most annotations among which a misspelt key is looked for.
 	maxSpellChecked = 128
@@ -22,7 +22,7 @@ const (
 // asksForGPU returns the CEL rule that keeps pods which want no GPU away from the webhooks.
 //
 // An error in it would deny any pod, and mutation sees pods before they are validated, so it guards every field with has().
-// It also lets through what only looks meant for Quotient, so that a misspelt key is denied and a forged one is dropped.
+// It also matches keys that only look like Quotient's, so that a misspelt key is denied and a forged one is dropped.
 func asksForGPU() string {
 	var asking, modifying, byLabel, byResource []string
 	for _, keys := range dialect.AllKeys() {
@@ -66,12 +66,12 @@ func asksForGPU() string {
 		strings.Join(byLabel, " ||\n  "), maxLimits, strings.Join(byResource, " ||\n    "))
 }
 
-// wholeGPUResources is a CEL list of its own, to which the chart adds the further resources that the admin names as whole GPUs.
+// wholeGPUResources is a separate CEL list, to which the chart adds the extra resources that the admin names as whole GPUs.
 const wholeGPUResources = "['" + workload.ResourceKataGPU + "']"
 
 var extendedList = regexp.MustCompile(regexp.QuoteMeta(strings.TrimSuffix(wholeGPUResources, "]")) + `[^\]]*\]`)
 
-// WithoutFurtherResources returns an installed rule as it is without those.
+// WithoutFurtherResources returns an installed rule without the extra resources that the chart added.
 func WithoutFurtherResources(expression string) string {
 	return extendedList.ReplaceAllLiteralString(expression, wholeGPUResources)
 }
@@ -99,5 +99,5 @@ func changesTheCharge() string {
 `, v1alpha1.AnnotationClaims, list(dialect.AmountKeys()))
 }
 
-// list returns a CEL list of keys, which never hold quotes.
+// list returns a CEL list of keys, which never contain quotes.
 func list(keys []string) string { return "['" + strings.Join(keys, "', '") + "']" }

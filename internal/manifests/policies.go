@@ -16,7 +16,7 @@ import (
 	"quotient.dev/quotient/internal/routing"
 )
 
-// mostScanned is the most annotations that a policy goes through one by one. The API server's cost tracking makes that take quadratic
+// mostScanned is the most annotations that a policy loops over. The API server's cost tracking makes that take quadratic
 // time, so every key that decides a charge is looked up by name instead.
 const mostScanned = 256
 
@@ -25,8 +25,8 @@ func SchedulerUser(namespace string) string {
 	return "system:serviceaccount:" + namespace + ":quotient-scheduler"
 }
 
-// Policies returns the admission policies that keep a pod's charge as the webhooks last admitted it, each agent to its node and the controller to queued pods. The
-// API server runs them itself, so no other update waits for Quotient.
+// Policies returns the admission policies and their bindings. They keep a pod's charge as the webhooks last admitted it, and limit
+// what the agents and the controller may write. The API server evaluates them itself, so those requests never wait for Quotient.
 func Policies(namespace string) []runtime.Object {
 	var labels []string
 	for _, keys := range dialect.AllKeys() {
@@ -93,7 +93,7 @@ func Policies(namespace string) []runtime.Object {
 		policy("quotient-controller", controller(namespace)), visibleDevices(namespace))
 }
 
-// controller narrows the right to patch pods, with which it could run any image under any pod's account.
+// controller narrows the controller's right to patch pods, with which it could otherwise run any image under any pod's service account.
 func controller(namespace string) admissionv1.ValidatingAdmissionPolicySpec {
 	return admissionv1.ValidatingAdmissionPolicySpec{
 		MatchConstraints: everywhere(rule("", "v1", []string{"pods"}, admissionv1.Update)),
@@ -137,7 +137,7 @@ func wantsGPU(pod string) string {
 	return regexp.MustCompile(`\bobject\.`).ReplaceAllLiteralString(asksForGPU(), "dyn("+pod+").")
 }
 
-// finished returns claim.Finished in CEL.
+// finished returns workload.Finished in CEL.
 func finished(pod string) string {
 	return pod + ".?status.?phase.orValue('') in ['Succeeded', 'Failed']"
 }
@@ -159,7 +159,7 @@ func forbidAny(variable string, code reason.Code, before, after string) admissio
 	}
 }
 
-// policy returns a policy that fails closed, and the binding that puts it in force.
+// policy returns a policy that fails closed, and the binding that enforces it.
 func policy(name string, spec admissionv1.ValidatingAdmissionPolicySpec) []runtime.Object {
 	spec.FailurePolicy = new(admissionv1.Fail)
 	return []runtime.Object{

@@ -29,7 +29,7 @@ const Timeout = 10 * time.Second
 // AnnotationRequiredPlugins lists the NRI plugins without which a pod's containers must not start.
 const AnnotationRequiredPlugins = "required-plugins.noderesource.dev"
 
-// NRIPlugin is the name of the node agent's.
+// NRIPlugin is the name of the node agent's NRI plugin.
 const NRIPlugin = "quotient"
 
 // Configuration names both the mutating and the validating webhook configuration.
@@ -74,7 +74,7 @@ func Webhooks(namespace string) []runtime.Object {
 				SideEffects:   new(admissionv1.SideEffectClassNone),
 				FailurePolicy: new(admissionv1.Ignore), TimeoutSeconds: timeout, AdmissionReviewVersions: versions,
 			}, {
-				// It is called once, so any change that it finds in the claims is the sender's.
+				// It is not reinvoked, so any change that it finds in the claims annotation is the sender's.
 				Name: "mutate-pod-update.quotient.dev", ClientConfig: clientConfig(PathMutateUpdate), Rules: updates,
 				NamespaceSelector: routing.NamespaceSelector(namespace), MatchConditions: charged,
 				SideEffects:   new(admissionv1.SideEffectClassNone),

@@ -20,8 +20,8 @@ const (
 	VerbBind       = "bind"
 )
 
-// KubeScheduler returns the settings of the stock kube-scheduler that calls the extender at this URL. They are not of the Go
-// type, which would also write the fields that an older kube-scheduler refuses.
+// KubeScheduler returns the configuration of the stock kube-scheduler that calls the extender at this URL. It is unstructured
+// because the Go type would also write fields that an older kube-scheduler rejects.
 func KubeScheduler(url string) *unstructured.Unstructured {
 	type fields = map[string]any
 	return &unstructured.Unstructured{Object: fields{

@@ -15,7 +15,7 @@ import (
 // VisibleDevicesPolicy names the admission policy that denies pods which take GPUs without asking for any.
 const VisibleDevicesPolicy = "quotient-visible-devices"
 
-// TakesUnchargedGPUs completes the denial that starts with the name of such a container.
+// TakesUnchargedGPUs is the denial's text after the container's name. The policy and the webhook share it.
 const TakesUnchargedGPUs = " sets " + workload.VisibleDevices + ", which gives it GPUs that the quota of the namespace is not charged for; " +
 	"remove the variable and ask for GPUs in the resources of that container, for example with " + workload.ResourceGPU + ": 1, " +
 	"or set it to " + workload.NoDevices + " if the container needs none"

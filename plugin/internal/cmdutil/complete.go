@@ -13,7 +13,8 @@ import (
 // completeTimeout bounds how long a press of Tab waits for the cluster.
 const completeTimeout = 3 * time.Second
 
-// CompleteFlags offers values for --namespace and --context, which must be among the command's flags. Whatever fails offers none.
+// CompleteFlags adds shell completion for --namespace and --context, which must be among the command's flags.
+// On an error it offers no values.
 func (e *Env) CompleteFlags(command *cobra.Command) {
 	offer := func(flag string, values func(context.Context) []string) {
 		_ = command.RegisterFlagCompletionFunc(flag, func(c *cobra.Command, _ []string, _ string) ([]string, cobra.ShellCompDirective) {

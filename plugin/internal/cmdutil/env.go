@@ -15,22 +15,22 @@ import (
 	"quotient.dev/quotient/internal/manager"
 )
 
-// Env is the world as a command sees it.
+// Env holds what a command needs from outside: the standard streams, kubectl's flags and the cluster.
 type Env struct {
 	genericiooptions.IOStreams
 	Flags *genericclioptions.ConfigFlags
-	// Connect gives a client with the user's own rights. Tests replace it.
+	// Connect returns a client with the user's own rights. Tests replace it.
 	Connect func() (client.WithWatch, error)
 }
 
-// NewEnv returns an Env whose cluster is the one that its Flags come to name.
+// NewEnv returns an Env that connects to the cluster that its Flags name, once they have been parsed.
 func NewEnv(streams genericiooptions.IOStreams) *Env {
 	e := &Env{IOStreams: streams, Flags: genericclioptions.NewConfigFlags(true)}
 	e.Connect = func() (client.WithWatch, error) { return e.NewClient(rest.NoWarnings{}) }
 	return e
 }
 
-// NewClient returns a client like Connect's, which hands the server's warnings to this handler.
+// NewClient returns a client like Connect's that passes the server's warnings to this handler.
 func (e *Env) NewClient(warnings rest.WarningHandlerWithContext) (client.WithWatch, error) {
 	config, err := e.Config()
 	if err != nil {
@@ -40,7 +40,8 @@ func (e *Env) NewClient(warnings rest.WarningHandlerWithContext) (client.WithWat
 	if err != nil {
 		return nil, err
 	}
-	config.WarningHandler, config.WarningHandlerWithContext = nil, warnings
+	config.WarningHandler = nil
+	config.WarningHandlerWithContext = warnings
 	return client.NewWithWatch(config, client.Options{Scheme: scheme})
 }
 
@@ -54,17 +55,19 @@ func (e *Env) Config() (*rest.Config, error) {
 		return nil, noCluster(err)
 	}
 	config = rest.CopyConfig(config)
-	config.QPS, config.WarningHandler = -1, rest.NoWarnings{}
+	config.QPS = -1 // No client-side rate limit.
+	config.WarningHandler = rest.NoWarnings{}
 	config.Dial = (&net.Dialer{Timeout: dialTimeout, KeepAlive: 30 * time.Second}).DialContext
 	return config, nil
 }
 
-// Namespace returns the namespace of --namespace or of the context, and whether it was the flag's. With all, it is empty.
+// Namespace returns the namespace of --namespace or else of the context, and whether the flag set it. If all is true it returns "".
 func (e *Env) Namespace(all bool) (name string, explicit bool, err error) {
 	if all {
 		return "", false, nil
 	}
-	if name, explicit, err = e.Flags.ToRawKubeConfigLoader().Namespace(); err != nil {
+	name, explicit, err = e.Flags.ToRawKubeConfigLoader().Namespace()
+	if err != nil {
 		return "", false, noCluster(err)
 	}
 	return name, explicit, nil

@@ -13,7 +13,7 @@ func PodName(arg string) (string, error) {
 		kind, name = "pod", kind
 	}
 	if name == "" || !slices.Contains([]string{"pod", "pods", "po"}, strings.ToLower(kind)) {
-		return "", fmt.Errorf("%.64q is no pod; write NAME or pod/NAME, and change a workload through its pod template", arg)
+		return "", fmt.Errorf("%.64q is not a pod; write NAME or pod/NAME, and change a workload through its pod template", arg)
 	}
 	return name, nil
 }

@@ -28,7 +28,7 @@ var formats = []string{string(JSON), string(YAML), string(Wide)}
 // Bind adds -o to a command.
 func (o *Output) Bind(command *cobra.Command) {
 	command.Flags().VarP(o, "output", "o", "output format: json, yaml or wide")
-	// It fails only for a flag that is missing.
+	// It fails only for a flag that does not exist.
 	_ = command.RegisterFlagCompletionFunc("output", cobra.FixedCompletions(formats, cobra.ShellCompDirectiveNoFileComp))
 }
 
@@ -39,7 +39,8 @@ func (*Output) Type() string { return "format" }
 
 // Set reads the flag.
 func (o *Output) Set(text string) error {
-	if text = strings.ToLower(strings.TrimSpace(text)); text != "" && !slices.Contains(formats, text) {
+	text = strings.ToLower(strings.TrimSpace(text))
+	if text != "" && !slices.Contains(formats, text) {
 		return fmt.Errorf("it is not one of %s", strings.Join(formats, ", "))
 	}
 	*o = Output(text)
@@ -65,7 +66,7 @@ func (o Output) Print(out io.Writer, value any, text func() error) error {
 	return err
 }
 
-// Text makes a string safe to show on one line of a terminal. What would act on it, or reorder the line, is spelled out.
+// Text makes a string safe to print on one line of a terminal. It escapes control characters, and those that reorder text.
 func Text(s string) string {
 	var b strings.Builder
 	for _, r := range s {
@@ -81,7 +82,7 @@ func Text(s string) string {
 	return b.String()
 }
 
-// Table aligns columns as kubectl does. It is written by Flush.
+// Table aligns columns as kubectl does. Nothing is written until Flush is called.
 type Table struct{ *tabwriter.Writer }
 
 // NewTable starts a table with this header.
@@ -100,7 +101,7 @@ func (t Table) Row(cells ...string) {
 	fmt.Fprintln(t, strings.Join(safe, "\t"))
 }
 
-// Some names the first few.
+// Some joins the first three names, and says how many more there are.
 func Some(names []string) string {
 	const most = 3
 	if len(names) > most {

@@ -10,13 +10,13 @@ import (
 	"quotient.dev/quotient/internal/pricing"
 )
 
-// Inventory prices pods on these nodes, as a controller with the default flags does. The plugin cannot see its flags.
+// Inventory returns the Inventory that a controller with default flags has for these nodes. The plugin cannot see the real flags.
 func Inventory(nodes []corev1.Node, gpuNodes []v1alpha1.GPUNode) *pricing.Inventory {
 	reference, _ := gpu.Lookup(gpu.DefaultReference)
 	return pricing.NewInventory(pricing.Config{Reference: reference}, nodes, gpuNodes)
 }
 
-// HeldUp reports whether a container waits for more than its turn.
+// HeldUp reports whether a container waits because of a problem, and not just because it is being started.
 func HeldUp(waiting *corev1.ContainerStateWaiting) bool {
 	return waiting != nil && !slices.Contains([]string{"", "ContainerCreating", "PodInitializing"}, waiting.Reason)
 }

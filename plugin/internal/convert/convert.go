@@ -1,4 +1,4 @@
-// Package convert is `kubectl quotient convert`. It turns other systems' quotas into GPUResourceQuotas, and needs no cluster.
+// Package convert implements `kubectl quotient convert`. It turns other systems' quotas into GPUResourceQuotas, and needs no cluster.
 package convert
 
 import (
@@ -14,11 +14,13 @@ import (
 	"quotient.dev/quotient/plugin/internal/manifest"
 )
 
-// options is what the flags mean.
+// options holds the parsed flags.
 type options struct {
 	model gpu.Model
-	// assumed is true without --model, and catalogued unless that gave the card's size.
-	assumed, catalogued    bool
+	// modelAssumed is true if --model was not given.
+	modelAssumed bool
+	// fromCatalogue is true unless --model gave the card's size.
+	fromCatalogue          bool
 	memoryFactor, replicas int64
 	namespace              string
 }
@@ -71,14 +73,14 @@ A comment says wherever the meaning changes, and what was left out. It needs no 
 	output.Bind(command)
 	flags := command.Flags()
 	flags.Lookup("output").Usage = "output format: yaml with the notes as comments (default), or json with the notes on standard error"
-	flags.StringVar(&model, "model", "", "card that a GPU or a percentage stands for: a catalogue name, or NAME=TFLOPS/VRAM (default "+gpu.DefaultReference+", with a warning)")
+	flags.StringVar(&model, "model", "", "GPU model to convert counts and percentages with: a catalogue name, or NAME=TFLOPS/VRAM (default "+gpu.DefaultReference+", with a warning)")
 	flags.Int64Var(&o.memoryFactor, "vgpu-memory-factor", 1, "MiB in one unit of HAMi's nvidia.com/gpumem")
 	flags.Int64Var(&o.replicas, "gpu-replicas", 1, "number of nvidia.com/gpu.shared that make one card, as in the nodes' label nvidia.com/gpu.replicas")
 	var labels []string
 	for _, m := range gpu.Catalogue() {
 		labels = append(labels, strings.TrimPrefix(m.ProductLabel(), "NVIDIA-"))
 	}
-	// It fails only for a flag that is missing.
+	// It fails only for a flag that does not exist.
 	_ = command.RegisterFlagCompletionFunc("model", cobra.FixedCompletions(labels, cobra.ShellCompDirectiveNoFileComp))
 	return command
 }
@@ -90,7 +92,9 @@ func (o *options) complete(model string) (err error) {
 	if o.replicas < 1 || o.replicas > 1024 {
 		return fmt.Errorf("--gpu-replicas %d is not from 1 to 1024", o.replicas)
 	}
-	if o.assumed, o.catalogued = model == "", !strings.Contains(model, "="); o.assumed {
+	o.modelAssumed = model == ""
+	o.fromCatalogue = !strings.Contains(model, "=")
+	if o.modelAssumed {
 		model = gpu.DefaultReference
 	}
 	if o.model, err = gpu.ParseModel(model); err != nil {

@@ -15,8 +15,8 @@ import (
 // maxKeys bounds the labels, annotations and resources of one quota. Real ones have a few dozen.
 const maxKeys = 1000
 
-// field is a place in a document. Reading one gives the zero value if it is absent or wrong; the first that is wrong is kept in err.
-// A typed decoder would not name the field, and can take minutes over a quantity such as 1e-999999999.
+// field is a value in a document, with its path. Reading one that is absent or invalid returns the zero value, and err keeps the
+// first error. A typed decoder would not name the field, and can take minutes over a quantity such as 1e-999999999.
 type field struct {
 	path  string
 	value any
@@ -48,7 +48,7 @@ func (f field) keys() []string {
 	return slices.Sorted(maps.Keys(fields))
 }
 
-// only refuses any other key, since a misspelt cap would be lost.
+// only records an error for any key that is not a known one, since a misspelt cap would be lost silently.
 func (f field) only(known ...string) field {
 	for _, key := range f.keys() {
 		if !slices.Contains(known, key) {
@@ -79,7 +79,7 @@ func (f field) quantity(example string) resource.Quantity {
 	return q
 }
 
-// whole reads a number from 0 to most, in any form that Kubernetes gives one: 3000 comes back from it as "3k".
+// whole reads a whole number from 0 to most. It accepts quantities, since the API server returns 3000 as "3k".
 func (f field) whole(most int64, example string) int64 {
 	q := f.quantity(example)
 	n := gpu.Scaled(q, 0)

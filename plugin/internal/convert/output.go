@@ -19,7 +19,7 @@ const (
 	guessWarning = "Without --model a GPU is taken to be an " + gpu.DefaultReference + ". If yours are another model the budgets are wrong: pass it, as in --model A100."
 )
 
-// comment writes text as YAML comments. Nothing in it can end a line but the wrapping.
+// comment writes text as wrapped YAML comments. Line breaks in the text are replaced, so it cannot escape the comment.
 func comment(out *bytes.Buffer, bullet, text string) {
 	line := "#" + bullet
 	empty := len(line)
@@ -33,13 +33,13 @@ func comment(out *bytes.Buffer, bullet, text string) {
 	out.WriteString(line + "\n")
 }
 
-// warn goes to standard error in both formats, since nobody reads the comments in a pipe.
+// warn prints the warnings to standard error in both formats, since nobody reads the comments of piped output.
 func (r *result) warn(errOut io.Writer) {
 	if r.guessed {
 		fmt.Fprintln(errOut, "Warning:", guessWarning)
 	}
-	if len(r.strangers) > 0 {
-		fmt.Fprintf(errOut, "Warning: Left out %d object(s) of other kinds, such as %s.\n", len(r.strangers), cmdutil.Text(r.strangers[0]))
+	if len(r.unknownKinds) > 0 {
+		fmt.Fprintf(errOut, "Warning: Left out %d object(s) of other kinds, such as %s.\n", len(r.unknownKinds), cmdutil.Text(r.unknownKinds[0]))
 	}
 	for _, q := range r.quotas {
 		if q.Spec.Enforcement == v1alpha1.EnforcementWarn {

@@ -21,7 +21,7 @@ import (
 
 const kind = "GPUResourceQuota"
 
-// maxTotal is the largest cap that the webhook takes.
+// maxTotal is the largest cap that the webhook accepts.
 var maxTotal = gpu.Amounts{1e12 * gpu.TFlop, 1 << 60}
 
 // quota is a GPUResourceQuota as a person would write it. The API's own type would spell 247.25 TFlops as 247250m.
@@ -66,16 +66,16 @@ func (q *quota) note(format string, args ...any) {
 	q.notes = append(q.notes, fmt.Sprintf(format, args...))
 }
 
-// result is the quotas, and what is said of the input as a whole.
+// result holds the converted quotas, and the notes about the input as a whole.
 type result struct {
 	options
 	quotas []*quota
-	// general holds the notes that are the same for many quotas, and skipped a line for each object that gave none.
+	// general holds the notes that are the same for many quotas, and skipped a line for each object that was not converted.
 	general, skipped []string
-	// guessed is true if some amount rests on the assumed model.
+	// guessed is true if some amount depends on the assumed model.
 	guessed bool
-	// strangers holds the origin of each object that is of no known kind, which may be a misspelt quota.
-	strangers []string
+	// unknownKinds holds the origin of each object that is of no known kind, which may be a misspelt quota.
+	unknownKinds []string
 }
 
 func (r *result) noteOnce(text string) {
@@ -85,11 +85,13 @@ func (r *result) noteOnce(text string) {
 }
 
 func convert(documents []manifest.Document, o options) (*result, error) {
-	r, fusions := &result{options: o}, map[string]int{}
+	r := &result{options: o}
+	tensorFusionQuotas := map[string]int{} // By namespace.
 	taken := names{used: map[string]bool{}, renamed: map[string]int{}}
 	for _, d := range documents {
 		var err error
-		root, object := field{value: d.Object.Object, err: &err}, d.Object
+		object := d.Object
+		root := field{value: object.Object, err: &err}
 		q := &quota{TypeMeta: metav1.TypeMeta{APIVersion: v1alpha1.GroupVersion.String(), Kind: kind}}
 		name := strings.TrimPrefix(object.GetNamespace()+"/"+object.GetName(), "/")
 		q.origin = fmt.Sprintf("%.64s %.320s in %s", object.GetKind(), name, d.Where)
@@ -101,14 +103,15 @@ func convert(documents []manifest.Document, o options) (*result, error) {
 			}
 		case schema.GroupKind{Group: "tensor-fusion.ai", Kind: kind}:
 			r.fromTensorFusion(q, root)
-			if fusions[object.GetNamespace()]++; fusions[object.GetNamespace()] > 1 {
+			tensorFusionQuotas[object.GetNamespace()]++
+			if tensorFusionQuotas[object.GetNamespace()] > 1 {
 				q.note("The namespace has another TensorFusion quota. TensorFusion enforced only one of them; now all apply.")
 			}
 		case v1alpha1.GroupVersion.WithKind(kind).GroupKind():
 			skip = "it is Quotient's already"
 		default:
 			skip = fmt.Sprintf("it is neither a ResourceQuota of v1 nor a %s of tensor-fusion.ai, but of %.64s", kind, object.GetAPIVersion())
-			r.strangers = append(r.strangers, q.origin)
+			r.unknownKinds = append(r.unknownKinds, q.origin)
 		}
 		if skip == "" {
 			q.copyMetadata(root.only("apiVersion", "kind", "metadata", "spec", "status").at("metadata"), o.namespace)
@@ -129,8 +132,8 @@ func convert(documents []manifest.Document, o options) (*result, error) {
 	return r, nil
 }
 
-// ownerMarks start the labels and annotations by which a tool knows its own objects. It would prune a copy that has them.
-var ownerMarks = []string{
+// ownerPrefixes start the labels and annotations by which tools recognize their own objects. They would prune a copy that has them.
+var ownerPrefixes = []string{
 	"meta.helm.sh/", "helm.sh/", "app.kubernetes.io/managed-by", "app.kubernetes.io/instance", "argocd.argoproj.io/",
 	"kustomize.toolkit.fluxcd.io/", "helm.toolkit.fluxcd.io/", "applyset.kubernetes.io/",
 }
@@ -143,7 +146,7 @@ func (q *quota) copyMetadata(from field, namespace string) {
 	pairs := func(f field) map[string]string {
 		kept := map[string]string{}
 		for _, key := range f.keys() {
-			if slices.ContainsFunc(ownerMarks, func(mark string) bool { return strings.HasPrefix(key, mark) }) {
+			if slices.ContainsFunc(ownerPrefixes, func(prefix string) bool { return strings.HasPrefix(key, prefix) }) {
 				dropped = append(dropped, key)
 			} else if key != corev1.LastAppliedConfigAnnotation {
 				kept[key] = f.at(key).text()
@@ -152,7 +155,10 @@ func (q *quota) copyMetadata(from field, namespace string) {
 		return kept
 	}
 	m := &q.Metadata
-	m.Name, m.Namespace, m.Labels, m.Annotations = from.at("name").text(), from.at("namespace").text(), pairs(from.at("labels")), pairs(from.at("annotations"))
+	m.Name = from.at("name").text()
+	m.Namespace = from.at("namespace").text()
+	m.Labels = pairs(from.at("labels"))
+	m.Annotations = pairs(from.at("annotations"))
 	for _, key := range []string{"ownerReferences", "finalizers"} {
 		if from.at(key).present() {
 			dropped = append(dropped, key)
@@ -193,7 +199,8 @@ func (q *quota) makeUnique(taken names) {
 	m := &q.Metadata
 	original := m.Name
 	stem := strings.TrimRight(original[:min(len(original), 240)], ".")
-	for key := m.Namespace + "/" + stem; taken.used[m.Namespace+"/"+m.Name]; {
+	key := m.Namespace + "/" + stem
+	for taken.used[m.Namespace+"/"+m.Name] {
 		taken.renamed[key]++
 		m.Name = fmt.Sprintf("%s-%d", stem, taken.renamed[key]+1)
 	}

@@ -30,19 +30,23 @@ func (a allowance) String() string { return a.key + ": " + strings.TrimSpace(a.t
 
 func (a allowance) isCount() bool { return workload.IsDeviceResource(a.resource) }
 
-// fromResourceQuota reports whether the ResourceQuota has any GPU key.
+// fromResourceQuota fills in q from a ResourceQuota. It returns false if that has no GPU key.
 func (r *result) fromResourceQuota(q *quota, root field) bool {
 	spec := root.only("apiVersion", "kind", "metadata", "spec", "status").at("spec").only("hard", "scopes", "scopeSelector")
 	all, others := r.allowances(q, spec.at("hard"))
 	if len(all) == 0 {
 		return false
 	}
-	budget, pooled := &q.Spec.Total.Requests, false
+	budget := &q.Spec.Total.Requests
+	pooled := false // Whether several allowances were added up.
 	add := func(d gpu.Dimension, v int64) {
-		if pooled = pooled || budget[d] != nil; budget[d] == nil {
+		if budget[d] == nil {
 			budget[d] = new(int64)
+		} else {
+			pooled = true
 		}
-		if *budget[d] = gpu.Sum(*budget[d], v); *budget[d] > maxTotal[d] {
+		*budget[d] = gpu.Sum(*budget[d], v)
+		if *budget[d] > maxTotal[d] {
 			spec.at("hard").fail("comes to more %s than the largest allowed, %s; lower it", d, d.Format(maxTotal[d]))
 		}
 	}
@@ -51,13 +55,16 @@ func (r *result) fromResourceQuota(q *quota, root field) bool {
 			add(r.hamiAmount(q, a))
 		}
 	}
-	// Beside HAMi's amounts nvidia.com/gpu counts shares of any size, and a dimension that they leave open stays open.
-	shares, capped, devices := *budget != caps{}, *budget, int64(0)
+	// If the quota caps HAMi's amounts, nvidia.com/gpu counts shares of any size, and a dimension without such a cap stays uncapped.
+	capped := *budget
+	shares := capped != caps{}
+	var devices int64
 	for _, a := range all {
 		if !a.isCount() {
 			continue
 		}
-		if devices = min(devices+a.n, math.MaxInt32); shares && a.resource == workload.ResourceGPU {
+		devices = min(devices+a.n, math.MaxInt32)
+		if shares && a.resource == workload.ResourceGPU {
 			q.Spec.Total.MaxWorkers, q.Spec.Single.MaxGPUCount = &devices, &devices
 			q.note("%s counted HAMi's shares, not cards. It becomes total.maxWorkers and single.maxGPUCount, so several pods can each have several GPUs.", a)
 			continue
@@ -86,7 +93,7 @@ func (r *result) fromResourceQuota(q *quota, root field) bool {
 	return true
 }
 
-// allowances returns the lowest key for each GPU resource, and the keys that are for none.
+// allowances returns the lowest key for each GPU resource, and the keys that are not about GPUs.
 func (r *result) allowances(q *quota, hard field) (all []allowance, others []string) {
 	for _, key := range hard.keys() {
 		a := allowance{field: hard.at(key), key: key, resource: strings.TrimPrefix(strings.TrimPrefix(key, "requests."), "limits.")}
@@ -99,7 +106,8 @@ func (r *result) allowances(q *quota, hard field) (all []allowance, others []str
 			others = append(others, key)
 			continue
 		}
-		switch i := slices.IndexFunc(all, func(b allowance) bool { return b.resource == a.resource }); {
+		i := slices.IndexFunc(all, func(b allowance) bool { return b.resource == a.resource })
+		switch {
 		case i < 0:
 			all = append(all, a)
 		case a.n != all[i].n:
@@ -108,11 +116,12 @@ func (r *result) allowances(q *quota, hard field) (all []allowance, others []str
 			}
 			q.note("Left out %s, since %s is lower.", a, all[i])
 		case strings.HasPrefix(key, "requests.") && a.isCount():
-			all[i] = a // It says the same, and was enforced.
+			all[i] = a // The amounts are equal, and this key is the one that Kubernetes enforced.
 		}
 	}
 	for _, a := range all {
-		switch byHAMi := a.key == "limits."+hamiMemory || a.key == "limits."+hamiCores; {
+		byHAMi := a.key == "limits."+hamiMemory || a.key == "limits."+hamiCores
+		switch {
 		case !byHAMi && !strings.HasPrefix(a.key, "requests."):
 			q.note("%s had no effect, since Kubernetes enforces only requests.%s. Now it has.", a, a.resource)
 		case !byHAMi && !a.isCount():
@@ -126,7 +135,8 @@ func (r *result) allowances(q *quota, hard field) (all []allowance, others []str
 
 var memoryUnit = regexp.MustCompile(`([MGTPE]i|[GTPE])\s*$`)
 
-// memory reads HAMi's MiB. A total may well be millions of them, so only its unit can tell that bytes were meant.
+// memory returns an amount of HAMi's memory in bytes. HAMi counts MiB, and a total can be millions of those, so the amount is
+// read as bytes only if it has a unit such as Gi or is at least 2^30.
 func (r *result) memory(q *quota, a allowance) int64 {
 	n := a.whole(maxTotal[gpu.VRAM], `"8000" (MiB)`)
 	if memoryUnit.MatchString(a.text()) || n >= gpu.GiB {
@@ -183,15 +193,15 @@ func (r *result) deviceAmounts(q *quota, a allowance) (total gpu.Amounts) {
 // card must still fit, so that is rounded up to a whole GiB.
 func (r *result) card() gpu.Amounts {
 	size := r.model.Capacity
-	if r.catalogued {
+	if r.fromCatalogue {
 		size[gpu.VRAM] = (size[gpu.VRAM] + gpu.GiB - 1) / gpu.GiB * gpu.GiB
 	}
 	return size
 }
 
-// nameModel is called for each amount that depends on the model.
+// nameModel returns the model's name, and records that an amount depends on the model.
 func (r *result) nameModel() string {
-	r.guessed = r.assumed
+	r.guessed = r.modelAssumed
 	r.noteOnce(fmt.Sprintf("A GPU is taken to be %s. A budget counts no cards: it buys more of a smaller model, or many shares, and fewer of a larger one.",
 		gpu.Model{Name: r.model.Name, Capacity: r.card()}))
 	return r.model.Name

@@ -13,11 +13,15 @@ func (r *result) fromTensorFusion(q *quota, root field) {
 	total := spec.at("total").only("requests", "limits", "maxWorkers", "alertThresholdPercent")
 	single := spec.at("single").only("maxRequests", "maxLimits", "defaultRequests", "defaultLimits", "maxGPUCount")
 	t, s := &q.Spec.Total, &q.Spec.Single
-	t.Requests, t.Limits = q.amounts(total.at("requests"), maxTotal, ""), q.amounts(total.at("limits"), maxTotal, "")
-	t.MaxWorkers, t.AlertThresholdPercent = total.at("maxWorkers").optional(math.MaxInt32, "20"), total.at("alertThresholdPercent").optional(100, "95")
+	t.Requests = q.amounts(total.at("requests"), maxTotal, "")
+	t.Limits = q.amounts(total.at("limits"), maxTotal, "")
+	t.MaxWorkers = total.at("maxWorkers").optional(math.MaxInt32, "20")
+	t.AlertThresholdPercent = total.at("alertThresholdPercent").optional(100, "95")
 	const noCap, noDefault = "TensorFusion reads it as no cap, and Quotient would forbid", "it means no default"
-	s.MaxRequests, s.MaxLimits = q.amounts(single.at("maxRequests"), maxTotal, noCap), q.amounts(single.at("maxLimits"), maxTotal, noCap)
-	s.DefaultRequests, s.DefaultLimits = q.amounts(single.at("defaultRequests"), gpu.MaxPerGPU, noDefault), q.amounts(single.at("defaultLimits"), gpu.MaxPerGPU, noDefault)
+	s.MaxRequests = q.amounts(single.at("maxRequests"), maxTotal, noCap)
+	s.MaxLimits = q.amounts(single.at("maxLimits"), maxTotal, noCap)
+	s.DefaultRequests = q.amounts(single.at("defaultRequests"), gpu.MaxPerGPU, noDefault)
+	s.DefaultLimits = q.amounts(single.at("defaultLimits"), gpu.MaxPerGPU, noDefault)
 	s.MaxGPUCount = single.at("maxGPUCount").optional(math.MaxInt32, "2")
 
 	for _, d := range gpu.Dimensions {
@@ -58,7 +62,7 @@ func (r *result) fromTensorFusion(q *quota, root field) {
 	}
 }
 
-// amounts reads one of TensorFusion's triples. If there is a reason in whyNoZero, an amount of 0 is left out.
+// amounts reads TensorFusion's tflops, vram and compute. If whyNoZero is set, an amount of 0 is left out with that explanation.
 func (q *quota) amounts(f field, most gpu.Amounts, whyNoZero string) (c caps) {
 	if compute := f.only("tflops", "vram", "compute").at("compute"); compute.present() {
 		q.note("Left out %s: %.40s, which TensorFusion's quotas ignore.", compute.path, compute.text())
@@ -68,7 +72,8 @@ func (q *quota) amounts(f field, most gpu.Amounts, whyNoZero string) (c caps) {
 		if !amount.present() {
 			continue
 		}
-		switch v := d.Value(amount.quantity(examples[d])); {
+		v := d.Value(amount.quantity(examples[d]))
+		switch {
 		case v > most[d]:
 			amount.fail("is %q, which is above the largest allowed, %s; lower it or leave it out", amount.text(), d.Format(most[d]))
 		case d == gpu.VRAM && v > 0 && v < gpu.MiB:

@@ -1,4 +1,4 @@
-// Package suspend is `kubectl quotient suspend` and `resume`. They need nothing of Quotient to be running.
+// Package suspend implements `kubectl quotient suspend` and `resume`. They work while Quotient itself is down.
 package suspend
 
 import (
@@ -21,41 +21,60 @@ const mutating, validating, policy = "MutatingWebhookConfiguration", "Validating
 
 // NewCommands returns `suspend` and `resume`.
 func NewCommands(env *cmdutil.Env) []*cobra.Command {
-	// The validating webhook and the policy refuse a pod that was not rewritten, so they go first and come back last.
-	command := func(use, short, done string, condition map[string]string, kinds ...string) *cobra.Command {
-		condition["name"] = manifests.Suspension
-		return &cobra.Command{
-			Use: use, Short: short, Args: cobra.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
-			RunE: func(c *cobra.Command, _ []string) error {
-				api, err := env.Connect()
-				if err != nil {
-					return err
-				}
-				for _, kind := range kinds {
-					merge := mergeIntoWebhooks
-					if kind == policy {
-						merge = mergeIntoPolicy
-					}
-					if err := merge(c.Context(), api, kind, condition); err != nil {
-						return err
-					}
-				}
-				_, err = fmt.Fprintln(env.Out, done)
-				return err
-			},
-		}
+	// The validating webhook and the policy deny a pod that was not mutated, so they are suspended first and resumed last.
+	suspend := toggle{
+		condition: map[string]string{"name": manifests.Suspension, "expression": "false"},
+		kinds:     []string{validating, policy, mutating},
+		done:      "Enforcement is suspended: new GPU pods are neither rewritten nor refused, and new shares get no GPU.\nRun `kubectl quotient resume` to end that.",
+	}
+	resume := toggle{
+		condition: map[string]string{"name": manifests.Suspension, "$patch": "delete"},
+		kinds:     []string{mutating, policy, validating},
+		done:      "Enforcement is on. Pods that were created meanwhile are counted; create again those that ask for a share.",
 	}
 	return []*cobra.Command{
-		command("suspend", "In an emergency, stop sending pods and quotas to Quotient's webhooks",
-			"Enforcement is suspended: new GPU pods are neither rewritten nor refused, and new shares get no GPU.\nRun `kubectl quotient resume` to end that.",
-			map[string]string{"expression": "false"}, validating, policy, mutating),
-		command("resume", "End a suspension",
-			"Enforcement is on. Pods that were created meanwhile are counted; create again those that ask for a share.",
-			map[string]string{"$patch": "delete"}, mutating, policy, validating),
+		suspend.command(env, "suspend", "In an emergency, stop sending pods and quotas to Quotient's webhooks"),
+		resume.command(env, "resume", "End a suspension"),
 	}
 }
 
-// mergeIntoPolicy patches a match condition into the policy that denies NVIDIA_VISIBLE_DEVICES. An emergency must not wait for one that is missing.
+// toggle adds or removes the match condition that turns Quotient's admission off.
+type toggle struct {
+	// condition is the strategic merge patch for a list of match conditions.
+	condition map[string]string
+	// kinds lists the kinds of the objects to patch, in order.
+	kinds []string
+	// done is printed afterwards.
+	done string
+}
+
+func (t toggle) command(env *cmdutil.Env, use, short string) *cobra.Command {
+	return &cobra.Command{
+		Use: use, Short: short, Args: cobra.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: func(c *cobra.Command, _ []string) error { return t.run(c.Context(), env) },
+	}
+}
+
+func (t toggle) run(ctx context.Context, env *cmdutil.Env) error {
+	api, err := env.Connect()
+	if err != nil {
+		return err
+	}
+	for _, kind := range t.kinds {
+		merge := mergeIntoWebhooks
+		if kind == policy {
+			merge = mergeIntoPolicy
+		}
+		if err := merge(ctx, api, kind, t.condition); err != nil {
+			return err
+		}
+	}
+	_, err = fmt.Fprintln(env.Out, t.done)
+	return err
+}
+
+// mergeIntoPolicy patches a match condition into the policy that denies NVIDIA_VISIBLE_DEVICES.
+// A missing policy is not an error, since that must not block a suspension in an emergency.
 func mergeIntoPolicy(ctx context.Context, api client.Client, kind string, condition map[string]string) error {
 	object := &unstructured.Unstructured{}
 	object.SetGroupVersionKind(admissionv1.SchemeGroupVersion.WithKind(kind))
@@ -63,7 +82,7 @@ func mergeIntoPolicy(ctx context.Context, api client.Client, kind string, condit
 	return client.IgnoreNotFound(patch(ctx, api, object, map[string]any{"spec": map[string]any{"matchConditions": []any{condition}}}))
 }
 
-// mergeIntoWebhooks patches a match condition into each webhook of a configuration. Helm keeps one that it did not write.
+// mergeIntoWebhooks patches a match condition into each webhook of a configuration. A Helm upgrade keeps that condition.
 func mergeIntoWebhooks(ctx context.Context, api client.Client, kind string, condition map[string]string) error {
 	object := &unstructured.Unstructured{}
 	object.SetGroupVersionKind(admissionv1.SchemeGroupVersion.WithKind(kind))
