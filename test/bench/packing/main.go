@@ -1,5 +1,5 @@
 // Command packing measures how tightly the scheduler packs, and fails if an allocation target is missed.
-// QUOTIENT_TRACES names the folder of the traces. docs/concepts/packing.md gives the method.
+// QUOTIENT_TRACES names the folder of the traces. docs/reference/packing-figures.md gives the method.
 package main
 
 import (
@@ -51,7 +51,7 @@ func (b *bench) run(parts []string) error {
 	case slices.ContainsFunc(parts, func(part string) bool { return known[part] == nil }):
 		return errors.New("-parts takes a list of cost, traces and churn")
 	case b.dir == "" && !slices.Equal(parts, []string{"churn"}):
-		return errors.New("set QUOTIENT_TRACES to the folder of the traces (docs/concepts/packing.md says where to get them), or pass -parts churn")
+		return errors.New("set QUOTIENT_TRACES to the folder of the traces (docs/reference/packing-figures.md says where to get them), or pass -parts churn")
 	}
 	for _, part := range parts {
 		if err := known[part](); err != nil {
