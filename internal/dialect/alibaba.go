@@ -19,7 +19,7 @@ var alibaba = dialect{
 	container: readAlibaba,
 }
 
-// alibabaMostGiB is the largest amount that is read as GiB. No card is that large, so more comes from a device plugin that counts MiB.
+// alibabaMostGiB is the largest amount that is read as GiB. No card is that large, so a larger amount is from a device plugin that counts MiB.
 const alibabaMostGiB = 512
 
 func readAlibaba(r *reader, c *corev1.Container) {

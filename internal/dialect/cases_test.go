@@ -68,14 +68,14 @@ type claimOption func(*workload.GPURequest)
 
 // asks returns the claim of "main" for one GPU, with limits that equal the requests.
 func asks(from dialect.Name, tflops, vram gpu.Size, options ...claimOption) workload.GPURequest {
-	c := workload.GPURequest{
+	req := workload.GPURequest{
 		Containers: words{"main"}, Dialect: string(from), Count: 1, NUMA: "prefer", Placement: "pack",
 		Requests: gpu.Sizes{tflops, vram}, Limits: gpu.Sizes{tflops, vram},
 	}
 	for _, option := range options {
-		option(&c)
+		option(&req)
 	}
-	return c
+	return req
 }
 
 // wholeGPUs returns the claim of a plain nvidia.com/gpu.
@@ -84,25 +84,25 @@ func wholeGPUs(n int, options ...claimOption) workload.GPURequest {
 }
 
 func upTo(tflops, vram gpu.Size) claimOption {
-	return func(c *workload.GPURequest) { c.Limits = gpu.Sizes{tflops, vram} }
+	return func(req *workload.GPURequest) { req.Limits = gpu.Sizes{tflops, vram} }
 }
-func count(n int) claimOption { return func(c *workload.GPURequest) { c.Count = n } }
+func count(n int) claimOption { return func(req *workload.GPURequest) { req.Count = n } }
 func in(containers ...string) claimOption {
-	return func(c *workload.GPURequest) { c.Containers = containers }
+	return func(req *workload.GPURequest) { req.Containers = containers }
 }
-func device(name string) claimOption     { return func(c *workload.GPURequest) { c.Resource = name } }
-func models(names ...string) claimOption { return func(c *workload.GPURequest) { c.Models = names } }
+func device(name string) claimOption     { return func(req *workload.GPURequest) { req.Resource = name } }
+func models(names ...string) claimOption { return func(req *workload.GPURequest) { req.Models = names } }
 func notModels(names ...string) claimOption {
-	return func(c *workload.GPURequest) { c.ExcludedModels = names }
+	return func(req *workload.GPURequest) { req.ExcludedModels = names }
 }
-func uuids(names ...string) claimOption { return func(c *workload.GPURequest) { c.UUIDs = names } }
+func uuids(names ...string) claimOption { return func(req *workload.GPURequest) { req.UUIDs = names } }
 func notUUIDs(names ...string) claimOption {
-	return func(c *workload.GPURequest) { c.ExcludedUUIDs = names }
+	return func(req *workload.GPURequest) { req.ExcludedUUIDs = names }
 }
-func uncappedTFlops(c *workload.GPURequest) { c.Limits[gpu.TFlops] = whole }
-func strictNUMA(c *workload.GPURequest)     { c.NUMA = "strict" }
-func spread(c *workload.GPURequest)         { c.Placement = "spread" }
-func rdma(c *workload.GPURequest)           { c.RDMA = true }
+func uncappedTFlops(req *workload.GPURequest) { req.Limits[gpu.TFlops] = whole }
+func strictNUMA(req *workload.GPURequest)     { req.NUMA = "strict" }
+func spread(req *workload.GPURequest)         { req.Placement = "spread" }
+func rdma(req *workload.GPURequest)           { req.RDMA = true }
 
 type cases map[string]struct {
 	pod  pod

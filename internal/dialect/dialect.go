@@ -1,7 +1,13 @@
-// Package dialect turns the GPU keys of a pod, in any of the dialects that Quotient speaks, into claims.
+// Package dialect reads the GPU annotations, labels and resources of a pod, and returns its GPU requests.
 //
-// Each dialect writes what the pod says into drafts, one for each claim. A field that two keys set differently is an
-// error. What is still open afterwards is filled in by resolve.
+// A dialect is the set of keys that one system uses, such as HAMi's nvidia.com/gpumem. Each has a file of its own. Every system
+// other than Kubernetes and Quotient is called a peer. A pod is read in two steps:
+//
+//  1. Each dialect records what the pod says in drafts, one for each GPU request (draft.go, with the helpers in reader.go).
+//     Two keys that set a field to different values are an error.
+//  2. resolve fills in the defaults for the fields that no key set (resolve.go).
+//
+// Parse reads a new pod that Quotient places, ParsePeerShare one that is left to a peer, Existing a stored pod, and Resize an update.
 package dialect
 
 import (
@@ -42,7 +48,7 @@ const (
 	VolcanoScheduler      = "volcano"
 )
 
-// Schedulers lists those that Quotient stands in for unless it is told otherwise: Kubernetes' own, and the peers'.
+// Schedulers lists the schedulers that Quotient replaces by default: Kubernetes' own, and the peers'.
 func Schedulers() []string {
 	return []string{corev1.DefaultSchedulerName, HAMiScheduler, TensorFusionScheduler, KAIScheduler, VolcanoScheduler}
 }
@@ -70,8 +76,8 @@ type dialect struct {
 	everywhere func(*reader, *draft)
 }
 
-// dialects lists all of them. Quotient's own comes last, so that a conflict is reported against the key the user wrote
-// and not against the one that admission added.
+// dialects lists all of them. Quotient's own comes last, so that a conflict is blamed on the key that the user wrote
+// and not on the one that admission added.
 func dialects() []*dialect {
 	return []*dialect{&kubernetes, &hami, &volcano, &tensorFusion, &kai, &alibaba, &koordinator, &quotient}
 }
@@ -82,7 +88,7 @@ type Options struct {
 	Disabled []Name
 	// MemoryFactor is the number of MiB in one unit of HAMi's and Volcano's memory resources. 0 means 1.
 	MemoryFactor int64
-	// WholeGPUResources lists further resources, each unit of which is one whole GPU.
+	// WholeGPUResources lists extra resources, each unit of which is one whole GPU.
 	WholeGPUResources []string
 	// DefaultRequests and DefaultLimits are the quota's defaults.
 	DefaultRequests, DefaultLimits v1alpha1.Resources
@@ -92,7 +98,8 @@ type Options struct {
 type Result struct {
 	// GPURequests are not priced yet. There are none if the pod wants no GPU.
 	GPURequests []workload.GPURequest
-	// Annotations restates a pod's only claim in Quotient's keys, as far as they can say it. Adding them changes no claim.
+	// Annotations expresses the pod's GPU request in Quotient's keys, as far as they can. It is set only for a pod with one
+	// GPU request, and adding it to the pod does not change that request.
 	Annotations map[string]string
 	// Gang is true if the pod is part of a group that its scheduler starts all at once.
 	Gang bool
@@ -131,8 +138,8 @@ func Parse(pod *corev1.Pod, opts Options) (Result, error) {
 	return result, nil
 }
 
-// Existing reads a pod that is already stored and so cannot be denied. If its keys cannot be read, it gives claims for
-// whole GPUs together with the error. If known is true the pod is known to want a GPU, and there is always a claim.
+// Existing reads a pod that is already stored and so cannot be denied. If its keys cannot be read, it returns requests for
+// whole GPUs together with the error. If known is true, the pod is known to want a GPU, and there is always at least one request.
 func Existing(pod *corev1.Pod, opts Options, known bool) ([]workload.GPURequest, error) {
 	placed := pod.Spec.SchedulerName == v1alpha1.SchedulerName
 	if !placed {
@@ -180,9 +187,10 @@ func (r *reader) read() {
 			d.scope(r, &s)
 		}
 	}
-	r.targets, r.annotationsAsk = r.draftsIn(s), s.asks
+	r.targets = r.draftsIn(s)
+	r.annotationsAsk = s.asks
 	if r.forPeer {
-		// Whoever serves a container's resources does not read another system's annotations.
+		// The system that serves a container's resources does not read another system's annotations.
 		r.targets = slices.DeleteFunc(r.targets, func(d *draft) bool { return d.resource != "" || d.virtual })
 	}
 	for _, d := range r.dialects {

@@ -11,14 +11,14 @@ import (
 	"quotient.dev/quotient/internal/workload"
 )
 
-// field is one thing that a pod can say about a claim, with the key that said it.
+// field is one setting of a GPU request, with the key that set it.
 type field[T any] struct {
 	value T
 	from  value
 	isSet bool
 }
 
-// set records what the key v says. Saying the same again is harmless, and saying something else is an error.
+// set records the value that the key v sets. Setting the same value again is harmless, and setting another one is an error.
 func (f *field[T]) set(r *reader, to T, v value) {
 	switch {
 	case !f.isSet:
@@ -37,10 +37,10 @@ func (f *field[T]) or(otherwise T) T {
 	return otherwise
 }
 
-// draft is a claim while its pod is being read.
+// draft is a GPU request while its pod is being read.
 type draft struct {
 	containers []string
-	// peer is the first peer whose keys asked for the claim.
+	// peer is the first peer whose keys asked for the GPU request.
 	peer Name
 	// resource is the device-plugin resource that the container names, if any.
 	resource string
@@ -48,16 +48,16 @@ type draft struct {
 	virtual bool
 	// vgpu is true if the container names an amount of HAMi's or Volcano's, and so has their defaults.
 	vgpu bool
-	// needsHAMi is true if it names more than 0 of one of HAMi's amounts, which the node of a plain device plugin lacks.
+	// needsHAMi is true if the container asks for more than 0 of one of HAMi's resources, so that a node with a plain device plugin cannot run it.
 	needsHAMi bool
-	// ignoresZero is true in dialects where "nvidia.com/gpu: 0" takes nothing away.
+	// ignoresZero is true in dialects where "nvidia.com/gpu: 0" does not cancel the request.
 	ignoresZero bool
 
 	count field[int]
-	// largestCount is the most that any key gives, where they disagree.
+	// largestCount is the largest count that any key sets. It matters when keys disagree.
 	largestCount     int
 	requests, limits [2]field[gpu.Size]
-	// peerRequests and peerLimits are the peer's defaults. They come before the quota's, unless quotaFirst is set.
+	// peerRequests and peerLimits are the peer's defaults. They take precedence over the quota's, unless quotaFirst is set.
 	peerRequests, peerLimits [2]*gpu.Size
 	quotaFirst               bool
 
@@ -70,7 +70,7 @@ type draft struct {
 	cardPlacement workload.Placement
 }
 
-// askedBy notes that a peer's keys ask for the claim.
+// askedBy notes that a peer's keys ask for the GPU request.
 func (d *draft) askedBy(peer Name) {
 	if d.peer == "" {
 		d.peer = peer
@@ -102,7 +102,7 @@ func (d *draft) setWhole(r *reader, v value) {
 // isPartition reports whether the draft is for a resource other than nvidia.com/gpu that a device plugin hands out, such as a MIG instance.
 func (d *draft) isPartition() bool { return d.resource != "" && d.resource != workload.ResourceGPU }
 
-// draftOf returns the container's own draft, and makes it if need be.
+// draftOf returns the container's own draft, and creates it if there is none.
 func (r *reader) draftOf(c *corev1.Container) *draft {
 	for _, d := range r.drafts {
 		if d.containers[0] == c.Name && !d.isPartition() {
@@ -149,8 +149,11 @@ func (r *reader) position(name string) int {
 	return slices.IndexFunc(r.containers, func(c *corev1.Container) bool { return c.Name == name })
 }
 
-// draftsIn returns the drafts that the annotations apply to: those of the listed containers, where the ones that name no GPU
-// resource share a new one; else those of all containers that name a GPU resource; else a new one for the first app container.
+// draftsIn returns the drafts that the pod's annotations apply to.
+//
+//   - If the annotations list containers, it returns their drafts. Listed containers that name no GPU resource share one new draft.
+//   - Otherwise it returns the drafts of all containers that name a GPU resource.
+//   - If there are none, and the annotations ask for a GPU, it returns a new draft for the first app container.
 func (r *reader) draftsIn(s scope) []*draft {
 	var targets []*draft
 	var sharing []string
@@ -186,7 +189,8 @@ func (r *reader) dropZeroCounts() {
 		}
 		var v value
 		for _, name := range d.containers {
-			if v, _ = resource(r.containers[r.position(name)], workload.ResourceGPU); v.text != "0" {
+			v, _ = resource(r.containers[r.position(name)], workload.ResourceGPU)
+			if v.text != "0" {
 				return false
 			}
 		}

@@ -57,7 +57,7 @@ func TestHAMiResources(t *testing.T) {
 }
 
 func onCards(placement workload.Placement) claimOption {
-	return func(c *workload.GPURequest) { c.CardPlacement = placement }
+	return func(req *workload.GPURequest) { req.CardPlacement = placement }
 }
 
 func TestHAMiAnnotations(t *testing.T) {

@@ -10,8 +10,8 @@ import (
 	"quotient.dev/quotient/internal/workload"
 )
 
-// Keys describes a dialect's keys to those who must recognise a GPU pod without parsing it, such as the API server's CEL rules.
-// Every pod from which the dialect makes a claim has one of the keys that ask.
+// Keys describes a dialect's keys for code that must recognise a GPU pod without parsing it, such as the API server's CEL rules.
+// Every pod from which the dialect makes a GPU request has one of the keys that ask.
 type Keys struct {
 	// Counts are resources that ask for a GPU unless they are 0.
 	Counts []string
@@ -24,7 +24,7 @@ type Keys struct {
 	Asking []string
 	// EnablingLabel asks for a GPU if it is "true".
 	EnablingLabel string
-	// Modifying are annotations that only change a claim that something else asked for.
+	// Modifying are annotations that only change a GPU request that something else asked for.
 	Modifying []string
 	// CountOnly is true if Quotient never places the pods that ask with these keys.
 	CountOnly bool
@@ -49,7 +49,7 @@ func AnnotationKeys() []string {
 	return slices.Compact(all)
 }
 
-// MayAsk is a quick test that is false only for pods that have no claims, stored or to be read.
+// MayAsk is a quick test for whether a pod may want a GPU. It is false only if the pod has no claims annotation and no key that asks.
 // wholeGPUResources is as in Options.
 func MayAsk(pod *corev1.Pod, wholeGPUResources ...string) bool {
 	if _, ok := pod.Annotations[v1alpha1.AnnotationClaims]; ok {
@@ -71,7 +71,7 @@ func MayAsk(pod *corev1.Pod, wholeGPUResources ...string) bool {
 	return false
 }
 
-// IsResource reports whether a resource of this name asks for a GPU in any dialect, or is one of the others.
+// IsResource reports whether a resource of this name asks for a GPU in any dialect, or is listed in others.
 func IsResource(name string, others ...string) bool {
 	return slices.Contains(others, name) || slices.ContainsFunc(dialects(), func(d *dialect) bool { return d.keys.hasResource(name) })
 }

@@ -14,7 +14,7 @@ const (
 	koordinatorMemoryRatio = "koordinator.sh/gpu-memory-ratio"
 	koordinatorCount       = "koordinator.sh/gpu.shared"
 
-	// ascendCores stands beside Koordinator's memory resources in a container that asks for an Ascend NPU.
+	// ascendCores appears with Koordinator's memory resources in a container that asks for an Ascend NPU.
 	ascendCores = "huawei.com/npu-core"
 )
 

@@ -51,7 +51,7 @@ func readDevices(r *reader, c *corev1.Container) {
 	}
 }
 
-// maxWholeGPUResources is the most further resources that the admin can name.
+// maxWholeGPUResources is the most extra resources that the admin can name.
 const maxWholeGPUResources = 32
 
 // ParseWholeGPUResources reads the names for Options.WholeGPUResources.
@@ -61,7 +61,8 @@ func ParseWholeGPUResources(texts []string) ([]string, error) {
 	}
 	var names []string
 	for _, text := range texts {
-		switch name := strings.TrimSpace(text); {
+		name := strings.TrimSpace(text)
+		switch {
 		case len(content.IsPrefixedLabelKey(name)) > 0:
 			return nil, fmt.Errorf("%q is not the name of an extended resource; a valid example is nvidia.com/A100", text)
 		case workload.IsDeviceResource(name): // It is charged anyway.
@@ -80,7 +81,8 @@ var (
 	gangLabels      = []string{"scheduling.x-k8s.io/pod-group", "pod-group.scheduling.sigs.k8s.io"}
 )
 
-// inGang also reports true for every pod of KAI and Volcano, which may put it in a group only after it is created.
+// inGang reports whether the pod belongs to a gang. That includes every pod of KAI and Volcano, which may put a pod in a group
+// only after it is created.
 func (r *reader) inGang() bool {
 	scheduler := r.pod.Spec.SchedulerName
 	return scheduler == KAIScheduler || scheduler == VolcanoScheduler || r.pod.Spec.SchedulingGroup != nil || r.hasAny(gangAnnotations) || isTrue(r.pod.Annotations[fusionGang]) ||

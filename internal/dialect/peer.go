@@ -14,8 +14,8 @@ import (
 // ParsePeerShare reads a new pod that is left to HAMi, TensorFusion, KAI or Volcano. It reports false for a pod that asks
 // none of them for a share, or that names a resource which only Quotient can serve.
 //
-// The claims are what that system or a device plugin will hand out, so Quotient's own annotations and the quota's defaults have no
-// effect. A key that cannot be read is the peer's to refuse: the pod is charged for whole GPUs, with a warning.
+// The GPU requests describe what that system or a device plugin will allocate, so Quotient's own annotations and the quota's defaults have no
+// effect. If a key cannot be read, it is up to the peer to deny the pod: here it is charged for whole GPUs, with a warning.
 func ParsePeerShare(pod *corev1.Pod, opts Options) (Result, bool, error) {
 	if err := checkSize(pod); err != nil {
 		return Result{}, false, err
@@ -36,7 +36,7 @@ func ParsePeerShare(pod *corev1.Pod, opts Options) (Result, bool, error) {
 		return Result{}, false, r.refusal
 	}
 	gpuRequests := r.resolveLeftAlone()
-	if r.err != nil && (len(gpuRequests) > workload.MaxGPURequests || slices.ContainsFunc(gpuRequests, func(c workload.GPURequest) bool { return c.Count == workload.MaxCount })) {
+	if r.err != nil && (len(gpuRequests) > workload.MaxGPURequests || slices.ContainsFunc(gpuRequests, func(req workload.GPURequest) bool { return req.Count == workload.MaxCount })) {
 		return Result{}, false, r.err // It may ask for more than can be charged.
 	}
 
@@ -47,7 +47,7 @@ func ParsePeerShare(pod *corev1.Pod, opts Options) (Result, bool, error) {
 	if r.wholeCards {
 		result.Warnings = append(result.Warnings, "a device plugin would serve "+workload.ResourceGPU+" with whole cards, so the pod is charged for those and not for its share")
 	}
-	// A pod with claims has been here before, and may have got those annotations then.
+	// A pod with a claims annotation has been through admission before, which may have added those annotations.
 	if _, seen := pod.Annotations[v1alpha1.AnnotationClaims]; !seen && r.hasAny(slices.Concat(ownKeys.Asking, ownKeys.Modifying)) {
 		result.Warnings = append(result.Warnings, "the pod is left to the system that it was written for, so its quotient.dev/ annotations have no effect; set spec.schedulerName to quotient to use them")
 	}
@@ -70,7 +70,7 @@ func readForPeer(pod *corev1.Pod, opts Options) *reader {
 	return r
 }
 
-// resolveLeftAlone returns the claims of a pod that Quotient does not place. A device plugin reads only its own resource, so it hands out
+// resolveLeftAlone returns the GPU requests of a pod that Quotient does not place. A device plugin reads only its own resource, so it hands out
 // whole cards whatever else the pod says, unless one of HAMi's resources keeps the pod off the nodes of a plain plugin.
 func (r *reader) resolveLeftAlone() []workload.GPURequest {
 	var gpuRequests []workload.GPURequest
@@ -91,7 +91,7 @@ func (r *reader) resolveLeftAlone() []workload.GPURequest {
 	return gpuRequests
 }
 
-// pluginShare is a share that another system's device plugin hands out.
+// pluginShare is a share that another system's device plugin allocates.
 type pluginShare struct {
 	// named is one of the resources that ask for it.
 	named value
@@ -100,7 +100,7 @@ type pluginShare struct {
 	tflops, vram gpu.Size
 }
 
-// addPluginShare adds a claim for the share. Without TFlops of its own it reserves the same part of them as of the VRAM, and caps none.
+// addPluginShare adds a GPU request for the share. Without TFlops of its own it reserves the same part of them as of the VRAM, and caps none.
 func (r *reader) addPluginShare(c *corev1.Container, share pluginShare, from Name) {
 	d := r.newDraft(c.Name)
 	d.askedBy(from)

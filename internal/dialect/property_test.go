@@ -115,15 +115,15 @@ func checkAnyPod(t *rapid.T) {
 	if len(existing) > 0 && !dialect.MayAsk(p) {
 		t.Errorf("MayAsk is false for a pod that is charged")
 	}
-	for _, c := range existing {
-		if c.Count < 1 || c.On(objects.Card).Requests == (gpu.Amounts{}) {
-			t.Errorf("the claim %+v is free", c)
+	for _, req := range existing {
+		if req.Count < 1 || req.On(objects.Card).Requests == (gpu.Amounts{}) {
+			t.Errorf("the claim %+v is free", req)
 		}
 	}
 	for _, container := range workload.Containers(&p.Spec) {
 		for name, q := range container.Resources.Limits {
-			if workload.IsDeviceResource(string(name)) && !q.IsZero() && !slices.ContainsFunc(existing, func(c workload.GPURequest) bool {
-				return slices.Contains(c.Containers, container.Name) && int64(c.Count) >= q.Value()
+			if workload.IsDeviceResource(string(name)) && !q.IsZero() && !slices.ContainsFunc(existing, func(req workload.GPURequest) bool {
+				return slices.Contains(req.Containers, container.Name) && int64(req.Count) >= q.Value()
 			}) {
 				t.Errorf("no claim covers %s of container %s: %+v", name, container.Name, existing)
 			}

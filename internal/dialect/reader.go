@@ -20,7 +20,7 @@ const (
 	maxListLength = 8192
 )
 
-// reader is the state of reading one pod. It goes on after an error and keeps the first, so dialects need not check.
+// reader is the state of reading one pod. It continues after an error and keeps the first one, so dialects need not check for errors.
 type reader struct {
 	pod        *corev1.Pod
 	opts       Options
@@ -41,8 +41,10 @@ type reader struct {
 	// seen holds the annotations and labels that a dialect has acted on.
 	seen     map[string]bool
 	warnings []string
-	// err says that the claims cannot be read, and refusal that they can but that a new pod must not have them.
-	err, refusal error
+	// err is set if the pod's keys cannot be read.
+	err error
+	// refusal is set if the keys can be read, but a new pod must be denied for them.
+	refusal error
 }
 
 // value is a key's text, and where it was found.
@@ -71,7 +73,7 @@ func plain(key string) string {
 	return quote(key)
 }
 
-// annotation returns an annotation that the caller acts on.
+// annotation returns an annotation, and records that a dialect has acted on it.
 func (r *reader) annotation(key string) (value, bool) {
 	v, ok := r.peek(key)
 	if ok {
@@ -80,6 +82,7 @@ func (r *reader) annotation(key string) (value, bool) {
 	return v, ok
 }
 
+// peek returns an annotation without recording that.
 func (r *reader) peek(key string) (value, bool) {
 	text, ok := r.pod.Annotations[key]
 	return value{"annotation", key, text}, ok
@@ -97,7 +100,7 @@ func resource(c *corev1.Container, key string) (value, bool) {
 	return value{"container " + quote(c.Name) + " resource", key, q.String()}, true
 }
 
-// nonZeroResource is resource for a key whose 0 asks for nothing.
+// nonZeroResource is like resource, but treats a limit of 0 as absent.
 func nonZeroResource(c *corev1.Container, key string) (value, bool) {
 	v, ok := resource(c, key)
 	return v, ok && v.text != "0"
@@ -123,7 +126,7 @@ func (r *reader) warn(v value, remark string) {
 	}
 }
 
-// number reads a whole number from low to high, and returns the nearer of the two if it is outside.
+// number reads a whole number from low to high, and records an error and returns the nearer bound if it is out of range.
 func (r *reader) number(v value, low, high int64, example string) int64 {
 	q, err := gpu.ParseQuantity(v.text)
 	n := gpu.Scaled(q, 0)
@@ -137,7 +140,7 @@ func (r *reader) number(v value, low, high int64, example string) int64 {
 	return min(max(n, low), high)
 }
 
-// count reads a number of GPUs. It is 0 only if low is, and the text says so.
+// count reads a number of GPUs. It returns 0 only if low is 0 and the text is 0.
 func (r *reader) count(v value, low int64) int {
 	n := r.number(v, low, workload.MaxCount, `"1"`)
 	if r.err != nil && v.text != "0" {
@@ -202,7 +205,7 @@ func (r *reader) word(v value, words ...string) string {
 	return word
 }
 
-// list reads a comma list, and gives its distinct items in sorted order, whatever their case. Blank items are skipped.
+// list reads a comma list, and returns its items sorted and without duplicates, ignoring case. Blank items are skipped.
 func (r *reader) list(v value, example string) []string {
 	if len(v.text) > maxListLength {
 		r.fail(v, fmt.Sprintf("is longer than %d characters", maxListLength), example)

@@ -24,10 +24,13 @@ func changed(old, pod *corev1.Pod, key string) bool {
 	return had != has || before != after
 }
 
-// Resize returns a pod's only claim with the amounts that an update changes, whatever its other keys say. The price stays.
-// cards holds the models that a bound pod is on, whose limits are fixed. The error is the reason to deny the update.
+// Resize returns a pod's only GPU request with the amounts that an update changes, whatever its other keys say. It keeps the price.
+// cards holds the models that a bound pod is on, and is nil for any other pod. A bound pod's limits cannot change.
+// The error is the reason to deny the update.
 func Resize(old, pod *corev1.Pod, before workload.GPURequest, cards []gpu.Model) (workload.GPURequest, error) {
-	r, c := &reader{pod: pod, seen: map[string]bool{}}, before
+	r := &reader{pod: pod, seen: map[string]bool{}}
+	req := before
+	// read stores an amount in size if the update changes its annotation, and reports whether it did.
 	read := func(key string, dim gpu.Dimension, size *gpu.Size) (value, bool) {
 		v, present := r.annotation(key)
 		if !changed(old, pod, key) || r.err != nil {
@@ -41,17 +44,20 @@ func Resize(old, pod *corev1.Pod, before workload.GPURequest, cards []gpu.Model)
 		return v, true
 	}
 	for _, dim := range gpu.Dimensions {
-		follows := c.Limits[dim].Kind == gpu.Proportional || c.Limits[dim].Kind == gpu.AtLeast
+		follows := req.Limits[dim].Kind == gpu.Proportional || req.Limits[dim].Kind == gpu.AtLeast
 		if follows && cards != nil {
-			c.Limits[dim] = gpu.Size{Value: max(mostOn(cards, &before).Limits[dim], 1)}
+			req.Limits[dim] = gpu.Size{Value: max(mostOn(cards, &before).Limits[dim], 1)}
 		}
-		if _, set := read(requestKeys[dim], dim, &c.Requests[dim]); set && c.Limits[dim].Kind == gpu.Proportional && !c.Requests[dim].IsZero() {
-			c.Limits[dim] = c.Requests[dim] // A limit that was left open is the request.
+		_, requestChanged := read(requestKeys[dim], dim, &req.Requests[dim])
+		if requestChanged && req.Limits[dim].Kind == gpu.Proportional && !req.Requests[dim].IsZero() {
+			req.Limits[dim] = req.Requests[dim] // A limit that the pod never set follows the request.
 		}
-		switch v, set := read(limitKeys[dim], dim, &c.Limits[dim]); {
-		case set && c.Limits[dim].IsZero():
+		v, limitChanged := read(limitKeys[dim], dim, &req.Limits[dim])
+		differsOn := func(m gpu.Model) bool { return req.Limits.On(m, req.Requests)[dim] != before.On(m).Limits[dim] }
+		switch {
+		case limitChanged && req.Limits[dim].IsZero():
 			r.fail(v, "would let the container do no work", examples[dim]+` or "100%"`)
-		case set && r.err == nil && slices.ContainsFunc(cards, func(m gpu.Model) bool { return c.Limits.On(m, c.Requests)[dim] != before.On(m).Limits[dim] }):
+		case limitChanged && r.err == nil && slices.ContainsFunc(cards, differsOn):
 			r.err = fmt.Errorf("%s cannot change once the pod is bound, since MPS fixes a limit when the container starts; it stays %s, so change only the request, or create a new pod",
 				limitKeys[dim], dim.Describe(mostOn(cards, &before).Limits[dim]))
 		}
@@ -59,21 +65,22 @@ func Resize(old, pod *corev1.Pod, before workload.GPURequest, cards []gpu.Model)
 	if r.err != nil {
 		return workload.GPURequest{}, r.err
 	}
-	if c.Requests != wholeCard || c.Limits != wholeCard {
-		c.Resource = ""
+	if req.Requests != wholeCard || req.Limits != wholeCard {
+		req.Resource = ""
 	}
-	return c, checkResized(&c, cards)
+	return req, checkResized(&req, cards)
 }
 
-func mostOn(cards []gpu.Model, c *workload.GPURequest) (most workload.Price) {
+// mostOn returns the most that a GPU request costs on any of the cards.
+func mostOn(cards []gpu.Model, req *workload.GPURequest) (most workload.Price) {
 	for _, m := range cards {
-		most = most.Max(c.On(m))
+		most = most.Max(req.On(m))
 	}
 	return most
 }
 
-func checkResized(c *workload.GPURequest, cards []gpu.Model) error {
-	if c.Requests[gpu.TFlops].Value == 0 && c.Requests[gpu.VRAM].Value == 0 {
+func checkResized(req *workload.GPURequest, cards []gpu.Model) error {
+	if req.Requests[gpu.TFlops].Value == 0 && req.Requests[gpu.VRAM].Value == 0 {
 		return fmt.Errorf("the pod would request neither TFlops nor VRAM; keep some, such as %s: %s, or delete the pod", requestKeys[gpu.VRAM], examples[gpu.VRAM])
 	}
 	remedy := "raise the limit in the same update, or ask for less"
@@ -81,15 +88,15 @@ func checkResized(c *workload.GPURequest, cards []gpu.Model) error {
 		remedy = "the limit of a bound pod is fixed, so ask for less, or create a new pod with a higher limit"
 	}
 	for _, dim := range gpu.Dimensions {
-		request, limit := c.Requests[dim], c.Limits[dim]
+		request, limit := req.Requests[dim], req.Limits[dim]
 		if request.Kind == limit.Kind && request.Value > limit.Value || slices.ContainsFunc(cards, func(m gpu.Model) bool {
-			d, above := c.AboveLimitOn(m)
+			d, above := req.AboveLimitOn(m)
 			return above && d == dim
 		}) {
 			return fmt.Errorf("%s %s is above its limit, %s; %s", requestKeys[dim], quote(dim.FormatSize(request)), quote(dim.FormatSize(limit)), remedy)
 		}
 	}
-	if i := slices.IndexFunc(cards, func(m gpu.Model) bool { return !c.FitsOn(m) }); i >= 0 {
+	if i := slices.IndexFunc(cards, func(m gpu.Model) bool { return !req.FitsOn(m) }); i >= 0 {
 		return fmt.Errorf("the pod would request more than its whole card, which is a %s; ask for less", cards[i])
 	}
 	return nil

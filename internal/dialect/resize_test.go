@@ -54,12 +54,12 @@ func TestResize(t *testing.T) {
 			}
 			objects.Annotated(v1alpha1.AnnotationClaims, "")(old)
 			maps.Copy(old.Annotations, asked.Annotations)
-			c, cards := asked.GPURequests[0], map[bool][]gpu.Model{bound: {objects.Card}}[test.bound]
+			req, cards := asked.GPURequests[0], map[bool][]gpu.Model{bound: {objects.Card}}[test.bound]
 			for _, change := range test.changes {
 				pod := old.DeepCopy()
 				own(change)(pod)
 				maps.DeleteFunc(pod.Annotations, func(_, value string) bool { return value == "-" })
-				if c, err = dialect.Resize(old, pod, c, cards); err != nil {
+				if req, err = dialect.Resize(old, pod, req, cards); err != nil {
 					break
 				}
 				old = pod
@@ -67,11 +67,11 @@ func TestResize(t *testing.T) {
 			spell := func(a gpu.Amounts) string {
 				return gpu.TFlops.Describe(a[gpu.TFlops]) + " " + gpu.VRAM.Describe(a[gpu.VRAM])
 			}
-			if price := c.On(objects.Card); err == nil && spell(price.Requests)+", "+spell(price.Limits) != test.want || err != nil && !strings.Contains(fmt.Sprint(err), test.want) {
+			if price := req.On(objects.Card); err == nil && spell(price.Requests)+", "+spell(price.Limits) != test.want || err != nil && !strings.Contains(fmt.Sprint(err), test.want) {
 				t.Errorf("got %s, %s and the error %v, want %s", spell(price.Requests), spell(price.Limits), err, test.want)
 			}
-			if err == nil && c.Resource != "" {
-				t.Errorf("the claim still names %s", c.Resource)
+			if err == nil && req.Resource != "" {
+				t.Errorf("the claim still names %s", req.Resource)
 			}
 		})
 	}

@@ -30,9 +30,9 @@ func (r *reader) resolveAllUnreadable() []workload.GPURequest {
 	return gpuRequests
 }
 
-// resolve fills in what the pod left open.
+// resolve turns a draft into a GPU request, with defaults for the fields that the pod does not set.
 func (r *reader) resolve(d *draft) workload.GPURequest {
-	c := workload.GPURequest{
+	req := workload.GPURequest{
 		Containers:     d.containers,
 		Dialect:        string(cmp.Or(d.peer, Quotient)),
 		Count:          d.count.or(1),
@@ -46,23 +46,23 @@ func (r *reader) resolve(d *draft) workload.GPURequest {
 		CardPlacement:  d.cardPlacement,
 	}
 	if d.resource == workload.ResourceGPU && !d.vgpu && d.asksOnlyWhole() {
-		c.Requests, c.Limits = wholeCard, wholeCard
+		req.Requests, req.Limits = wholeCard, wholeCard
 	} else {
-		c.Requests = r.resolveRequests(d)
-		c.Limits = r.resolveLimits(d, c.Requests)
+		req.Requests = r.resolveRequests(d)
+		req.Limits = r.resolveLimits(d, req.Requests)
 	}
-	if d.isPartition() || d.resource != "" && !d.virtual && c.Requests == wholeCard && c.Limits == wholeCard {
-		c.Resource, c.Dialect = d.resource, string(cmp.Or(d.peer, Kubernetes))
+	if d.isPartition() || d.resource != "" && !d.virtual && req.Requests == wholeCard && req.Limits == wholeCard {
+		req.Resource, req.Dialect = d.resource, string(cmp.Or(d.peer, Kubernetes))
 	}
-	if c.Requests[gpu.TFlops].IsZero() && c.Requests[gpu.VRAM].IsZero() && r.err == nil {
+	if req.Requests[gpu.TFlops].IsZero() && req.Requests[gpu.VRAM].IsZero() && r.err == nil {
 		r.err = fmt.Errorf("container %s requests neither TFlops nor VRAM; ask for some, for example with the annotation %s: %s",
 			quote(d.containers[0]), v1alpha1.AnnotationVRAMRequest, examples[gpu.VRAM])
 	}
-	return c
+	return req
 }
 
 // resolveUnreadable returns the most that a draft can hold when the pod's keys cannot be trusted: whole cards of any model.
-// What a device plugin hands out is known all the same, since the plugin reads only its own resource.
+// What a device plugin allocates is still known, since the plugin reads only its own resource.
 func (r *reader) resolveUnreadable(d *draft) workload.GPURequest {
 	plain := draft{containers: d.containers, peer: d.peer, resource: d.resource, virtual: d.virtual, count: d.count}
 	if d.resource == "" || d.virtual {
@@ -86,7 +86,7 @@ func (d *draft) asksOnlyWhole() bool {
 	return true
 }
 
-// defaultOf returns the peer's or the quota's default, whichever comes first, or nil.
+// defaultOf returns the peer's or the quota's default, whichever takes precedence, or nil.
 func (d *draft) defaultOf(dim gpu.Dimension, peer [2]*gpu.Size, quota v1alpha1.Resources) *gpu.Size {
 	if q := dim.Of(quota); q != nil && (d.quotaFirst || peer[dim] == nil) {
 		return &gpu.Size{Value: min(dim.Value(*q), gpu.MaxPerGPU[dim])}
@@ -94,7 +94,8 @@ func (d *draft) defaultOf(dim gpu.Dimension, peer [2]*gpu.Size, quota v1alpha1.R
 	return peer[dim]
 }
 
-// resolveRequests takes each request, else its limit, else a default, else the other amount's share of the card, else the whole card.
+// resolveRequests returns the requested amounts. For each dimension it takes the first of these that exists: the request, the limit,
+// a default, the same share of the card as in the other dimension, and the whole card.
 func (r *reader) resolveRequests(d *draft) gpu.Sizes {
 	var known [2]*gpu.Size
 	for _, dim := range gpu.Dimensions {
@@ -109,7 +110,8 @@ func (r *reader) resolveRequests(d *draft) gpu.Sizes {
 	}
 	requests := wholeCard
 	for _, dim := range gpu.Dimensions {
-		switch other := known[dim.Other()]; {
+		other := known[dim.Other()]
+		switch {
 		case known[dim] != nil:
 			requests[dim] = *known[dim]
 		case other != nil:
@@ -127,19 +129,21 @@ func sameShareAs(s gpu.Size) gpu.Size {
 	return gpu.Size{Kind: gpu.Proportional}
 }
 
-// resolveLimits takes each limit, else a default but never less than the request, else the request.
+// resolveLimits returns the limits. For each dimension it takes the first of these that exists: the limit, a default (raised to the
+// request if that is larger), and the request.
 func (r *reader) resolveLimits(d *draft, requests gpu.Sizes) gpu.Sizes {
 	limits := requests
 	for _, dim := range gpu.Dimensions {
 		request, given := requests[dim], d.limits[dim]
-		switch fallback := d.defaultOf(dim, d.peerLimits, r.opts.DefaultLimits); {
+		fallback := d.defaultOf(dim, d.peerLimits, r.opts.DefaultLimits)
+		switch {
 		case given.isSet:
 			limits[dim] = given.value
 			if request.Kind == given.value.Kind && request.Value > given.value.Value && r.err == nil {
 				r.err = fmt.Errorf("%s is above its limit, %s; lower the request or raise the limit, for example to %s",
 					d.requests[dim].from, given.from, quote(dim.FormatSize(request)))
 			}
-		case fallback == nil, d.vgpu && request == gpu.Whole:
+		case fallback == nil, d.vgpu && request == gpu.Whole: // The limit is the request.
 		case fallback.Kind == gpu.Share || request.IsZero():
 			limits[dim] = *fallback
 		case request.Kind == gpu.Absolute:
@@ -154,7 +158,7 @@ func (r *reader) resolveLimits(d *draft, requests gpu.Sizes) gpu.Sizes {
 	return limits
 }
 
-// canRestate reports whether the pod has one claim, and added annotations would apply to nothing else. They would
+// canRestate reports whether the pod has one GPU request, and added annotations would apply to nothing else. They would
 // contradict a draft that "nvidia.com/gpu: 0" has switched off.
 func (r *reader) canRestate() bool {
 	if len(r.drafts) != 1 {
@@ -166,17 +170,17 @@ func (r *reader) canRestate() bool {
 	})
 }
 
-// annotationsFor restates a claim in Quotient's keys, leaving out what they cannot say or would read back as something else.
-func annotationsFor(d *draft, c *workload.GPURequest) map[string]string {
+// annotationsFor expresses a GPU request in Quotient's keys. It leaves out what they cannot express, or would read back differently.
+func annotationsFor(d *draft, req *workload.GPURequest) map[string]string {
 	out := map[string]string{
-		v1alpha1.AnnotationGPUCount:   strconv.Itoa(c.Count),
-		v1alpha1.AnnotationContainers: strings.Join(c.Containers, ","),
+		v1alpha1.AnnotationGPUCount:   strconv.Itoa(req.Count),
+		v1alpha1.AnnotationContainers: strings.Join(req.Containers, ","),
 	}
-	if c.Resource == workload.ResourceSharedGPU {
-		return out // Its share of the card is the node's to say.
+	if req.Resource == workload.ResourceSharedGPU {
+		return out // The node decides which share of the card that is.
 	}
 	for _, dim := range gpu.Dimensions {
-		request, limit := c.Requests[dim], c.Limits[dim]
+		request, limit := req.Requests[dim], req.Limits[dim]
 		if writable(dim, request) {
 			out[requestKeys[dim]] = dim.FormatSize(request)
 		}

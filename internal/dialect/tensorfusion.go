@@ -109,7 +109,8 @@ func readFusionSplit(r *reader, s *scope, v value) {
 	}
 	for _, written := range slices.Sorted(maps.Keys(counts)) {
 		name := strings.ToLower(strings.TrimSpace(written))
-		switch n, i := counts[written], r.position(name); {
+		n, i := counts[written], r.position(name)
+		switch {
 		case i < len(r.pod.Spec.InitContainers):
 			r.fail(v, "names "+quote(name)+", which is not an app container of this pod", example)
 		case n < 0 || n > workload.MaxCount:
@@ -163,7 +164,9 @@ func readFusion(r *reader, d *draft) {
 	// What is not asked for is not reserved, and what is not limited is not capped. Where nvidia.com/gpu gives
 	// the count it also asks for all the compute.
 	none, whole := gpu.Size{}, gpu.Whole
-	d.peerRequests, d.peerLimits, d.quotaFirst = [2]*gpu.Size{&none, &none}, [2]*gpu.Size{&whole, &whole}, true
+	d.peerRequests = [2]*gpu.Size{&none, &none}
+	d.peerLimits = [2]*gpu.Size{&whole, &whole}
+	d.quotaFirst = true
 	if d.resource == workload.ResourceGPU && !countGiven {
 		d.peerRequests[gpu.TFlops] = &whole
 	}
@@ -186,7 +189,7 @@ func readFusionCount(r *reader, d *draft) bool {
 		return false
 	}
 
-	// The number is the pod's, so containers that have counts of their own only need to add up to it.
+	// The number is for the whole pod, so containers that have counts of their own only need to add up to it.
 	total := 0
 	for _, target := range r.targets {
 		total += target.count.value

@@ -21,7 +21,7 @@ const (
 
 func overriddenBy(key string) string { return "is overridden by " + key }
 
-// MisspeltKey matches, besides keys under Quotient's prefix in any case, its amounts under a prefix with a slip in it.
+// MisspeltKey matches any key with Quotient's prefix in any case, and an amount's key with a typo in that prefix.
 // It is narrow because it also decides which pods wait for the webhooks.
 const MisspeltKey = `(?i)^(quotient[.]dev/|q[uo]+t+[ie]+nt?([.-][a-z]{2,3})?/(tflops|vram)[-_](request|limit)s?$)`
 
@@ -53,11 +53,11 @@ func (r *reader) checkSpelling() {
 	}
 }
 
-// closeEnough is the most letters by which a slip differs from what was meant.
+// closeEnough is the largest edit distance at which a key counts as a typo of another.
 const closeEnough = 2
 
 // nearest returns the known key that is most like key. It reports whether that is close enough to have been meant: a few
-// letters apart, or about the same things.
+// letters apart, or also about VRAM, TFlops or GPUs.
 func nearest(key string, known []string) (string, bool) {
 	const longest = 96
 	if len(key) > longest {
@@ -101,7 +101,7 @@ var gpuKeyPrefixes = slices.Concat([]string{
 	"nvidia.com/use-", "nvidia.com/nouse-", "nvidia.com/mig-", hamiNUMA, hamiMode, kaiFraction, kaiMemory,
 }, gangAnnotations, gangLabels)
 
-// limiterVariables steer the CUDA limiter of HAMi and Volcano, which Quotient does not have.
+// limiterVariables configure the CUDA limiter of HAMi and Volcano, which Quotient does not have.
 var limiterVariables = []string{"CUDA_DISABLE_CONTROL", "GPU_CORE_UTILIZATION_POLICY", "ACTIVE_OOM_KILLER"}
 
 // maxUnreadWarnings keeps all warnings within the 4,096 characters that the API server passes on.

@@ -8,7 +8,7 @@ import (
 	"quotient.dev/quotient/api/v1alpha1"
 )
 
-// Dimension is one of the two things that a GPU is shared by.
+// Dimension is one of the two resources of a GPU that pods share: compute or memory.
 type Dimension int
 
 const (

@@ -11,8 +11,8 @@ const DefaultReference = "H100"
 // catalogue holds dense FP16 tensor throughput with FP32 accumulation, in milli-TFlops, and memory in MiB.
 // A card without fast FP16 has its FP32 throughput. The M60 and the K80 hold two GPUs each, and their figures are those of one.
 //
-// Memory is about what the driver reports, which is less than the size on the box; the H100 SXM's is the measured usable size.
-// It only stands in where no node says better. Each family's usual card comes first, since a short name takes the first match.
+// Memory is about what the driver reports, which is less than the advertised size; the H100 SXM's is the measured usable size.
+// It is used only where no node reports its own. Each family's usual card comes first, since a short name takes the first match.
 var catalogue = []Model{
 	model("NVIDIA H100 80GB HBM3", 989_000, 81079),
 	model("NVIDIA H100 PCIe", 756_000, 81559),
@@ -78,8 +78,8 @@ func model(name string, milliTFlops, mib int64) Model {
 // Catalogue lists the known models.
 func Catalogue() []Model { return slices.Clone(catalogue) }
 
-// Lookup finds the catalogue model with this name or product label, else the first that it Matches.
-// The name must have the word that names the model, so "Tesla" and "16GB" find nothing.
+// Lookup returns the catalogue model with this name or product label, or else the first model that the name Matches.
+// The name must contain the word that identifies the model, so "Tesla" and "16GB" find nothing.
 func Lookup(name string) (Model, bool) {
 	if m, ok := Find(catalogue, name); ok {
 		return m, true
@@ -103,7 +103,7 @@ func modelWord(name string) string {
 	return ""
 }
 
-// Find returns the model with exactly this name or product label. Case, punctuation and the word NVIDIA do not count.
+// Find returns the model with exactly this name or product label. Case, punctuation and the word NVIDIA are ignored.
 func Find(models []Model, name string) (Model, bool) {
 	words := plainWords(name)
 	if i := slices.IndexFunc(models, func(m Model) bool { return slices.Equal(words, plainWords(m.Name)) }); i >= 0 {

@@ -1,7 +1,7 @@
 package gpu
 
-// multiprocessors holds, by compute capability, the CUDA cores of one multiprocessor and its FP16 FLOPs a clock.
-// The rates follow from the catalogue's figures.
+// multiprocessors holds, by compute capability, the CUDA cores of one multiprocessor and its FP16 FLOPs per clock cycle.
+// The rates are derived from the catalogue's figures.
 var multiprocessors = map[[2]int]struct{ cores, flops int64 }{
 	{6, 0}: {64, 256}, {6, 1}: {128, 256},
 	{7, 0}: {64, 1024}, {7, 5}: {64, 1024},

@@ -11,11 +11,11 @@ import (
 	"k8s.io/apimachinery/pkg/api/validate/content"
 )
 
-// Model is a kind of card.
+// Model is a GPU model, such as an H100.
 type Model struct {
 	// Name is what NVML calls it.
 	Name string
-	// Capacity is what pods can have of one card.
+	// Capacity is how much of one card pods can use.
 	Capacity Amounts
 }
 
@@ -58,7 +58,7 @@ func (m Model) MayHaveMIG() bool {
 // graphicsVGPU matches the names of the vGPUs that clouds sell as fractions of a card, such as "NVIDIA A10-4Q".
 var graphicsVGPU = regexp.MustCompile(`-[0-9]+Q$`)
 
-// migProfile finds "3g.20gb" in a resource name or a product label, also behind a compute instance's "1c.".
+// migProfile finds "3g.20gb" in a resource name or a product label, also after a compute instance's "1c.".
 var migProfile = regexp.MustCompile(`(?i)mig-(?:[1-7]c\.)?([1-7])g\.([1-9][0-9]{0,3})gb`)
 
 // MIGProfile returns the size of the MIG instance that text names, as in "nvidia.com/mig-3g.20gb".
@@ -103,9 +103,10 @@ func ParseModel(text string) (Model, error) {
 	if len(content.IsLabelValue(m.ProductLabel())) > 0 || m.ProductLabel() == "" {
 		return Model{}, fmt.Errorf("GPU model %q cannot be a node's product label: start and end its name with an ASCII letter or digit, as in MyGPU=100/24Gi", text)
 	}
+	smallest := Amounts{TFlops: 1, VRAM: MiB}
 	for d, amount := range [...]string{tflops, vram} {
 		v, err := Dimension(d).Parse(amount)
-		if err != nil || v < (Amounts{1, MiB})[d] {
+		if err != nil || v < smallest[d] {
 			return Model{}, fmt.Errorf("GPU model %q has no valid %s: write NAME=TFLOPS/VRAM, as in MyGPU=100/24Gi", text, Dimension(d))
 		}
 		m.Capacity[d] = v

@@ -17,8 +17,8 @@ import (
 // maxValueLength bounds the text of one amount.
 const maxValueLength = 32
 
-// quantityForm is the part of Kubernetes' quantity syntax that is quick to evaluate. The library's parser also takes
-// "Gi" and "." for 0, and takes minutes over an exponent such as 1e-999999999.
+// quantityForm is the part of Kubernetes' quantity syntax that is quick to evaluate. The library's parser also reads
+// "Gi" and "." as 0, and takes minutes over an exponent such as 1e-999999999.
 var quantityForm = regexp.MustCompile(`^\+?([0-9]+\.?[0-9]*|\.[0-9]+)([numkMGTPE]|[KMGTPE]i|[eE][-+]?[0-9]{1,2})?$`)
 
 // ParseQuantity reads a Kubernetes quantity that is not negative. Its errors complete the sentence "the value …".
@@ -39,8 +39,9 @@ func ParseQuantity(text string) (resource.Quantity, error) {
 
 // Scaled returns q in units of 10^scale, rounded up, and kept between 0 and Overflow.
 func Scaled(q resource.Quantity, scale resource.Scale) int64 {
-	// An exact comparison spells out the exponent, so it is only made where the value is close to Overflow.
-	switch rough := q.AsApproximateFloat64() / math.Pow10(int(scale)); {
+	// An exact comparison is slow for a large exponent, so it is made only when the value is close to Overflow.
+	rough := q.AsApproximateFloat64() / math.Pow10(int(scale))
+	switch {
 	case q.Sign() <= 0:
 		return 0
 	case rough > 1e19, rough > 1e18 && q.Cmp(*resource.NewScaledQuantity(Overflow, scale)) >= 0:
@@ -77,7 +78,7 @@ func (d Dimension) Format(v int64) string {
 	return q.String()
 }
 
-// Describe returns v for a message. Unlike Format it rounds VRAM that is no whole number of MiB or MB down to 0.01Gi or 0.01Mi.
+// Describe returns v for a message. Unlike Format it rounds VRAM that is not a whole number of MiB or MB down to 0.01Gi or 0.01Mi.
 func (d Dimension) Describe(v int64) string {
 	switch {
 	case d == TFlops || v < MiB || v%MiB == 0 || v%1e6 == 0:
@@ -141,7 +142,7 @@ type pairJSON struct {
 	VRAM   string `json:"vram"`
 }
 
-// unmarshalPair reads a pairJSON, each of whose texts it hands to read.
+// unmarshalPair decodes a pairJSON, and calls read with the text of each dimension.
 func unmarshalPair(data []byte, read func(Dimension, string) error) error {
 	var pair pairJSON
 	if err := json.Unmarshal(data, &pair); err != nil {

@@ -40,7 +40,7 @@ type Size struct {
 // Whole is all of the card.
 var Whole = Size{Share, WholeShare}
 
-// IsZero reports whether s is nothing on every card.
+// IsZero reports whether s is 0 on every card.
 func (s Size) IsZero() bool { return s.Value == 0 && (s.Kind == Absolute || s.Kind == Share) }
 
 // Parse reads an absolute amount on one GPU. Its errors complete the sentence "the value …".
@@ -65,10 +65,11 @@ func (d Dimension) ParseSize(text string) (Size, error) {
 	return Size{Absolute, v}, err
 }
 
-// plainNumber has no unit: "500m%" and "1k%" are mistakes.
+// plainNumber matches a number without a unit: "500m%" and "1k%" are mistakes.
 var plainNumber = regexp.MustCompile(`^[-+]?[0-9.]*([eE][-+]?[0-9]+)?$`)
 
-// ParseShare reads a number from 0 to whole as that share of a card. It rounds down, so shares that add up to whole always fit.
+// ParseShare reads a number from 0 to whole as a share of a card, so "25" with a whole of 100 is a quarter.
+// It rounds down, so shares that add up to whole always fit.
 func ParseShare(text string, whole int64) (Size, error) {
 	if !plainNumber.MatchString(strings.TrimSpace(text)) {
 		return Size{}, errors.New("is not a number")
@@ -107,7 +108,7 @@ func (d Dimension) FormatSize(s Size) string {
 	}
 }
 
-// parseStoredSize reads all that FormatSize writes.
+// parseStoredSize reads everything that FormatSize writes.
 func (d Dimension) parseStoredSize(text string) (Size, error) {
 	if text == proportionalText {
 		return Size{Kind: Proportional}, nil

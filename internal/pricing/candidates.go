@@ -7,7 +7,7 @@ import (
 	"quotient.dev/quotient/internal/workload"
 )
 
-// candidate is one way for a pod to land, and what its claims would cost there.
+// candidate is one kind of node that a pod could run on, and what its GPU requests would cost there.
 type candidate struct {
 	models []gpu.Model
 	prices []workload.Price
@@ -16,7 +16,7 @@ type candidate struct {
 	exists   bool
 	// guessed is true if the card is not known.
 	guessed bool
-	// unwanted is true if the claims' model lists rule it out. The scheduler of a count-only pod does not know those.
+	// unwanted is true if the GPU requests' model lists rule it out. The scheduler of a count-only pod does not read those lists.
 	unwanted bool
 	// barred is true if a taint or the number of GPUs keeps the pod off, either of which can change.
 	barred bool
@@ -51,7 +51,7 @@ func (c *candidate) paidBy(prices []workload.Price) bool {
 	return slices.EqualFunc(prices, c.prices, workload.Price.Covers)
 }
 
-// onModel returns the candidate of all claims landing on one model.
+// onModel returns the candidate of all GPU requests landing on one model.
 func onModel(gpuRequests []workload.GPURequest, m gpu.Model) candidate {
 	c := candidate{models: []gpu.Model{m}}
 	for i := range gpuRequests {
@@ -61,25 +61,25 @@ func onModel(gpuRequests []workload.GPURequest, m gpu.Model) candidate {
 	return c
 }
 
-// holds reports whether a card of model m could serve a claim that Quotient places.
-func holds(c *workload.GPURequest, m gpu.Model) bool {
-	_, aboveLimit := c.AboveLimitOn(m)
-	return c.AllowsModel(m.Name) && c.FitsOn(m) && !aboveLimit
+// holds reports whether a card of model m could serve a GPU request that Quotient places.
+func holds(req *workload.GPURequest, m gpu.Model) bool {
+	_, aboveLimit := req.AboveLimitOn(m)
+	return req.AllowsModel(m.Name) && req.FitsOn(m) && !aboveLimit
 }
 
 func holdsAll(gpuRequests []workload.GPURequest, m gpu.Model) bool {
-	return !slices.ContainsFunc(gpuRequests, func(c workload.GPURequest) bool { return !holds(&c, m) })
+	return !slices.ContainsFunc(gpuRequests, func(req workload.GPURequest) bool { return !holds(&req, m) })
 }
 
-// onNodes gathers what offers makes of each kind of node that the pod selects.
+// onNodes calls offers for each group of nodes that the pod selects, and returns all their candidates.
 func (s *search) onNodes(offers func(*node) []candidate) []candidate {
 	var all []candidate
-	for _, kind := range s.inv.kinds {
-		candidates := offers(kind[0])
-		if len(candidates) == 0 || !slices.ContainsFunc(kind, s.selects) {
+	for _, group := range s.inv.groups {
+		candidates := offers(group[0])
+		if len(candidates) == 0 || !slices.ContainsFunc(group, s.selects) {
 			continue
 		}
-		tolerated := slices.ContainsFunc(kind, func(n *node) bool { return s.tolerates(n) && s.selects(n) })
+		tolerated := slices.ContainsFunc(group, func(n *node) bool { return s.tolerates(n) && s.selects(n) })
 		for _, c := range candidates {
 			c.barred = c.barred || !tolerated
 			all = append(all, c)
@@ -115,13 +115,13 @@ func (s *search) onNamedModels(suits func(gpu.Model) bool) []candidate {
 	return s.onModels(models, wanted)
 }
 
-// managed returns the candidates of a pod that Quotient places, and reports whether any of them is there or in a pool.
+// managed returns the candidates of a pod that Quotient places, and reports whether any of them exists or is in a node pool.
 func (s *search) managed() ([]candidate, bool) {
 	holds := func(m gpu.Model) bool { return holdsAll(s.gpuRequests, m) }
-	if found := append(s.onNodes(s.onStock), s.onModels(s.pools(), holds)...); len(found) > 0 {
+	if found := append(s.onNodes(s.onAllocatable), s.onModels(s.pools(), holds)...); len(found) > 0 {
 		return found, true
 	}
-	// No node that suits the pod is handed over yet, so those that have a device plugin are the best guess at the ones that will be.
+	// No node that suits the pod is managed by Quotient yet, so those that have a device plugin are the best guess at the ones that will be.
 	if found := s.onNodes(func(n *node) []candidate {
 		if !n.labelled() || !holds(n.hardware.card) {
 			return nil
@@ -134,34 +134,34 @@ func (s *search) managed() ([]candidate, bool) {
 		return found, false
 	}
 	reference := onModel(s.gpuRequests, s.inv.config.Reference)
-	reference.unwanted = false // It stands for whatever model turns up.
+	reference.unwanted = false // It stands in for any model that joins later.
 	return []candidate{reference}, false
 }
 
-// onStock returns the candidates among the cards that Quotient hands out on n.
-func (s *search) onStock(n *node) []candidate {
-	models := n.stocked()
+// onAllocatable returns the candidates among the cards that Quotient may allocate on n.
+func (s *search) onAllocatable(n *node) []candidate {
+	models := n.allocatableModels()
 	// On a node with several models a pod may get some cards of each.
 	mixed := candidate{prices: make([]workload.Price, len(s.gpuRequests))}
 	for i := range s.gpuRequests {
-		c, cards := &s.gpuRequests[i], 0
+		req, cards := &s.gpuRequests[i], 0
 		for _, m := range models {
-			if holds(c, m) {
-				cards += n.stock[m]
-				mixed.prices[i] = mixed.prices[i].Max(c.On(m))
+			if holds(req, m) {
+				cards += n.allocatable[m]
+				mixed.prices[i] = mixed.prices[i].Max(req.On(m))
 				mixed.merge(candidate{models: []gpu.Model{m}})
 			}
 		}
 		if cards == 0 {
 			return nil
 		}
-		mixed.barred = mixed.barred || cards < c.Count
+		mixed.barred = mixed.barred || cards < req.Count
 	}
 	var found []candidate
 	for _, m := range models {
 		if holdsAll(s.gpuRequests, m) {
 			c := onModel(s.gpuRequests, m)
-			c.barred = slices.ContainsFunc(s.gpuRequests, func(wanted workload.GPURequest) bool { return n.stock[m] < wanted.Count })
+			c.barred = slices.ContainsFunc(s.gpuRequests, func(wanted workload.GPURequest) bool { return n.allocatable[m] < wanted.Count })
 			found = append(found, c)
 		}
 	}
@@ -172,7 +172,7 @@ func (s *search) onStock(n *node) []candidate {
 }
 
 // candidates returns all the pod's candidates, of which at least one is wanted and not barred.
-// It reports whether the cluster, as it is, seems able to run the pod; that is not for Quotient to judge of a count-only pod.
+// It also reports whether the cluster seems able to run the pod. For a count-only pod that is always true, since another scheduler decides.
 func (s *search) candidates(countOnly bool) ([]candidate, bool) {
 	var found []candidate
 	runnable := true
@@ -190,4 +190,5 @@ func (s *search) candidates(countOnly bool) ([]candidate, bool) {
 	return found, runnable
 }
 
+// likely reports whether the pod could run there as things are.
 func (c candidate) likely() bool { return !c.unwanted && !c.barred }

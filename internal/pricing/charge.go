@@ -84,23 +84,23 @@ func (inv *Inventory) priceFromSpec(pod *corev1.Pod, opts dialect.Options, damag
 	return workload.RequestSet{CountOnly: countOnly, GPURequests: priced(requests, likely.prices), Guessed: likely.guessed}, problem
 }
 
-// allocatedPrice returns what a claim costs on the dearest of the cards that it was given.
-func (inv *Inventory) allocatedPrice(nodeName string, c *workload.GPURequest, gpus []workload.AllocatedGPU) workload.Price {
+// allocatedPrice returns what a GPU request costs on the most expensive of the cards that it was given.
+func (inv *Inventory) allocatedPrice(nodeName string, req *workload.GPURequest, gpus []workload.AllocatedGPU) workload.Price {
 	var cards map[string]gpu.Model
 	if n := inv.byName[nodeName]; n != nil {
 		cards = n.cards
 	}
-	price := c.On(gpu.Model{}) // What it asks for on any card.
+	price := req.On(gpu.Model{}) // What it asks for on any card.
 	for _, g := range gpus {
 		price = price.Max(workload.Price{Requests: g.Requests, Limits: g.Requests})
 		if m, ok := cards[g.UUID]; ok {
-			price = price.Max(c.On(m))
+			price = price.Max(req.On(m))
 			continue
 		}
-		// The card is no longer published. The allocation still tells the requests, and the limits that equal them.
+		// The card is no longer published. The allocation still has the requests, and the limits that equal them.
 		for _, d := range gpu.Dimensions {
-			if c.Limits[d] != c.Requests[d] {
-				price.Limits[d] = max(price.Limits[d], c.Price.Limits[d])
+			if req.Limits[d] != req.Requests[d] {
+				price.Limits[d] = max(price.Limits[d], req.Price.Limits[d])
 			}
 		}
 	}

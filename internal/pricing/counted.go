@@ -8,7 +8,7 @@ import (
 	"quotient.dev/quotient/internal/workload"
 )
 
-// counted returns the candidates of a count-only pod. Its own keys choose among them, and never say what a node costs.
+// counted returns the candidates of a count-only pod. The pod's own keys only choose among them, and never change what a node costs.
 func (s *search) counted() []candidate {
 	if name := s.pod.Spec.NodeName; name != "" {
 		return []candidate{s.boundTo(s.inv.byName[name])}
@@ -23,7 +23,7 @@ func (s *search) counted() []candidate {
 	if slices.ContainsFunc(found, func(c candidate) bool { return c.likely() || !c.unwanted && namesNodes(&s.pod.Spec) }) {
 		return found
 	}
-	// The pod waits for a node to change or for a new one, and pays for either.
+	// The pod must wait for a node to change or for a new node, so it is charged for both cases.
 	for i := range found {
 		found[i].barred = false
 	}
@@ -69,13 +69,13 @@ func (s *search) boundTo(n *node) candidate {
 	return c
 }
 
-// mayOffer reports whether a device plugin could serve the claims from cards of model m.
+// mayOffer reports whether a device plugin could serve the GPU requests from cards of model m.
 func (s *search) mayOffer(m gpu.Model) bool {
-	return !slices.ContainsFunc(s.gpuRequests, func(c workload.GPURequest) bool { return strings.HasPrefix(c.Resource, workload.ResourceMIGPrefix) }) || m.MayHaveMIG()
+	return !slices.ContainsFunc(s.gpuRequests, func(req workload.GPURequest) bool { return strings.HasPrefix(req.Resource, workload.ResourceMIGPrefix) }) || m.MayHaveMIG()
 }
 
 // onDevices returns the candidate among the resources that a device plugin offers on n, if it offers all that the pod asks for.
-// It goes by the labels alone, since only those can keep the pod off a node.
+// It uses only the labels, since only those can keep the pod off a node.
 func (s *search) onDevices(n *node) []candidate {
 	if !n.plugin || len(n.devices) == 0 && !s.mayOffer(n.hardware.whole) {
 		return nil

@@ -23,7 +23,7 @@ func (s *search) foreignToGKE(key string) bool {
 	return !selected && !isGKELabel(key)
 }
 
-// pinnable returns a node's hardware as far as the pod can be kept to it.
+// pinnable returns a node's hardware, as identified by only those labels that the pod's affinity may name.
 func (s *search) pinnable(h *hardware) *hardware {
 	if !s.enforced || !s.onlyGKELabels() {
 		return h

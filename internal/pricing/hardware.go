@@ -24,7 +24,7 @@ const (
 	sharedSuffix = "-SHARED"
 )
 
-// cardKeys lists the labels that name a node's card, in the order in which they count.
+// cardKeys lists the labels that name a node's card, in order of precedence.
 var cardKeys = sync.OnceValue(func() []string {
 	keys := []string{v1alpha1.LabelGPUModel, LabelProduct}
 	for _, label := range cloud.Labels() {
@@ -56,7 +56,7 @@ type hardware struct {
 	source source
 	// guessed is true if no label names a card that is known.
 	guessed bool
-	// sizedByLabel is true for a product that is not exactly one of the known ones, whose memory is therefore what its label says.
+	// sizedByLabel is true if the product label is not exactly a known model, so that the memory comes from the memory label.
 	sizedByLabel bool
 	// contradictsCloud is true if GPU Feature Discovery has found a more expensive card than one of the cloud's labels names.
 	contradictsCloud bool
@@ -71,7 +71,7 @@ type hardware struct {
 	dividedBy []string
 }
 
-// hardwareLabels returns the labels that readHardware reads.
+// hardwareLabels returns those of a node's labels that are among hardwareKeys.
 func hardwareLabels(labels map[string]string) map[string]string {
 	kept := map[string]string{}
 	for _, key := range hardwareKeys() {
@@ -108,7 +108,8 @@ func (c Config) identify(labels map[string]string) *hardware {
 	h := &hardware{labels: labels}
 	var known bool
 	if value, ok := labels[v1alpha1.LabelGPUModel]; ok {
-		if h.whole, known = c.named(value); !known {
+		h.whole, known = c.named(value)
+		if !known {
 			h.whole.Name = value
 		}
 		h.source, h.guessed = fromAdmin, !known
@@ -123,7 +124,8 @@ func (c Config) identify(labels map[string]string) *hardware {
 	product, hasProduct := labels[LabelProduct]
 	name, _, _ := strings.Cut(strings.TrimSuffix(product, sharedSuffix), "-MIG-")
 	if hasProduct {
-		if h.whole, known = c.named(name); known {
+		h.whole, known = c.named(name)
+		if known {
 			_, exact := gpu.Find([]gpu.Model{h.whole}, name)
 			h.source, h.sizedByLabel = fromProduct, !exact
 			h.contradictsCloud = slices.ContainsFunc(cloudCards, func(m gpu.Model) bool { return !m.Capacity.Covers(h.whole.Capacity) })
@@ -131,12 +133,14 @@ func (c Config) identify(labels map[string]string) *hardware {
 		}
 	}
 	if len(cloudCards) > 0 {
-		// A label such as the GPU name "a100" leaves the variant open, so the one that says the least is the most exact.
+		// A label such as the GPU name "a100" leaves the variant open, and stands for the most expensive one. So the cheapest card is the most exact.
 		h.source, h.cloudCards = fromCloud, cloudCards
 		h.whole = slices.MinFunc(h.cloudCards, func(a, b gpu.Model) int { return slices.Compare(a.Capacity[:], b.Capacity[:]) })
 		return h
 	}
-	if h.whole, h.guessed = (gpu.Model{Name: name}), true; hasProduct {
+	h.whole = gpu.Model{Name: name}
+	h.guessed = true
+	if hasProduct {
 		h.source, h.sizedByLabel = fromProduct, true
 	}
 	return h
@@ -160,7 +164,8 @@ func (h *hardware) complete(guess gpu.Model) *hardware {
 	}
 	h.card = h.whole
 	if hasMemory && memory < h.card.Capacity[gpu.VRAM] {
-		h.card.Capacity[gpu.VRAM], h.dividedBy = memory, append(h.dividedBy, labelMemory)
+		h.card.Capacity[gpu.VRAM] = memory
+		h.dividedBy = append(h.dividedBy, labelMemory)
 	}
 	if isInstance {
 		h.card = gpu.Model{Name: strings.TrimSuffix(h.labels[LabelProduct], sharedSuffix), Capacity: h.card.Capacity.Min(profile.On(h.whole, profile))}
@@ -169,20 +174,23 @@ func (h *hardware) complete(guess gpu.Model) *hardware {
 
 	h.instance, h.tenants, h.sharedTenants = h.card, 1, 1
 	if replicas, _ := strconv.ParseInt(h.labels[labelReplicas], 10, 32); replicas > 1 { // Anything else counts as unshared, which costs most.
-		h.sharedTenants, h.dividedBy = replicas, append(h.dividedBy, labelReplicas)
+		h.sharedTenants = replicas
+		h.dividedBy = append(h.dividedBy, labelReplicas)
 		if strings.HasSuffix(h.labels[LabelProduct], sharedSuffix) {
-			h.tenants, h.dividedBy = replicas, append(h.dividedBy, LabelProduct)
+			h.tenants = replicas
+			h.dividedBy = append(h.dividedBy, LabelProduct)
 		}
 	}
 	division := cloud.DivisionOf(h.labels, h.whole)
 	if profile, ok := gpu.MIGProfile("mig-" + division.MIGProfile); ok {
 		h.instance = gpu.Model{Name: h.whole.Name + " MIG " + division.MIGProfile, Capacity: h.card.Capacity.Min(profile.On(h.whole, profile))}
 	}
-	h.tenants, h.dividedBy = max(h.tenants, division.Tenants), append(h.dividedBy, division.Keys...)
+	h.tenants = max(h.tenants, division.Tenants)
+	h.dividedBy = append(h.dividedBy, division.Keys...)
 	return h
 }
 
-// unit returns what a pod gets for one of a device plugin's resource.
+// unit returns what a pod gets for one unit of a device plugin's resource.
 func (h *hardware) unit(resource string) gpu.Model {
 	switch resource {
 	case workload.ResourceGPU:
@@ -200,11 +208,11 @@ func divided(m gpu.Model, tenants int64) gpu.Model {
 	return m
 }
 
-// priceOf returns what a claim costs there. That is never more than on the card that any one label names.
-func (h *hardware) priceOf(c *workload.GPURequest) workload.Price {
-	price := c.On(h.unit(c.Resource)).Min(c.On(h.whole))
+// priceOf returns what a GPU request costs there. That is never more than on the card that any one label names.
+func (h *hardware) priceOf(req *workload.GPURequest) workload.Price {
+	price := req.On(h.unit(req.Resource)).Min(req.On(h.whole))
 	for _, m := range h.cloudCards {
-		price = price.Min(c.On(m))
+		price = price.Min(req.On(m))
 	}
 	return price
 }

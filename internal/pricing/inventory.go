@@ -1,4 +1,3 @@
-// Package pricing says what claims cost: before a pod is bound, from the models it could land on, and afterwards, from its cards.
 package pricing
 
 import (
@@ -18,13 +17,13 @@ import (
 	"quotient.dev/quotient/internal/workload"
 )
 
-// GuessNotice is said wherever a price rests on a card that is not known.
+// GuessNotice is shown wherever a price is based on a card that is not known.
 const GuessNotice = "That is a guess: a node whose labels name no known card costs the most expensive model of the cluster, or the reference model if that is more. " +
 	"An admin can name the card with the node label " + v1alpha1.LabelGPUModel
 
-// Config holds what no node tells of.
+// Config holds the admin's settings for pricing.
 type Config struct {
-	// Reference is the least that an unknown card is taken to be.
+	// Reference is the model that an unknown card is charged as, unless the cluster has a more expensive one.
 	Reference gpu.Model
 	// Pools are the models of node pools that may be scaled to zero.
 	Pools []gpu.Model
@@ -37,10 +36,11 @@ type Inventory struct {
 	config  Config
 	cluster cloud.Cluster
 	byName  map[string]*node
-	// kinds groups the nodes that price every pod alike, so that a large cluster costs little more than a small one.
-	kinds [][]*node
-	// guess is what an unknown card is taken to be, and unknown the hardware of a node without labels.
-	guess   gpu.Model
+	// groups holds the nodes, grouped so that any pod costs the same on all nodes of a group. That keeps pricing fast in a large cluster.
+	groups [][]*node
+	// guess is the model that an unknown card is charged as.
+	guess gpu.Model
+	// unknown is the hardware of a node without labels.
 	unknown *hardware
 	// contradicted is true if the cloud's labels are wrong on some node, so that they cannot be relied on beside GPU Feature Discovery's.
 	contradicted bool
@@ -52,20 +52,21 @@ type node struct {
 	// object holds the name, labels, taints and capacity.
 	object   *corev1.Node
 	hardware *hardware
-	// cards holds the model of each card in its GPUNode, and pool the UUIDs of those in stock.
+	// cards holds the model of each card in its GPUNode, by UUID.
 	cards map[string]gpu.Model
-	pool  []string
+	// allocatableUUIDs lists the cards that Quotient may allocate.
+	allocatableUUIDs []string
 	// models lists the distinct models among those cards, largest memory first.
 	models []gpu.Model
-	// stock counts the cards that Quotient may hand out, by model.
-	stock map[gpu.Model]int
+	// allocatable counts the cards that Quotient may allocate, by model.
+	allocatable map[gpu.Model]int
 	// devices holds the capacity of each device-plugin resource. It is empty if the plugin has not reported yet.
 	devices map[string]int64
 	// plugin is true if pods can get GPUs there from a device plugin.
 	plugin bool
 }
 
-// NewInventory makes an Inventory. It keeps the objects, which must not change afterwards.
+// NewInventory returns an Inventory. It keeps the objects, which must not change afterwards.
 func NewInventory(config Config, nodes []corev1.Node, gpuNodes []v1alpha1.GPUNode) *Inventory {
 	inv := &Inventory{config: config, cluster: cloud.ClusterOf(nodes), byName: map[string]*node{}, unknown: config.identify(map[string]string{})}
 	inv.spellings = sync.OnceValue(inv.listSpellings)
@@ -96,24 +97,25 @@ func NewInventory(config Config, nodes []corev1.Node, gpuNodes []v1alpha1.GPUNod
 		h.complete(inv.guess)
 		inv.contradicted = inv.contradicted || h.contradictsCloud
 	}
-	kinds := map[string][]*node{}
+	groups := map[string][]*node{}
 	for _, name := range slices.Sorted(maps.Keys(inv.byName)) {
 		n := inv.byName[name]
 		if n.cards == nil && n.labelled() && n.managed() {
-			n.stock = map[gpu.Model]int{n.hardware.card: workload.MaxCount} // Until its GPUNode says better.
+			n.allocatable = map[gpu.Model]int{n.hardware.card: workload.MaxCount} // The real count is not known until it has a GPUNode.
 		}
-		if n.plugin || len(n.stock) > 0 {
-			key := fmt.Sprintf("%#v", []any{n.stock, n.models, n.hardware.labels, n.devices, n.plugin})
-			kinds[key] = append(kinds[key], n)
+		if n.plugin || len(n.allocatable) > 0 {
+			key := fmt.Sprintf("%#v", []any{n.allocatable, n.models, n.hardware.labels, n.devices, n.plugin})
+			groups[key] = append(groups[key], n)
 		}
 	}
-	for _, key := range slices.Sorted(maps.Keys(kinds)) {
-		inv.kinds = append(inv.kinds, kinds[key])
+	for _, key := range slices.Sorted(maps.Keys(groups)) {
+		inv.groups = append(inv.groups, groups[key])
 	}
 	return inv
 }
 
-// mostExpensive returns the most of each dimension that the reference model or any known card of the cluster has, under the name of the fastest.
+// mostExpensive returns a model with the most TFlops and the most VRAM of the reference model and the cluster's known cards.
+// It has the name of the fastest of them.
 func (inv *Inventory) mostExpensive() gpu.Model {
 	models := map[gpu.Model]bool{}
 	for _, m := range inv.config.Pools {
@@ -183,7 +185,7 @@ func (n *node) managed() bool { return n.object.Labels[v1alpha1.LabelManaged] ==
 // labelled reports whether a label names the node's card, which need not be one that is known.
 func (n *node) labelled() bool { return n.hardware.source != fromNoLabel }
 
-// guessed reports whether neither its labels nor a GPUNode tell the node's card.
+// guessed reports whether neither its labels nor a GPUNode identify the node's card.
 func (n *node) guessed() bool { return n.hardware.guessed && len(n.cards) == 0 }
 
 // otherUse returns a card's reason if it is unhealthy because an admin has put it to another use.
@@ -194,19 +196,19 @@ func otherUse(card *v1alpha1.GPU) string {
 	return ""
 }
 
-// modelOf reports false if the node could not read the card.
+// modelOf returns a card's model. It returns false if the node could not read the card.
 func modelOf(card *v1alpha1.GPU) (gpu.Model, bool) {
 	m := gpu.Model{Name: card.Model, Capacity: gpu.AmountsFromAPI(card.Amounts)}
 	return m, m.Capacity[gpu.TFlops] > 0 && m.Capacity[gpu.VRAM] > 0 && gpu.MaxPerGPU.Covers(m.Capacity)
 }
 
-// addCards takes in a node's GPUNode. Unhealthy cards stay in stock, since they may recover while a pod waits. Those in
-// MIG mode do not, nor do a device plugin's for as long as it offers any; after that its pods only have to end.
+// addCards records the cards of a node's GPUNode. Unhealthy cards count as allocatable, since they may recover while a pod waits.
+// Cards in MIG mode do not. Nor do cards that a device plugin owns, until it stops offering any: then they are free once its pods end.
 func (n *node) addCards(gpuNode *v1alpha1.GPUNode) {
 	if !slices.ContainsFunc(gpuNode.Status.GPUs, func(card v1alpha1.GPU) bool { _, read := modelOf(&card); return read }) {
-		return // The labels know more.
+		return // No card could be read, so the node's labels are used.
 	}
-	n.cards, n.stock = map[string]gpu.Model{}, map[gpu.Model]int{}
+	n.cards, n.allocatable = map[string]gpu.Model{}, map[gpu.Model]int{}
 	for _, card := range gpuNode.Status.GPUs {
 		m, read := modelOf(&card)
 		if !read {
@@ -215,8 +217,8 @@ func (n *node) addCards(gpuNode *v1alpha1.GPUNode) {
 		n.cards[card.UUID] = m
 		withdrawn := otherUse(&card) == v1alpha1.GPUReasonMIG || otherUse(&card) == v1alpha1.GPUReasonOtherOwner && n.plugin
 		if !withdrawn && !slices.Contains(gpuNode.Spec.ExcludedGPUs, card.UUID) {
-			n.stock[m]++
-			n.pool = append(n.pool, card.UUID)
+			n.allocatable[m]++
+			n.allocatableUUIDs = append(n.allocatableUUIDs, card.UUID)
 		}
 	}
 	n.models = slices.Compact(slices.SortedFunc(maps.Values(n.cards), largestFirst))
@@ -227,35 +229,38 @@ func largestFirst(a, b gpu.Model) int {
 		cmp.Compare(b.Capacity[gpu.TFlops], a.Capacity[gpu.TFlops]))
 }
 
-// stocked lists the models that Quotient may hand out there.
-func (n *node) stocked() []gpu.Model { return slices.SortedFunc(maps.Keys(n.stock), largestFirst) }
+// allocatableModels lists the models that Quotient may allocate on the node.
+func (n *node) allocatableModels() []gpu.Model {
+	return slices.SortedFunc(maps.Keys(n.allocatable), largestFirst)
+}
 
-// priceOf returns what a claim costs on the node, where it is not known which of its cards the claim has.
-func (n *node) priceOf(c *workload.GPURequest) workload.Price {
+// priceOf returns what a GPU request costs on the node, where it is not known which of its cards the GPU request has.
+func (n *node) priceOf(req *workload.GPURequest) workload.Price {
 	h := n.hardware
 	if len(n.cards) > 0 && (h.guessed || !n.plugin) {
 		var price workload.Price
 		for _, m := range n.models {
-			price = price.Max(c.On(m))
+			price = price.Max(req.On(m))
 		}
 		if n.plugin { // Its labels may divide the cards.
-			price = price.Min(h.priceOf(c))
+			price = price.Min(h.priceOf(req))
 		}
 		return price
 	}
-	return h.priceOf(c).Min(c.On(divided(h.unit(c.Resource), n.unlabelledTenants(c.Resource))))
+	return h.priceOf(req).Min(req.On(divided(h.unit(req.Resource), n.unlabelledTenants(req.Resource))))
 }
 
 // migSlices is the number of the smallest MIG instances that most cards hold.
 const migSlices = 7
 
 // unlabelledTenants returns how many of a resource share a card that no label divides. EKS and AKS have no such label, but the instance
-// type tells the number of cards. That is relied on for time slices under a name of their own, and for cards that are split into sevenths.
+// type determines the number of cards. That is used only for nvidia.com/gpu.shared, and for cards that are split into seven MIG instances.
 func (n *node) unlabelledTenants(resource string) int64 {
 	h := n.hardware
 	cards := int64(cloud.GPUCount(h.labels[corev1.LabelInstanceTypeStable]))
-	switch offered := n.devices[resource]; {
-	case cards == 0 || h.instance.Name != h.whole.Name:
+	offered := n.devices[resource]
+	switch {
+	case cards == 0 || h.instance.Name != h.whole.Name: // The number of cards is unknown, or a label divides them.
 	case resource == workload.ResourceSharedGPU && h.sharedTenants == 1:
 		return max(offered/cards, 1)
 	case resource == workload.ResourceGPU && h.tenants == 1 && offered == migSlices*cards && h.whole.MayHaveMIG():

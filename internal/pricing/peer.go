@@ -13,23 +13,23 @@ import (
 
 // leftToPeer reports whether another system picks the cards of a count-only pod, and reads its model lists by rules of its own.
 func leftToPeer(pod *corev1.Pod, gpuRequests []workload.GPURequest) bool {
-	return pod.Spec.SchedulerName == dialect.HAMiScheduler || slices.ContainsFunc(gpuRequests, func(c workload.GPURequest) bool { return c.Resource == "" })
+	return pod.Spec.SchedulerName == dialect.HAMiScheduler || slices.ContainsFunc(gpuRequests, func(req workload.GPURequest) bool { return req.Resource == "" })
 }
 
 // suits reports whether the model lists of a count-only pod allow a card. They allow one that has no name.
-// HAMi and Volcano take any part of a name for a match, so that "A10" lets a pod of theirs onto an A10G.
+// HAMi and Volcano match any substring of a name, so "A10" lets one of their pods onto an A10G.
 func (s *search) suits(h *hardware) bool {
 	name := h.card.Name
 	partOfName := func(pattern string) bool { return strings.Contains(strings.ToUpper(name), strings.ToUpper(pattern)) }
 	excludes := func(pattern string) bool { return gpu.Matches(pattern, name) }
-	return h.source == fromNoLabel || !slices.ContainsFunc(s.gpuRequests, func(c workload.GPURequest) bool {
-		inPart := leftToPeer(s.pod, s.gpuRequests) && slices.ContainsFunc(c.Models, partOfName) && !slices.ContainsFunc(c.ExcludedModels, excludes)
-		return !c.AllowsModel(name) && !inPart
+	return h.source == fromNoLabel || !slices.ContainsFunc(s.gpuRequests, func(req workload.GPURequest) bool {
+		inPart := leftToPeer(s.pod, s.gpuRequests) && slices.ContainsFunc(req.Models, partOfName) && !slices.ContainsFunc(req.ExcludedModels, excludes)
+		return !req.AllowsModel(name) && !inPart
 	})
 }
 
 // remote reports whether a count-only pod uses only GPUs of other nodes. No affinity of its own can then say which card it gets.
 func (s *search) remote() bool {
 	return dialect.WantsRemoteGPUs(s.pod) &&
-		!slices.ContainsFunc(s.gpuRequests, func(c workload.GPURequest) bool { return c.Resource != "" || c.Dialect != string(dialect.TensorFusion) })
+		!slices.ContainsFunc(s.gpuRequests, func(req workload.GPURequest) bool { return req.Resource != "" || req.Dialect != string(dialect.TensorFusion) })
 }

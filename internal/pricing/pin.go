@@ -14,7 +14,7 @@ import (
 )
 
 // Pin is the node affinity that keeps a count-only pod to the cards that it wants and has paid for, whatever nodes join later.
-// docs/concepts/clouds.md says what the autoscalers need of it.
+// docs/concepts/clouds.md explains what the autoscalers require of it.
 type Pin struct {
 	// terms are alternatives. Each starts by requiring the admin's label to be present or absent, which marks it as Quotient's.
 	terms []affinity.Term
@@ -40,7 +40,7 @@ func startsPin(r affinity.Requirement) bool {
 	return r.Key == v1alpha1.LabelGPUModel && len(r.Values) == 0
 }
 
-// Unpin takes an earlier Pin off a new count-only pod that has no node with it, and would have one without.
+// Unpin removes an earlier Pin from a new count-only pod, if no node matches with the Pin and some node matches without it.
 // Such a pod is an edited copy, or another webhook has sent it elsewhere since it was priced.
 func (inv *Inventory) Unpin(pod *corev1.Pod, gpuRequests []workload.GPURequest) {
 	hasNode := func(pod *corev1.Pod) bool {
@@ -52,7 +52,8 @@ func (inv *Inventory) Unpin(pod *corev1.Pod, gpuRequests []workload.GPURequest) 
 	}
 	unpinned := &corev1.Pod{Spec: pod.Spec}
 	unpinned.Spec.Affinity = pod.Spec.Affinity.DeepCopy()
-	if affinity.Widen(&unpinned.Spec, withoutPin); hasNode(unpinned) {
+	affinity.Widen(&unpinned.Spec, withoutPin)
+	if hasNode(unpinned) {
 		pod.Spec.Affinity = unpinned.Spec.Affinity
 	}
 }
@@ -64,7 +65,7 @@ func withoutPin(requirements []affinity.Requirement) []affinity.Requirement {
 	for start >= 0 && end < len(requirements) && slices.Contains(hardwareKeys(), requirements[end].Key) {
 		end++
 	}
-	if end == start+1 { // A Pin never has the first alone.
+	if end == start+1 { // A Pin always adds more than its first requirement.
 		return requirements
 	}
 	return slices.Concat(requirements[:start], requirements[end:])
@@ -74,14 +75,14 @@ func withoutPin(requirements []affinity.Requirement) []affinity.Requirement {
 type pinner struct {
 	*search
 	allowed func(*hardware) bool
-	// in and out hold, by label, the known values that name a card which is allowed and which is not.
+	// in holds, by label key, the known values that name an allowed card. out holds those that name any other card.
 	in, out map[string][]string
 	// unknown is true if the pod may go to a node whose card is not known.
 	unknown bool
 }
 
-// pin returns the Pin that keeps the pod, whose candidates these are, to the allowed hardware.
-// It has the rare spellings of the chosen models, and of all if the pod may go to unknown nodes.
+// pin returns the Pin that keeps the pod to the allowed hardware among its candidates.
+// It includes the rare label values of the chosen models, or of all models if the pod may go to unknown nodes.
 func (s *search) pin(candidates []candidate, chosen func(gpu.Model) bool, allowed func(*hardware) bool) *Pin {
 	p := pinner{search: s, allowed: allowed, in: map[string][]string{}, out: map[string][]string{}}
 	// A pod with model lists is kept off unknown cards, unless those are what it has been priced on.
@@ -143,7 +144,7 @@ func (p pinner) wholeCardTerms() []affinity.Term {
 		terms = append(terms, affinity.NewTerm(requirements...))
 	}
 
-	// GKE creates no node pool for a pod that requires a label of another's, or any instance type, in any of its terms.
+	// GKE creates no node pool for a pod that requires a label that is not GKE's, or any instance type, in any of its terms.
 	cluster := p.inv.cluster
 	if !cluster.GKE {
 		types := p.in[corev1.LabelInstanceTypeStable]
@@ -169,7 +170,8 @@ func (p pinner) wholeCardTerms() []affinity.Term {
 	return terms
 }
 
-// notAbove returns what keeps a pod that may use unknown cards off the known ones that it may not, going by one of the clouds' labels.
+// notAbove returns the requirement on one of the clouds' labels that keeps the pod off the known cards that are not allowed.
+// It is for a pod that may use unknown cards.
 func (p pinner) notAbove(label cloud.Label) []affinity.Requirement {
 	switch {
 	case len(p.out[label.Key]) == 0:

@@ -14,7 +14,7 @@ import (
 	"quotient.dev/quotient/internal/workload"
 )
 
-// Fit says how a cost stands against the enforcing quotas. Lower is better.
+// Fit says whether a cost fits the enforcing quotas. Lower is better.
 type Fit int
 
 const (
@@ -26,7 +26,7 @@ const (
 	FitsNever
 )
 
-// Headroom rates a cost. It is nil in a namespace without an enforcing quota.
+// Headroom returns the Fit of a cost. It is nil in a namespace without an enforcing quota.
 type Headroom func(workload.Cost) Fit
 
 // Quote is a priced pod.
@@ -40,7 +40,7 @@ type Quote struct {
 	Warnings []string
 }
 
-// Price prices a pod's claims. Of the models that the pod could land on it keeps those that fit the headroom, and charges
+// Price prices a pod's GPU requests. Of the models that the pod could run on, it keeps those that fit the headroom, and charges
 // their maximum in each dimension. If none fits it charges the cheapest. Its error is the reason to deny the pod.
 func (inv *Inventory) Price(pod *corev1.Pod, set workload.RequestSet, headroom Headroom) (Quote, error) {
 	s := inv.search(pod, set.GPURequests)
@@ -52,7 +52,8 @@ func (inv *Inventory) Price(pod *corev1.Pod, set workload.RequestSet, headroom H
 	s.enforced = headroom != nil
 	all, runnable := s.candidates(set.CountOnly)
 	likely := slices.DeleteFunc(slices.Clone(all), func(c candidate) bool { return !c.likely() })
-	kept := mergeAll(affordable(likely, func(c candidate) workload.Cost { return workload.PodCost(&pod.Spec, priced(set.GPURequests, c.prices)) }, headroom))
+	costOf := func(c candidate) workload.Cost { return workload.PodCost(&pod.Spec, priced(set.GPURequests, c.prices)) }
+	kept := mergeAll(affordable(likely, costOf, headroom))
 
 	quote := Quote{Set: workload.RequestSet{CountOnly: set.CountOnly, Revision: set.Revision, GPURequests: priced(set.GPURequests, kept.prices)}}
 	for _, m := range kept.models {
@@ -63,16 +64,17 @@ func (inv *Inventory) Price(pod *corev1.Pod, set workload.RequestSet, headroom H
 
 	quote.Set.Guessed = kept.guessed
 
-	// Without an enforcing quota only the pod's own model keys call for a pin, and a peer acts on its own.
-	wishes := !leftToPeer(pod, set.GPURequests) && slices.ContainsFunc(all, func(c candidate) bool { return c.unwanted })
-	if set.CountOnly && s.canBePinned() && (s.enforced || wishes) {
+	// Without an enforcing quota a pin is needed only for the pod's own model keys, and not even for those if a peer enforces them.
+	excludesModels := !leftToPeer(pod, set.GPURequests) && slices.ContainsFunc(all, func(c candidate) bool { return c.unwanted })
+	if set.CountOnly && s.canBePinned() && (s.enforced || excludesModels) {
 		quote.Pin = s.pinFor(quote.Set, all, func(m gpu.Model) bool { return slices.Contains(quote.Set.PricedOn, m.Name) })
 	}
 	if !runnable {
 		if err := s.checkLimits(kept.models); err != nil {
 			return Quote{}, err
 		}
-		quote.NoFeasibleNode, quote.Warnings = true, append(quote.Warnings, inv.describeShortage(&pod.Spec, set.GPURequests, quote.Set.PricedOn))
+		quote.NoFeasibleNode = true
+		quote.Warnings = append(quote.Warnings, inv.describeShortage(&pod.Spec, set.GPURequests, quote.Set.PricedOn))
 	}
 	return quote, nil
 }
@@ -94,7 +96,7 @@ func (s *search) canBePinned() bool { return s.pod.Spec.NodeName == "" && !s.rem
 func (s *search) pinFor(set workload.RequestSet, candidates []candidate, chosen func(gpu.Model) bool) *Pin {
 	return s.pin(candidates, chosen, func(h *hardware) bool {
 		for i := range set.GPURequests {
-			if c := &set.GPURequests[i]; s.enforced && !c.Price.Covers(h.priceOf(c)) {
+			if req := &set.GPURequests[i]; s.enforced && !req.Price.Covers(h.priceOf(req)) {
 				return false
 			}
 		}
@@ -102,6 +104,7 @@ func (s *search) pinFor(set workload.RequestSet, candidates []candidate, chosen 
 	})
 }
 
+// priced returns a copy of the GPU requests with these prices.
 func priced(gpuRequests []workload.GPURequest, prices []workload.Price) []workload.GPURequest {
 	gpuRequests = slices.Clone(gpuRequests)
 	for i := range gpuRequests {
@@ -123,7 +126,7 @@ func affordable(candidates []candidate, cost func(candidate) workload.Cost, head
 			slices.Compare(x.Total.Limits[:], y.Total.Limits[:]),
 		)
 	})
-	// With several claims, models that each fit may not fit together, so they are added one by one.
+	// With several GPU requests, models that each fit may not fit together, so they are added one by one.
 	kept := candidates[:1:1]
 	for _, c := range candidates[1:] {
 		if more := append(slices.Clone(kept), c); headroom(cost(mergeAll(more))) == FitsNow {
@@ -133,58 +136,58 @@ func affordable(candidates []candidate, cost func(candidate) workload.Cost, head
 	return kept
 }
 
-// checkLimits refuses a claim whose request is above its limit on every model that it could use.
-// A pod that some node can run has no such claim.
+// checkLimits refuses a GPU request whose request is above its limit on every model that it could use.
+// A pod that some node can run has no such GPU request.
 func (s *search) checkLimits(guessed []gpu.Model) error {
 	selected := slices.DeleteFunc(slices.Clone(s.pools()), func(m gpu.Model) bool { return !s.selectsModel(m) })
-	for _, kind := range s.inv.kinds {
-		if slices.ContainsFunc(kind, s.selects) {
-			selected = append(selected, kind[0].stocked()...)
+	for _, group := range s.inv.groups {
+		if slices.ContainsFunc(group, s.selects) {
+			selected = append(selected, group[0].allocatableModels()...)
 		}
 	}
 	for i := range s.gpuRequests {
-		c := &s.gpuRequests[i]
-		models := slices.DeleteFunc(slices.Clone(selected), func(m gpu.Model) bool { return !c.AllowsModel(m.Name) || !c.FitsOn(m) })
+		req := &s.gpuRequests[i]
+		models := slices.DeleteFunc(slices.Clone(selected), func(m gpu.Model) bool { return !req.AllowsModel(m.Name) || !req.FitsOn(m) })
 		if len(models) == 0 {
 			models = guessed
 		}
-		if slices.ContainsFunc(models, func(m gpu.Model) bool { _, above := c.AboveLimitOn(m); return !above }) {
+		if slices.ContainsFunc(models, func(m gpu.Model) bool { _, above := req.AboveLimitOn(m); return !above }) {
 			continue
 		}
-		d, _ := c.AboveLimitOn(models[0])
-		request := d.Format(c.On(models[0]).Requests[d])
+		d, _ := req.AboveLimitOn(models[0])
+		request := d.Format(req.On(models[0]).Requests[d])
 		return fmt.Errorf("quotient.dev/%[1]s-request %[2]q is above its limit, quotient.dev/%[1]s-limit %[3]q, on %[4]s; raise the limit, for example to %[5]q",
-			d, d.FormatSize(c.Requests[d]), d.FormatSize(c.Limits[d]), models[0], request)
+			d, d.FormatSize(req.Requests[d]), d.FormatSize(req.Limits[d]), models[0], request)
 	}
 	return nil
 }
 
-// stocked lists the models that Quotient hands out, largest memory first.
-func (inv *Inventory) stocked() []gpu.Model {
+// allocatableModels lists the models that Quotient allocates, largest memory first.
+func (inv *Inventory) allocatableModels() []gpu.Model {
 	models := slices.Clone(inv.config.Pools)
-	for _, kind := range inv.kinds {
-		models = append(models, kind[0].stocked()...)
+	for _, group := range inv.groups {
+		models = append(models, group[0].allocatableModels()...)
 	}
 	slices.SortFunc(models, largestFirst)
 	return slices.Compact(models)
 }
 
-// describeShortage tells why a pod will wait.
+// describeShortage returns the warning for a pod that no node can hold.
 func (inv *Inventory) describeShortage(spec *corev1.PodSpec, gpuRequests []workload.GPURequest, pricedOn []string) string {
 	const mostNamed = 3
-	c := &gpuRequests[0]
+	req := &gpuRequests[0]
 	var amounts []string
 	for _, d := range gpu.Dimensions {
-		if size := c.Requests[d]; size.Kind != gpu.Proportional && !size.IsZero() {
+		if size := req.Requests[d]; size.Kind != gpu.Proportional && !size.IsZero() {
 			amounts = append(amounts, d.String()+" "+d.FormatSize(size))
 		}
 	}
-	need := fmt.Sprintf("%d GPU(s) with %s", c.Count, strings.Join(amounts, " and "))
+	need := fmt.Sprintf("%d GPU(s) with %s", req.Count, strings.Join(amounts, " and "))
 	if len(gpuRequests) > 1 {
 		need = fmt.Sprintf("%d GPU claims", len(gpuRequests))
 	}
 	have := "no node is managed by Quotient yet"
-	if models := inv.stocked(); len(models) > 0 {
+	if models := inv.allocatableModels(); len(models) > 0 {
 		var names []string
 		for _, m := range models[:min(len(models), mostNamed)] {
 			names = append(names, m.String())
@@ -192,16 +195,16 @@ func (inv *Inventory) describeShortage(spec *corev1.PodSpec, gpuRequests []workl
 		have = "the largest cards are " + strings.Join(names, ", ")
 	}
 	return fmt.Sprintf("no node that the pod may use%s can hold its %s, so it will wait for one; %s; it is priced on %s",
-		restrictions(spec, c), need, have, strings.Join(pricedOn[:min(len(pricedOn), mostNamed)], ", "))
+		restrictions(spec, req), need, have, strings.Join(pricedOn[:min(len(pricedOn), mostNamed)], ", "))
 }
 
 // restrictions lists what narrows a pod's choice of nodes, which is more often the cause of a shortage than its size.
-func restrictions(spec *corev1.PodSpec, c *workload.GPURequest) string {
+func restrictions(spec *corev1.PodSpec, req *workload.GPURequest) string {
 	var all []string
 	for _, list := range []struct {
 		name  string
 		items []string
-	}{{"model", c.Models}, {"not model", c.ExcludedModels}, {"UUID", c.UUIDs}, {"not UUID", c.ExcludedUUIDs}} {
+	}{{"model", req.Models}, {"not model", req.ExcludedModels}, {"UUID", req.UUIDs}, {"not UUID", req.ExcludedUUIDs}} {
 		if len(list.items) > 0 {
 			all = append(all, fmt.Sprintf("%s %.48s", list.name, strings.Join(list.items, " or ")))
 		}
@@ -218,7 +221,7 @@ func restrictions(spec *corev1.PodSpec, c *workload.GPURequest) string {
 	return " (" + strings.Join(all, "; ") + ")"
 }
 
-// ErrUnderpaid says that a pod could land where it has not paid for.
+// ErrUnderpaid says that a pod could run on a GPU model that its price does not cover.
 var ErrUnderpaid = errors.New("its price does not cover the GPU models that it could land on")
 
 // Verify checks the stored price of a pod that is created or updated, whatever headroom it was priced under. Quotient's

@@ -195,9 +195,9 @@ func reaches(pod *corev1.Pod, gpuRequests []workload.GPURequest, node *corev1.No
 	if pod.Spec.NodeName != "" {
 		return pod.Spec.NodeName == node.Name
 	}
-	return selects(pod, node) && !slices.ContainsFunc(gpuRequests, func(c workload.GPURequest) bool {
-		_, offered := node.Status.Allocatable[corev1.ResourceName(c.Resource)]
-		if c.Resource == "" { // A peer has a device plugin of its own.
+	return selects(pod, node) && !slices.ContainsFunc(gpuRequests, func(req workload.GPURequest) bool {
+		_, offered := node.Status.Allocatable[corev1.ResourceName(req.Resource)]
+		if req.Resource == "" { // A peer has a device plugin of its own.
 			_, offered = node.Status.Allocatable[workload.ResourceGPU]
 		}
 		return !offered
@@ -250,7 +250,7 @@ func TestAPinLeavesOpenEveryNodeThatThePodWantsAndHasPaidFor(t *testing.T) {
 		pod := pinned(t, s.pod, quote.Pin)
 		for _, m := range s.cluster {
 			n := inv.byName[m.node.Name]
-			paid := !slices.ContainsFunc(quote.Set.GPURequests, func(c workload.GPURequest) bool { return !c.Price.Covers(n.hardware.priceOf(&c)) })
+			paid := !slices.ContainsFunc(quote.Set.GPURequests, func(req workload.GPURequest) bool { return !req.Price.Covers(n.hardware.priceOf(&req)) })
 			if n.plugin && paid && inv.search(pod, quote.Set.GPURequests).suits(n.hardware) && reaches(s.pod, quote.Set.GPURequests, m.node) && !selects(pod, m.node) {
 				t.Fatalf("the pod is kept off %v by %v", m.node.Labels, pod.Spec.Affinity)
 			}

@@ -25,7 +25,7 @@ type search struct {
 	pod         *corev1.Pod
 	gpuRequests []workload.GPURequest
 	affinity    nodeaffinity.RequiredNodeAffinity
-	// enforced is true if a quota keeps the pod to what it has paid for.
+	// enforced is true if a quota limits the pod to the models that its price covers.
 	enforced bool
 	// choices is what each of the pod's own terms says about the card. It is filled when it is first needed.
 	choices []choice
@@ -66,7 +66,8 @@ func (s *search) allChoices() []choice {
 				labels[key] = value
 				id := labelsID(labels)
 				if read[id] == nil && left > 0 {
-					read[id], left = s.inv.config.identify(labels).complete(s.inv.guess), left-1
+					read[id] = s.inv.config.identify(labels).complete(s.inv.guess)
+					left--
 				}
 				if read[id] != nil {
 					c.selected[key] = append(c.selected[key], read[id])
@@ -78,14 +79,14 @@ func (s *search) allChoices() []choice {
 	return s.choices
 }
 
-// listsModels reports whether the pod's claims say which models they want or avoid.
+// listsModels reports whether the pod's GPU requests say which models they want or avoid.
 func (s *search) listsModels() bool {
-	return slices.ContainsFunc(s.gpuRequests, func(c workload.GPURequest) bool { return len(c.Models)+len(c.ExcludedModels) > 0 })
+	return slices.ContainsFunc(s.gpuRequests, func(req workload.GPURequest) bool { return len(req.Models)+len(req.ExcludedModels) > 0 })
 }
 
 // namesModel reports whether the pod says which models it wants, as opposed to which it does not.
 func (s *search) namesModel() bool {
-	return slices.ContainsFunc(s.gpuRequests, func(c workload.GPURequest) bool { return len(c.Models) > 0 }) ||
+	return slices.ContainsFunc(s.gpuRequests, func(req workload.GPURequest) bool { return len(req.Models) > 0 }) ||
 		!slices.ContainsFunc(s.allChoices(), func(c choice) bool { return len(c.selected) == 0 })
 }
 
@@ -101,7 +102,7 @@ func (s *search) selectsModel(m gpu.Model) bool {
 	})
 }
 
-// pools lists the models of the node pools that could still grow a node for the pod.
+// pools lists the models of the node pools that could still add a node for the pod.
 func (s *search) pools() []gpu.Model {
 	if namesNodes(&s.pod.Spec) {
 		return nil
@@ -131,27 +132,28 @@ func (s *search) selects(n *node) bool {
 		return false
 	}
 	for i := range s.gpuRequests {
-		if len(n.pool) > 0 && !n.plugin && !slices.ContainsFunc(n.pool, s.gpuRequests[i].AllowsUUID) {
+		if len(n.allocatableUUIDs) > 0 && !n.plugin && !slices.ContainsFunc(n.allocatableUUIDs, s.gpuRequests[i].AllowsUUID) {
 			return false
 		}
 	}
-	ok, _ := s.affinity.Match(n.object) // As above.
+	ok, _ := s.affinity.Match(n.object) // A malformed term matches no node, so the error adds nothing.
 	return ok
 }
 
-// tolerates reports whether n's lasting taints let the pod on. Whoever lifts a pod's scheduling gate may add tolerations, as Kueue does.
+// tolerates reports whether the pod tolerates n's permanent taints. A gated pod always does, since whoever lifts its gate may add
+// tolerations, as Kueue does.
 func (s *search) tolerates(n *node) bool {
 	if s.pod.Spec.NodeName != "" || len(s.pod.Spec.SchedulingGates) > 0 {
 		return true
 	}
-	_, found := schedulinghelpers.FindMatchingUntoleratedTaint(logr.Discard(), n.object.Spec.Taints, s.pod.Spec.Tolerations, lasting, true)
+	_, found := schedulinghelpers.FindMatchingUntoleratedTaint(logr.Discard(), n.object.Spec.Taints, s.pod.Spec.Tolerations, isPermanent, true)
 	return !found
 }
 
-// passingTaints start the keys of taints that mark a node as starting, cordoned or unwell. A pod waits those out.
-var passingTaints = []string{"node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", "karpenter.sh/", "ToBeDeletedByClusterAutoscaler"}
+// temporaryTaints start the keys of taints that mark a node as starting, cordoned or unhealthy. A pod waits until those are gone.
+var temporaryTaints = []string{"node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", "karpenter.sh/", "ToBeDeletedByClusterAutoscaler"}
 
-func lasting(taint *corev1.Taint) bool {
+func isPermanent(taint *corev1.Taint) bool {
 	return taint.Effect != corev1.TaintEffectPreferNoSchedule &&
-		!slices.ContainsFunc(passingTaints, func(prefix string) bool { return strings.HasPrefix(taint.Key, prefix) })
+		!slices.ContainsFunc(temporaryTaints, func(prefix string) bool { return strings.HasPrefix(taint.Key, prefix) })
 }

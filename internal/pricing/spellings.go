@@ -10,10 +10,10 @@ import (
 	"quotient.dev/quotient/internal/pricing/cloud"
 )
 
-// spelling is the label values that name one card.
+// spelling holds the label values that name one card.
 type spelling struct {
 	hardware *hardware
-	// usual holds them by key. Most pins have the rare ones only for the models that the pod is priced on, which keeps them short.
+	// usual and rare hold them by label key. To stay short, most pins have the rare ones only for the models that the pod is priced on.
 	usual, rare map[string][]string
 }
 

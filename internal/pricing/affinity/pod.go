@@ -116,7 +116,7 @@ func Narrow(spec *corev1.PodSpec, allowed []Term) error {
 	return CheckSize(spec)
 }
 
-// Widen keeps of each term's expressions those that keep returns, and merges the terms that become equal.
+// Widen replaces each term's expressions with those that keep returns, and merges the terms that become equal.
 func Widen(spec *corev1.PodSpec, keep func([]Requirement) []Requirement) {
 	var terms []corev1.NodeSelectorTerm
 	for _, term := range Required(spec) {
@@ -150,7 +150,7 @@ func (a alternative) useful(allowed []Term) []Term {
 }
 
 // NarrowGated is Narrow for a stored pod with a scheduling gate. The API server lets an update add expressions to the terms of
-// such a pod, but no terms unless it has none. So equal terms each take another of the allowed ones, the most wanted first.
+// such a pod, but no terms unless it has none. So each copy of a term is narrowed to a different allowed term, the wanted ones first.
 func NarrowGated(spec *corev1.PodSpec, allowed []Term, wanted func(Term) bool) error {
 	if len(Required(spec)) == 0 {
 		return Narrow(spec, allowed)
@@ -170,7 +170,7 @@ func NarrowGated(spec *corev1.PodSpec, allowed []Term, wanted func(Term) bool) e
 	return nil
 }
 
-// AddSpareTerms repeats the terms of a new pod with a scheduling gate, which changes nothing but gives NarrowGated room.
+// AddSpareTerms repeats the terms of a new pod with a scheduling gate, which matches the same nodes and gives NarrowGated more terms to narrow.
 func AddSpareTerms(spec *corev1.PodSpec) error {
 	terms := slices.Clone(Required(spec))
 	for _, term := range Required(spec) {
@@ -193,7 +193,7 @@ func countEqual(terms []corev1.NodeSelectorTerm, term corev1.NodeSelectorTerm) (
 	return n
 }
 
-// extends reports whether long is short with nothing or something added at its end.
+// extends reports whether long equals short, or is short with more requirements at its end.
 func extends(long, short corev1.NodeSelectorTerm) bool {
 	startsWith := func(a, b []Requirement) bool {
 		return len(a) >= len(b) && slices.EqualFunc(a[:len(b)], b, sameRequirement)

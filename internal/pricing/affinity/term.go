@@ -37,7 +37,7 @@ func Below(key string, limit int64) Requirement {
 	return Requirement{Key: key, Operator: corev1.NodeSelectorOpLt, Values: []string{strconv.FormatInt(limit, 10)}}
 }
 
-// states is the states of one label that something allows.
+// states is the set of states of one label (absent, or a value) that a requirement or a term allows.
 type states struct {
 	// absent is true if the label may be absent.
 	absent bool
@@ -98,7 +98,7 @@ func (s states) overlaps(other states) bool {
 	return false
 }
 
-// Term is requirements that a node must all meet.
+// Term is a list of requirements, all of which a node must meet.
 type Term struct {
 	Requirements []Requirement
 	byKey        map[string]states

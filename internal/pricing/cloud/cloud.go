@@ -1,5 +1,5 @@
 // Package cloud holds what the node labels of GKE, EKS and AKS say about a node's NVIDIA cards.
-// It has facts only. docs/concepts/clouds.md names their sources.
+// It holds only data, and makes no decisions. docs/concepts/clouds.md names their sources.
 package cloud
 
 import (
@@ -85,7 +85,7 @@ func card(name string) gpu.Model {
 	return m
 }
 
-// vGPU returns one of so many equal parts of a card. Its name is what NVML calls it in the virtual machine.
+// vGPU returns one of several equal parts of a card. Its name is what NVML calls it in the virtual machine.
 func vGPU(name string, whole gpu.Model, parts int64) gpu.Model {
 	part := gpu.Model{Name: name}
 	for _, d := range gpu.Dimensions {

@@ -21,7 +21,7 @@ const (
 type Cluster struct {
 	// GKE is true if every node is in one of GKE's node pools, and Autopilot if Google also manages them.
 	GKE, Autopilot bool
-	// OneCloud is true if every node has an instance type, and all of those are named alike.
+	// OneCloud is true if every node has an instance type, and all of those follow one cloud's naming.
 	OneCloud bool
 
 	namings sets.Set[naming]
