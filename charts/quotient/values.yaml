@@ -1,208 +1,208 @@
 # Generated from hack/chart by `make generate`. Do not edit.
 
 image:
-  # Holds the images `quotient` and `quotient-agent`. The default is the name in their archives, and cannot be pulled from.
+  # The registry of the images `quotient` and `quotient-agent`. The default is only the name in their archives, and is not a real registry.
   registry: "quotient.local"
-  # Their tag. Empty means the chart's `appVersion`. Quote one such as `1.0` or `0123456`, which YAML reads as another number.
+  # The tag of both images. Empty means the chart's `appVersion`. Quote a tag such as `1.0` or `0123456`, or YAML will read it as a number.
   tag: ""
-  # Pins the image `quotient`, as `sha256:…`. The tag then only names the version.
+  # Pins the image `quotient` to a digest, written as `sha256:…`. The tag then only shows the version.
   digest: ""
-  # The same for `quotient-agent`.
+  # Pins the image `quotient-agent` in the same way.
   agentDigest: ""
-  # For every image.
+  # The pull policy of every image.
   pullPolicy: "IfNotPresent"
-  # Names of Secrets in the release's namespace.
+  # The names of image pull Secrets in the release's namespace.
   pullSecrets: []
 
-# Sends no pod to the webhooks, so that none is rewritten or refused.
+# Switches the webhooks off, so that they change and deny no pod.
 suspended: false
 
-# 1 logs the decision on every pod.
+# The log verbosity. At 1, the decision on every pod is logged.
 logVerbosity: 0
 
 certificates:
   # Where the webhooks' certificate comes from: `built-in`, `cert-manager` or `secret`.
   source: "built-in"
   issuerRef:
-    # An existing issuer for `cert-manager`. Empty makes a CA that lasts ten years.
+    # With the source `cert-manager`, the name of an existing issuer. If it is empty, cert-manager creates a CA that is valid for ten years.
     name: ""
-    # `ClusterIssuer`, `Issuer`, or an external issuer's kind.
+    # The issuer's kind: `ClusterIssuer`, `Issuer`, or that of an external issuer.
     kind: "ClusterIssuer"
     # The issuer's API group.
     group: "cert-manager.io"
-  # For `secret`: a TLS Secret in the release's namespace, for `quotient-webhook.NAMESPACE.svc`.
+  # With the source `secret`, the name of a TLS Secret in the release's namespace. Its certificate must be for `quotient-webhook.NAMESPACE.svc`.
   secretName: ""
-  # For `secret`: the CAs that the API server trusts, as PEM or its base64. Empty reads the Secret's `ca.crt`.
+  # With the source `secret`, the CAs that the API server should trust, as PEM or base64-encoded PEM. Empty means the Secret's `ca.crt`.
   caBundle: ""
 
 controller:
-  # All serve the webhooks. While none does, GPU pods are refused.
+  # The number of replicas. All of them serve the webhooks, and GPU pods are refused while none is running.
   replicas: 2
-  # `count` leaves pods with whole GPUs to their own scheduler and device plugin; `manage` places them too.
+  # With `count`, pods with whole GPUs are left to their own scheduler and device plugin. With `manage`, Quotient places them.
   wholeGPUs: "count"
-  # `count` leaves shares in HAMi's, TensorFusion's, KAI's or Volcano's keys to that system; `manage` places them. The namespace label `quotient.dev/peer-shares` overrides it.
+  # With `count`, shares in HAMi's, TensorFusion's, KAI's or Volcano's keys are left to that system. With `manage`, Quotient places them. The namespace label `quotient.dev/peer-shares` overrides it.
   peerShares: "count"
-  # Up to 32 further resources of which each unit is one whole GPU, such as `nvidia.com/A100`. They are charged, and left to their device plugin.
+  # Up to 32 more resource names of which each unit is one whole GPU, such as `nvidia.com/A100`. They are charged, and left to their device plugin.
   gpuResources: []
-  # Schedulers that Quotient stands in for.
+  # The schedulers whose pods Quotient may take over.
   replaceSchedulers: ["default-scheduler", "hami-scheduler", "tensor-fusion-scheduler", "kai-scheduler", "volcano"]
-  # Any of `hami`, `tensorfusion`, `kai`, `volcano`, `alibaba` and `koordinator`, whose keys are then not read.
+  # Dialects whose keys are not read: any of `hami`, `tensorfusion`, `kai`, `volcano`, `alibaba` and `koordinator`.
   disableDialects: []
-  # MiB in one unit of HAMi's and Volcano's memory.
+  # The MiB in one unit of HAMi's and Volcano's memory resources.
   vgpuMemoryFactor: 1
-  # The least that an unknown card costs: a catalogue name, or `NAME=TFLOPS/VRAM`.
+  # A GPU whose model is unknown costs at least as much as this model. It is a catalogue name, or `NAME=TFLOPS/VRAM`.
   referenceModel: "H100"
-  # Models of node pools that may be scaled to zero, in the same form.
+  # The GPU models of node pools that may be scaled to zero. Each is a catalogue name, or `NAME=TFLOPS/VRAM`.
   poolModels: []
-  # For a control plane that cannot reach pods' addresses. An upgrade then needs one node more than there are replicas.
+  # Runs the controller in the host's network, for a control plane that cannot reach pod addresses. An upgrade then needs one more node than there are replicas.
   hostNetwork: false
   ports:
-    # A firewall must let the API servers reach it.
+    # The port of the webhooks. Firewalls must let the API servers reach it.
     webhook: 9443
-    # Of the probes.
+    # The port of the probes.
     health: 8081
-    # Of `/metrics`.
+    # The port of `/metrics`.
     metrics: 8443
-  # Further flags, which are not checked before they are used.
+  # More command-line flags. The chart does not check them.
   extraArgs: []
-  # Of Quotient's container.
+  # The resources of Quotient's container.
   resources: {"requests": {"cpu": "100m", "memory": "128Mi"}}
-  # The chart's own class is above every pod but Kubernetes' critical ones.
+  # The pods' priority class. The default is the chart's own, which is above everything except Kubernetes' critical pods.
   priorityClassName: "quotient"
-  # Added to the chart's own.
+  # A node selector, which is added to the chart's own.
   nodeSelector: {}
-  # Of the pods.
+  # The pods' tolerations.
   tolerations: []
-  # Of the pods.
+  # The pods' affinity.
   affinity: {}
-  # Added to the chart's own.
+  # More labels for the pods.
   podLabels: {}
-  # Added to the chart's own.
+  # More annotations for the pods.
   podAnnotations: {}
 
 scheduler:
-  # One leads. While none does, managed pods stay Pending.
+  # The number of replicas. One of them leads, and managed pods stay Pending while none does.
   replicas: 2
   kubeScheduler:
-    # Kubernetes' own scheduler, or a mirror of it.
+    # The image of Kubernetes' own scheduler, or a mirror of it.
     image: "registry.k8s.io/kube-scheduler"
-    # Empty means the cluster's version at the last install or upgrade.
+    # The tag of that image. Empty means the cluster's version at the last install or upgrade.
     tag: ""
-    # Pins that image. It needs `tag`, and you move both when you upgrade Kubernetes.
+    # Pins that image to a digest. You must also set `tag`, and change both when you upgrade Kubernetes.
     digest: ""
-    # Its requests to the API server in a second.
+    # The most requests per second that kube-scheduler sends to the API server.
     qps: 200
-    # Of its container.
+    # The resources of kube-scheduler's container.
     resources: {"requests": {"cpu": "100m", "memory": "128Mi"}}
-  # Further flags, which are not checked before they are used.
+  # More command-line flags. The chart does not check them.
   extraArgs: []
-  # Of Quotient's container.
+  # The resources of Quotient's container.
   resources: {"requests": {"cpu": "100m", "memory": "128Mi"}}
-  # The chart's own class is above every pod but Kubernetes' critical ones.
+  # The pods' priority class. The default is the chart's own, which is above everything except Kubernetes' critical pods.
   priorityClassName: "quotient"
-  # Added to the chart's own.
+  # A node selector, which is added to the chart's own.
   nodeSelector: {}
-  # Of the pods.
+  # The pods' tolerations.
   tolerations: []
-  # Of the pods.
+  # The pods' affinity.
   affinity: {}
-  # Added to the chart's own.
+  # More labels for the pods.
   podLabels: {}
-  # Added to the chart's own.
+  # More annotations for the pods.
   podAnnotations: {}
 
 agent:
   driver:
-    # `host` if NVIDIA's driver and container toolkit are installed on the nodes, `gpu-operator` if that runs them in containers.
+    # Use `host` if NVIDIA's driver and container toolkit are installed on the nodes, and `gpu-operator` if the GPU Operator runs them in containers.
     source: "host"
-    # The host's folder of the driver. Empty means `/`, or `/run/nvidia/driver` under the GPU Operator.
+    # The driver's root folder on the host. Empty means `/`, or `/run/nvidia/driver` under the GPU Operator.
     root: ""
-    # The host's path of `nvidia-cdi-hook`. Empty looks in `/usr/bin`, or `/usr/local/nvidia/toolkit` under the GPU Operator.
+    # The path of `nvidia-cdi-hook` on the host. If it is empty, the hook must be in `/usr/bin`, or in `/usr/local/nvidia/toolkit` under the GPU Operator.
     cdiHook: ""
-    # Set it if `root` has no `dev` folder, so that the GPUs' devices are in the host's `/dev`.
+    # Set this if `root` has no `dev` folder, and the GPUs' device files are in the host's `/dev`.
     hostDevices: false
-  # Lets NVML open the GPUs. Without it NVIDIA's runtime must provide them, as the default or by `runtimeClassName`.
+  # Runs the agent privileged, so that NVML can open the GPUs. Otherwise NVIDIA's runtime must provide them, either as the default runtime or through `runtimeClassName`.
   privileged: true
-  # Usually `nvidia`, where the agent is not privileged.
+  # The agent's RuntimeClass. An agent that is not privileged usually needs `nvidia`.
   runtimeClassName: ""
   hostPaths:
-    # Holds the checkpoint.
+    # The folder of the agent's checkpoint.
     state: "/var/lib/quotient"
-    # Where the runtime reads CDI specs.
+    # The folder in which the container runtime looks for CDI specs.
     cdi: "/var/run/cdi"
-    # The runtime's.
+    # The container runtime's NRI socket.
     nriSocket: "/var/run/nri/nri.sock"
-    # The kubelet's.
+    # The kubelet's PodResources socket.
     podResourcesSocket: "/var/lib/kubelet/pod-resources/kubelet.sock"
-    # Holds MPS's sockets and shared memory. It must be on a shared mount.
+    # The folder of MPS's sockets and shared memory. It must be on a shared mount.
     mps: "/run/quotient/mps"
     # The host's sysfs.
     sys: "/sys"
-  # `pin` confines strict pods to their NUMA nodes; `none` sets no cpuset.
+  # `pin` confines pods with `numa: strict` to their NUMA nodes. `none` sets no cpuset.
   allocationPolicy: "pin"
-  # `MODEL=TFLOPS`, in place of the catalogue's. The first match counts.
+  # TFlops to use instead of the catalogue's, each written as `MODEL=TFLOPS`. The first match is used.
   gpuTFlops: []
-  # Device resources to leave out of NUMA allocatable, such as `rdma/hca`.
+  # Device resources to leave out of each NUMA node's allocatable, such as `rdma/hca`.
   excludeNUMAResources: []
-  # Agents that an upgrade replaces at once. One that is not Ready counts.
+  # How many agents an upgrade replaces at a time. Agents that are not Ready count towards this number.
   maxUnavailable: "10%"
-  # Further flags, which are not checked before they are used.
+  # More command-line flags. The chart does not check them.
   extraArgs: []
-  # Of Quotient's container.
+  # The resources of Quotient's container.
   resources: {"requests": {"cpu": "100m", "memory": "64Mi"}}
-  # The chart's own class is above every pod but Kubernetes' critical ones.
+  # The pods' priority class. The default is the chart's own, which is above everything except Kubernetes' critical pods.
   priorityClassName: "quotient"
-  # Added to the chart's own.
+  # A node selector, which is added to the chart's own.
   nodeSelector: {}
-  # Of the pods.
+  # The pods' tolerations.
   tolerations: [{"operator": "Exists"}]
-  # Of the pods.
+  # The pods' affinity.
   affinity: {}
-  # Added to the chart's own.
+  # More labels for the pods.
   podLabels: {}
-  # Added to the chart's own.
+  # More annotations for the pods.
   podAnnotations: {}
 
 limits:
-  # `enforce` caps shares through MPS, and stops a container that uses too much VRAM; `warn` caps and only reports; `off` needs no MPS.
+  # `enforce` limits shares through MPS, and stops a container that uses too much VRAM. `warn` also uses MPS, but only reports such a container. `off` enforces no limits and needs no MPS.
   mode: "enforce"
-  # How long a container may use too much before it is stopped.
+  # How long a container may use too much VRAM before it is stopped.
   grace: "30s"
   mps:
-    # Of its image. Empty keeps the tag and digest that ready MPS pods run, and is otherwise `image.tag` with `image.agentDigest`.
+    # The tag of MPS's image. If it is empty, MPS keeps the image that its ready pods run. If there are no such pods, it gets `image.tag` and `image.agentDigest`.
     tag: ""
-    # Pins that image. It needs `tag`.
+    # Pins that image to a digest. You must also set `tag`.
     digest: ""
-    # Of the `/dev/shm` that a node's shares have in common, as `16Gi` or a part of its memory.
+    # The size of the `/dev/shm` that a node's shares have in common, such as `16Gi`, or a percentage of the node's memory.
     shmSize: "50%"
-    # Of the supervisor and NVIDIA's server together. Set no memory limit: every share loses its work at a kill.
+    # The resources of the supervisor and NVIDIA's server together. Do not set a memory limit, because every share on the node loses its work if they are killed.
     resources: {"requests": {"cpu": "100m", "memory": "256Mi"}}
 
 monitoring:
   serviceMonitors:
-    # Has the Prometheus Operator scrape every pod, with a token that can only read metrics.
+    # Adds ServiceMonitors, so that the Prometheus Operator scrapes every component with a token that can only read metrics.
     enabled: false
-    # Those that your Prometheus selects by, such as `release`.
+    # The labels by which your Prometheus selects ServiceMonitors, such as `release`.
     labels: {}
-    # At most a minute, which the alerts rely on.
+    # The scrape interval. The alerts need it to be one minute or less.
     interval: "30s"
   prometheusRule:
-    # Adds the alert rules.
+    # Adds the alert rules as a PrometheusRule.
     enabled: false
-    # Those that your Prometheus selects by.
+    # The labels by which your Prometheus selects rules.
     labels: {}
   dashboards:
     # Adds the Grafana dashboards as ConfigMaps.
     enabled: false
-    # Those that Grafana's sidecar selects by.
+    # The labels by which Grafana's sidecar selects dashboards.
     labels: {"grafana_dashboard": "1"}
-    # Empty means the release's.
+    # The namespace of those ConfigMaps. Empty means the release's namespace.
     namespace: ""
 
 networkPolicies:
-  # Closes every port of Quotient's pods but the webhooks' and the metrics'.
+  # Adds NetworkPolicies that close every port of Quotient's pods, except those of the webhooks and the metrics.
   enabled: false
-  # NetworkPolicy peers that may call the webhooks, which must cover the API servers. Empty means anyone.
+  # The NetworkPolicy peers that may call the webhooks. They must include the API servers. Empty means anyone.
   webhookFrom: []
-  # Peers that may reach the metrics. Empty means anyone.
+  # The NetworkPolicy peers that may reach the metrics. Empty means anyone.
   metricsFrom: []

@@ -82,7 +82,7 @@ func (s setting) defaults() (string, error) {
 // page returns the reference in the docs.
 func (s setting) page() (string, error) {
 	var text strings.Builder
-	fmt.Fprintf(&text, "<!-- %s -->\n# Chart values\n\nThe values of `charts/quotient`. [Installing](../tasks/install.md) shows them in use. Any other key is refused.\nTo Helm, a key with nothing after it removes the default, which is refused as a `missing property`: leave the key out, or write `{}` or `[]`.\n\n", generated)
+	fmt.Fprintf(&text, "<!-- %s -->\n# Chart values\n\nThese are the values of `charts/quotient`, and the chart refuses any other key. [Installing](../tasks/install.md) shows them in use.\n\nDo not write a key with nothing after it. Helm takes that as removing the default, and the chart then fails with `missing property`. Leave the key out, or write `{}` or `[]`.\n\n", generated)
 	text.WriteString("| Value | Meaning | Default |\n|---|---|---|\n")
 	err := s.walk(nil, func(above []string, s setting, fallback string) {
 		if s.members == nil {
