@@ -26,6 +26,7 @@ func (e examination) age(t time.Time) string { return duration.HumanDuration(e.n
 func (e examination) checkController(c *check) {
 	e.checkLeader(c, v1alpha1.ControllerLease, controllerDown)
 }
+
 func (e examination) checkScheduler(c *check) {
 	e.checkLeader(c, v1alpha1.SchedulerLease, schedulerDown)
 }
@@ -40,7 +41,9 @@ func (e examination) checkLeader(c *check, name string, down problem) {
 		c.found(down, subject, "it does not exist, so none has ever led there")
 		return
 	}
-	switch lease, holder := &leases[i], ptr.Deref(leases[i].Spec.HolderIdentity, ""); {
+	lease := &leases[i]
+	holder := ptr.Deref(leases[i].Spec.HolderIdentity, "")
+	switch {
 	case holder == "" || lease.Spec.RenewTime == nil:
 		c.found(down, subject, "nobody holds it")
 	case heartbeat.Remaining(lease, e.now) <= 0:
@@ -51,25 +54,31 @@ func (e examination) checkLeader(c *check, name string, down problem) {
 	}
 }
 
-// checkKubeScheduler goes by the pods, since a kube-scheduler can hold its lease and do nothing, or be run without one.
+// checkKubeScheduler judges by the waiting pods, since a kube-scheduler can hold its lease and do nothing, or run without one.
 func (e examination) checkKubeScheduler(c *check) {
 	if e.has(schedulerDown) {
 		c.skip("it needs a scheduler that leads")
 		return
 	}
-	if !visible(c, e.unbound, "pods") {
+	if !visible(c, e.pods, "pods") {
 		return
 	}
 	c.Summary = "no pod has waited " + settling.String() + " to be tried"
-	for i := range e.unbound.value.Items {
-		pod := &e.unbound.value.Items[i]
-		if pod.Status.Phase != corev1.PodPending || pod.DeletionTimestamp != nil || len(pod.Spec.SchedulingGates) > 0 || e.now.Sub(pod.CreationTimestamp.Time) < settling {
+	for i := range e.pods.value.Items {
+		pod := &e.pods.value.Items[i]
+		waits := pod.Spec.NodeName == "" && pod.Status.Phase == corev1.PodPending && pod.DeletionTimestamp == nil && len(pod.Spec.SchedulingGates) == 0
+		if !waits || e.now.Sub(pod.CreationTimestamp.Time) < settling {
 			continue
 		}
 		name := pod.Namespace + "/" + pod.Name
-		if j := slices.IndexFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodScheduled }); j < 0 {
+		j := slices.IndexFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodScheduled })
+		if j < 0 {
 			c.found(podsNotPickedUp, name, "it has waited "+e.age(pod.CreationTimestamp.Time))
-		} else if tried := pod.Status.Conditions[j]; tried.Reason == corev1.PodReasonSchedulerError && strings.Contains(tried.Message, "/"+manifests.VerbFilter) {
+			continue
+		}
+		// kube-scheduler has no code for a failed call. Its message quotes the URL.
+		tried := pod.Status.Conditions[j]
+		if tried.Reason == corev1.PodReasonSchedulerError && strings.Contains(tried.Message, "/"+manifests.VerbFilter) {
 			c.found(extenderUnreachable, name, tried.Message)
 		}
 	}
@@ -86,8 +95,11 @@ func (e examination) checkQuotas(c *check) {
 	inForce := 0
 	for i := range e.quotas.value.Items {
 		q := &e.quotas.value.Items[i]
-		switch name, ready := q.Namespace+"/"+q.Name, meta.FindStatusCondition(q.Status.Conditions, v1alpha1.ConditionReady); {
+		name := q.Namespace + "/" + q.Name
+		ready := meta.FindStatusCondition(q.Status.Conditions, v1alpha1.ConditionReady)
+		switch {
 		case q.DeletionTimestamp != nil, ready == nil && e.now.Sub(q.CreationTimestamp.Time) < settling:
+			continue
 		case ready == nil:
 			c.found(quotaNotCounted, name, "it was created "+e.age(q.CreationTimestamp.Time)+" ago")
 		case ready.Status == metav1.ConditionTrue:

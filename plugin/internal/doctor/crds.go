@@ -22,7 +22,8 @@ const oldestKubernetes = "1.32"
 
 func (e examination) checkKubernetes(c *check) {
 	c.Summary = e.kubernetes
-	switch v, err := version.ParseGeneric(e.kubernetes); {
+	v, err := version.ParseGeneric(e.kubernetes)
+	switch {
 	case err != nil:
 		c.skip("the API server gives its version as %q", e.kubernetes)
 	case v.LessThan(version.MustParseGeneric(oldestKubernetes)):
@@ -59,7 +60,7 @@ type schema struct {
 	Enum       []any             `json:"enum"`
 }
 
-// installedCRD is one of the plugin's own CRDs, and the cluster's of that name.
+// installedCRD pairs one of the plugin's own CRDs with the cluster's CRD of the same name.
 type installedCRD struct {
 	want crd
 	have seen[crd]
@@ -92,7 +93,7 @@ func readCRDs(r *reader) ([]installedCRD, error) {
 	return all, nil
 }
 
-// getAs reads a cluster-scoped object into a type that is not its own.
+// getAs reads a cluster-scoped object, and converts it to another type with the same JSON.
 func (r *reader) getAs(kind metav1.TypeMeta, name string, into any) (forbidden bool) {
 	return r.try(func() error {
 		var object unstructured.Unstructured
@@ -109,7 +110,8 @@ func (e examination) checkCRDs(c *check) {
 	for i := range e.crds {
 		installed := &e.crds[i]
 		name, have := installed.want.Name, &installed.have.value
-		switch established := meta.FindStatusCondition(have.Status.Conditions, "Established"); {
+		established := meta.FindStatusCondition(have.Status.Conditions, "Established")
+		switch {
 		case installed.have.forbidden && installed.discovered:
 			c.skip("you may not read CustomResourceDefinitions, so only a missing one would show")
 		case have.Name == "":
@@ -128,7 +130,7 @@ func (e examination) checkCRDs(c *check) {
 	}
 }
 
-// lacks returns the versions, fields and values that want has and c has not. A newer CRD has more, which does no harm.
+// lacks returns the versions, fields and values that are in want but not in c. A newer CRD has more, which does no harm.
 func (c *crd) lacks(want *crd) []string {
 	var all []string
 	for _, w := range want.Spec.Versions {

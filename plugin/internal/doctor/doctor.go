@@ -17,8 +17,12 @@ import (
 	"quotient.dev/quotient/plugin/internal/cmdutil"
 )
 
-// The API server has firstAnswer to tell its version, and the whole examination takes at most patience.
-const firstAnswer, patience = 15 * time.Second, 2 * time.Minute
+const (
+	// versionTimeout is how long the API server has to report its version.
+	versionTimeout = 15 * time.Second
+	// totalTimeout bounds the whole command.
+	totalTimeout = 2 * time.Minute
+)
 
 // NewCommand returns `doctor`.
 func NewCommand(env *cmdutil.Env) *cobra.Command {
@@ -37,17 +41,19 @@ The exit status is 1 if there is a fault, and 0 if there are only warnings.`,
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(c *cobra.Command, _ []string) error {
-			if own = strings.TrimSpace(own); own != "" && len(validation.IsDNS1123Label(own)) > 0 {
+			own = strings.TrimSpace(own)
+			if own != "" && len(validation.IsDNS1123Label(own)) > 0 {
 				return fmt.Errorf("--quotient-namespace %.64q is not the name of a namespace, such as %s", own, v1alpha1.DefaultNamespace)
 			}
-			ctx, cancel := context.WithTimeout(c.Context(), patience)
+			ctx, cancel := context.WithTimeout(c.Context(), totalTimeout)
 			defer cancel()
 			f := &facts{named: own}
 			if err := f.connect(ctx, env); err != nil {
 				return err
 			}
 			r := diagnose(f)
-			if err := output.Print(env.Out, r, func() error { return r.print(env.Out, output == cmdutil.Wide) }); err != nil || r.Faults == 0 {
+			err := output.Print(env.Out, r, func() error { return r.print(env.Out, output == cmdutil.Wide) })
+			if err != nil || r.Faults == 0 {
 				return err
 			}
 			return cmdutil.ErrReported
@@ -79,7 +85,7 @@ func (f *facts) connect(ctx context.Context, env *cmdutil.Env) error {
 
 // askServer returns the API server's version and time. A lease lasts 15 s, so a laptop's clock is not good enough to judge one.
 func askServer(ctx context.Context, config *rest.Config) (version string, now time.Time, err error) {
-	ctx, cancel := context.WithTimeout(ctx, firstAnswer)
+	ctx, cancel := context.WithTimeout(ctx, versionTimeout)
 	defer cancel()
 	clock := &dateReader{date: time.Now()}
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
@@ -97,6 +103,7 @@ func askServer(ctx context.Context, config *rest.Config) (version string, now ti
 	return info.GitVersion, clock.date, nil
 }
 
+// dateReader records the Date header of each response.
 type dateReader struct {
 	next http.RoundTripper
 	date time.Time
@@ -112,7 +119,7 @@ func (d *dateReader) RoundTrip(request *http.Request) (*http.Response, error) {
 	return response, err
 }
 
-// examination is the judging of one set of facts. A check may leave out what follows from an earlier one's fault.
+// examination runs the checks on one set of facts. A check may skip what follows from an earlier check's fault.
 type examination struct {
 	*facts
 	*report

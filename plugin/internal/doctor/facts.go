@@ -18,11 +18,14 @@ import (
 	"quotient.dev/quotient/internal/routing"
 )
 
-// facts is all that is read of a cluster.
+// facts is everything that doctor reads from a cluster.
 type facts struct {
-	// named is the value of --quotient-namespace, own the namespace that Quotient is taken to be in, and home the user's.
-	named, own, home string
-	kubernetes       string
+	// named is the value of --quotient-namespace, and own is the namespace in which Quotient was found.
+	named, own string
+	// home is the user's namespace.
+	home string
+	// kubernetes is the API server's version.
+	kubernetes string
 	// now is on the API server's clock, and from before anything else was read.
 	now time.Time
 
@@ -32,22 +35,22 @@ type facts struct {
 	bindings seen[admissionv1.ValidatingAdmissionPolicyBindingList]
 	services []service
 	leases   seen[coordinationv1.LeaseList]
-	// quotas and unbound are those of home if the whole cluster's are forbidden.
+	// quotas and pods are those of home if the whole cluster's are forbidden. pods has only those of Quotient's scheduler.
 	quotas   seen[v1alpha1.GPUResourceQuotaList]
-	unbound  seen[corev1.PodList]
+	pods     seen[corev1.PodList]
 	nodes    seen[corev1.NodeList]
 	gpuNodes seen[v1alpha1.GPUNodeList]
 	probes   []*probe
 }
 
-// seen is the result of a read. What does not exist is the zero value.
+// seen is the result of a read. The value is zero if the object does not exist.
 type seen[T any] struct {
 	value T
-	// forbidden is true if the user may not read it, and onlyHome if only a part.
+	// forbidden is true if the user may not read it. onlyHome is true if the user may read only their own namespace.
 	forbidden, onlyHome bool
 }
 
-// service is one that a webhook's registration names.
+// service is a Service that a webhook's registration names.
 type service struct {
 	key    client.ObjectKey
 	object seen[corev1.Service]
@@ -97,7 +100,8 @@ func (f *facts) gather(ctx context.Context, c client.Client) (err error) {
 	f.webhooks = readWebhooks(r)
 	f.own = cmp.Or(registeredFor(f.webhooks.value), f.named, v1alpha1.DefaultNamespace)
 	f.leases.forbidden = r.list(&f.leases.value, client.InNamespace(f.own))
-	f.policies.forbidden, f.bindings.forbidden = r.list(&f.policies.value), r.list(&f.bindings.value)
+	f.policies.forbidden = r.list(&f.policies.value)
+	f.bindings.forbidden = r.list(&f.bindings.value)
 	for _, key := range servicesOf(f.webhooks.value) {
 		s := service{key: key}
 		s.object.forbidden = r.get(key, &s.object.value)
@@ -105,7 +109,7 @@ func (f *facts) gather(ctx context.Context, c client.Client) (err error) {
 		f.services = append(f.services, s)
 	}
 	f.quotas.forbidden, f.quotas.onlyHome = r.listWidest(&f.quotas.value, f.home)
-	f.unbound.forbidden, f.unbound.onlyHome = r.listWidest(&f.unbound.value, f.home, client.MatchingFields{"spec.schedulerName": v1alpha1.SchedulerName, "spec.nodeName": ""})
+	f.pods.forbidden, f.pods.onlyHome = r.listWidest(&f.pods.value, f.home, client.MatchingFields{"spec.schedulerName": v1alpha1.SchedulerName})
 	f.nodes.forbidden = r.list(&f.nodes.value)
 	f.gpuNodes.forbidden = r.list(&f.gpuNodes.value)
 
@@ -116,17 +120,17 @@ func (f *facts) gather(ctx context.Context, c client.Client) (err error) {
 	}
 	// Every cluster has this namespace, and nobody has a reason to put a quota or a label on it.
 	where := corev1.NamespaceNodeLease
-	if exists := home.Name != ""; exists || hidden {
-		if home.Name = f.home; home.DeletionTimestamp == nil && !routing.Ignored(&home, f.own) {
-			where = f.home
-		}
+	usable := home.Name != "" || hidden
+	home.Name = f.home
+	if usable && home.DeletionTimestamp == nil && !routing.Ignored(&home, f.own) {
+		where = f.home
 	}
 	f.probes = newProbes(where, f.quotas.value.Items)
 	send(ctx, c, f.probes)
 	return ctx.Err()
 }
 
-// visible reports whether a check has something to go by, and says what it has not.
+// visible reports whether the user could read any of what a check needs. It notes on the check what could not be read.
 func visible[T any](c *check, s seen[T], what string) bool {
 	switch {
 	case s.forbidden:

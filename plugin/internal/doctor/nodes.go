@@ -26,6 +26,8 @@ type node struct {
 	*corev1.Node
 	gpus  *v1alpha1.GPUNode
 	lease *coordinationv1.Lease
+	// pods holds those that Quotient has bound to it.
+	pods []*corev1.Pod
 }
 
 func (e examination) managed() []node {
@@ -36,10 +38,15 @@ func (e examination) managed() []node {
 	for i := range e.leases.value.Items {
 		leases[e.leases.value.Items[i].Name] = &e.leases.value.Items[i]
 	}
+	pods := map[string][]*corev1.Pod{}
+	for i := range e.pods.value.Items {
+		pod := &e.pods.value.Items[i]
+		pods[pod.Spec.NodeName] = append(pods[pod.Spec.NodeName], pod)
+	}
 	var all []node
 	for i := range e.nodes.value.Items {
 		if n := &e.nodes.value.Items[i]; placement.IsManaged(n) {
-			all = append(all, node{n, gpus[n.Name], leases[heartbeat.LeasePrefix+n.Name]})
+			all = append(all, node{n, gpus[n.Name], leases[heartbeat.LeasePrefix+n.Name], pods[n.Name]})
 		}
 	}
 	return all
@@ -50,7 +57,8 @@ func (n node) down() string {
 	i := slices.IndexFunc(n.Status.Conditions, func(c corev1.NodeCondition) bool { return c.Type == corev1.NodeReady })
 	if i < 0 {
 		return "its kubelet has not reported yet"
-	} else if ready := n.Status.Conditions[i]; ready.Status != corev1.ConditionTrue {
+	}
+	if ready := n.Status.Conditions[i]; ready.Status != corev1.ConditionTrue {
 		return cmp.Or(ready.Message, ready.Reason, "its condition Ready is "+string(ready.Status))
 	}
 	return ""
@@ -61,8 +69,8 @@ func (n node) unfitRuntime() error {
 	return manifests.CheckRuntime(name, release)
 }
 
-// listed returns the GPU resources that the node offers, and those that it lists as 0. MIG instances are neither, since
-// their cards may stay with a device plugin.
+// listed returns the GPU resources that the node offers, and those that it lists as 0. It skips MIG instances, since their cards may
+// stay with a device plugin.
 func (n node) listed() (offered, leftover []string) {
 	listed := placement.ListedResources(n.Node)
 	for _, name := range slices.Sorted(maps.Keys(n.Status.Allocatable)) {
@@ -77,7 +85,7 @@ func (n node) listed() (offered, leftover []string) {
 	return offered, leftover
 }
 
-// absence returns the problem of a node whose agent is not at work.
+// absence returns the problem of a node whose agent is missing, stopped or silent.
 func (e examination) absence(n node) (p problem, detail string, absent bool) {
 	if e.gpuNodes.forbidden {
 		return 0, "", false
@@ -100,7 +108,8 @@ func (e examination) checkNodes(c *check) {
 		return
 	}
 	all := e.managed()
-	if c.Summary = fmt.Sprintf("%d managed and Ready, with no old containerd and no device plugin", len(all)); len(all) == 0 {
+	c.Summary = fmt.Sprintf("%d managed and Ready, with no old containerd and no device plugin", len(all))
+	if len(all) == 0 {
 		c.found(noManagedNode, "", "")
 	}
 	for _, n := range all {
@@ -111,7 +120,7 @@ func (e examination) checkNodes(c *check) {
 		if err := n.unfitRuntime(); err != nil {
 			c.found(runtimeTooOld, n.Name, err.Error())
 		}
-		_, _, absent := e.absence(n) // It is the agent that clears a leftover.
+		_, _, absent := e.absence(n) // A leftover is expected without an agent, since the agent clears it.
 		if offered, leftover := n.listed(); len(offered) > 0 {
 			c.found(devicePlugin, n.Name, strings.Join(offered, ", "))
 		} else if len(leftover) > 0 && !absent {
@@ -133,14 +142,20 @@ func (e examination) checkAgents(c *check) {
 	for _, n := range all {
 		if n.down() != "" {
 			c.skip("those of nodes that are not Ready")
-		} else if p, detail, absent := e.absence(n); absent { // What its GPUNode says is stale.
+			continue
+		}
+		if p, detail, absent := e.absence(n); absent { // What its GPUNode says is stale.
 			c.found(p, n.Name, detail)
-		} else {
-			checkGPUNode(c, n)
-			for i := range n.gpus.Status.GPUs {
-				if placement.CheckCard(n.gpus, &n.gpus.Status.GPUs[i]).Kind() != placement.CardExcluded {
-					cards++
-				}
+			continue
+		}
+		checkConditions(c, n)
+		checkCards(c, n)
+		if obstacle := placement.CheckPods(n.gpus, n.pods); obstacle != nil {
+			c.found(allocationUnknown, n.Name, obstacle.Detail)
+		}
+		for i := range n.gpus.Status.GPUs {
+			if placement.CheckCard(n.gpus, &n.gpus.Status.GPUs[i]).Kind() != placement.CardExcluded {
+				cards++
 			}
 		}
 	}
@@ -162,7 +177,8 @@ var (
 	}
 )
 
-func checkGPUNode(c *check, n node) {
+// checkConditions reports the false conditions of a GPUNode. It skips those that only repeat another finding.
+func checkConditions(c *check, n node) {
 	status := &n.gpus.Status
 	noDriver := meta.IsStatusConditionFalse(status.Conditions, v1alpha1.ConditionDriverReady)
 	withdrawn := slices.ContainsFunc(status.GPUs, func(g v1alpha1.GPU) bool { return !g.Healthy })
@@ -175,20 +191,26 @@ func checkGPUNode(c *check, n node) {
 			_, known := conditionProblems[other.Type]
 			return known && other.Type != condition.Type && other.Status != metav1.ConditionTrue && other.Reason == condition.Reason
 		})
-		switch p, known := conditionProblems[condition.Type]; {
+		p, known := conditionProblems[condition.Type]
+		switch {
 		case !known:
 			c.found(conditionFalse, n.Name, condition.Type+": "+detail)
-		case p == gpuNodeNotReady && repeated:
-		case p == runtimeNotConnected && n.unfitRuntime() != nil:
-		case (p == gpuFailed || p == usageUnknown) && (noDriver || withdrawn):
-		case p == limitsNotEnforced && noDriver:
+		case p == gpuNodeNotReady && repeated: // Another condition has the cause.
+		case p == runtimeNotConnected && n.unfitRuntime() != nil: // checkNodes reports the runtime.
+		case (p == gpuFailed || p == usageUnknown) && (noDriver || withdrawn): // The driver or the card is reported.
+		case p == limitsNotEnforced && noDriver: // The driver is reported.
 		case p == limitsNotEnforced && condition.Reason == v1alpha1.LimitsReasonNoMPS:
 			c.found(mpsDown, n.Name, detail)
 		default:
 			c.found(p, n.Name, detail)
 		}
 	}
-	if noDriver {
+}
+
+// checkCards reports a GPUNode that the scheduler cannot use, and each card that is withdrawn.
+func checkCards(c *check, n node) {
+	status := &n.gpus.Status
+	if meta.IsStatusConditionFalse(status.Conditions, v1alpha1.ConditionDriverReady) {
 		return
 	}
 	obstacle := placement.CheckGPUNode(n.gpus, false)

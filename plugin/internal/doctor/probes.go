@@ -23,16 +23,19 @@ import (
 	"quotient.dev/quotient/internal/workload"
 )
 
-// probe is a dry run that shows whether one webhook or policy is at work.
+// probe is a dry run that shows whether one webhook or policy works.
 type probe struct {
-	// guard must refuse the object, unless that is valid. It is a webhook or a policy.
-	guard          string
-	webhook, valid bool
-	object         client.Object
-	what           string
+	// guard is the webhook or policy that must refuse the object. webhook says which of the two it is.
+	guard   string
+	webhook bool
+	// valid is true if the guard must accept the object instead.
+	valid  bool
+	object client.Object
+	// what describes the object.
+	what string
 
 	outcome outcome
-	// failed is the webhook that could not be called, which may be one before guard, and cause is the API server's account.
+	// failed is the webhook that could not be called, which may come before guard. cause is the API server's message.
 	failed, cause string
 }
 
@@ -48,7 +51,8 @@ const (
 	inconclusive
 )
 
-// newProbes returns the dry runs for a namespace. Only a quota can make the validating webhook refuse, so one is used where there is any.
+// newProbes returns the dry runs for a namespace. Only a quota can make the validating webhook refuse a pod, so its dry run goes to a
+// namespace with a quota if there is one.
 func newProbes(namespace string, quotas []v1alpha1.GPUResourceQuota) []*probe {
 	// No pod has this name, so the Binding could bind none even if it were stored.
 	named := metav1.ObjectMeta{Namespace: namespace, Name: "quotient-doctor-" + rand.String(8)}
@@ -112,12 +116,13 @@ func send(ctx context.Context, c client.Client, probes []*probe) {
 	running.Wait()
 }
 
-// The API server tells who failed or refused only in its message.
+// These are the API server's own words. Only its message says which webhook or policy failed or refused.
 var (
 	callFailed = regexp.MustCompile(`failed calling webhook "([a-z-]+\.quotient\.dev)": (?:failed to call webhook: )?(.*)`)
 	lacksRight = regexp.MustCompile(`User ".*" cannot create resource`)
 )
 
+// read sets the probe's outcome from the API server's answer.
 func (p *probe) read(err error) {
 	if err != nil {
 		p.cause = err.Error()
@@ -125,13 +130,19 @@ func (p *probe) read(err error) {
 	deniedBy := func(guard string) bool {
 		return strings.Contains(p.cause, `"`+guard+`" denied`) || strings.Contains(p.cause, `'`+guard+`' denied`)
 	}
-	switch call := callFailed.FindStringSubmatch(p.cause); {
-	case deniedBy(p.guard), p.valid && err == nil && p.object.GetAnnotations()[v1alpha1.AnnotationClaims] != "":
+	admittedAsGPUPod := p.valid && err == nil && p.object.GetAnnotations()[v1alpha1.AnnotationClaims] != ""
+	// The API server looks for a Binding's pod only after the policy has let the Binding through.
+	bindingPassed := !p.webhook && apierrors.IsNotFound(err) && strings.HasPrefix(p.cause, "pods ")
+	call := callFailed.FindStringSubmatch(p.cause)
+	switch {
+	case deniedBy(p.guard), admittedAsGPUPod:
 		p.outcome = passed
-	case err == nil, deniedBy("validate-pod.quotient.dev"), !p.webhook && apierrors.IsNotFound(err) && strings.HasPrefix(p.cause, "pods "):
+	case err == nil, deniedBy("validate-pod.quotient.dev"), bindingPassed:
 		p.outcome = letThrough
 	case call != nil:
-		if p.outcome, p.failed, p.cause = unanswered, call[1], call[2]; strings.Contains(p.cause, "x509: ") {
+		p.failed, p.cause = call[1], call[2]
+		p.outcome = unanswered
+		if strings.Contains(p.cause, "x509: ") {
 			p.outcome = untrusted
 		}
 	case apierrors.IsForbidden(err) && lacksRight.MatchString(p.cause):
@@ -152,14 +163,14 @@ func (e examination) checkAdmission(c *check) {
 		switch p.outcome {
 		case unanswered, untrusted:
 			if e.has(controllerDown, serviceMissing, serviceWithoutEndpoints, caBundleMissing, caBundleInvalid, caExpired, certificateRejected, webhookBypassed) {
-				c.skip("the webhooks cannot be called until the fault above is mended")
+				c.skip("the webhooks cannot be called until the fault above is fixed")
 			} else if !slices.Contains(silent, p.failed) {
 				silent = append(silent, p.failed)
 				c.found(webhookUnreachable, p.failed, p.cause)
 			}
 		case letThrough:
 			if p.webhook && e.has(enforcementSuspended, webhookMissing, webhookBypassed, webhookFailsOpen) || !p.webhook && e.has(policyMissing, policyNotEnforced, kubernetesTooOld) {
-				c.skip("dry runs pass unchecked until the fault above is mended")
+				c.skip("dry runs pass unchecked until the fault above is fixed")
 			} else {
 				c.found(notEnforced, p.guard, fmt.Sprintf("%s passed it in %s", p.what, namespace))
 			}

@@ -2,7 +2,7 @@ package doctor
 
 import "quotient.dev/quotient/api/v1alpha1"
 
-// problem is something that doctor can find. The tests ask for a case, and for a row in the docs, for each.
+// problem is something that doctor can find. The tests require a case and a row in the docs for each.
 type problem int
 
 const (
@@ -57,6 +57,7 @@ const (
 	conditionFalse
 	gpuNodeNotReady
 	gpuNodeBroken
+	allocationUnknown
 	gpuFailed
 	gpuOtherOwner
 	gpuUnusable
@@ -142,7 +143,8 @@ var problems = [problemCount]struct {
 	limitsNotEnforced:   {"LimitsNotEnforced", warning, "a node's shares are not held to their limits", "Run the agent with --limits=enforce; where MPS is not supported, keep the node for whole GPUs or trusted pods. " + seeGPUNode},
 	conditionFalse:      {"ConditionFalse", warning, "a GPUNode has a false condition that this plugin does not know", "Use the plugin of the installed release. " + seeGPUNode},
 	gpuNodeNotReady:     {"GPUNodeNotReady", fault, "a GPUNode is not Ready, so its node takes no GPU pod", "Read the agent's log. " + seeGPUNode},
-	gpuNodeBroken:       {"GPUNodeBroken", fault, "the scheduler cannot use a GPUNode", "Delete the GPUNode, so that its agent writes it afresh, or correct one that was written by hand."},
+	gpuNodeBroken:       {"GPUNodeBroken", fault, "the scheduler cannot use a GPUNode", "Delete the GPUNode, so that its agent writes it again, or correct one that was written by hand."},
+	allocationUnknown:   {"AllocationUnknown", fault, "a pod's annotations do not tell which GPUs it holds, which can keep every GPU pod off its node", "Delete that pod."},
 	gpuFailed:           {"GPUFailed", fault, "a GPU has failed and is withdrawn", "Look in the node's kernel log, and reset or replace the card. Until then, list it in the GPUNode's spec.excludedGPUs."},
 	gpuOtherOwner:       {"GPUOtherOwner", fault, "a GPU is withdrawn since the kubelet hands it out", "Take the device plugin or DRA driver off the node and let its pods finish, or list the card in the GPUNode's spec.excludedGPUs."},
 	gpuUnusable:         {"GPUUnusable", fault, "a GPU is withdrawn since the agent cannot rate or describe it", "Give the agent --gpu-tflops for a model that it does not know; else read its log. " + seeGPUNode},

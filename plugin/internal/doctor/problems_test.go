@@ -213,6 +213,17 @@ var causes = [problemCount]map[string]func(*cluster){
 		"NUMA node 0 is listed twice": func(c *cluster) { c.gpuNode().Status.Sockets[1].NUMANodes[0].ID = 0 },
 		"lists no GPU":                func(c *cluster) { c.gpuNode().Status.GPUs = nil },
 	},
+	allocationUnknown: {
+		"n1: pod team-a/damaged has an unreadable GPU allocation": func(c *cluster) {
+			pod := c.addPod("damaged", time.Hour)
+			pod.Spec.NodeName, pod.Annotations = "n1", map[string]string{v1alpha1.AnnotationAllocation: "{"}
+		},
+		"n1: pod team-a/bare uses a GPU and has lost its annotation": func(c *cluster) {
+			pod := c.addPod("bare", time.Hour)
+			pod.Spec.NodeName, pod.UID = "n1", "bare"
+			c.gpuNode().Status.Pods = []v1alpha1.PodUse{{UID: pod.UID}}
+		},
+	},
 	gpuFailed: {
 		"n1/" + objects.UUID("n1", 1) + ": The card says Xid": func(c *cluster) {
 			c.withdraw(v1alpha1.GPUReasonXid)

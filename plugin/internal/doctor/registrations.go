@@ -23,7 +23,7 @@ type (
 	configuration = admissionv1.MutatingWebhookConfiguration
 )
 
-// recast returns a value as another type that has the same JSON.
+// recast converts a value to another type that has the same JSON.
 func recast[T any](from any) (to T) {
 	data, _ := json.Marshal(from) // Both ends are API types, or parts of them.
 	_ = json.Unmarshal(data, &to)
@@ -45,7 +45,8 @@ func readWebhooks(r *reader) (all seen[[]hook]) {
 	return all
 }
 
-// registeredFor returns the namespace of the webhooks' Service, else the one that they leave alone as their own, else nothing.
+// registeredFor returns the namespace of the webhooks' Service. Without a Service it returns the namespace that they skip as their
+// own, or "".
 func registeredFor(hooks []hook) string {
 	if services := servicesOf(hooks); len(services) > 0 {
 		return services[0].Namespace
@@ -107,7 +108,8 @@ func compareWebhook(c *check, want, have *hook) {
 		"sideEffects":        same(want.SideEffects, have.SideEffects),
 		"timeoutSeconds":     ptr.Deref(have.TimeoutSeconds, 0) >= *want.TimeoutSeconds,
 	})
-	switch path := *want.ClientConfig.Service.Path; {
+	path := *want.ClientConfig.Service.Path
+	switch {
 	case slices.ContainsFunc(have.MatchConditions, isSuspension):
 		c.found(enforcementSuspended, want.Name, "")
 	case !covers(have.Rules, want.Rules):
@@ -180,7 +182,8 @@ func comparePolicy(c *check, want *admissionv1.ValidatingAdmissionPolicy, have *
 
 // differing names the fields that do not agree. It is empty if all do.
 func differing(agrees map[string]bool) string {
-	if maps.DeleteFunc(agrees, func(_ string, equal bool) bool { return equal }); len(agrees) == 0 {
+	maps.DeleteFunc(agrees, func(_ string, equal bool) bool { return equal })
+	if len(agrees) == 0 {
 		return ""
 	}
 	return "it differs in " + strings.Join(slices.Sorted(maps.Keys(agrees)), ", ")
@@ -189,7 +192,7 @@ func differing(agrees map[string]bool) string {
 func same(a, b any) bool { return covers(a, b) && covers(b, a) }
 
 // covers reports whether have holds all that want does. The API server adds defaults, and a template may reorder lists
-// and wrap expressions anew.
+// and wrap expressions differently.
 func covers(have, want any) bool { return coversJSON(recast[any](have), recast[any](want)) }
 
 func coversJSON(have, want any) bool {

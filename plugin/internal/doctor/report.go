@@ -35,12 +35,12 @@ type report struct {
 type check struct {
 	Name   string `json:"name"`
 	Status status `json:"status"`
-	// Summary says what was seen to be well. It is kept only if all was, in the cluster or in the one namespace that could be read.
+	// Summary says what was found to be in order. It is kept only if everything that could be read was.
 	Summary  string     `json:"summary,omitempty"`
 	Findings []*finding `json:"findings,omitempty"`
 	// NotChecked says what was left out, and why.
 	NotChecked []string `json:"notChecked,omitempty"`
-	// ownOnly is true if it went by the user's namespace alone.
+	// ownOnly is true if the check covered the user's namespace alone.
 	ownOnly bool
 }
 
@@ -63,7 +63,8 @@ func (c *check) found(p problem, name, detail string) {
 	about := problems[p]
 	i := slices.IndexFunc(c.Findings, func(f *finding) bool { return f.Code == about.code })
 	if i < 0 {
-		i, c.Findings = len(c.Findings), append(c.Findings, &finding{Code: about.code, Severity: about.severity, Message: about.message, Remedy: about.remedy})
+		i = len(c.Findings)
+		c.Findings = append(c.Findings, &finding{Code: about.code, Severity: about.severity, Message: about.message, Remedy: about.remedy})
 		c.raise(about.severity)
 	}
 	if name != "" {
@@ -96,7 +97,7 @@ func (r *report) has(wanted ...problem) bool {
 	return false
 }
 
-// add takes in a check that is complete.
+// add appends a finished check.
 func (r *report) add(c *check) {
 	if c.Status != ok && (!c.ownOnly || len(c.Findings) > 0) {
 		c.Summary = ""
@@ -124,7 +125,8 @@ func (f *finding) line() string {
 		names = append(names, s.Name)
 	}
 	text += " " + cmdutil.Some(names)
-	switch first := f.Objects[0]; {
+	first := f.Objects[0]
+	switch {
 	case slices.ContainsFunc(f.Objects, func(s subject) bool { return s.Detail != first.Detail }):
 		return text + "; the first: " + first.Detail
 	case first.Detail != "":
@@ -133,7 +135,7 @@ func (f *finding) line() string {
 	return text
 }
 
-// needsCRDs is why every check after a missing CRD is left out. People are told so only once.
+// needsCRDs is why every check after a missing CRD is left out. The table says so only once.
 const needsCRDs = "the CRDs come first"
 
 // print writes the report for people. With wide, every object gets a line.

@@ -14,10 +14,11 @@ import (
 	"github.com/dustin/go-humanize/english"
 )
 
-// A CA is near its expiry within expiryNotice of it, or in the last quarter of its life if that is shorter. Issuers renew earlier.
+// expiryNotice is how long before its expiry a CA gets a warning, or the last quarter of its life if that is shorter. Issuers renew
+// earlier.
 const expiryNotice = 30 * 24 * time.Hour
 
-// registered reports whether there are registrations to go by, and says why if there are none.
+// registered reports whether any webhook is known to be registered. If not, it notes why on the check.
 func (e examination) registered(c *check) bool {
 	if visible(c, e.webhooks, "webhook configurations") && len(e.webhooks.value) == 0 {
 		c.skip("it needs the webhooks' registrations")
@@ -57,7 +58,8 @@ func (e examination) checkService(c *check) {
 			c.found(serviceWithoutEndpoints, s.key.String(), "")
 		}
 	}
-	if c.Summary = strings.Join(healthy, "; "); len(e.services) == 0 {
+	c.Summary = strings.Join(healthy, "; ")
+	if len(e.services) == 0 {
 		c.Summary = "none is needed: the webhooks are registered by URL"
 	}
 }
@@ -69,7 +71,7 @@ func (e examination) checkCertificates(c *check) {
 			ends = append(ends, e.checkBundle(c, &e.webhooks.value[i]))
 		}
 	}
-	if c.Status == fault { // The API server rejects any certificate, then.
+	if c.Status == fault { // With a bad bundle the API server rejects every certificate.
 		return
 	}
 	for _, p := range e.probes {
