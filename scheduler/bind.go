@@ -39,7 +39,7 @@ func (e *extender) bind(ctx context.Context, args *extenderv1.ExtenderBindingArg
 		ObjectMeta: metav1.ObjectMeta{Namespace: args.PodNamespace, Name: args.PodName, UID: args.PodUID},
 		Target:     corev1.ObjectReference{Kind: "Node", Name: args.Node},
 	}
-	// The outcome must be learnt even if kube-scheduler stops waiting for it.
+	// The outcome must be learned even if kube-scheduler stops waiting for it.
 	allocation, err := e.reserveAndBind(context.WithoutCancel(ctx), binding)
 	pod := &corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: args.PodNamespace, Name: args.PodName, UID: args.PodUID, ResourceVersion: binding.ResourceVersion}
 	if err != nil {
@@ -62,7 +62,7 @@ func describeAllocation(allocation workload.Allocation) string {
 	return text.String()
 }
 
-// reserveAndBind checks the node again, takes the room, and fills in and sends the Binding.
+// reserveAndBind checks the node again, reserves the room, and fills in and sends the Binding.
 func (e *extender) reserveAndBind(ctx context.Context, binding *corev1.Binding) (workload.Allocation, error) {
 	r, err := e.requestFor(ctx, &binding.ObjectMeta)
 	if err != nil {
@@ -87,12 +87,14 @@ func (e *extender) reserveAndBind(ctx context.Context, binding *corev1.Binding) 
 	return allocation, err
 }
 
-// requestFor reads the pod afresh if this replica did not filter it. A Binding without a version could not be fenced.
+// requestFor returns the pod's request from Filter, or reads the pod afresh if this replica did not filter it. The request must have
+// the pod's version, since fence relies on that.
 func (e *extender) requestFor(ctx context.Context, id *metav1.ObjectMeta) (*cache.Request, error) {
 	if r := e.cache.Request(id.UID); r != nil && r.Namespace == id.Namespace && r.Name == id.Name && r.ResourceVersion != "" {
 		return r, nil
 	}
-	switch pod, err := e.pods.get(ctx, id); {
+	pod, err := e.pods.get(ctx, id)
+	switch {
 	case err != nil:
 		return nil, err
 	case pod == nil:
@@ -106,8 +108,8 @@ func (e *extender) requestFor(ctx context.Context, id *metav1.ObjectMeta) (*cach
 	}
 }
 
-// send returns nil if the Binding has landed, cache.ErrBinding if the replica stopped before that was known, and any
-// other error only once it never can land.
+// send sends the Binding, and retries on conflicts. It returns nil if the Binding was applied, and cache.ErrBinding if the replica
+// stopped before that was known. Any other error means that the Binding can never be applied.
 func (e *extender) send(ctx context.Context, binding *corev1.Binding, placed *cache.Pod) error {
 	for attempt := 1; ; attempt++ {
 		if !e.leads() { // This comes after the version was read; see fence.
@@ -134,8 +136,8 @@ func (e *extender) send(ctx context.Context, binding *corev1.Binding, placed *ca
 	}
 }
 
-// awaitOutcome returns the pod, or nil if it has gone, once a Binding that failed can no longer land. If need be it changes
-// the pod, since a Binding only applies to the version that it names.
+// awaitOutcome waits until a Binding whose call failed can no longer be applied, and returns the pod, or nil if it has gone. If need
+// be it touches the pod, since a Binding only applies to the version that it names.
 func (e *extender) awaitOutcome(ctx context.Context, binding *corev1.Binding, sendErr error) (*corev1.Pod, error) {
 	failed, touched := e.clock.Now(), false
 	for pause := 100 * time.Millisecond; ; pause = min(2*pause, 2*time.Second) {
@@ -146,7 +148,8 @@ func (e *extender) awaitOutcome(ctx context.Context, binding *corev1.Binding, se
 				return pod, nil
 			}
 			if !touched {
-				if touched = e.pods.touch(ctx, &binding.ObjectMeta, parking.Wake()) == nil; touched {
+				touched = e.pods.touch(ctx, &binding.ObjectMeta, parking.Wake()) == nil
+				if touched {
 					continue
 				}
 			}

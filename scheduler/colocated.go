@@ -16,24 +16,24 @@ var (
 	errColocatedReplaced   = errors.New("another pod's kube-scheduler leads now, so this replica makes way for that one's extender")
 )
 
-// colocatedScheduler is the kube-scheduler in the extender's pod, which calls no other extender. So the two must lead together.
+// colocatedScheduler is the kube-scheduler in the extender's pod. It calls no other extender, so the two must lead together.
 type colocatedScheduler struct {
 	leases coordinationv1.LeaseInterface
-	// lease is that of the kube-schedulers, which hold it as HOST_UUID.
+	// lease names the kube-schedulers' Lease, whose holder has the form HOST_UUID. host is this pod's.
 	lease, host string
 }
 
-// checkLeadership reports whether the extender may take its lease or, if it leads, keep it.
-func (p *colocatedScheduler) checkLeadership(ctx context.Context, leading bool) error {
-	lease, err := p.leases.Get(ctx, p.lease, metav1.GetOptions{})
+// checkLeadership returns an error unless the extender may take its own lease or, if it is leading, keep it.
+func (s *colocatedScheduler) checkLeadership(ctx context.Context, leading bool) error {
+	lease, err := s.leases.Get(ctx, s.lease, metav1.GetOptions{})
 	holder := ""
 	if err == nil {
 		holder = ptr.Deref(lease.Spec.HolderIdentity, "")
 	}
 	switch {
-	case strings.HasPrefix(holder, p.host+"_"):
+	case strings.HasPrefix(holder, s.host+"_"):
 		return nil
-	case leading && holder == "": // It may be the same one that comes back.
+	case leading && holder == "": // The colocated kube-scheduler may yet get its lease back.
 		return nil
 	case leading:
 		return errColocatedReplaced

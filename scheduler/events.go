@@ -11,10 +11,11 @@ import (
 	"quotient.dev/quotient/internal/reason"
 )
 
-// successesAMinute is for each namespace. In a large burst, two events for each pod would be a third of the API server's writes.
+// successesAMinute bounds the events of success in each namespace. In a large burst, two events for each pod would be a third of the
+// API server's writes.
 const successesAMinute = 200
 
-// successLimiter counts the events that only say that all went well.
+// successLimiter limits the events that only say that all went well.
 type successLimiter struct {
 	mu     sync.Mutex
 	since  time.Time
@@ -31,7 +32,8 @@ func (s *successLimiter) allow(namespace string, now time.Time) bool {
 	return s.counts[namespace] <= successesAMinute
 }
 
-// succeeded records an event, unless there have been many. The pod's allocation and kube-scheduler's own event tell the same.
+// succeeded records an event of success, unless the namespace has had too many. The pod's allocation and kube-scheduler's own event
+// say the same.
 func (e *extender) succeeded(namespace string, pod runtime.Object, eventReason, format string, args ...any) {
 	if e.successes.allow(namespace, e.clock.Now()) {
 		e.event(pod, corev1.EventTypeNormal, eventReason, format, args...)

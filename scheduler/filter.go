@@ -74,7 +74,7 @@ func (e *extender) filter(ctx context.Context, args *extenderv1.ExtenderArgs) (*
 	case filtered.Partial:
 		return e.refuse(ctx, pod, filtered.Refusals, "Other nodes are still to be tried."), nil
 	default:
-		if paidOnly && !e.underQuota(ctx, pod.Namespace) { // The quota went too early for its watch to find this pod refused.
+		if paidOnly && !e.underQuota(ctx, pod.Namespace) { // The quota was deleted before the pod was refused, so its watch did not wake the pod.
 			e.cache.Reconsider(pod.Namespace)
 			return e.refuse(ctx, pod, filtered.Refusals, ""), nil
 		}
@@ -142,7 +142,7 @@ func advice(refusals []placement.Refusal) string {
 	return text
 }
 
-// prioritize returns the best node the highest score, and spreads the others over the rest of the scale by rank.
+// prioritize scores the best node highest, and spreads the others over the rest of the scale by rank.
 func (e *extender) prioritize(_ context.Context, args *extenderv1.ExtenderArgs) (extenderv1.HostPriorityList, error) {
 	if err := checkArgs(args); err != nil {
 		return nil, err

@@ -17,7 +17,7 @@ const maxRequest = 16 << 20
 
 var errNotLeading = errors.New("this replica of Quotient's scheduler does not lead, or its cache is not current yet; try again")
 
-// badRequestError is an error of the caller's.
+// badRequestError is an error in the caller's request.
 type badRequestError string
 
 func (e badRequestError) Error() string { return "malformed extender request: " + string(e) }
@@ -74,7 +74,8 @@ func (e *extender) probes() http.Handler {
 	return mux
 }
 
-// verb serves one call of the extender protocol. kube-scheduler shows a result's Error on the pod, and of any other failure only the status.
+// verb serves one call of the extender protocol. kube-scheduler shows a result's Error field on the pod. For any other failure it
+// shows only the HTTP status.
 func verb[Args, Result any](handle func(context.Context, *Args) (Result, error)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		var args Args
@@ -83,7 +84,8 @@ func verb[Args, Result any](handle func(context.Context, *Args) (Result, error))
 			return
 		}
 		result, err := handle(r.Context(), &args)
-		switch _, malformed := errors.AsType[badRequestError](err); {
+		_, malformed := errors.AsType[badRequestError](err)
+		switch {
 		case malformed:
 			reply(w, r, http.StatusBadRequest, failure{err.Error()})
 		case err != nil:

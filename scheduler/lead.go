@@ -23,13 +23,15 @@ import (
 
 const (
 	wakeInterval = 200 * time.Millisecond
-	// A live list checks on the watch every auditInterval, and sooner if that has not shown a Binding within confirmWithin.
-	auditInterval, confirmWithin = 5 * time.Minute, 30 * time.Second
-	// maxConcurrentWrites is how many pods are touched at a time.
+	// auditInterval is how often the cache is checked against a live list of pods.
+	auditInterval = 5 * time.Minute
+	// confirmWithin is how long the watch may take to show a Binding before that check is made early.
+	confirmWithin = 30 * time.Second
+	// maxConcurrentWrites is how many pods are written to at a time.
 	maxConcurrentWrites = 16
 )
 
-// lead takes over from the last leader, and then keeps up what no request sets off.
+// lead takes over from the last leader. It then runs the background work: audits, resizes and waking pods.
 func (e *extender) lead(ctx context.Context, api kubernetes.Interface, synced []toolscache.InformerSynced) error {
 	for err := e.fence(ctx); err != nil; err = e.fence(ctx) {
 		if ctx.Err() != nil {
@@ -69,18 +71,18 @@ func (e *extender) lead(ctx context.Context, api kubernetes.Interface, synced []
 		audited = e.clock.Now()
 	}, confirmWithin/2)
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
-		e.followResizes(ctx) // A pod that runs has the first call on room that opens on its cards.
+		e.followResizes(ctx) // This comes first, so that a running pod gets freed room before a waiting one does.
 		e.wake(ctx)
 	}, wakeInterval)
 	return nil
 }
 
-// fence makes sure that no Binding or resize of an earlier leader can still land, by giving every pod that awaits one a new version.
+// fence makes sure that no Binding or resize of an earlier leader can still be applied, by giving every pod that awaits one a new version.
 //
 // A leader checks its lease after it has a pod's version and before it sends a Binding for that version. So a Binding
 // that is still on its way, or in a frozen process, is for a version older than this lease. The pods are listed for the
 // cache only after this. It also wakes the pods that the last leader refused, which this one knows nothing of. Parked
-// pods stay parked, since the cache takes those in from the watch.
+// pods stay parked, since the cache adopts those from the watch.
 func (e *extender) fence(ctx context.Context) error {
 	var touches errgroup.Group
 	touches.SetLimit(maxConcurrentWrites)
@@ -94,7 +96,7 @@ func (e *extender) fence(ctx context.Context) error {
 		touches.Go(func() error {
 			err := e.pods.touch(ctx, &pod.ObjectMeta, parking.Keep(pod))
 			if isPermanent(err) {
-				// One pod that something forbids to be changed must not stop all scheduling.
+				// A policy may forbid changes to one pod. That must not stop all scheduling.
 				if !apierrors.IsNotFound(err) {
 					log.FromContext(ctx).Error(err, "Could not touch a pod", "pod", klog.KObj(pod))
 				}
@@ -106,7 +108,8 @@ func (e *extender) fence(ctx context.Context) error {
 	return errors.Join(err, touches.Wait())
 }
 
-// wake has kube-scheduler try the refused pods that may fit now. It watches neither GPUNodes nor holds itself.
+// wake makes kube-scheduler retry the refused pods that may fit now. kube-scheduler cannot tell by itself, since it sees neither
+// GPUNodes nor held room.
 func (e *extender) wake(ctx context.Context) {
 	var touches errgroup.Group
 	touches.SetLimit(maxConcurrentWrites)
@@ -130,7 +133,8 @@ func (e *extender) wake(ctx context.Context) {
 }
 
 func (e *extender) audit(ctx context.Context) error {
-	began, alive := e.clock.Now(), sets.New[types.UID]()
+	began := e.clock.Now()
+	alive := sets.New[types.UID]()
 	if err := e.pods.list(ctx, func(pod *corev1.Pod) { alive.Insert(pod.UID) }); err != nil {
 		return err
 	}

@@ -23,14 +23,14 @@ type lease struct {
 	renewed atomic.Pointer[time.Time]
 	// term is the lease's count of transitions when this replica got it.
 	term atomic.Pointer[int]
-	// partner, if set, must lead for this replica to. resign ends a leader whose partner was replaced.
+	// colocated, if set, must lead for this replica to lead. resign stops this replica once another kube-scheduler leads.
 	colocated *colocatedScheduler
 	resign    context.CancelCauseFunc
 }
 
-// errLeadershipInterrupted keeps a replica from leading twice. If a successor has come and gone while it was frozen, the elector would
-// take the free lease as if it renewed it, with no fence and a cache that is behind.
-var errLeadershipInterrupted = errors.New("the lease has not been this replica's throughout")
+// errLeadershipInterrupted keeps a replica from leading twice. A successor may have come and gone while this replica was frozen. The
+// elector would then take the free lease as if renewing it, with no fence and a stale cache.
+var errLeadershipInterrupted = errors.New("this replica has not held the lease without interruption")
 
 func newLease(config *rest.Config, api kubernetes.Interface, options *Options, resign context.CancelCauseFunc) (*lease, error) {
 	host, err := os.Hostname()
@@ -59,7 +59,7 @@ func (l *lease) Update(ctx context.Context, record resourcelock.LeaderElectionRe
 }
 
 func (l *lease) write(ctx context.Context, record resourcelock.LeaderElectionRecord, write func(context.Context, resourcelock.LeaderElectionRecord) error) error {
-	if record.HolderIdentity != l.Identity() { // It is being handed over, and a successor will not wait.
+	if record.HolderIdentity != l.Identity() { // The lease is being released, and a successor takes it at once.
 		l.renewed.Store(nil)
 		return write(ctx, record)
 	}
@@ -84,7 +84,7 @@ func (l *lease) write(ctx context.Context, record resourcelock.LeaderElectionRec
 	return err
 }
 
-// held reports whether no other replica can have the lease yet.
+// held reports whether this replica renewed the lease so recently that no other can hold it.
 func (l *lease) held() bool {
 	renewed := l.renewed.Load()
 	return renewed != nil && time.Since(*renewed) < manager.LeaseRenewal

@@ -19,9 +19,9 @@ import (
 	"quotient.dev/quotient/scheduler/internal/cache"
 )
 
-// podAPI is the live calls that the extender makes. Each is about the pod with that very UID.
+// podAPI is the live calls that the extender makes. Each applies only to the pod with the given UID.
 type podAPI interface {
-	// get gives nil if the pod has gone.
+	// get returns nil if the pod has gone.
 	get(ctx context.Context, pod *metav1.ObjectMeta) (*corev1.Pod, error)
 	// touch sets the pod's retry annotation. That has kube-scheduler try it again unless it stays parked, and fails any
 	// Binding made for an older version.
@@ -29,7 +29,7 @@ type podAPI interface {
 	// unpark wakes a pod that cannot be touched, by replacing the message that holds its mark.
 	unpark(ctx context.Context, pod *metav1.ObjectMeta) error
 	bind(ctx context.Context, binding *corev1.Binding) error
-	// resize applies only to the version that the pod has in it.
+	// resize fails if the pod has changed since r.Pod was read.
 	resize(ctx context.Context, r *cache.Resized) error
 	evict(ctx context.Context, pod *metav1.ObjectMeta, dryRun bool) error
 	// list calls each for every unfinished pod of Quotient's scheduler.
@@ -61,8 +61,8 @@ func (c clusterPods) unpark(ctx context.Context, pod *metav1.ObjectMeta) error {
 	return err
 }
 
-// bind uses the pod's subresource, since the older resource "bindings" ignores a wrong UID. It sends one request: were the
-// client to retry, the last answer would say nothing about a first request that may still land.
+// bind uses the pod's subresource, since the older resource "bindings" ignores a wrong UID. It sends one request. If the client
+// retried, the last answer would say nothing about a first request that may still be applied.
 func (c clusterPods) bind(ctx context.Context, binding *corev1.Binding) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
@@ -70,7 +70,7 @@ func (c clusterPods) bind(ctx context.Context, binding *corev1.Binding) error {
 		Body(binding).MaxRetries(0).Do(ctx).Error()
 }
 
-// resize goes through the status, which takes the annotation too, so that it and the condition change together.
+// resize patches the pod's status, which accepts annotations too. So the allocation and the condition change in one write.
 func (c clusterPods) resize(ctx context.Context, r *cache.Resized) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()

@@ -12,7 +12,7 @@ import (
 
 const reasonResized = "Resized"
 
-// followResizes moves the allocations of bound pods after their claims.
+// followResizes updates the allocations of bound pods that have been resized.
 func (e *extender) followResizes(ctx context.Context) {
 	var writes errgroup.Group
 	writes.SetLimit(maxConcurrentWrites)

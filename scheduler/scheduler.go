@@ -1,6 +1,6 @@
-// Package scheduler is the kube-scheduler extender that gives pods their GPUs.
+// Package scheduler is the kube-scheduler extender that assigns GPUs to pods.
 //
-// kube-scheduler checks all that is not about GPUs. The extender picks the node and the cards, holds them, and binds the
+// kube-scheduler checks everything that is not about GPUs. The extender picks the node and the cards, holds them, and binds the
 // pod with one write that carries its allocation. One replica leads; the others answer that they do not.
 package scheduler
 
@@ -69,11 +69,11 @@ type extender struct {
 	cached, live client.Reader
 	recorder     events.EventRecorder
 	clock        clock.Clock
-	// leads reports whether no other replica can have the lease yet.
+	// leads reports whether this replica renewed the lease so recently that no other can hold it.
 	leads func() bool
-	// followsCluster reports why what every replica watches is not current.
+	// followsCluster returns an error unless the watches that every replica runs are current.
 	followsCluster func() error
-	// current is true once the cache holds all that any earlier leader did.
+	// current is true once the cache has caught up with everything that earlier leaders did.
 	current atomic.Bool
 	// stopped is closed when the replica ends.
 	stopped <-chan struct{}
@@ -83,7 +83,7 @@ type extender struct {
 	durations *prometheus.HistogramVec
 }
 
-// apiProxy runs on every replica, since a kube-scheduler needs the API server to stand for election.
+// apiProxy runs on every replica, since a kube-scheduler needs the API server for its leader election.
 type apiProxy struct {
 	listener  net.Listener
 	apiServer *rest.Config

@@ -15,7 +15,7 @@ import (
 	"quotient.dev/quotient/scheduler/internal/cache"
 )
 
-// Reasons for waiting that are not about how a pod fits a node.
+// Labels of the waiting-pods metric for causes other than how a pod fits a node.
 const (
 	waitGated       = "gated"
 	waitConstraints = "constraints"
@@ -23,6 +23,7 @@ const (
 	waitInvalid     = "invalid"
 )
 
+// waitLabels has the label of the waiting-pods metric for each way of not fitting.
 var waitLabels = map[placement.Reason]string{
 	placement.ReasonFewGPUs: "gpu_count", placement.ReasonNoNIC: "rdma", placement.ReasonModel: "model", placement.ReasonUUID: "uuid",
 	placement.ReasonTooLarge: "too_large", placement.ReasonAboveLimit: "above_limit", placement.ReasonPrice: "price",
@@ -61,7 +62,7 @@ func (l *waitlist) waiter(uid types.UID, now time.Time) *waiter {
 	return l.pods[uid]
 }
 
-// see takes in a pod as the watch shows it.
+// see updates the list with a pod from the watch.
 func (l *waitlist) see(pod *cache.Pod, now time.Time) {
 	if !pod.Waits() {
 		l.remove(pod.UID)
@@ -87,18 +88,18 @@ func (l *waitlist) remove(uid types.UID) {
 }
 
 // knownLabel keeps what someone has written into a pod's status out of the metrics' labels.
-func knownLabel(reason string) bool {
-	return reason == waitNodeClosed || reason == waitInvalid || slices.Contains(slices.Collect(maps.Values(waitLabels)), reason)
+func knownLabel(label string) bool {
+	return label == waitNodeClosed || label == waitInvalid || slices.Contains(slices.Collect(maps.Values(waitLabels)), label)
 }
 
-// nearestRefusal returns the refusal of the nodes on which a pod came nearest to fitting, and its reason for waiting.
-// That is otherwise if no node was looked at.
+// nearestRefusal returns the refusal of the nodes on which a pod came nearest to fitting, and its metric label. The label is otherwise
+// if the pod was tried on no node's cards.
 func nearestRefusal(refusals []placement.Refusal, otherwise string) (placement.Refusal, string) {
 	nearest := slices.MaxFunc(refusals, func(a, b placement.Refusal) int { return cmp.Compare(a.Reason, b.Reason) })
 	return nearest, cmp.Or(waitLabels[nearest.Reason], otherwise)
 }
 
-// refused takes in the refusals of one pod.
+// refused records the extender's refusals of one pod.
 func (l *waitlist) refused(uid types.UID, refusals []placement.Refusal, otherwise string, now time.Time) {
 	if len(refusals) == 0 {
 		return
@@ -110,7 +111,8 @@ func (l *waitlist) refused(uid types.UID, refusals []placement.Refusal, otherwis
 	w.label, w.refusedHere, w.overruled = label, true, false
 }
 
-// audit drops the pods that are not in a live list begun at that time, such as one that was refused just as it went.
+// audit drops the pods that are missing from a live list that started at began, such as one that was deleted while it was being
+// refused.
 func (l *waitlist) audit(alive sets.Set[types.UID], began time.Time) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -21,7 +21,7 @@ import (
 	"quotient.dev/quotient/scheduler/internal/cache"
 )
 
-// Reasons of the events about what takes a node out.
+// Reasons of the events that say why a node takes no GPU pod.
 const (
 	reasonBrokenGPUNode    = "BrokenGPUNode"
 	reasonBrokenAllocation = "BrokenAllocation"
@@ -47,7 +47,8 @@ func onChange[T any](changed func(before, after *T)) toolscache.ResourceEventHan
 	}
 }
 
-// watchCluster follows all but the pods and the Leases, on every replica. It returns what tells that the cache has had the first lists.
+// watchCluster watches everything but pods and Leases, on every replica. It returns the functions that report whether the first lists
+// have reached the cache.
 func (e *extender) watchCluster(ctx context.Context, informers ctrlcache.Cache) ([]toolscache.InformerSynced, error) {
 	var synced []toolscache.InformerSynced
 	for kind, handler := range map[client.Object]toolscache.ResourceEventHandler{
@@ -108,11 +109,12 @@ func (e *extender) reportBroken(node, problem string) {
 	}
 }
 
-// watchPods follows the cluster's pods from a list that is current, and returns what tells that the cache has had it.
+// watchPods watches the cluster's pods, starting from a current list. It returns the function that reports whether that list has
+// reached the cache.
 func (e *extender) watchPods(ctx context.Context, api kubernetes.Interface) (toolscache.InformerSynced, error) {
 	informer := coreinformers.NewFilteredPodInformer(api, metav1.NamespaceAll, 0, nil, func(options *metav1.ListOptions) {
 		options.FieldSelector = unfinished
-		if options.ResourceVersion == "0" { // That would take a list of any age.
+		if options.ResourceVersion == "0" { // "0" would accept a list of any age.
 			options.ResourceVersion = ""
 		}
 	})

@@ -41,7 +41,7 @@ type Cluster struct {
 	placed [][]placedPod
 	usage  []usage
 	policy *placement.Policy
-	// converted saves reading each of a trace's many equal pods.
+	// converted caches the placement.Pod for each kind of pod, since a trace has many equal ones.
 	converted map[podKey]*placement.Pod
 }
 
@@ -76,7 +76,9 @@ func NewCluster(nodes []Node) (*Cluster, error) {
 		if err != nil {
 			return nil, fmt.Errorf("node %s: %w", row.Name, err)
 		}
-		c.empty, c.nodes, c.index[row.Name] = append(c.empty, n), append(c.nodes, n.Clone()), i
+		c.empty = append(c.empty, n)
+		c.nodes = append(c.nodes, n.Clone())
+		c.index[row.Name] = i
 	}
 	return c, nil
 }
@@ -138,7 +140,9 @@ func (c *Cluster) Place(p *Pod) Placement {
 // Remove takes away a pod that Place has put on this node.
 func (c *Cluster) Remove(p *Pod, node int) {
 	remaining := slices.DeleteFunc(c.placed[node], func(placed placedPod) bool { return placed.row == p })
-	c.nodes[node], c.placed[node], c.usage[node] = c.empty[node].Clone(), nil, usage{}
+	c.nodes[node] = c.empty[node].Clone()
+	c.placed[node] = nil
+	c.usage[node] = usage{}
 	for _, placed := range remaining {
 		c.book(node, placed)
 	}

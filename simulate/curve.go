@@ -55,7 +55,8 @@ func (r *Result) WriteCurve(w io.Writer) error {
 	fmt.Fprintf(&b, `<polyline fill="none" stroke-linejoin="round" %s points="%.1f,%.1f`, actual, x(0), y(0))
 	for i, where := range r.placements {
 		demand := r.pods[i].Demand() * perMilli
-		if arrived += demand; where.Node != Nowhere {
+		arrived += demand
+		if where.Node != Nowhere {
 			allocated += demand
 		}
 		// One point for each pixel is enough.

@@ -28,7 +28,8 @@ func (r *Result) Report() string {
 	var refused []*Pod
 	for i, where := range r.placements {
 		p := &r.pods[i]
-		if asked += p.Demand(); where.Node == Nowhere {
+		asked += p.Demand()
+		if where.Node == Nowhere {
 			refused = append(refused, p)
 		} else {
 			allocated += p.Demand()
@@ -117,8 +118,8 @@ func (r *Result) emptyGPUs() int {
 	return empty
 }
 
-// stranded returns the free thousandths of a GPU that a GPU pod of the trace cannot use, on average: all those of a node
-// that it does not fit on, and elsewhere those of the cards that have too little. It is the measure of Weng et al.
+// stranded returns how many free thousandths of a GPU the average GPU pod of the trace cannot use. On a node where the pod does not
+// fit, that is all free room. On any other it is the room on cards that have too little. This is the measure of Weng et al.
 func (r *Result) stranded() float64 {
 	gpuPods := slices.DeleteFunc(slices.Clone(r.pods), func(p Pod) bool { return p.GPUs == 0 })
 	size := min(len(gpuPods), maxSample)

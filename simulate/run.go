@@ -35,7 +35,8 @@ func Run(ctx context.Context, c *Cluster, pods []Pod, progress func(done int)) (
 		}
 		p := &pods[i]
 		where := c.Place(p)
-		if arrived += p.Demand(); where.Node == Nowhere && r.first == nil {
+		arrived += p.Demand()
+		if where.Node == Nowhere && r.first == nil {
 			r.first = &firstRefusal{p, arrived, c.explain(p)}
 		}
 		r.placements = append(r.placements, where)

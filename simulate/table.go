@@ -59,7 +59,8 @@ func eachRow(text string, required, optional []string, read func(*row)) error {
 	}
 	columns := map[string]int{}
 	for _, name := range slices.Concat(required, optional) {
-		switch i := slices.Index(h.names, name); {
+		i := slices.Index(h.names, name)
+		switch {
 		case i < 0 && slices.Contains(required, name):
 			return fmt.Errorf("line %d: the header has no column %s; it needs %s", h.line, name, strings.Join(required, ","))
 		case i >= 0 && slices.Contains(h.names[i+1:], name):
@@ -80,7 +81,8 @@ func eachRow(text string, required, optional []string, read func(*row)) error {
 		}
 		line, _ := reader.FieldPos(0)
 		r := row{line: h.line + line, cells: cells, columns: columns}
-		switch filled := len(trimBlank(cells)); {
+		filled := len(trimBlank(cells))
+		switch {
 		case filled == 0:
 			continue
 		case filled > len(h.names), slices.ContainsFunc(required, func(name string) bool { return columns[name] >= len(cells) }):
@@ -111,12 +113,13 @@ func trimBlank(cells []string) []string {
 func findHeader(text string, required []string) (header, string, error) {
 	for number, titles := 1, 0; text != "" && titles <= maxTitleRows; number++ {
 		var line string
-		if line, text, _ = strings.Cut(text, "\n"); line == "" {
+		line, text, _ = strings.Cut(text, "\n")
+		if line == "" {
 			continue
 		}
 		titles++
 		for _, separator := range ",;\t" {
-			// A line that is no CSV gives no names, and so counts as a title.
+			// A line that is not CSV has no names, and so counts as a title.
 			names, _ := newReader(line, separator).Read()
 			known := 0
 			for i, name := range names {
@@ -134,7 +137,7 @@ func findHeader(text string, required []string) (header, string, error) {
 	return header{}, "", fmt.Errorf("line 1: no header found; it must be a CSV file in UTF-8 with the columns %s", strings.Join(required, ","))
 }
 
-// row is one row of a table. It keeps the first error of those who read it.
+// row is one row of a table. It keeps the first error that reading its cells causes.
 type row struct {
 	line    int
 	cells   []string
@@ -174,7 +177,7 @@ func (r *row) name(column string) string {
 	return name
 }
 
-// wholeNumber allows the decimals of "8.0" and "8,00". Three of them could as well be thousands, and are refused.
+// wholeNumber accepts "8.0" and "8,00". It refuses "8,000", which could as well mean eight thousand.
 var wholeNumber = regexp.MustCompile(`^\+?([0-9]+)(?:[.,]00?)?$`)
 
 func (r *row) number(column string, most int64) int64 {

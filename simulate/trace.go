@@ -53,14 +53,18 @@ func parseNodes(text string) ([]Node, error) {
 	var nodes []Node
 	lines := map[string]int{}
 	err := eachRow(text, []string{"sn", "cpu_milli", "memory_mib", "gpu", "model"}, nil, func(r *row) {
-		n := Node{r.name("sn"), r.number("cpu_milli", maxCPUMilli), r.number("memory_mib", maxMemoryMiB), int(r.number("gpu", workload.MaxCount)), r.text("model")}
+		n := Node{
+			Name: r.name("sn"), CPUMilli: r.number("cpu_milli", maxCPUMilli), MemoryMiB: r.number("memory_mib", maxMemoryMiB),
+			GPUs: int(r.number("gpu", workload.MaxCount)), Model: r.text("model"),
+		}
 		if line, twice := lines[n.Name]; twice {
 			r.fail("the node %.64q is also on line %d; give each its own name", n.Name, line)
 		}
 		if n.GPUs > 0 && n.Model == "" {
 			r.fail("the node %.64q has GPUs and no model; name one, or remove the row if it holds totals", n.Name)
 		}
-		nodes, lines[n.Name] = append(nodes, n), r.line
+		nodes = append(nodes, n)
+		lines[n.Name] = r.line
 	})
 	if err == nil && len(nodes) == 0 {
 		err = errors.New("it has no node below its header")
@@ -92,7 +96,8 @@ func parsePods(text string) ([]Pod, error) {
 func models(r *row) []string {
 	var names []string
 	for name := range strings.SplitSeq(r.text("gpu_spec"), "|") {
-		switch name = strings.TrimSpace(name); {
+		name = strings.TrimSpace(name)
+		switch {
 		case name == "":
 		case len(gpu.Words(name)) == 0 || strings.ContainsAny(name, ",;"):
 			r.fail("gpu_spec has %.64q; join model names with |, as in T4|A10, or leave it empty for any", name)

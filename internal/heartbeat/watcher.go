@@ -16,8 +16,8 @@ import (
 // defaultDuration is that of a Lease that states none.
 const defaultDuration = 40 * time.Second
 
-// Remaining returns how long a Lease has left, going by the time that it was renewed at. Its agent is silent unless that is
-// above 0. A renewal in the future counts as one just now.
+// Remaining returns how long a Lease has left, going by its renewTime. Its holder is silent if that is 0 or less. A renewal in the
+// future counts as one just now.
 func Remaining(lease *coordinationv1.Lease, now time.Time) time.Duration {
 	if renewed := lease.Spec.RenewTime; renewed != nil && renewed.Time.Before(now) {
 		return duration(lease) - now.Sub(renewed.Time)
@@ -32,8 +32,8 @@ func duration(lease *coordinationv1.Lease) time.Duration {
 	return defaultDuration
 }
 
-// Watcher follows the agents' Leases. It times them on its own clock, and believes an agent's only when it first sees
-// the Lease, so a clock that is wrong costs a node at most the time until its next renewal.
+// Watcher follows the agents' Leases. It times them on its own clock, and trusts an agent's clock only when it first sees the Lease.
+// So a wrong clock makes a node look silent at most until its next renewal.
 type Watcher struct {
 	changed func(node string, silent bool)
 	synced  toolscache.InformerSynced
@@ -50,8 +50,8 @@ type agent struct {
 	silent   bool
 }
 
-// Watch follows the Leases in Quotient's namespace until ctx ends. It calls changed, in order, whenever a node's silence
-// starts or ends. That must be quick, and must not call the Watcher.
+// Watch follows the Leases in Quotient's namespace until ctx ends. It calls changed, in order, whenever a node's agent falls silent or
+// comes back. changed must be quick, and must not call the Watcher.
 func Watch(ctx context.Context, api kubernetes.Interface, namespace string, changed func(node string, silent bool)) (*Watcher, error) {
 	w := &Watcher{changed: changed, agents: map[string]*agent{}}
 	informer := coordinationinformers.NewLeaseInformer(api, namespace, 0, nil)
@@ -101,10 +101,13 @@ func (w *Watcher) see(object any) {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	a, now, left := w.agents[node], time.Now(), duration(lease)
+	a := w.agents[node]
+	now := time.Now()
+	left := duration(lease)
 	switch {
 	case a == nil:
-		a, left = &agent{}, Remaining(lease, now)
+		a = &agent{}
+		left = Remaining(lease, now)
 		a.timer = time.AfterFunc(left, func() { w.expire(node) })
 		w.agents[node] = a
 	case a.renewed.Equal(lease.Spec.RenewTime):
@@ -112,7 +115,8 @@ func (w *Watcher) see(object any) {
 	default:
 		a.timer.Reset(left)
 	}
-	a.renewed, a.deadline = lease.Spec.RenewTime, now.Add(left)
+	a.renewed = lease.Spec.RenewTime
+	a.deadline = now.Add(left)
 	w.mark(node, a, left <= 0)
 }
 
@@ -144,7 +148,7 @@ func (w *Watcher) mark(node string, a *agent, silent bool) {
 	}
 }
 
-// stop keeps the end of the watch from passing for the silence of every agent.
+// stop ends the timers, so that the end of the watch does not make every agent look silent.
 func (w *Watcher) stop() {
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -5,16 +5,16 @@ import (
 	"slices"
 )
 
-// cardChoice is some cards for one claim, and how good they are for it.
+// cardChoice is a set of cards for one request, and how well they suit it.
 type cardChoice struct {
 	cards []int
 	zones zoneSet
-	// reused is how much of them the pod holds anyway, for claims that run at another time.
+	// reused is how much of them the pod holds anyway, for requests that run at another time.
 	reused float64
-	// distance is that among the cards, plus that to their NICs.
+	// distance is the distance among the cards, plus that to their NICs.
 	distance distance
 	cost     float64
-	// spare counts the open cards that their group is left with. Filling a group keeps the others whole.
+	// spare counts the suitable cards that stay free in the cards' group. Filling one group keeps the others whole.
 	spare int
 }
 
@@ -22,11 +22,11 @@ func compareCardChoices(a, b cardChoice) int {
 	return cmp.Or(cmp.Compare(b.reused, a.reused), cmp.Compare(a.distance, b.distance), cmp.Compare(a.cost, b.cost), cmp.Compare(a.spare, b.spare))
 }
 
-// chooseBestCards gives each claim in turn the best cards that are left. That can corner a later claim, and then the placement
-// that the search found stands. worth gives what the node's free room is worth after a draft.
+// chooseBestCards gives each request in turn the best cards that are left. If that leaves none for a later request, it returns the
+// placement that the search found. scoreAfter scores the node's free capacity after a placement.
 func (s *search) chooseBestCards(scoreAfter func(*nodePlacement) float64) *nodePlacement {
 	np := s.withoutPicks()
-	// The app's claims go first, so that those of init containers find cards to reuse.
+	// The app's requests go first, so that those of init containers find cards to reuse.
 	app := s.pod.phases[len(s.pod.phases)-1]
 	for _, inApp := range [...]bool{true, false} {
 		for _, i := range s.order {
@@ -56,7 +56,8 @@ func (np *nodePlacement) bestCards(i int, choices []zoneSet, scoreAfter func(*no
 		for _, g := range np.node.groups {
 			choice := cardChoice{zones: zones}
 			for _, single := range singles {
-				switch c := single.cards[0]; {
+				c := single.cards[0]
+				switch {
 				case !slices.Contains(g.cards, c) || !np.admits(i, c):
 				case len(choice.cards) == count:
 					choice.spare++
@@ -69,7 +70,8 @@ func (np *nodePlacement) bestCards(i int, choices []zoneSet, scoreAfter func(*no
 			if len(choice.cards) < count {
 				continue
 			}
-			if choice.distance = np.distance(i, choice.cards); !found || compareCardChoices(choice, best) < 0 {
+			choice.distance = np.distance(i, choice.cards)
+			if !found || compareCardChoices(choice, best) < 0 {
 				best, found = choice, true
 			}
 		}
@@ -77,7 +79,7 @@ func (np *nodePlacement) bestCards(i int, choices []zoneSet, scoreAfter func(*no
 	return best, found
 }
 
-// rankCards judges each card that admits claim i on its own, and returns the best first.
+// rankCards scores each card that admits request i on its own, and returns the best first.
 func (np *nodePlacement) rankCards(i int, scoreAfter func(*nodePlacement) float64) []cardChoice {
 	n, all := np.node, indices(len(np.requestsOn))
 	open := slices.DeleteFunc(slices.Clone(all), func(c int) bool { return !np.admits(i, c) })
@@ -90,8 +92,9 @@ func (np *nodePlacement) rankCards(i int, scoreAfter func(*nodePlacement) float6
 		before, after := np.peakOn(c, np.requestsOn[c]), np.peakOn(c, np.requestsOn[c]|1<<i)
 		choice := cardChoice{cards: all[c : c+1], reused: fraction(before.Add(np.onCard(i, c).request).Subtract(after), n.capacity(c))}
 		choice.distance = np.distance(i, choice.cards)
-		switch earlier := slices.IndexFunc(open[:k], func(e int) bool { return same(c, e) }); {
-		case !differ:
+		earlier := slices.IndexFunc(open[:k], func(e int) bool { return same(c, e) })
+		switch {
+		case !differ: // All cards cost the same.
 		case earlier >= 0:
 			choice.cost = choices[earlier].cost
 		case np.pod.gpuRequests[i].spreadOnCards():
@@ -107,7 +110,7 @@ func (np *nodePlacement) rankCards(i int, scoreAfter func(*nodePlacement) float6
 	return choices
 }
 
-// distance says how far apart these cards are, and how far from their NICs if claim i wants those.
+// distance says how far apart these cards are, and how far from their NICs if request i wants those.
 func (np *nodePlacement) distance(i int, cards []int) distance {
 	var among, toNICs distance
 	if len(cards) > 1 {

@@ -2,8 +2,8 @@ package placement
 
 import "quotient.dev/quotient/internal/gpu"
 
-// fitBounds is a few numbers that rule out most nodes of a busy cluster at a glance. A node's are the most that it has
-// free, and a pod's the least that it needs.
+// fitBounds is a quick test that rules out most nodes of a busy cluster. A node's bounds are the most that it has free, and a pod's
+// are the least that it needs.
 type fitBounds struct {
 	cpu, memory int64
 	// amount and share are about one card. A share is in parts per million.
@@ -30,7 +30,7 @@ func (n *Node) computeBounds() fitBounds {
 }
 
 func (p *Pod) computeBounds() fitBounds {
-	b := fitBounds{cpu: p.requests[cpu], memory: p.requests[memory]}
+	b := fitBounds{cpu: p.nodeResources[cpu], memory: p.nodeResources[memory]}
 	for i := range p.gpuRequests {
 		for d, size := range p.gpuRequests[i].Requests {
 			switch size.Kind {

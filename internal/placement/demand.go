@@ -10,28 +10,28 @@ import (
 )
 
 const (
-	// weighEvery is the most GPU pods that arrive between two weighings. The first ones come sooner.
+	// weighEvery is the most GPU pods that arrive between two updates of the weights. The first updates come sooner.
 	weighEvery = 200
-	// halfLife is the number of GPU pods after which one counts half.
+	// halfLife is the number of arrivals after which an earlier pod counts half as much.
 	halfLife = 4000
-	// maxShapes bounds the shapes that are kept at a weighing. The rarest go.
+	// maxShapes bounds the shapes that survive an update of the weights. The rarest are dropped.
 	maxShapes = 512
 	// maxScarcity bounds how much more a shape counts for being hard to place.
 	maxScarcity = 100
 )
 
-// shape is a kind of claim that has been arriving, with its part of the pod's CPU and memory.
+// shape is a kind of request that has been arriving, with its part of the pod's CPU and memory.
 type shape struct {
 	key         shapeKey
 	request     *gpuRequest
 	cpu, memory float64
-	// count is how many have come, the earlier ones counting less.
+	// count is how many have arrived. Earlier ones count less.
 	count float64
-	// share is the part of all claims that had this shape, as of the last weighing.
+	// share is the fraction of all requests that had this shape when the weights were last updated.
 	share float64
-	// weight is share, raised as far as the shape is short of places.
+	// weight is share, multiplied by how scarce the room for this shape is.
 	weight float64
-	// supply is the number of cards that claims of this shape could still fill in the cluster.
+	// supply is the number of cards that requests of this shape could still fill in the cluster.
 	supply float64
 }
 
@@ -48,7 +48,7 @@ type demand struct {
 	byModel         map[gpu.Model]*modelDemand
 	// valuesByMix saves solving one problem twice, as for two models that are asked for the same shares.
 	valuesByMix map[sizeMix]*fragmentValues
-	// emptyBonus is what a card is worth for being whole.
+	// emptyBonus is added to the score for each card that is entirely free.
 	emptyBonus float64
 }
 
@@ -59,21 +59,23 @@ func newDemand() demand {
 }
 
 func (dm *demand) forgetModels() {
-	dm.byModel, dm.valuesByMix = map[gpu.Model]*modelDemand{}, map[sizeMix]*fragmentValues{}
+	dm.byModel = map[gpu.Model]*modelDemand{}
+	dm.valuesByMix = map[sizeMix]*fragmentValues{}
 }
 
-// count adds a pod's claims, and reports whether it is time to weigh.
+// count records a pod's requests, and reports whether the weights are due for an update.
 func (dm *demand) count(p *Pod) bool {
 	requests := int64(len(p.gpuRequests))
 	if requests == 0 {
 		return false
 	}
 	for i := range p.gpuRequests {
-		key := shapeKey{p.gpuRequests[i].key, p.requests[cpu] / requests, p.requests[memory] / requests}
+		key := shapeKey{p.gpuRequests[i].key, p.nodeResources[cpu] / requests, p.nodeResources[memory] / requests}
 		s := dm.byKey[key]
 		if s == nil {
 			s = &shape{key: key, request: &p.gpuRequests[i], cpu: float64(max(key.cpu, 1)), memory: float64(max(key.memory, 1))}
-			dm.shapes, dm.byKey[key] = append(dm.shapes, s), s
+			dm.shapes = append(dm.shapes, s)
+			dm.byKey[key] = s
 		}
 		s.count++
 	}
@@ -96,7 +98,8 @@ func (dm *demand) weigh(cluster []*Node) {
 	}
 	ageing := math.Exp2(-float64(dm.pods-dm.weighedAt) / halfLife)
 	for _, s := range dm.shapes {
-		s.share, s.supply = s.count/total, 0
+		s.share = s.count / total
+		s.supply = 0
 		s.count *= ageing
 	}
 	dm.weighedAt = dm.pods
@@ -122,7 +125,7 @@ func (dm *demand) weigh(cluster []*Node) {
 	}
 }
 
-// addSupply counts the claims of each shape that would fit on n, so many times.
+// addSupply adds to each shape's supply the room that n has for it. times is the number of nodes in the same state as n.
 func (dm *demand) addSupply(n *Node, times float64) {
 	free := n.free()
 	for model := range n.models {
@@ -137,7 +140,8 @@ func (dm *demand) addSupply(n *Node, times float64) {
 					places += g.cards * int64(class.copies(g.free)+1e-9)
 				}
 			}
-			if places /= class.count; places == 0 {
+			places /= class.count
+			if places == 0 {
 				continue
 			}
 			for _, s := range class.shapes {

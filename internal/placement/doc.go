@@ -3,10 +3,14 @@
 //
 // It reads best in this order:
 //
-//   - What there is: Node (node.go, hardware.go, topology.go, nics.go) and Pod (pod.go).
-//   - What fits: draft.go has the rules, strict.go and cells.go those for NUMA nodes, and search.go tries every way
-//     to meet them. outline.go is a shortcut past nodes that plainly do not.
-//   - What is best: Policy (policy.go) compares nodes and prefer.go compares cards, by what the free room is worth
-//     (worth.go, holes.go) to the pods that have been arriving (demand.go, market.go).
-//   - What to do when nothing fits: Explain (explain.go) and Victims (victims.go).
+//   - The inputs: Node (node.go, hardware.go, topology.go, nics.go) and Pod (pod.go).
+//   - Whether a node can take a pod at all: eligibility.go checks the node and its cards, and constraints.go what the pod demands of it.
+//   - Whether the pod fits: nodeplacement.go has the rules, numa.go and pinnedsets.go add those for NUMA nodes, and search.go tries
+//     every way to meet them. bounds.go skips nodes that are plainly too full.
+//   - Where it fits best: Policy (policy.go) compares nodes and bestcards.go compares cards. Both score the capacity that stays free
+//     (freecapacity.go, fragments.go) by how useful it is to the pods that have been arriving (demand.go, modeldemand.go).
+//   - What to do when it fits nowhere: Explain (explain.go) says why, and Victims (victims.go) chooses pods to evict.
+//
+// Throughout, i indexes a pod's GPU requests, c a node's cards, and z its zones, which are the NUMA nodes that pods can be pinned to.
+// A strict request is one with numa: strict.
 package placement

@@ -20,26 +20,26 @@ type Reason int
 // The reasons from ReasonModel to ReasonTFlops are about one card, and are checked in this order.
 const (
 	none              Reason = iota
-	ReasonFewGPUs            // the node has fewer cards than a claim needs
+	ReasonFewGPUs            // the node has fewer cards than a request needs
 	ReasonNoNIC              // it has no RDMA NIC
-	ReasonModel              // the claim does not allow the model
+	ReasonModel              // the request does not allow the model
 	ReasonTooLarge           // an empty card is too small
 	ReasonAboveLimit         // on this model the request is above the limit
 	ReasonPrice              // the card costs more than was paid
-	ReasonUUID               // the claim does not allow the card
-	ReasonNUMAUnknown        // the claim is strict, and the card's NUMA node is unknown
+	ReasonUUID               // the request does not allow the card
+	ReasonNUMAUnknown        // the request is strict, and the card's NUMA node is unknown
 	ReasonUnusable           // the card is unhealthy or excluded
-	ReasonNoMPS              // the claim is a share, and the card has no MPS server to cap it
-	ReasonNotEmpty           // the claim needs the card to itself
+	ReasonNoMPS              // the request is a share, and the card has no MPS server to cap it
+	ReasonNotEmpty           // the request needs the card to itself
 	ReasonClients            // the card has as many shares as MPS takes clients
 	ReasonVRAM               // too little VRAM is free
 	ReasonTFlops             // too few TFlops are free
 	ReasonResources          // too little CPU, memory, hugepages or pod slots are free
-	ReasonNUMA               // a strict claim has no room on the NUMA nodes that it may have
-	ReasonTogether           // each claim fits, but not all of them at once
+	ReasonNUMA               // a strict request has no room on the NUMA nodes that it may have
+	ReasonTogether           // each request fits, but not all of them at once
 )
 
-// Code returns the reason code that users see, of which there are fewer.
+// Code returns the reason code that users see. Several Reasons share one.
 func (r Reason) Code() reason.Code {
 	return [...]reason.Code{
 		ReasonFewGPUs: reason.TooFewGPUs, ReasonNoNIC: reason.NoRDMA, ReasonModel: reason.Model, ReasonTooLarge: reason.TooLarge,
@@ -50,7 +50,7 @@ func (r Reason) Code() reason.Code {
 	}[r]
 }
 
-// Refusal is some nodes that a pod does not fit on, for one reason.
+// Refusal is a group of nodes that do not take a pod for the same reason.
 type Refusal struct {
 	Nodes []string
 	// Reason is 0 where an Obstacle, or a fault of the pod, is the cause.
@@ -73,12 +73,12 @@ func (r Refusal) Tagged(parkingMark string) string {
 // misfit is why a pod does not fit on one node.
 type misfit struct {
 	why Reason
-	// need says what is needed. Nodes with the same are grouped, and the one that has the most speaks for them.
+	// need says what the pod needs. Nodes with the same need are grouped, and the text describes the one with the largest have.
 	need string
 	have int64
-	// describe says what the node has. It is only called for the node that speaks.
+	// describe says what the node has. It is called for only one node of a group.
 	describe func() string
-	// code is set where it is not that of the reason.
+	// code overrides why.Code(), if set.
 	code reason.Code
 }
 
@@ -93,14 +93,18 @@ func Explain(p *Pod, nodes []*Node) []Refusal {
 		}
 		i := slices.IndexFunc(nearest, func(g misfit) bool { return g.why == m.why && g.need == m.need })
 		if i < 0 {
-			i, refusals, nearest = len(nearest), append(refusals, Refusal{Reason: m.why, Code: cmp.Or(m.code, m.why.Code())}), append(nearest, m)
+			i = len(nearest)
+			refusals = append(refusals, Refusal{Reason: m.why, Code: cmp.Or(m.code, m.why.Code())})
+			nearest = append(nearest, m)
 		}
-		if refusals[i].Nodes = append(refusals[i].Nodes, n.name); m.have > nearest[i].have {
+		refusals[i].Nodes = append(refusals[i].Nodes, n.name)
+		if m.have > nearest[i].have {
 			nearest[i] = m
 		}
 	}
 	for i, m := range nearest {
-		if refusals[i].Text = m.need; m.describe != nil {
+		refusals[i].Text = m.need
+		if m.describe != nil {
 			refusals[i].Text += ", " + m.describe()
 		}
 	}
@@ -113,8 +117,8 @@ func whyNot(p *Pod, n *Node) misfit {
 	if m := np.firstMisfit(np.whyNoCards); m.why != none {
 		return m
 	}
-	if r, short := n.free().lacks(p.requests); short {
-		return shortOf(ReasonResources, r, p.requests[r], n.free()[r], "")
+	if r, short := n.free().lacks(p.nodeResources); short {
+		return shortOf(ReasonResources, r, p.nodeResources[r], n.free()[r], "")
 	}
 	if m := np.firstMisfit(np.whyNoZones); m.why != none {
 		return m
@@ -146,7 +150,7 @@ func (np *nodePlacement) firstMisfit(check func(i int) misfit) misfit {
 	return misfit{}
 }
 
-// whyNoCards drops cards reason by reason, and blames the one that leaves too few for claim i.
+// whyNoCards drops cards reason by reason, and reports the reason that leaves too few for request i.
 func (np *nodePlacement) whyNoCards(i int) misfit {
 	req, n := &np.pod.gpuRequests[i], np.node
 	switch {
@@ -167,7 +171,8 @@ func (np *nodePlacement) whyNoCards(i int) misfit {
 		stopped := func(c int) bool { return np.onCard(i, c).why == why }
 		if first := slices.IndexFunc(left, stopped); first >= 0 {
 			before := slices.Clone(left)
-			if left = slices.DeleteFunc(left, stopped); len(left) < req.Count {
+			left = slices.DeleteFunc(left, stopped)
+			if len(left) < req.Count {
 				return np.describeMisfit(i, why, before, before[first], len(left))
 			}
 		}
@@ -175,7 +180,7 @@ func (np *nodePlacement) whyNoCards(i int) misfit {
 	return misfit{}
 }
 
-// describeMisfit words a reason that has stopped card c, and has left only some of the cards that had come so far.
+// describeMisfit describes the reason that ruled out card c. cards had passed the earlier checks, and left of them pass this one.
 func (np *nodePlacement) describeMisfit(i int, why Reason, cards []int, c, left int) misfit {
 	req, n := &np.pod.gpuRequests[i], np.node
 	model, needs := n.models[n.cards[c].model], "needs "+gpus(req.Count)
@@ -218,14 +223,16 @@ func tooFew(why Reason, need string, have int, what string) misfit {
 	return misfit{why: why, need: need, have: int64(have), describe: func() string { return fmt.Sprintf("%s%d %s", atMost(int64(have)), have, what) }}
 }
 
-// tooLittle compares the request with what the last of the roomiest cards has. A share stays a share, as its author wrote it.
+// tooLittle describes a shortage by the Count-th roomiest card. A request for a share is described as a share, as its author wrote it.
 func (np *nodePlacement) tooLittle(i int, why Reason, dim gpu.Dimension, cards []int, room func(int) gpu.Amounts, what string) misfit {
 	req := &np.pod.gpuRequests[i]
-	// The cards that have enough go first, since a share is another amount on each model.
+	// The cards that have enough go first, since a share is a different amount on each model.
 	spare := func(c int) int64 { return room(c)[dim] - np.onCard(i, c).need()[dim] }
 	slices.SortStableFunc(cards, func(a, b int) int { return cmp.Compare(spare(b), spare(a)) })
 	c := cards[req.Count-1]
-	need, have, format := np.onCard(i, c).request[dim], room(c)[dim], dim.Describe
+	need := np.onCard(i, c).request[dim]
+	have := room(c)[dim]
+	format := dim.Describe
 	where := " on one GPU"
 	if req.Count > 1 {
 		where = " on each of " + gpus(req.Count)
@@ -237,7 +244,10 @@ func (np *nodePlacement) tooLittle(i int, why Reason, dim gpu.Dimension, cards [
 		need, have = req.Requests[dim].Value, gpu.Scale(have, gpu.WholeShare, np.node.capacity(c)[dim])
 		format = func(v int64) string { return dim.FormatSize(gpu.Size{Kind: gpu.Share, Value: v}) }
 	}
-	return misfit{why: why, need: "needs " + format(need) + " " + dimensionNames[dim] + where, have: have, describe: func() string { return atMost(have) + format(have) + what }}
+	return misfit{
+		why: why, need: "needs " + format(need) + " " + dimensionNames[dim] + where,
+		have: have, describe: func() string { return atMost(have) + format(have) + what },
+	}
 }
 
 func describeUnderpayment(req *gpuRequest, model gpu.Model) string {
@@ -252,7 +262,7 @@ func describeUnderpayment(req *gpuRequest, model gpu.Model) string {
 	return fmt.Sprintf("its %s would cost %s on %s, and its quota was charged %s", kind, amount(dim, cost[dim]), model.Name, dim.Describe(paid[dim]))
 }
 
-// whyNoZones says what the best of the NUMA nodes that strict claim i may have are short of.
+// whyNoZones says what is short on the best zones that strict request i may have.
 func (np *nodePlacement) whyNoZones(i int) misfit {
 	req, choices := &np.pod.gpuRequests[i], np.zoneChoices(i)
 	switch {
@@ -267,14 +277,19 @@ func (np *nodePlacement) whyNoZones(i int) misfit {
 	if size := choices[0].size(); size > 1 {
 		set = fmt.Sprintf("%d NUMA nodes for numa: strict", size)
 	}
-	where, mostCards, nearest, clashed := " on "+set, 0, misfit{have: -1}, false
+	where := " on " + set
+	mostCards := 0
+	nearest := misfit{have: -1}
+	clashed := false
 	for _, zones := range choices {
-		cards := len(slices.DeleteFunc(indices(len(np.requestsOn)), func(c int) bool { return np.onCard(i, c).why != none || !np.within(zones, i, c) }))
-		if mostCards = max(mostCards, cards); cards < req.Count {
+		cards := len(slices.DeleteFunc(indices(len(np.requestsOn)), func(c int) bool { return np.onCard(i, c).why != none || !np.isOnZones(zones, i, c) }))
+		mostCards = max(mostCards, cards)
+		if cards < req.Count {
 			continue
 		}
 		_, room := np.zoneRoom(i, zones)
-		switch r, short := room.lacks(req.local); {
+		r, short := room.lacks(req.local)
+		switch {
 		case !short && !np.conflicts(i, zones):
 			return misfit{}
 		case !short:
@@ -300,7 +315,10 @@ func shortOf(why Reason, r int, need, have int64, where string) misfit {
 	case podSlots:
 		name = "pod slot"
 	}
-	return misfit{why: why, need: "needs " + format(need) + " " + name + where, have: have, describe: func() string { return atMost(have) + format(have) + " free" }}
+	return misfit{
+		why: why, need: "needs " + format(need) + " " + name + where,
+		have: have, describe: func() string { return atMost(have) + format(have) + " free" },
+	}
 }
 
 var dimensionNames = [...]string{gpu.TFlops: "TFlops", gpu.VRAM: "VRAM"}
@@ -321,7 +339,7 @@ func gpus(n int) string {
 	return strconv.Itoa(n) + " GPUs"
 }
 
-// describeLists words a claim's lists, cut short enough for an event.
+// describeLists describes a request's lists of models or UUIDs, short enough for an event.
 func describeLists(of string, wanted, excluded []string) string {
 	var text string
 	if len(wanted) > 0 {

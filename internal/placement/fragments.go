@@ -7,12 +7,13 @@ import (
 )
 
 const (
-	// steps is the number of parts that a card is counted in here. Sizes are rounded up to them, and holes down.
+	// steps is the number of parts that a card is divided into here. Requests are rounded up to whole steps. Fragments, the free parts
+	// of cards, are rounded down.
 	steps = 1000
-	// maxSizes and maxPivots bound the work of priceHoles.
+	// maxSizes and maxPivots bound the work of valueFragments.
 	maxSizes  = 32
 	maxPivots = 300
-	// rareSize is the part of all claims below which a size gets no price. However rare, it would get a full one.
+	// rareSize is the fraction of all requests below which a size is ignored. Otherwise even the rarest size would get a full price.
 	rareSize = 0.005
 	epsilon  = 1e-9
 )
@@ -20,20 +21,22 @@ const (
 // sizeMix holds how often each size is asked for.
 type sizeMix [steps + 1]float64
 
-// fragmentValues holds what a hole of each size is worth, in cards.
+// fragmentValues holds the value of a fragment of each size, in cards.
 type fragmentValues [steps + 1]float64
 
 // valueFragments solves the cutting-stock problem: how few cards would hold the mix, if it could be packed at will?
-// Its dual gives each size a price, the cards that one more claim of that size would cost. A size that fits into what
-// the others leave over anyway costs nothing. A hole is worth the dearest set of claims that fits into it.
+// Its dual gives each size a price, the cards that one more request of that size would cost. A size that fits into what
+// the others leave over anyway costs nothing. A fragment's value is the highest total price of requests that fit into it.
 //
 // The method is the revised simplex with column generation (Gilmore and Gomory). A column is a way to fill one card.
 func valueFragments(mix *sizeMix) *fragmentValues {
 	sizes := commonSizes(mix)
 	n := len(sizes)
-	// The first basis has one claim on each card. cards is how often each column is used, and costs is 0 for the
+	// The first basis has one request on each card. cards is how often each column is used, and costs is 0 for the
 	// columns that stand for holding more of a size than is asked for.
-	inverse, cards, costs := make([][]float64, n), make([]float64, n), slices.Repeat([]float64{1}, n)
+	inverse := make([][]float64, n)
+	cards := make([]float64, n)
+	costs := slices.Repeat([]float64{1}, n)
 	for row, size := range sizes {
 		inverse[row] = make([]float64, n)
 		inverse[row][row] = 1
@@ -47,11 +50,15 @@ func valueFragments(mix *sizeMix) *fragmentValues {
 				prices[i] += costs[row] * v
 			}
 		}
-		column, cost := make([]float64, n), 0.0
+		column := make([]float64, n)
+		cost := 0.0
 		if i := slices.IndexFunc(prices, func(price float64) bool { return price < -epsilon }); i >= 0 {
 			column[i] = -1
-		} else if cost = 1; fillCard(sizes, prices, &values, column) <= 1+epsilon {
-			break
+		} else {
+			cost = 1
+			if fillCard(sizes, prices, &values, column) <= 1+epsilon {
+				break // No way to fill a card improves on the basis.
+			}
 		}
 		row := pivot(inverse, cards, column)
 		if row < 0 {
@@ -78,7 +85,7 @@ func commonSizes(mix *sizeMix) []int {
 	return sizes[:min(len(sizes), maxSizes)]
 }
 
-// fillCard solves the knapsack problem for every size of hole. It counts into column the claims of each size that
+// fillCard solves the knapsack problem for every size of fragment. It counts into column the requests of each size that
 // fill a whole card best, and returns their price.
 func fillCard(sizes []int, prices []float64, values *fragmentValues, column []float64) float64 {
 	*values = fragmentValues{}
@@ -99,7 +106,7 @@ func fillCard(sizes []int, prices []float64, values *fragmentValues, column []fl
 	return values[steps]
 }
 
-// pivot brings a column into the basis, and returns the row whose column has left for it, or -1.
+// pivot brings a column into the basis. It returns the row whose column it replaced, or -1.
 func pivot(inverse [][]float64, cards, column []float64) int {
 	direction := make([]float64, len(column))
 	leaving, least := -1, math.Inf(1)

@@ -7,23 +7,23 @@ import (
 )
 
 const (
-	// fragmentWeight makes the prices of holes count for more than anything else, where they apply.
+	// fragmentWeight makes the values of fragments outweigh the rest of the score, where they apply.
 	fragmentWeight = 30
-	// cpuSlack is how many times the GPU room that a node's CPU and memory could serve still counts as served.
+	// cpuSlack is how far a node's free GPU room may exceed what its free CPU and memory could serve, and still count in full.
 	cpuSlack = 1.4
-	// Hole prices keep a dozen or so cards part full for pods that are still to come. That is nothing to a large cluster and
-	// all of a small one, so below this many cards an empty one has a bonus, the more the fewer there are.
+	// largeCluster is the number of cards below which an empty card earns a bonus, which grows as the cluster shrinks. Fragment values
+	// keep about a dozen cards partly full for future pods. A large cluster can afford that, and a small one cannot.
 	largeCluster = 256
 )
 
-// equalCards is some cards that have the same amounts free.
+// equalCards is a group of cards that have the same amounts free.
 type equalCards struct {
 	free  gpu.Amounts
 	cards int64
 }
 
-// groupByFree appends what is left on n's cards of one model once the draft, if any, has taken its part. Their order does
-// not depend on that of the cards, so that rounding cannot tell equal choices apart.
+// groupByFree appends n's usable cards of one model to groups, by what they have free once np, if set, is placed. The groups are
+// sorted, so that floating-point sums do not depend on the order of the cards.
 func (n *Node) groupByFree(model int, np *nodePlacement, groups []equalCards) []equalCards {
 	for c := range n.cards {
 		if n.cards[c].model != model || !n.usable(c) {
@@ -45,12 +45,12 @@ func (n *Node) groupByFree(model int, np *nodePlacement, groups []equalCards) []
 	return groups
 }
 
-// freeCapacityScore returns what the free room of n is worth to the pods that have been arriving, once the draft, if any, has
-// taken its part. It is the sum of what the holes on its cards are worth, and of how much of them each shape could use.
+// freeCapacityScore says how useful n's free capacity is to the pods that have been arriving, once np, if set, is placed. It adds the
+// values of the fragments on n's cards to how much of them each shape could use.
 func (dm *demand) freeCapacityScore(n *Node, np *nodePlacement) float64 {
 	free := n.free()
 	if np != nil {
-		free = free.minus(np.pod.requests)
+		free = free.minus(np.pod.nodeResources)
 	}
 	freeCPU, freeMemory := float64(max(free[cpu], 1)), float64(max(free[memory], 1))
 	var sum float64
@@ -90,14 +90,14 @@ func (dm *demand) freeCapacityScore(n *Node, np *nodePlacement) float64 {
 	return sum
 }
 
-// fragmentScore returns what the free part of one card is worth. The prices are those of packing in one dimension. As far as
-// claims have two, the square of the part stands in for them, which makes the tightest card the cheapest.
+// fragmentScore returns the score of one card's free part. The fragment values come from packing in one dimension. For requests that
+// differ between the two dimensions, the square of the free part is used instead, which favours the fullest card.
 func (md *modelDemand) fragmentScore(free, capacity gpu.Amounts) float64 {
 	fragment, part := inSteps(free, capacity), fraction(free, capacity)
 	return (1-md.uneven)*fragmentWeight*md.fragments[min(fragment[gpu.TFlops], fragment[gpu.VRAM])] + md.uneven*part*part
 }
 
-// fastMin is min without its care for NaN, which is slow in the innermost loop.
+// fastMin is min without the check for NaN, which is slow in the innermost loop.
 func fastMin(a, b float64) float64 {
 	if a < b {
 		return a

@@ -98,7 +98,7 @@ func newHardware(node *corev1.Node, gpuNode *v1alpha1.GPUNode) (*hardware, error
 	return h, nil
 }
 
-// capacities makes up for the rounding in a model's text.
+// capacities returns the models' exact sizes. A model's own text is rounded, which would make different layouts look equal.
 func capacities(models []gpu.Model) []gpu.Amounts {
 	var all []gpu.Amounts
 	for _, m := range models {
@@ -158,7 +158,7 @@ func (h *hardware) readCards(gpuNode *v1alpha1.GPUNode) error {
 
 func (h *hardware) locate(numaID *int32) location {
 	if numaID == nil && len(h.zones) == 1 {
-		numaID = &h.zones[0].id // Linux gives no NUMA node for the devices of a machine that has only one.
+		numaID = &h.zones[0].id // Linux reports no NUMA node for the devices of a machine that has only one.
 	}
 	if numaID == nil {
 		return location{unknown, unknown, unknown}

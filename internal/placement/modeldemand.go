@@ -2,20 +2,20 @@ package placement
 
 import "quotient.dev/quotient/internal/gpu"
 
-// modelDemand is the demand as the cards of one model see it.
+// modelDemand is the demand for the cards of one model.
 type modelDemand struct {
 	classes   []*sizeClass
 	fragments *fragmentValues
-	// uneven is the part of the claims for less than a card that take different parts of its TFlops and its VRAM.
+	// uneven is the fraction of the shares that take different fractions of a card's TFlops and of its VRAM.
 	uneven float64
 }
 
-// sizeClass is the shapes that ask the same of cards, and differ in CPU and memory.
+// sizeClass groups the shapes that ask the same of a card, and differ only in CPU and memory.
 type sizeClass struct {
 	need  gpu.Amounts
 	whole bool
 	count int64
-	// capacity is that of a card, and size is the part of it that one claim takes.
+	// capacity is that of a card, and size is the part of it that one request takes.
 	capacity gpu.Amounts
 	size     float64
 	shapes   []*shape
@@ -25,7 +25,7 @@ func (c *sizeClass) fits(free gpu.Amounts) bool {
 	return free[gpu.TFlops] >= c.need[gpu.TFlops] && free[gpu.VRAM] >= c.need[gpu.VRAM] && (!c.whole || free == c.capacity)
 }
 
-// copies returns how many claims this much of a card would hold, not rounded.
+// copies returns how many requests this much of a card would hold, not rounded.
 func (c *sizeClass) copies(free gpu.Amounts) float64 {
 	return min(float64(free[gpu.TFlops])/float64(c.need[gpu.TFlops]), float64(free[gpu.VRAM])/float64(c.need[gpu.VRAM]))
 }
@@ -50,7 +50,7 @@ func (dm *demand) classesOn(model gpu.Model) []*sizeClass {
 	byKey := map[key]*sizeClass{}
 	for _, s := range dm.shapes {
 		k := key{s.request.on(model), s.request.Count}
-		// Shapes that came after the last weighing have no share yet.
+		// Shapes that came after the weights were last updated have no share yet.
 		if k.why != none || s.share == 0 {
 			continue
 		}
@@ -63,7 +63,7 @@ func (dm *demand) classesOn(model gpu.Model) []*sizeClass {
 	return classes
 }
 
-// sizesOn returns the mix of the claims that take the same part of both dimensions, and market.uneven.
+// sizesOn returns the mix of the requests that take the same part of both dimensions, and modelDemand.uneven.
 func (dm *demand) sizesOn(model gpu.Model) (mix sizeMix, uneven float64) {
 	var parts float64
 	for _, s := range dm.shapes {
@@ -83,7 +83,7 @@ func (dm *demand) sizesOn(model gpu.Model) (mix sizeMix, uneven float64) {
 	return mix, uneven / max(parts, epsilon)
 }
 
-// inSteps rounds down.
+// inSteps converts amounts to steps of a card, rounding down.
 func inSteps(a, capacity gpu.Amounts) gpu.Amounts {
 	return gpu.Amounts{gpu.Scale(a[gpu.TFlops], steps, capacity[gpu.TFlops]), gpu.Scale(a[gpu.VRAM], steps, capacity[gpu.VRAM])}
 }

@@ -15,8 +15,8 @@ type nic struct {
 	location
 }
 
-// nicShare is a card's fixed part of a NIC. A claim has as much of that part as it has of the card, so NICs need no books
-// of their own: they cannot be overcommitted unless a card is.
+// nicShare is a card's fixed part of a NIC. A request gets the same fraction of that part as it has of the card. So NICs need no
+// accounting of their own: they cannot be overcommitted unless a card is.
 type nicShare struct {
 	nic      int
 	distance distance
@@ -24,7 +24,7 @@ type nicShare struct {
 	units int
 }
 
-// readNICs deals the NICs out evenly among the cards, nearest first.
+// readNICs divides the NICs evenly among the cards, nearest first.
 func (h *hardware) readNICs(nics []v1alpha1.NIC) error {
 	for _, n := range nics {
 		if n.Name == "" || slices.ContainsFunc(h.nics, func(earlier nic) bool { return earlier.name == n.Name }) {
@@ -32,7 +32,8 @@ func (h *hardware) readNICs(nics []v1alpha1.NIC) error {
 		}
 		h.nics = append(h.nics, nic{n.Name, h.locate(n.NUMANode)})
 	}
-	due, left := slices.Repeat([]int{len(h.nics)}, len(h.cards)), slices.Repeat([]int{len(h.cards)}, len(h.nics))
+	due := slices.Repeat([]int{len(h.nics)}, len(h.cards))  // the units that each card still gets
+	left := slices.Repeat([]int{len(h.cards)}, len(h.nics)) // the units that each NIC still has
 	for within := sameNUMANode; within <= sameMachine; within++ {
 		for c := range h.cards {
 			for n := range h.nics {
@@ -47,7 +48,7 @@ func (h *hardware) readNICs(nics []v1alpha1.NIC) error {
 	return nil
 }
 
-// nicsOf returns claim i the nearest of its cards' NICs, in the node's ratio of NICs to cards.
+// nicsOf returns the NICs for request i: the nearest of its cards' NICs, in the node's ratio of NICs to cards.
 func (np *nodePlacement) nicsOf(i int) []workload.AllocatedNIC {
 	n, pick := np.node, &np.picks[i]
 	var shares []nicShare
@@ -69,7 +70,8 @@ func (np *nodePlacement) nicsOf(i int) []workload.AllocatedNIC {
 	count := max(len(pick.cards)*len(n.nics)/len(n.cards), 1)
 	var nics []workload.AllocatedNIC
 	for _, share := range shares {
-		if given := (workload.AllocatedNIC{Name: n.nics[share.nic].name, PPM: ppm[share.nic]}); len(nics) < count && !slices.Contains(nics, given) {
+		given := workload.AllocatedNIC{Name: n.nics[share.nic].name, PPM: ppm[share.nic]}
+		if len(nics) < count && !slices.Contains(nics, given) {
 			nics = append(nics, given)
 		}
 	}

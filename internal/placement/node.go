@@ -13,7 +13,7 @@ import (
 	"quotient.dev/quotient/internal/workload"
 )
 
-// Node is a node's hardware and what is taken of it. Only Add changes it.
+// Node is a node's hardware and what pods hold of it. Only Add changes it.
 type Node struct {
 	// state is equal for nodes on which any pod that names no UUID would be placed alike.
 	state  unique.Handle[state]
@@ -24,22 +24,22 @@ type Node struct {
 
 type state struct {
 	layout unique.Handle[string]
-	taken  string
+	usage  string
 }
 
 // usage is what some pods hold of a node.
 type usage struct {
 	used       resources
-	byCard     []cardUsage // by card
+	byCard     []cardUsage
 	pinned     []resources // by zone
 	pinnedSets []pinnedSet // in the order of their zones
 }
 
-// cardUsage is what is taken of one card.
+// cardUsage is what some pods hold of one card.
 type cardUsage struct {
 	used gpu.Amounts
 	pods int64
-	// clients stays 0 on a card without a limit, so that it tells no nodes apart that are otherwise alike.
+	// clients stays 0 on a card without a limit, so that it does not make equal nodes look different.
 	clients int64
 }
 
@@ -52,7 +52,7 @@ type Card struct {
 }
 
 // NewNode returns an empty node. gpuNode is nil for a node without GPUs. The error says how the GPUNode is broken;
-// cards that are unhealthy or excluded merely take no new pods. The GPUNode's conditions are the caller's to judge.
+// cards that are unhealthy or excluded merely take no new pods. OpenNode also checks the GPUNode's conditions.
 func NewNode(node *corev1.Node, gpuNode *v1alpha1.GPUNode) (*Node, error) {
 	h, err := newHardware(node, gpuNode)
 	if err != nil {
@@ -75,14 +75,14 @@ func (n *Node) Clone() *Node {
 	return &Node{n.state, n.bounds, n.hardware, usage{n.used, slices.Clone(n.byCard), slices.Clone(n.pinned), slices.Clone(n.pinnedSets)}}
 }
 
-// Add books a pod with its allocation, which is empty for a pod without GPUs. It may go over capacity, and it skips
+// Add records a pod with its allocation, which is empty for a pod without GPUs. It may go over capacity, and it skips
 // cards and NUMA nodes that the node no longer has.
 func (n *Node) Add(p *Pod, a workload.Allocation) {
 	n.add(n.usageOf(p, a))
 	n.updateState()
 }
 
-// With returns a copy with these pods booked, as by Add.
+// With returns a copy with these pods added.
 func (n *Node) With(pods iter.Seq2[*Pod, workload.Allocation]) *Node {
 	with := n.Clone()
 	for p, a := range pods {
@@ -94,10 +94,11 @@ func (n *Node) With(pods iter.Seq2[*Pod, workload.Allocation]) *Node {
 
 func (h *hardware) usageOf(p *Pod, a workload.Allocation) usage {
 	u := h.emptyUsage()
-	u.used = p.requests
+	u.used = p.nodeResources
 	for uuid, held := range p.Holds(a) {
 		if c := slices.Index(h.uuids, uuid); c >= 0 {
-			if u.byCard[c] = (cardUsage{used: held, pods: 1}); h.cards[c].maxClients != anyClients {
+			u.byCard[c] = cardUsage{used: held, pods: 1}
+			if h.cards[c].maxClients != anyClients {
 				u.byCard[c].clients = p.clients(a, uuid)
 			}
 		}
@@ -107,7 +108,7 @@ func (h *hardware) usageOf(p *Pod, a workload.Allocation) usage {
 			u.pinned[z] = held
 		}
 	}
-	// Which phase a bound pod is in is not known, so it holds the cells of all.
+	// Which phase a bound pod is in is not known, so it holds the pinned sets of all phases.
 	for _, c := range a.Assignments {
 		if len(c.NUMA) > 0 {
 			u.addPinnedSet(pinnedSet{h.zonesOf(c.NUMA), 1})
@@ -146,7 +147,8 @@ func (n *Node) updateState() {
 	for _, c := range n.pinnedSets {
 		write(int64(c.zones))
 	}
-	n.state, n.bounds = unique.Make(state{n.layout, string(text)}), n.computeBounds()
+	n.state = unique.Make(state{n.layout, string(text)})
+	n.bounds = n.computeBounds()
 }
 
 // Cards describes the node's GPUs, in the order of its GPUNode.

@@ -7,18 +7,18 @@ import (
 	"quotient.dev/quotient/internal/workload"
 )
 
-// cardRequest is what a claim comes to on one card.
+// cardRequest is a GPU request, resolved against one card.
 type cardRequest struct {
 	request gpu.Amounts
-	// whole is true for a request of all of a dimension, which shares its card with nobody.
+	// whole is true if it takes all TFlops or all VRAM, and so shares its card with nobody.
 	whole bool
 	// clients is how many of the card's MPS clients it takes: one for each container of a share.
 	clients int64
-	// why is the first Reason that keeps the claim off the card, if any.
+	// why is the first Reason that keeps the request off the card, if any.
 	why Reason
 }
 
-// on returns what the claim comes to on an empty card of model m.
+// on resolves the request against an empty card of model m.
 func (req *gpuRequest) on(m gpu.Model) cardRequest {
 	price := req.On(m)
 	cr := cardRequest{request: price.Requests, whole: price.Alone(m.Capacity)}
@@ -29,7 +29,7 @@ func (req *gpuRequest) on(m gpu.Model) cardRequest {
 	switch {
 	case !req.AllowsModel(m.Name):
 		cr.why = ReasonModel
-	case sizeless(m): // What stops the claim is that the card has failed.
+	case sizeless(m): // The card has failed, which reasonAgainst reports.
 	case !m.Capacity.Covers(cr.request):
 		cr.why = ReasonTooLarge
 	case aboveLimit:
@@ -40,10 +40,10 @@ func (req *gpuRequest) on(m gpu.Model) cardRequest {
 	return cr
 }
 
-// need returns the least that must be free for the request. One of 0 still cannot join a card that is fully reserved.
+// need returns the least that must be free for the request. Even a request of 0 cannot join a card that is fully reserved.
 func (cr cardRequest) need() gpu.Amounts { return cr.request.Max(gpu.Amounts{1, 1}) }
 
-// reasonAgainst returns the first Reason that keeps claim w, which comes to a, off card c as it is now.
+// reasonAgainst returns the first Reason that keeps a request off card c as it is now.
 func (n *Node) reasonAgainst(c int, req *gpuRequest, cr cardRequest) Reason {
 	free, need := n.freeOn(c), cr.need()
 	switch {
@@ -69,25 +69,30 @@ func (n *Node) reasonAgainst(c int, req *gpuRequest, cr cardRequest) Reason {
 	return none
 }
 
-// nodePlacement is a placement of one pod on one node, while it is being worked out.
+// nodePlacement holds the cards and zones that have been picked so far for one pod on one node.
 type nodePlacement struct {
 	pod          *Pod
 	node         *Node
-	cardRequests []cardRequest // by claim and card
-	picks        []pick        // by claim
+	cardRequests []cardRequest // by request and card
+	picks        []pick        // by request
 	requestsOn   []requestMask // by card
 }
 
-// pick is what one claim has been given.
+// pick is what one request has been given.
 type pick struct {
 	cards []int
-	// zones and pins are set for a strict claim. pins is by zone.
+	// zones and pins are set for a strict request. pins is by zone.
 	zones zoneSet
 	pins  []resources
 }
 
 func newNodePlacement(p *Pod, n *Node) *nodePlacement {
-	np := &nodePlacement{p, n, make([]cardRequest, 0, len(p.gpuRequests)*len(n.cards)), make([]pick, len(p.gpuRequests)), make([]requestMask, len(n.cards))}
+	np := &nodePlacement{
+		pod: p, node: n,
+		cardRequests: make([]cardRequest, 0, len(p.gpuRequests)*len(n.cards)),
+		picks:        make([]pick, len(p.gpuRequests)),
+		requestsOn:   make([]requestMask, len(n.cards)),
+	}
 	for i := range p.gpuRequests {
 		req := &p.gpuRequests[i]
 		var onModel cardRequest
@@ -101,7 +106,7 @@ func newNodePlacement(p *Pod, n *Node) *nodePlacement {
 	return np
 }
 
-// withoutPicks returns a draft for the same pod and node with nothing picked.
+// withoutPicks returns a placement for the same pod and node with nothing picked.
 func (np *nodePlacement) withoutPicks() *nodePlacement {
 	return &nodePlacement{np.pod, np.node, np.cardRequests, make([]pick, len(np.picks)), make([]requestMask, len(np.requestsOn))}
 }
@@ -116,7 +121,7 @@ func (np *nodePlacement) clone() *nodePlacement {
 
 func (np *nodePlacement) onCard(i, c int) cardRequest { return np.cardRequests[i*len(np.requestsOn)+c] }
 
-// suitableCards counts the cards that claim i could have if it were the pod's only one.
+// suitableCards counts the cards that request i could have if it were the pod's only one.
 func (np *nodePlacement) suitableCards(i int) int {
 	count := 0
 	for c := range np.requestsOn {
@@ -127,7 +132,7 @@ func (np *nodePlacement) suitableCards(i int) int {
 	return count
 }
 
-// peakOn returns what these claims would hold of card c together.
+// peakOn returns the most that these requests would hold of card c in any one of the pod's phases.
 func (np *nodePlacement) peakOn(c int, requests requestMask) gpu.Amounts {
 	var most gpu.Amounts
 	for _, phase := range np.pod.phases {
@@ -140,7 +145,7 @@ func (np *nodePlacement) peakOn(c int, requests requestMask) gpu.Amounts {
 	return most
 }
 
-// clients is hold for the clients of MPS.
+// clients is peakOn for the clients of MPS.
 func (np *nodePlacement) clients(c int, requests requestMask) (most int64) {
 	for _, phase := range np.pod.phases {
 		var sum int64
@@ -152,10 +157,10 @@ func (np *nodePlacement) clients(c int, requests requestMask) (most int64) {
 	return most
 }
 
-// admits reports whether claim i can have card c beside the claims that have it already.
+// admits reports whether request i can have card c beside the requests that have it already.
 func (np *nodePlacement) admits(i, c int) bool {
 	cr := np.onCard(i, c)
-	if zones := np.picks[i].zones; cr.why != none || zones != 0 && !np.within(zones, i, c) {
+	if zones := np.picks[i].zones; cr.why != none || zones != 0 && !np.isOnZones(zones, i, c) {
 		return false
 	}
 	for _, phase := range np.pod.phases {
@@ -177,14 +182,14 @@ func (np *nodePlacement) take(i, c int) {
 	np.requestsOn[c] |= 1 << i
 }
 
-// undoTake undoes claim i's last take.
+// undoTake undoes request i's last take.
 func (np *nodePlacement) undoTake(i int) {
 	cards := np.picks[i].cards
 	np.requestsOn[cards[len(cards)-1]] &^= 1 << i
 	np.picks[i].cards = cards[:len(cards)-1]
 }
 
-// allocation returns a finished draft in the form that is stored.
+// allocation returns a finished placement in the form that is stored.
 func (np *nodePlacement) allocation() workload.Allocation {
 	var a workload.Allocation
 	for i, pick := range np.picks {

@@ -8,7 +8,7 @@ import (
 	"quotient.dev/quotient/internal/gpu"
 )
 
-// maxZones bounds the NUMA nodes of a machine that takes strict claims, since every subset of them is tried.
+// maxZones bounds the NUMA nodes of a machine that takes strict requests, since every subset of them is tried.
 // The kubelet's topology manager has the same bound.
 const maxZones = 8
 
@@ -28,14 +28,14 @@ func (s zoneSet) sum(of func(z int) int64) (sum int64) {
 	return sum
 }
 
-// within reports whether card c, and its nearest NIC if claim i wants one, are on these zones.
-func (np *nodePlacement) within(zones zoneSet, i, c int) bool {
+// isOnZones reports whether card c, and its nearest NIC if request i wants one, are on these zones.
+func (np *nodePlacement) isOnZones(zones zoneSet, i, c int) bool {
 	card := &np.node.cards[c]
 	return zones.has(card.zone) && (!np.pod.gpuRequests[i].RDMA || zones.has(np.node.nics[card.nicShares[0].nic].zone))
 }
 
-// zoneChoices returns the smallest sets of zones that could hold claim i on an empty machine whose cards all work.
-// For a claim that is not strict it returns the one empty set, which stands for anywhere.
+// zoneChoices returns the smallest sets of zones that could hold request i on an empty machine whose cards all work.
+// For a request that is not strict it returns the one empty set, which stands for anywhere.
 func (np *nodePlacement) zoneChoices(i int) []zoneSet {
 	if !np.pod.gpuRequests[i].strict() {
 		return []zoneSet{0}
@@ -47,6 +47,7 @@ func (np *nodePlacement) zoneChoices(i int) []zoneSet {
 	for zones := zoneSet(1); zones < 1<<len(np.node.zones); zones++ {
 		switch {
 		case len(smallest) > 0 && zones.size() > smallest[0].size(), !np.couldHold(zones, i):
+			continue
 		case len(smallest) > 0 && zones.size() < smallest[0].size():
 			smallest = []zoneSet{zones}
 		default:
@@ -65,14 +66,14 @@ func (np *nodePlacement) couldHold(zones zoneSet, i int) bool {
 	}
 	cards := 0
 	for c := range np.requestsOn {
-		if obstacle := np.onCard(i, c).why; (obstacle == none || obstacle >= ReasonUnusable) && np.within(zones, i, c) {
+		if obstacle := np.onCard(i, c).why; (obstacle == none || obstacle >= ReasonUnusable) && np.isOnZones(zones, i, c) {
 			cards++
 		}
 	}
 	return cards >= np.pod.gpuRequests[i].Count && all.covers(np.pod.gpuRequests[i].local)
 }
 
-// pinnedConcurrently returns the most that the pod holds on zone z while claim i is in use.
+// pinnedConcurrently returns the most that the pod holds on zone z while request i is in use.
 func (np *nodePlacement) pinnedConcurrently(i, z int) resources {
 	var most resources
 	for _, phase := range np.pod.phases {
@@ -90,7 +91,7 @@ func (np *nodePlacement) pinnedConcurrently(i, z int) resources {
 	return most
 }
 
-// zoneRoom gives, by zone, what claim i can still have of these zones, and the sum.
+// zoneRoom returns what request i can still have of each of these zones, and the sum.
 func (np *nodePlacement) zoneRoom(i int, zones zoneSet) (room []resources, all resources) {
 	room = make([]resources, len(np.node.zones))
 	for z := range room {
@@ -102,8 +103,8 @@ func (np *nodePlacement) zoneRoom(i int, zones zoneSet) (room []resources, all r
 	return room, all
 }
 
-// pin confines claim i, which has no cards yet, to these zones, and divides its CPU and memory among them as evenly
-// as their room allows. It reports whether it may have them and they have enough. The empty set lifts the confinement.
+// pin confines request i, which has no cards yet, to these zones. It divides its CPU and memory among them as evenly as their room
+// allows. It reports false if the zones conflict with others or have too little. The empty set undoes the pinning.
 func (np *nodePlacement) pin(i int, zones zoneSet) bool {
 	pick := &np.picks[i]
 	pick.zones, pick.pins = 0, nil

@@ -7,15 +7,15 @@ import (
 	"quotient.dev/quotient/internal/workload"
 )
 
-// pinnedSet is a set of zones that strict claims are pinned to. As in the kubelet's memory manager, cells that are in use
-// together must be equal or apart, however little they pin. The node agent refuses any other.
+// pinnedSet is a set of zones that strict requests are pinned to. As in the kubelet's memory manager, two sets that are in use
+// together must be equal or disjoint, however little they pin. The node agent refuses any other.
 type pinnedSet struct {
 	zones zoneSet
-	// holders counts the claims that have it.
+	// holders counts the requests that are pinned to the set.
 	holders int64
 }
 
-// lostZone stands in a cell for NUMA nodes that the node no longer offers, so that no new claim's set is equal to it.
+// lostZone stands for NUMA nodes that the node no longer offers. No new request's set can equal a set that contains it.
 const lostZone zoneSet = 1 << maxZones
 
 // conflicts reports whether two sets overlap without being equal.
@@ -40,7 +40,7 @@ func (u *usage) addPinnedSet(more pinnedSet) {
 	u.pinnedSets[at].holders += more.holders
 }
 
-// conflicting counts the claims that keep a new one off these zones.
+// conflicting counts the pinned requests that keep a new request off these zones.
 func (u *usage) conflicting(zones zoneSet) (requests int64) {
 	for _, c := range u.pinnedSets {
 		if c.zones.conflicts(zones) {
@@ -50,7 +50,7 @@ func (u *usage) conflicting(zones zoneSet) (requests int64) {
 	return requests
 }
 
-// concurrentWith returns the other claims that are in use at some time when claim i is.
+// concurrentWith returns the pod's other requests that are in use at the same time as request i.
 func (p *Pod) concurrentWith(i int) (others requestMask) {
 	for _, phase := range p.phases {
 		if phase.has(i) {
@@ -60,7 +60,7 @@ func (p *Pod) concurrentWith(i int) (others requestMask) {
 	return others &^ (1 << i)
 }
 
-// conflicts reports whether another pod's cell, or that of a claim beside it, keeps claim i off these zones.
+// conflicts reports whether the pinned set of another pod, or of a concurrent request, keeps request i off these zones.
 func (np *nodePlacement) conflicts(i int, zones zoneSet) bool {
 	for other := range np.pod.concurrentWith(i).all() {
 		if np.picks[other].zones.conflicts(zones) {
@@ -70,13 +70,14 @@ func (np *nodePlacement) conflicts(i int, zones zoneSet) bool {
 	return np.node.conflicting(zones) > 0
 }
 
-// conflictingRequests returns two claims that are in use together and clash whichever zones they get.
+// conflictingRequests returns two concurrent requests that conflict whichever zones they get.
 func (s *search) conflictingRequests() (i, j int, found bool) {
 	for i := range s.pod.gpuRequests {
 		for j := range s.pod.concurrentWith(i).all() {
-			if !slices.ContainsFunc(s.choices[i], func(a zoneSet) bool {
+			compatible := func(a zoneSet) bool {
 				return slices.ContainsFunc(s.choices[j], func(b zoneSet) bool { return !a.conflicts(b) })
-			}) {
+			}
+			if !slices.ContainsFunc(s.choices[i], compatible) {
 				return i, j, true
 			}
 		}

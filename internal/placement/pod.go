@@ -17,31 +17,31 @@ import (
 
 // Pod is what a pod asks of a node. It never changes.
 type Pod struct {
-	requests    resources
-	bounds      fitBounds
-	gpuRequests []gpuRequest
-	// phases holds the sets of claims that are in use together. The last is that of the app containers.
+	nodeResources resources
+	bounds        fitBounds
+	gpuRequests   []gpuRequest
+	// phases holds the sets of requests that are in use together. The last is that of the app containers.
 	phases []requestMask
 	// key is equal for pods that would be placed alike.
 	key digest
 }
 
-// gpuRequest is a claim, and what else decides where it may go.
+// gpuRequest is one of a pod's GPU requests, with the other facts that decide where it may go.
 type gpuRequest struct {
 	workload.GPURequest
 	paidOnly bool
-	// local is what a strict claim's containers need on its NUMA nodes.
+	// local is what a strict request's containers need on its NUMA nodes.
 	local resources
-	// key is equal for claims that differ only in the names of their containers.
+	// key is equal for requests that differ only in the names of their containers.
 	key digest
 }
 
-// digest keeps keys small, however long the lists in a claim are.
+// digest keeps keys small, however long the lists in a request are.
 type digest [sha256.Size]byte
 
 func digestOf(values ...any) digest { return sha256.Sum256(fmt.Appendf(nil, "%#v", values)) }
 
-// requestMask has a bit for each of a pod's claims, of which there are at most workload.MaxClaims.
+// requestMask has a bit for each of a pod's requests, of which there are at most workload.MaxGPURequests.
 type requestMask uint64
 
 func (s requestMask) has(i int) bool { return s&(1<<i) != 0 }
@@ -54,20 +54,22 @@ func (s requestMask) all() iter.Seq[int] {
 	}
 }
 
-// NewPod reads what pod asks for; claims may be empty, and must be ones that workload.Decode would give for it.
-// If paidOnly is true, a claim only goes to cards where it costs no more than its price.
+// NewPod reads what a pod asks for. gpuRequests may be empty, and must be valid for the pod, as those from workload.Parse are. If
+// paidOnly is true, a request only goes to cards where it costs no more than its price.
 func NewPod(pod *corev1.Pod, gpuRequests []workload.GPURequest, paidOnly bool) *Pod {
 	// Like kube-scheduler, count what a pod still has while it is being resized in place.
 	options := resourcehelper.PodResourcesOptions{UseStatusResources: true}
-	p := &Pod{requests: resourcesOf(resourcehelper.PodRequests(pod, options))}
-	p.requests[podSlots] = 1
+	p := &Pod{nodeResources: resourcesOf(resourcehelper.PodRequests(pod, options))}
+	p.nodeResources[podSlots] = 1
 	var keys []string
 	for _, c := range gpuRequests {
 		req := newGPURequest(pod, c, paidOnly)
-		p.gpuRequests, keys = append(p.gpuRequests, req), append(keys, string(req.key[:]))
+		p.gpuRequests = append(p.gpuRequests, req)
+		keys = append(keys, string(req.key[:]))
 	}
 	p.phases = phasesOf(&pod.Spec, gpuRequests)
-	p.key, p.bounds = digestOf(p.requests, p.phases, keys), p.computeBounds()
+	p.key = digestOf(p.nodeResources, p.phases, keys)
+	p.bounds = p.computeBounds()
 	return p
 }
 
@@ -142,7 +144,7 @@ func peakByCard(phases []requestMask, a workload.Allocation) map[string]gpu.Amou
 	return holds
 }
 
-// clients returns the most containers that the pod has on a card at a time. A claim counts with all of its own.
+// clients returns the most containers that the pod has on a card at a time. All containers of a request count.
 func (p *Pod) clients(a workload.Allocation, uuid string) (most int64) {
 	for _, phase := range p.phases {
 		var sum int64

@@ -20,7 +20,7 @@ const (
 // It is not safe for concurrent use.
 type Policy struct {
 	demand demand
-	// scores and worths remember results until the demand is next weighed. remembered counts their entries.
+	// scores and freeScores cache results until the weights of the demand are updated. cached counts their entries.
 	scores     map[digest]map[unique.Handle[state]]score
 	freeScores map[unique.Handle[state]]float64
 	cached     int
@@ -55,7 +55,9 @@ func NewPolicy() *Policy {
 }
 
 func (policy *Policy) clearCache() {
-	policy.scores, policy.freeScores, policy.cached = map[digest]map[unique.Handle[state]]score{}, map[unique.Handle[state]]float64{}, 0
+	policy.scores = map[digest]map[unique.Handle[state]]score{}
+	policy.freeScores = map[unique.Handle[state]]float64{}
+	policy.cached = 0
 }
 
 // Observe learns from an arriving pod. Call it once for each, before placing it and whether or not it fits.
@@ -77,7 +79,8 @@ func (policy *Policy) Best(p *Pod, nodes []*Node) (Choice, bool) {
 		}
 		s, ok := known[n.state]
 		if !ok {
-			if _, s = policy.place(p, n); known != nil {
+			_, s = policy.place(p, n)
+			if known != nil {
 				known[n.state] = s
 				policy.cached++
 			}
@@ -100,7 +103,8 @@ func (policy *Policy) Rank(p *Pod, nodes []*Node) []Choice {
 	scores := map[*Node]score{}
 	for _, n := range nodes {
 		if np, s := policy.place(p, n); np != nil {
-			choices, scores[n] = append(choices, Choice{n, np.allocation()}), s
+			choices = append(choices, Choice{n, np.allocation()})
+			scores[n] = s
 		}
 	}
 	slices.SortStableFunc(choices, func(a, b Choice) int { return scores[a.Node].compare(scores[b.Node]) })
@@ -114,7 +118,8 @@ func (policy *Policy) limitCache() {
 	}
 }
 
-// scoresOf returns the scores that are remembered for pods like p. It is nil if p can tell nodes of one state apart.
+// scoresOf returns the cached scores for pods like p. It returns nil if p names UUIDs, since nodes in the same state then differ for
+// it.
 func (policy *Policy) scoresOf(p *Pod) map[unique.Handle[state]]score {
 	policy.limitCache()
 	for i := range p.gpuRequests {
@@ -129,7 +134,7 @@ func (policy *Policy) scoresOf(p *Pod) map[unique.Handle[state]]score {
 	return policy.scores[p.key]
 }
 
-// place returns the best placement of p on n, or nil. Its cost is the worth that it takes from the node's free room.
+// place returns the best placement of p on n, or nil. Its cost is how much it lowers the node's freeCapacityScore.
 func (policy *Policy) place(p *Pod, n *Node) (*nodePlacement, score) {
 	s := newSearch(p, n)
 	if s == nil || !s.run() {

@@ -5,8 +5,8 @@ import (
 	"slices"
 )
 
-// maxSteps bounds the cards tried for one pod on one node, since fitting several claims is bin packing.
-// A pod with one claim never comes near it.
+// maxSteps bounds the cards tried for one pod on one node, since fitting several requests is bin packing.
+// A pod with one request never comes near it.
 const maxSteps = 20_000
 
 // search walks through the placements of a pod on a node, by backtracking.
@@ -14,9 +14,9 @@ type search struct {
 	*nodePlacement
 	order   []int       // in the order in which they are placed
 	cards   []int       // in the order in which they are tried
-	choices [][]zoneSet // by claim
+	choices [][]zoneSet // by request
 	steps   int
-	// everyCard makes the search try cards that are just like one that it has tried.
+	// everyCard makes the search also try cards that are equivalent to one that it has tried.
 	everyCard bool
 	// found is called with each placement, and returns true to stop there.
 	found func() bool
@@ -30,9 +30,9 @@ func fit(p *Pod, n *Node) *nodePlacement {
 	return nil
 }
 
-// newSearch returns a search that stops at the first placement, or nil if it is plain that there is none.
+// newSearch returns a search that stops at the first placement. It returns nil if quick checks show that there is none.
 func newSearch(p *Pod, n *Node) *search {
-	if !n.free().covers(p.requests) {
+	if !n.free().covers(p.nodeResources) {
 		return nil
 	}
 	np := newNodePlacement(p, n)
@@ -49,7 +49,7 @@ func newSearch(p *Pod, n *Node) *search {
 		}
 		s.choices = append(s.choices, choices)
 	}
-	// The hardest go first.
+	// The requests with the fewest suitable cards go first, and then the largest.
 	slices.SortStableFunc(s.order, func(i, j int) int {
 		return cmp.Or(cmp.Compare(np.suitableCards(i), np.suitableCards(j)), cmp.Compare(np.size(j), np.size(i)))
 	})
@@ -64,7 +64,7 @@ func indices(n int) []int {
 	return all
 }
 
-// size returns the largest part of a card that claim i could take.
+// size returns the largest part of a card that request i could take.
 func (np *nodePlacement) size(i int) float64 {
 	var most float64
 	for c := range np.requestsOn {
@@ -75,12 +75,12 @@ func (np *nodePlacement) size(i int) float64 {
 	return most
 }
 
-// run reports whether found stopped the search. The draft then holds that placement.
+// run reports whether found stopped the search. The search then holds that placement.
 func (s *search) run() bool { return s.placeRequest(0) }
 
 func (s *search) gaveUp() bool { return s.steps > maxSteps }
 
-// placeRequest places the k-th claim and all after it.
+// placeRequest places the k-th request and all after it.
 func (s *search) placeRequest(k int) bool {
 	if k == len(s.order) {
 		return s.found()
@@ -90,7 +90,8 @@ func (s *search) placeRequest(k int) bool {
 		from = slices.Index(s.cards, s.picks[s.order[k-1]].cards[0])
 	}
 	for _, zones := range s.choices[i] {
-		if s.steps++; !s.gaveUp() && s.pin(i, zones) && s.placeCards(k, from) {
+		s.steps++
+		if !s.gaveUp() && s.pin(i, zones) && s.placeCards(k, from) {
 			return true
 		}
 	}
@@ -98,7 +99,7 @@ func (s *search) placeRequest(k int) bool {
 	return false
 }
 
-// placeCards returns the k-th claim the rest of its cards out of s.cards[from:], and places all claims after it.
+// placeCards picks the k-th request's remaining cards from s.cards[from:], and then places all later requests.
 func (s *search) placeCards(k, from int) bool {
 	i := s.order[k]
 	missing := s.pod.gpuRequests[i].Count - len(s.picks[i].cards)
@@ -116,7 +117,8 @@ func (s *search) placeCards(k, from int) bool {
 		if !s.everyCard && slices.ContainsFunc(open[:tried], func(earlier int) bool { return s.equivalentCards(c, s.cards[earlier]) }) {
 			continue
 		}
-		if s.steps++; s.gaveUp() {
+		s.steps++
+		if s.gaveUp() {
 			return false
 		}
 		s.take(i, c)
@@ -128,19 +130,19 @@ func (s *search) placeCards(k, from int) bool {
 	return false
 }
 
-// interchangeable reports whether two claims could swap their cards, so that only one of the two orders needs trying.
+// interchangeable reports whether two requests could swap their cards, so that only one of the two orders needs trying.
 func (s *search) interchangeable(i, j int) bool {
 	return s.pod.gpuRequests[i].key == s.pod.gpuRequests[j].key && !s.pod.gpuRequests[i].strict() &&
 		!slices.ContainsFunc(s.pod.phases, func(phase requestMask) bool { return phase.has(i) != phase.has(j) })
 }
 
-// equivalentCards reports whether whatever fits with card a in the place of card b also fits the other way round.
+// equivalentCards reports whether cards a and b can be swapped in any placement.
 func (s *search) equivalentCards(a, b int) bool {
 	if s.requestsOn[a] != s.requestsOn[b] || s.node.freeOn(a) != s.node.freeOn(b) || s.node.freeClients(a) != s.node.freeClients(b) {
 		return false
 	}
 	for i := range s.pod.gpuRequests {
-		apart := func(zones zoneSet) bool { return zones != 0 && s.within(zones, i, a) != s.within(zones, i, b) }
+		apart := func(zones zoneSet) bool { return zones != 0 && s.isOnZones(zones, i, a) != s.isOnZones(zones, i, b) }
 		if s.onCard(i, a) != s.onCard(i, b) || slices.ContainsFunc(s.choices[i], apart) {
 			return false
 		}

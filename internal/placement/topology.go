@@ -52,7 +52,7 @@ func (h *hardware) addGroups(cards []int, base distance) {
 	}
 }
 
-// nvlinkCliques returns sets of cards that all reach each other, so that every link is in at least one.
+// nvlinkCliques returns sets of cards that all reach each other over NVLink. Every link is in at least one set.
 func (h *hardware) nvlinkCliques(gpus []v1alpha1.GPU) [][]int {
 	linked := map[[2]int]bool{}
 	for a := range gpus {

@@ -21,20 +21,23 @@ type Candidate struct {
 	Budget string
 }
 
-// Victims picks the candidates to evict so that p fits, and returns their indices and where p then goes. base has all
-// pods booked that stay in any case, and none of the candidates. At most allowed[b] victims have the budget b.
+// Victims picks the candidates to evict so that p fits. It returns their indices, and the allocation that p then gets. base holds the
+// pods that stay in any case, and none of the candidates. At most allowed[b] victims may have the disruption budget b.
 func Victims(p *Pod, base *Node, candidates []Candidate, allowed map[string]int) (chosen []int, a workload.Allocation, ok bool) {
 	e := victimSearch{pod: p, base: base, Choice: victims.Choice{Allowed: allowed}}
 	for _, c := range candidates {
-		e.usages, e.Candidates = append(e.usages, base.usageOf(c.Pod, c.Allocation)), append(e.Candidates, victims.Candidate{Priority: c.Priority, Budget: c.Budget})
+		e.usages = append(e.usages, base.usageOf(c.Pod, c.Allocation))
+		e.Candidates = append(e.Candidates, victims.Candidate{Priority: c.Priority, Budget: c.Budget})
 	}
-	if chosen, ok = e.Choose(e.fewest, func(gone []int) bool { return fit(p, e.without(gone)) != nil }); !ok {
+	fitsWithout := func(gone []int) bool { return fit(p, e.without(gone)) != nil }
+	chosen, ok = e.Choose(e.fewest, fitsWithout)
+	if !ok {
 		return nil, workload.Allocation{}, false
 	}
 	return chosen, fit(p, e.without(chosen)).tightest(), true
 }
 
-// tightest returns the closest and then the fullest cards that a pod which fits can have, for want of a Policy.
+// tightest returns the closest, and then the fullest, cards for a pod that fits. It needs no Policy.
 func (np *nodePlacement) tightest() workload.Allocation {
 	s := newSearch(np.pod, np.node)
 	s.nodePlacement = np
@@ -57,7 +60,7 @@ type victimSearch struct {
 	usages []usage // by candidate
 }
 
-// without returns the node with all other candidates on it. Its state and outline are not kept up, so it is not for a Policy.
+// without returns the node with all other candidates on it. Its state and bounds are stale, so it must not be passed to a Policy.
 func (e *victimSearch) without(gone []int) *Node {
 	n := e.base.Clone()
 	for i, u := range e.usages {
@@ -78,7 +81,8 @@ func (e *victimSearch) fewest(pool []int) ([]int, bool) {
 	full := e.without(nil)
 	slices.SortStableFunc(s.cards, func(a, b int) int { return cmp.Compare(full.byCard[a].pods, full.byCard[b].pods) })
 	var targets []*nodePlacement
-	s.everyCard, s.found = true, func() bool {
+	s.everyCard = true
+	s.found = func() bool {
 		targets = append(targets, s.clone())
 		return len(targets) == maxTargets
 	}
@@ -94,7 +98,7 @@ func (e *victimSearch) fewest(pool []int) ([]int, bool) {
 // shortfalls lists all that must be freed on the full node for a placement to fit there.
 func (e *victimSearch) shortfalls(np *nodePlacement, full *Node, pool []int) []victims.Shortfall {
 	var all []victims.Shortfall
-	// mayKeep is the most of something that the other pods can have.
+	// add records a shortfall if the other pods hold more than mayKeep of something.
 	add := func(mayKeep int64, of func(*usage) int64) {
 		if missing := of(&full.usage) - mayKeep; missing > 0 {
 			s := victims.Shortfall{Missing: missing, Frees: make([]int64, len(e.usages))}
@@ -104,14 +108,14 @@ func (e *victimSearch) shortfalls(np *nodePlacement, full *Node, pool []int) []v
 			all = append(all, s)
 		}
 	}
-	for r, need := range e.pod.requests {
+	for r, need := range e.pod.nodeResources {
 		if need > 0 {
 			add(full.allocatable[r]-need, func(u *usage) int64 { return u.used[r] })
 		}
 	}
 	for _, zones := range np.zoneSets() {
 		add(0, func(u *usage) int64 { return u.conflicting(zones) })
-		// How a claim's memory is divided among its zones is still open, so what counts is their sum.
+		// How a request's memory is divided among its zones is still open, so what counts is their sum.
 		for r, need := range np.confinedTo(zones) {
 			if need > 0 {
 				add(zones.sum(func(z int) int64 { return full.zones[z].allocatable[r] })-need,
@@ -135,7 +139,7 @@ func (e *victimSearch) shortfalls(np *nodePlacement, full *Node, pool []int) []v
 	return all
 }
 
-// zoneSets returns the distinct sets of zones that the strict claims have.
+// zoneSets returns the distinct sets of zones that the strict requests have.
 func (np *nodePlacement) zoneSets() []zoneSet {
 	var sets []zoneSet
 	for _, pick := range np.picks {
@@ -146,7 +150,7 @@ func (np *nodePlacement) zoneSets() []zoneSet {
 	return sets
 }
 
-// confinedTo returns what the claims that have no other zones than these need of them.
+// confinedTo returns the peak need of the requests that are pinned within these zones.
 func (np *nodePlacement) confinedTo(zones zoneSet) resources {
 	var most resources
 	for _, phase := range np.pod.phases {

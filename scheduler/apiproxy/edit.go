@@ -38,7 +38,7 @@ const (
 const magic = "k8s\x00"
 
 // editors change an encoded object of their kind. They append to it, and a decoder merges that with what came before.
-// Encoding it anew would drop the fields of a Kubernetes that is newer than this program.
+// Encoding it again would drop the fields of a Kubernetes that is newer than this program.
 var editors = map[string]func(object []byte) ([]byte, error){"Pod": gateIfParked, "DeviceClass": hideManagedResource}
 
 func gateIfParked(object []byte) ([]byte, error) {
@@ -100,7 +100,8 @@ func editMessage(message []byte) ([]byte, error) {
 	var envelope runtime.Unknown
 	err := envelope.Unmarshal(body)
 	kind, isList := strings.CutSuffix(envelope.Kind, "List")
-	switch edit := editors[kind]; {
+	edit := editors[kind]
+	switch {
 	case err != nil || edit == nil:
 		return message, err
 	case isList:

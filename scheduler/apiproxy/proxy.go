@@ -31,7 +31,7 @@ const pageSize = "500"
 var edited = regexp.MustCompile(`^/(api/v1/pods|apis/resource\.k8s\.io/[^/]+/deviceclasses)$`)
 
 // Serve answers on the listener until ctx ends. It serves TLS with a self-signed certificate, since kube-scheduler sends
-// its token over nothing else.
+// its token only over TLS.
 func Serve(ctx context.Context, listener net.Listener, apiServer *rest.Config) error {
 	defer listener.Close()
 	handler, err := newHandler(apiServer)

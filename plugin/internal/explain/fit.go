@@ -20,18 +20,21 @@ import (
 )
 
 const (
-	// maxAdvised bounds the claims of one pod that changes are sought for.
+	// maxAdvised bounds the requests of one pod for which changes are suggested.
 	maxAdvised = 4
 	// maxPlaced bounds the replicas that are tried on the nodes.
 	maxPlaced = 1000
 )
+
+// absoluteSteps holds what suggested amounts are rounded to.
+var absoluteSteps = gpu.Amounts{gpu.TFlops: gpu.TFlop / 100, gpu.VRAM: gpu.MiB}
 
 // wouldFit lists changes to a managed pod, any one of which would let it run now.
 func (f *fleet) wouldFit(pod *corev1.Pod, gpuRequests []workload.GPURequest, paidOnly bool) []string {
 	views, _ := f.offer(pod)
 	var all []string
 	for i, asked := range gpuRequests[:min(len(gpuRequests), maxAdvised)] {
-		// where gives a node that takes the pod with c for this claim.
+		// where returns a node that takes the pod if c replaces this request, or "".
 		where := func(c workload.GPURequest, paidOnly bool) string {
 			shape := placement.NewPod(pod, slices.Replace(slices.Clone(gpuRequests), i, i+1, c), paidOnly)
 			if at := slices.IndexFunc(views, func(n *placement.Node) bool { return n.Fits(shape) }); at >= 0 {
@@ -52,8 +55,10 @@ func (f *fleet) wouldFit(pod *corev1.Pod, gpuRequests []workload.GPURequest, pai
 		for _, c := range smaller(asked, func(c workload.GPURequest) bool { return where(c, paidOnly) != "" }) {
 			suggest(c, paidOnly, describeChange(&asked, &c))
 		}
-		for c := asked; c.Count > 1; {
-			if c.Count--; suggest(c, paidOnly, english.Plural(c.Count, "GPU", "")) {
+		fewer := asked
+		for fewer.Count > 1 {
+			fewer.Count--
+			if suggest(fewer, paidOnly, english.Plural(fewer.Count, "GPU", "")) {
 				break
 			}
 		}
@@ -77,7 +82,8 @@ func (f *fleet) wouldFit(pod *corev1.Pod, gpuRequests []workload.GPURequest, pai
 	return all
 }
 
-// smaller returns the largest claims that fit with one request cut, or else the one with both cut.
+// smaller returns the largest requests that fit with only VRAM or only TFlops reduced. If there is none, it returns the largest with
+// both reduced.
 func smaller(asked workload.GPURequest, fits func(workload.GPURequest) bool) (found []workload.GPURequest) {
 	for _, d := range []gpu.Dimension{gpu.VRAM, gpu.TFlops} {
 		if c, ok := largest(asked, fits, d); ok {
@@ -101,7 +107,7 @@ func smaller(asked workload.GPURequest, fits func(workload.GPURequest) bool) (fo
 	return []workload.GPURequest{c}
 }
 
-// largest cuts these requests of a claim by as little as makes it fit.
+// largest reduces these dimensions of a request by as little as makes it fit.
 func largest(from workload.GPURequest, fits func(workload.GPURequest) bool, dimensions ...gpu.Dimension) (workload.GPURequest, bool) {
 	// A request that is cut to nothing ends the search.
 	cut := sort.Search(int(gpu.WholeShare), func(cut int) bool {
@@ -112,28 +118,32 @@ func largest(from workload.GPURequest, fits func(workload.GPURequest) bool, dime
 	return c, some && fits(c)
 }
 
-// scaled keeps so many parts per million of some of a claim's requests, in steps that people would write.
-// It reports false if that leaves nothing of one.
+// scaled scales some dimensions of a request to ppm parts per million, rounded down to amounts that people would write. It reports
+// false if one of them becomes 0.
 func scaled(c workload.GPURequest, ppm int64, dimensions []gpu.Dimension) (workload.GPURequest, bool) {
 	for _, d := range dimensions {
-		size, step := &c.Requests[d], [...]int64{gpu.TFlops: gpu.TFlop / 100, gpu.VRAM: gpu.MiB}[d]
+		size := &c.Requests[d]
+		step := absoluteSteps[d]
 		if size.Kind == gpu.Share {
 			step = gpu.WholeShare / 100
 		} else if size.Kind != gpu.Absolute {
 			return c, false
 		}
-		if size.Value = gpu.Scale(size.Value, ppm, gpu.WholeShare) / step * step; size.Value == 0 {
+		size.Value = gpu.Scale(size.Value, ppm, gpu.WholeShare) / step * step
+		if size.Value == 0 {
 			return c, false
 		}
 	}
 	return c, true
 }
 
-// describeChange words the requests that were cut. Only Quotient's own dialect gets its keys, since beside another's they would disagree with it.
+// describeChange describes the amounts that were reduced. It names Quotient's keys only for a pod that uses them, since they would
+// conflict with another dialect's.
 func describeChange(asked, c *workload.GPURequest) string {
 	var parts []string
 	for _, d := range gpu.Dimensions {
-		switch size := d.FormatSize(c.Requests[d]); {
+		size := d.FormatSize(c.Requests[d])
+		switch {
 		case c.Requests[d] == asked.Requests[d]:
 		case c.Dialect == string(dialect.Quotient):
 			parts = append(parts, fmt.Sprintf("%s%s-request: %q", v1alpha1.KeyPrefix, d, size))
@@ -144,7 +154,7 @@ func describeChange(asked, c *workload.GPURequest) string {
 	return strings.Join(parts, " and ")
 }
 
-// place books up to wanted copies of a managed pod by the scheduler's policy, and returns their nodes.
+// place adds up to wanted copies of a managed pod by the scheduler's policy, and returns their nodes.
 func (f *fleet) place(pod *corev1.Pod, shape *placement.Pod, wanted int64) []string {
 	views, _ := f.offer(pod)
 	policy := placement.NewPolicy()

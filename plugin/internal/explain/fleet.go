@@ -39,7 +39,8 @@ func (in *inspector) nodes(ctx context.Context) *hardware {
 	var leases coordinationv1.LeaseList
 	const objects, unknown = "nodes and GPUNodes", "the cards' models, health, free room and measured use"
 	h := &hardware{gpuNodes: map[string]*v1alpha1.GPUNode{}, lapsed: map[string]bool{}}
-	if h.visible = in.saw(in.client.List(ctx, &gpuNodes), objects, unknown) && in.saw(in.client.List(ctx, &nodes), objects, unknown); h.visible {
+	h.visible = in.saw(in.client.List(ctx, &gpuNodes), objects, unknown) && in.saw(in.client.List(ctx, &nodes), objects, unknown)
+	if h.visible {
 		in.saw(in.client.List(ctx, &leases, client.InNamespace(in.own)), "the Leases in "+in.own, "whether the agents and the scheduler are alive")
 	}
 	for i := range gpuNodes.Items {
@@ -48,7 +49,8 @@ func (in *inspector) nodes(ctx context.Context) *hardware {
 	for i := range leases.Items {
 		h.lapsed[leases.Items[i].Name] = heartbeat.Remaining(&leases.Items[i], in.now) <= 0
 	}
-	h.nodes, h.inventory = nodes.Items, cmdutil.Inventory(nodes.Items, gpuNodes.Items)
+	h.nodes = nodes.Items
+	h.inventory = cmdutil.Inventory(nodes.Items, gpuNodes.Items)
 	in.hardware = h
 	return h
 }
@@ -69,7 +71,8 @@ func (h *hardware) model(name string) (gpu.Model, bool) {
 	return gpu.Find(gpu.Catalogue(), name)
 }
 
-// fleet is the nodes with their pods booked, much as the scheduler sees them. It lacks the room that is held for a moment.
+// fleet is the nodes with their pods on them, as the scheduler sees them. It lacks the room that the scheduler holds for pods that are
+// not bound yet.
 type fleet struct {
 	visible bool
 	nodes   []*node
@@ -165,7 +168,8 @@ func (f *fleet) whyNot(pod *corev1.Pod, shape *placement.Pod) []cause {
 		c.Nodes = refusal.Nodes
 		causes = append(causes, c)
 	}
-	if causes = append(causes, closed...); len(causes) == 0 {
+	causes = append(causes, closed...)
+	if len(causes) == 0 {
 		return []cause{because(reason.NoNodes, "the cluster has no node")}
 	}
 	for i, c := range causes {

@@ -48,7 +48,7 @@ func onNodes(n int, c cause) cause {
 	return c
 }
 
-// nearestFirst puts last the nodes that were never meant for the pod, and spares the reader their remedies if there are others.
+// nearestFirst sorts last the causes about nodes that were never meant for the pod. It drops their remedies if there are other causes.
 func nearestFirst(causes []cause) []cause {
 	distances := map[reason.Code]int{reason.NodeNotReady: 1, reason.NodeUnmanaged: 2, reason.NodeNotSelected: 3}
 	if hasReason(causes, reason.NoRoom) || hasReason(causes, reason.MPSClientLimit) || hasReason(causes, reason.NoMPS) {
@@ -76,7 +76,7 @@ func unboundCauses(pod *corev1.Pod, events []corev1.Event, now time.Time) []caus
 			}
 		}
 		if names == nil {
-			return nil // Only the whole queue tells its place.
+			return nil // The queue's own causes explain this pod.
 		}
 		return []cause{because(reason.SchedulingGated, "it is held by the scheduling gate "+strings.Join(names, " and "))}
 	}
@@ -89,7 +89,9 @@ func unboundCauses(pod *corev1.Pod, events []corev1.Event, now time.Time) []caus
 		return []cause{c}
 	}
 	var causes []cause
-	switch scheduled, age := condition(pod, corev1.PodScheduled), now.Sub(pod.CreationTimestamp.Time); {
+	scheduled := condition(pod, corev1.PodScheduled)
+	age := now.Sub(pod.CreationTimestamp.Time)
+	switch {
 	case scheduled.Reason == corev1.PodReasonSchedulerError:
 		return down(fmt.Sprintf("the scheduler %s failed: %s", scheduler, scheduled.Message))
 	case scheduled.Message != "" && scheduled.Reason != corev1.PodReasonSchedulingGated:
@@ -122,7 +124,7 @@ func preemptionCause(pod *corev1.Pod, events []corev1.Event) (cause, bool) {
 	return cause{}, false
 }
 
-// condition returns an empty one if the pod lacks it.
+// condition returns a pod's condition of this type, or an empty one.
 func condition(pod *corev1.Pod, kind corev1.PodConditionType) corev1.PodCondition {
 	if i := slices.IndexFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == kind }); i >= 0 {
 		return pod.Status.Conditions[i]

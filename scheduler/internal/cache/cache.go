@@ -1,6 +1,6 @@
-// Package cache holds what is taken of every node, and makes each decision that takes more under one lock.
+// Package cache tracks what pods hold of every node. Each decision that reserves more is made under one lock.
 //
-// It is rebuilt from pods, Nodes, GPUNodes and Leases. Only what is promised to pods that are not bound yet exists nowhere else.
+// The cache is rebuilt from pods, Nodes, GPUNodes and Leases. Only the reservations of pods that are not bound yet exist nowhere else.
 package cache
 
 import (
@@ -26,7 +26,7 @@ type state string
 const (
 	// waiting holds nothing.
 	waiting state = "waiting"
-	// nominated holds room that others are still leaving, against pods of no higher priority.
+	// nominated holds room that victims are still leaving. Only a pod of higher priority may take that room.
 	nominated state = "nominated"
 	// held holds room from Filter until Bind, or until its time is up.
 	held state = "held"
@@ -52,18 +52,20 @@ type entry struct {
 	evicted time.Time
 	// nomination is set from Preempt until the pod is bound or gives the room up.
 	nomination *nomination
-	// resized is the write that was decided on for this version of a bound pod. It is sent again at retry.
+	// resized is the write that was decided on for this version of a bound pod. It is sent again at the time in retry.
 	resized *Resized
 
-	// refused is true from a refusal until the pod is woken or placed. It was looked at against all changes up to checked.
-	refused   bool
+	// refused is true from a refusal until the pod is woken or placed.
+	refused bool
+	// checkedAt is the value of Cache.changes up to which the pod is known not to fit.
 	checkedAt uint64
-	// due has it woken whether or not it seems to fit, and retry makes it due at that time.
-	due      bool
+	// due is true if the pod must be woken whether or not it seems to fit.
+	due bool
+	// retry, if set, is when the pod becomes due.
 	retry    time.Time
 	progress filterProgress
 
-	// parked is true while the watch shows it so. It is then woken at recheck at the latest.
+	// parked is true while the watch shows the pod as parked. It is then woken no later than recheck.
 	parked  bool
 	recheck time.Time
 	// constrained is true if, at its last refusal, kube-scheduler had ruled out a node where it seems to fit.
@@ -78,9 +80,9 @@ type Cache struct {
 	policy *placement.Policy
 	nodes  map[string]*node
 	pods   map[types.UID]*entry
-	// pending holds the entries that have a request.
+	// pending holds the entries of the pods that the watch has not shown as bound yet.
 	pending map[types.UID]*entry
-	// resizing holds the bound ones whose allocation has not followed their claims.
+	// resizing holds the entries of the bound pods whose allocation has not caught up with a resize.
 	resizing map[types.UID]*entry
 	// changes counts the changes to nodes that could let a waiting pod in.
 	changes uint64
@@ -92,7 +94,8 @@ type Cache struct {
 func New(clock clock.PassiveClock) *Cache {
 	return &Cache{
 		clock: clock, policy: placement.NewPolicy(), topPriority: math.MinInt32,
-		nodes: map[string]*node{}, pods: map[types.UID]*entry{}, pending: map[types.UID]*entry{}, resizing: map[types.UID]*entry{},
+		nodes: map[string]*node{}, pods: map[types.UID]*entry{},
+		pending: map[types.UID]*entry{}, resizing: map[types.UID]*entry{},
 	}
 }
 
@@ -123,14 +126,14 @@ func (c *Cache) release(e *entry) {
 	c.move(e, waiting, nil, workload.Allocation{})
 }
 
-// markFreed notes that a waiting pod may fit on n now.
+// markFreed records that a waiting pod may fit on n now.
 func (c *Cache) markFreed(n *node) {
 	c.changes++
 	n.freedAt = c.changes
 }
 
-// SetPod takes in a pod as the watch shows it. It reports whether the pod has a Problem that it did not have before.
-func (c *Cache) SetPod(pod *Pod) (newProblem bool) {
+// SetPod updates the cache with a pod from the watch. It reports whether the pod has newly got an AllocationErr.
+func (c *Cache) SetPod(pod *Pod) (newlyBroken bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	e := c.pods[pod.UID]
@@ -153,10 +156,10 @@ func (c *Cache) SetPod(pod *Pod) (newProblem bool) {
 	case e == nil:
 		e = &entry{pod: pod}
 		c.pods[pod.UID] = e
-		newProblem = pod.AllocationErr != nil
+		newlyBroken = pod.AllocationErr != nil
 	}
 	pod = e.keepCards(pod)
-	newProblem = newProblem || pod.AllocationErr != nil && e.pod.AllocationErr == nil
+	newlyBroken = newlyBroken || pod.AllocationErr != nil && e.pod.AllocationErr == nil
 	if e.node != nil && e.pod.AllocationErr != nil && pod.AllocationErr == nil {
 		c.markFreed(e.node)
 	}
@@ -169,13 +172,18 @@ func (c *Cache) SetPod(pod *Pod) (newProblem bool) {
 	} else {
 		e.resized, e.retry = nil, time.Time{}
 	}
-	e.pod, e.request, e.nomination, e.progress, e.refused = pod, nil, nil, filterProgress{}, false
+	e.pod = pod
+	e.request = nil
+	e.nomination = nil
+	e.progress = filterProgress{}
+	e.refused = false
 	delete(c.pending, pod.UID)
-	if delete(c.resizing, pod.UID); pod.resize != nil {
+	delete(c.resizing, pod.UID)
+	if pod.resize != nil {
 		c.resizing[pod.UID] = e
 	}
 	c.move(e, bound, c.node(pod.Node), allocation)
-	return newProblem
+	return newlyBroken
 }
 
 // RemovePod frees what a pod held. Removing it twice is the same as doing it once.
@@ -194,13 +202,15 @@ func (c *Cache) forget(e *entry) {
 	}
 }
 
-// Audit frees the GPUs of pods that the watch never reported gone. The set holds Quotient's unfinished pods, from a live list begun at that time.
+// Audit frees the GPUs of pods whose deletion the watch has missed. alive holds Quotient's unfinished pods, from a live list that
+// started at began.
 func (c *Cache) Audit(alive sets.Set[types.UID], began time.Time) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for uid, e := range c.pods {
 		switch {
 		case !e.pod.ours && e.state != waiting || !e.since.Before(began):
+			continue // The list does not cover it.
 		case !alive.Has(uid):
 			c.forget(e)
 		case e.state == bound:
@@ -221,7 +231,7 @@ func (c *Cache) Unconfirmed(age time.Duration) bool {
 	return false
 }
 
-// SeedPolicy shows the policy some of the GPU pods that are bound, so that a new leader does not start out knowing nothing of the mix.
+// SeedPolicy shows the policy some of the bound GPU pods, so that a new leader knows the mix of requests from the start.
 func (c *Cache) SeedPolicy() {
 	const enough = 1000
 	c.mu.Lock()

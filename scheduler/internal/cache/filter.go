@@ -26,21 +26,22 @@ type FilterResult struct {
 	Nodes []string
 	// Refusals says why, if there are none. The largest group comes first.
 	Refusals []placement.Refusal
-	// Partial is true if nodes may have been left out that kube-scheduler will offer next. Nobody must be evicted then.
+	// Partial is true if kube-scheduler may offer more nodes next. No pod must be evicted until it has.
 	Partial bool
-	// Offered holds the nodes that a refusal which is not Partial is about, with those of the samples before it.
+	// Offered holds all nodes that kube-scheduler has offered, in this call and in the partial ones before it. It is empty if Partial.
 	Offered []string
 	// Park is true if kube-scheduler must not try the pod again until it is woken.
 	Park bool
 }
 
-// entryFor returns the pod's entry, which holds nothing unless it is nominated.
+// entryFor returns the entry of a pod that is not bound, and creates it if need be.
 func (c *Cache) entryFor(r *Request) (*entry, error) {
 	e := c.pods[r.UID]
 	switch {
 	case e == nil:
 		e = &entry{pod: r.Pod, state: waiting, since: c.clock.Now()}
-		c.pods[r.UID], c.pending[r.UID] = e, e
+		c.pods[r.UID] = e
+		c.pending[r.UID] = e
 		if r.WantsGPU {
 			c.policy.Observe(r.needs, c.cluster())
 		}
@@ -52,7 +53,9 @@ func (c *Cache) entryFor(r *Request) (*entry, error) {
 	if e.pod.RequestsText != r.RequestsText {
 		e.version = ""
 	}
-	e.pod, e.request, e.version = r.Pod, r, newer(e.version, r.ResourceVersion)
+	e.pod = r.Pod
+	e.request = r
+	e.version = newer(e.version, r.ResourceVersion)
 	e.refused = false
 	return e, nil
 }
@@ -77,8 +80,8 @@ func (c *Cache) views(r *Request, names []string) ([]*placement.Node, map[string
 	return views, closed
 }
 
-// Filter picks among the nodes that have passed kube-scheduler's own checks. If it gives one for a pod without
-// preferences, it holds the room there, so that the next pod sees it taken.
+// Filter picks among the nodes that have passed kube-scheduler's own checks. For a pod without preferences it returns one node and
+// holds the room there, so that the next pod cannot take it.
 func (c *Cache) Filter(r *Request, names []string) (FilterResult, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -104,7 +107,7 @@ func (c *Cache) Filter(r *Request, names []string) (FilterResult, error) {
 		c.release(e)
 	}
 	if len(fitting) == 0 && !r.WantsGPU {
-		// kube-scheduler knows CPUs and memory at least as well, but not which of them were freed for another pod.
+		// kube-scheduler knows CPUs and memory at least as well, but not which were freed for a nominated pod.
 		fitting = slices.DeleteFunc(slices.Clone(names), func(name string) bool { return c.nodes[name].reservedAgainst(r) })
 	}
 	if len(fitting) > 0 {
@@ -114,7 +117,8 @@ func (c *Cache) Filter(r *Request, names []string) (FilterResult, error) {
 	e.checkedAt = c.changes
 	c.markRefused(e)
 	offered, partial := c.recordOffer(e, names)
-	return FilterResult{Refusals: explain(r, views, closed), Partial: partial, Offered: offered, Park: !partial && c.park(e, offered)}, nil
+	park := !partial && c.park(e, offered)
+	return FilterResult{Refusals: explain(r, views, closed), Partial: partial, Offered: offered, Park: park}, nil
 }
 
 func (c *Cache) markRefused(e *entry) {
@@ -131,7 +135,8 @@ func explain(r *Request, views []*placement.Node, closed map[string]*placement.R
 	return refusals
 }
 
-// viewIfFits returns the node as r may use it if r seems to fit there, as far as that can be told without kube-scheduler.
+// viewIfFits returns the node as r may use it, or nil if r does not fit there. It cannot check what only kube-scheduler sees, such as
+// volumes.
 func (n *node) viewIfFits(r *Request) *placement.Node {
 	if view, _ := n.viewFor(r); view != nil && view.Fits(r.needs) && r.selects(n.object) {
 		return view
@@ -165,8 +170,8 @@ func (c *Cache) Request(uid types.UID) *Request {
 	return nil
 }
 
-// Reserve places the pod on a node as that is now, whatever was held for it. It returns the allocation and the pod's
-// newest known version. The room stays taken until Settle is called or the watch shows what became of the pod.
+// Reserve picks the pod's cards on a node afresh, whatever Filter held for it. It returns the allocation and the pod's newest known
+// version. The room stays reserved until FinishBinding is called, or the watch shows what became of the pod.
 func (c *Cache) Reserve(r *Request, name string) (workload.Allocation, string, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -178,7 +183,8 @@ func (c *Cache) Reserve(r *Request, name string) (workload.Allocation, string, e
 	if r.WantsGPU {
 		views, closed := c.views(r, []string{name})
 		var ok bool
-		if choice, ok = c.policy.Best(r.needs, views); !ok {
+		choice, ok = c.policy.Best(r.needs, views)
+		if !ok {
 			c.release(e)
 			return workload.Allocation{}, "", fmt.Errorf("node %s no longer has room: %s", name, explain(r, views, closed)[0].Text)
 		}
@@ -192,11 +198,13 @@ func (c *Cache) Reserve(r *Request, name string) (workload.Allocation, string, e
 func (c *Cache) FinishBinding(uid types.UID, landed bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	switch e := c.pods[uid]; {
+	e := c.pods[uid]
+	switch {
 	case e == nil || e.state != binding:
+		return
 	case landed:
 		c.move(e, bound, e.node, e.allocation)
-	case e.nomination != nil: // Whoever took the room before the next try would be evicted in turn.
+	case e.nomination != nil: // Keep the room: a pod that took it before the next try would only be evicted.
 		c.move(e, nominated, e.node, e.allocation)
 		c.markFreed(e.node)
 	default:

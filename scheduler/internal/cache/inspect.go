@@ -11,7 +11,7 @@ import (
 	"quotient.dev/quotient/internal/placement"
 )
 
-// NodeUse is what is taken of one node.
+// NodeUse is what pods hold of one node.
 type NodeUse struct {
 	Name string `json:"name"`
 	// Closed says why it takes no GPU pod.
@@ -25,7 +25,7 @@ type NodeUse struct {
 	GPUs     []GPUUse    `json:"gpus"`
 }
 
-// GPUUse is what is taken of one card.
+// GPUUse is what pods hold of one card.
 type GPUUse struct {
 	UUID     string      `json:"uuid"`
 	Model    string      `json:"model"`
@@ -61,9 +61,10 @@ func (c *Cache) Inspect(only string) []NodeUse {
 func (n *node) use() NodeUse {
 	use := NodeUse{Name: n.name, Closed: textOf(n.closedBecause()), GPUs: []GPUUse{}}
 	byCard, overlaps := map[string][]PodUse{}, n.overlaps()
-	for _, e := range slices.SortedFunc(maps.Values(n.entries), func(a, b *entry) int {
+	byName := func(a, b *entry) int {
 		return cmp.Or(cmp.Compare(a.pod.Namespace, b.pod.Namespace), cmp.Compare(a.pod.Name, b.pod.Name))
-	}) {
+	}
+	for _, e := range slices.SortedFunc(maps.Values(n.entries), byName) {
 		if e.pod.Phase == corev1.PodRunning {
 			use.RunningPods++
 		}
@@ -89,7 +90,7 @@ func (n *node) use() NodeUse {
 	return use
 }
 
-// SilentAgents tells of each managed node whether its agent is silent. A Lease can outlast its node's label, and its node.
+// SilentAgents reports for each managed node whether its agent is silent. It skips Leases whose node is gone or no longer managed.
 func (c *Cache) SilentAgents() map[string]bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()

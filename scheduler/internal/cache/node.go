@@ -16,33 +16,33 @@ import (
 	"quotient.dev/quotient/internal/workload"
 )
 
-// node is one node, and the pods that have room on it. It outlives its Node for as long as any of them do.
+// node is one node, and the pods that hold room on it. It stays in the cache after its Node is deleted, until those pods have gone.
 type node struct {
 	name    string
 	object  *corev1.Node
 	gpus    *v1alpha1.GPUNode
 	silent  bool
 	entries map[types.UID]*entry
-	// freedAt is the Cache's count of changes when the node was last opened.
+	// freedAt is the value of Cache.changes when a waiting pod last got a new chance on the node.
 	freedAt uint64
 
-	// empty is the node with nothing booked, or nil without a Node. It has no cards while closed is set.
+	// empty is the node with no pods on it, or nil without a Node. It has no cards while closed is set.
 	empty *placement.Node
 	// closed is why the Node, its GPUNode or its agent keeps every GPU pod away.
 	closed *placement.Obstacle
 	// listed holds the resources that kube-scheduler ignores and the kubelet does not, since the Node has them.
 	listed []corev1.ResourceName
 
-	// derived is nil from a change until someone asks.
+	// derived is computed on demand, and reset by each change.
 	derived *derived
 }
 
-// derived is what follows from a node's entries.
+// derived caches what is computed from a node's entries.
 type derived struct {
-	// view has all booked but the nominees.
+	// view is the node with all its pods on it but the nominated ones.
 	view     *placement.Node
 	nominees []*entry
-	// lowestGPUPriority is the lowest priority of a bound pod that holds a GPU, and lowestOfAll that of any bound pod.
+	// lowestGPUPriority is the lowest priority of a bound pod that holds a GPU, and lowestPriority that of any bound pod.
 	lowestGPUPriority, lowestPriority int32
 	// afterEviction is filled on demand.
 	afterEviction map[evictionScope]*placement.Node
@@ -64,7 +64,7 @@ func (c *Cache) dropIfUnused(n *node) {
 	}
 }
 
-// SetNode takes in a Node, which is nil if it has gone. It returns what is wrong with the node's GPUNode, if that is news.
+// SetNode updates the cache with a Node, which is nil if it has gone. If the node's GPUNode has newly become broken, it returns why.
 func (c *Cache) SetNode(name string, object *corev1.Node) (broken string) {
 	return c.update(name, func(n *node) { n.object = object })
 }
@@ -86,7 +86,7 @@ func (c *Cache) update(name string, change func(*node)) (broken string) {
 	before := *n
 	change(n)
 	n.readHardware()
-	// Agents publish measured use all the time, which must wake nobody.
+	// Agents publish measured use all the time. That alone must not wake any pod.
 	if !n.sameAs(&before) || n.checkAllocations().Kind() != before.checkAllocations().Kind() {
 		n.invalidate()
 		c.markFreed(n)
@@ -153,7 +153,7 @@ func (n *node) checkAllocations() *placement.Obstacle {
 
 func (n *node) invalidate() { n.derived = nil }
 
-// current must not be called without a Node.
+// current returns the derived values, and computes them if need be. The node must have a Node.
 func (n *node) current() *derived {
 	if n.derived == nil {
 		d := &derived{view: n.viewWith(func(e *entry) bool { return e.state != nominated }), lowestGPUPriority: math.MaxInt32, lowestPriority: math.MaxInt32}
@@ -177,7 +177,7 @@ func (n *node) current() *derived {
 
 func (e *entry) holdsGPU() bool { return len(e.allocation.Assignments) > 0 }
 
-// viewWith returns the node with only some of its entries booked.
+// viewWith returns the node with only some of its entries on it.
 func (n *node) viewWith(include func(*entry) bool) *placement.Node {
 	return n.empty.With(func(yield func(*placement.Pod, workload.Allocation) bool) {
 		for _, e := range n.entries {
@@ -188,7 +188,7 @@ func (n *node) viewWith(include func(*entry) bool) *placement.Node {
 	})
 }
 
-// blocks reports whether the entry's room is closed to r.
+// blocks reports whether r must leave the entry's room alone.
 func (e *entry) blocks(r *Request) bool {
 	return e.pod.UID != r.UID && (e.state != nominated || e.pod.Priority >= r.Priority)
 }

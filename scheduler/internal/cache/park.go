@@ -9,7 +9,7 @@ import (
 const (
 	// maxUnparked is the most waiting pods that kube-scheduler is left to retry on every event in the cluster.
 	maxUnparked = 16
-	// recheckAfter is how long a pod stays parked if nothing opens for it. The numbers in its refusal are then renewed.
+	// recheckAfter is how long a pod stays parked if no room is freed for it. Trying it again updates the numbers in its refusal.
 	recheckAfter = 5 * time.Minute
 	// recheckConstrainedAfter is the same for a pod that waits for something which only kube-scheduler sees.
 	recheckConstrainedAfter = 30 * time.Second
@@ -17,7 +17,7 @@ const (
 	maxPreemptorsWoken = 2
 )
 
-// park reports whether a pod that was refused on all the offered nodes is to be parked.
+// park sets when to recheck a pod that was refused on all the offered nodes, and reports whether to park it.
 func (c *Cache) park(e *entry, offered []string) bool {
 	e.constrained = c.couldFitOutside(e.request, sets.New(offered...))
 	if !e.constrained {
@@ -25,7 +25,7 @@ func (c *Cache) park(e *entry, offered []string) bool {
 		return len(c.pending) > maxUnparked
 	}
 	// The extender cannot tell when a volume or an affinity stops keeping the pod from a node that has room. Parking
-	// may delay it, and so only its own namespace's backlog counts.
+	// may delay such a pod, so it is parked only if its own namespace has a backlog of them.
 	e.recheck = c.clock.Now().Add(recheckConstrainedAfter)
 	alike := 0
 	for _, other := range c.pending {
@@ -36,9 +36,9 @@ func (c *Cache) park(e *entry, offered []string) bool {
 	return alike > maxUnparked
 }
 
-// adopt takes in a pod that an earlier leader parked. It counts as refused, and as not yet checked against any node.
+// adopt adds a pod that an earlier leader parked. It counts as refused, and as not yet checked against any node.
 func (c *Cache) adopt(r *Request) *entry {
-	e, _ := c.entryFor(r) // Only a pod that has an entry can be refused.
+	e, _ := c.entryFor(r) // It fails only for a pod that has an entry already.
 	e.recheck = c.clock.Now().Add(recheckAfter)
 	c.markRefused(e)
 	return e

@@ -24,21 +24,21 @@ type Pod struct {
 	Node     string
 	Phase    corev1.PodPhase
 	Priority int32
-	// AllocationErr says why the GPUs that a bound pod holds cannot be told.
+	// AllocationErr says why the cards of a bound pod are unknown.
 	AllocationErr error
 	// Gated is true while it has a scheduling gate, and Unschedulable is kube-scheduler's last reason for not placing it.
 	Gated         bool
 	Unschedulable string
-	// ParkedFor is the reason in the mark of a parked pod, and parked is what such a pod asks for.
+	// ParkedFor is the label in the mark of a parked pod, and parked is what such a pod asks for.
 	ParkedFor string
 	parked    *Request
 
-	// revision is that of the claims of a bound pod or a Request, which each resize raises.
+	// revision counts the resizes of a bound pod or a Request.
 	revision int64
-	// RequestsText is the text of an unbound pod's claims. The revision cannot tell two apart, since a restore of etcd sets it back.
-	// It also changes if kube-scheduler has DRA serve one of them.
+	// RequestsText is an unbound pod's claims annotation, plus any resource that kube-scheduler has DRA serve. It shows whether the
+	// pod has changed. The revision cannot show that, since a restore of etcd sets it back.
 	RequestsText unique.Handle[string]
-	// resize is set while the allocation of a bound pod has not followed.
+	// resize is set while a bound pod's allocation has not caught up with a resize.
 	resize *resize
 
 	needs           *placement.Pod
@@ -95,19 +95,20 @@ func readUnbound(pod *corev1.Pod) *Pod {
 	return p
 }
 
-// readParked returns no request for a pod that can go nowhere.
-func readParked(pod *corev1.Pod) (reason string, r *Request) {
-	reason, parked := parking.Parked(pod)
+// readParked returns the label in a parked pod's mark, and its request. The request is nil for a pod that can go nowhere.
+func readParked(pod *corev1.Pod) (label string, r *Request) {
+	label, parked := parking.Parked(pod)
 	if !parked {
 		return "", nil
 	}
-	if r, _ = NewRequest(pod, false); r != nil {
+	r, _ = NewRequest(pod, false)
+	if r != nil {
 		r.adopted = true
 	}
-	return reason, r
+	return label, r
 }
 
-// Waits reports whether it is for Quotient's scheduler to place.
+// Waits reports whether the pod waits for Quotient's scheduler.
 func (p *Pod) Waits() bool { return p.ours && p.Node == "" && p.DeletionTimestamp == nil }
 
 func unschedulable(pod *corev1.Pod) string {
@@ -139,10 +140,11 @@ func (p *Pod) Reference() *corev1.ObjectReference {
 // Request is a pod that kube-scheduler wants placed.
 type Request struct {
 	*Pod
-	// WantsGPU is true if it has claims that Quotient places.
+	// WantsGPU is true if it has requests that Quotient places.
 	WantsGPU bool
 
-	// adopted is true if it was read from the watch. It knows nothing of quotas then, so it serves only to wake the pod.
+	// adopted is true if the request was read from the watch. It then ignores quotas, so it is only good for deciding when to wake the
+	// pod.
 	adopted bool
 	// preempts is true if Quotient may evict for it. For a pod without GPUs only kube-scheduler does.
 	preempts bool
@@ -204,5 +206,5 @@ func hasPreferences(spec *corev1.PodSpec) bool {
 	return slices.ContainsFunc(spec.TopologySpreadConstraints, func(c corev1.TopologySpreadConstraint) bool { return c.WhenUnsatisfiable == corev1.ScheduleAnyway })
 }
 
-// selects makes the part of kube-scheduler's own checks that needs only the node. It is for nodes that kube-scheduler has not offered.
+// selects makes those of kube-scheduler's checks that need only the Node. It is for nodes that kube-scheduler has not offered.
 func (r *Request) selects(node *corev1.Node) bool { return r.constraints.CheckNode(node) == nil }

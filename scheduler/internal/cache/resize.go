@@ -15,32 +15,33 @@ import (
 // resendAfter is how long the watch has to show what became of a resize's write.
 const resendAfter = 5 * time.Second
 
-// resize is the only claim of a bound pod, whose allocation is from before its last change.
+// resize is the new GPU request of a bound pod that has only one. The pod's allocation is still that of the old request.
 type resize struct {
 	request workload.GPURequest
 	// pending is the message of the pod's condition.
 	pending string
 }
 
-// Resizing reports whether it is bound, and its allocation has not followed a resize yet.
+// Resizing reports whether the pod is bound, and its allocation has not caught up with a resize yet.
 func (p *Pod) Resizing() bool { return p.resize != nil }
 
 // Resized is what to write on one version of a pod.
 type Resized struct {
 	Pod        *Pod
 	Allocation workload.Allocation
-	// Pending says what a larger request waits for. It is empty if Allocation meets the claim in full.
+	// Pending says what a larger request waits for. It is empty if Allocation meets the request in full.
 	Pending string
 }
 
-// Resizes returns the writes that are due, the highest priority first. What they add is taken from now on, and what they
-// free is free once the watch shows it.
+// Resizes returns the writes that are due, the highest priority first. Growth is reserved at once, and shrinkage is freed once the
+// watch shows the write.
 func (c *Cache) Resizes() (due []*Resized) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, e := range slices.SortedFunc(maps.Values(c.resizing), func(a, b *entry) int {
+	byPriority := func(a, b *entry) int {
 		return cmp.Or(cmp.Compare(b.pod.Priority, a.pod.Priority), cmp.Compare(a.pod.UID, b.pod.UID))
-	}) {
+	}
+	for _, e := range slices.SortedFunc(maps.Values(c.resizing), byPriority) {
 		if e.resized == nil {
 			r := e.node.resize(e)
 			if r.Pending == e.pod.resize.pending && reflect.DeepEqual(r.Allocation, e.pod.allocation) {
@@ -52,20 +53,21 @@ func (c *Cache) Resizes() (due []*Resized) {
 			}))
 		}
 		if !c.clock.Now().Before(e.retry) {
-			e.retry, due = c.clock.Now().Add(resendAfter), append(due, e.resized)
+			e.retry = c.clock.Now().Add(resendAfter)
+			due = append(due, e.resized)
 		}
 	}
 	return due
 }
 
-// PendingResizes counts the pods whose allocation has not followed their claims.
+// PendingResizes counts the pods whose allocation has not caught up with a resize.
 func (c *Cache) PendingResizes() int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return len(c.resizing)
 }
 
-// withRequests returns a copy of the allocation of one claim, with other amounts on its cards.
+// withRequests returns a copy of the allocation of one request, with other amounts on its cards.
 func withRequests(a workload.Allocation, amounts func(i int, have gpu.Amounts) gpu.Amounts) workload.Allocation {
 	a.Assignments = slices.Clone(a.Assignments)
 	gpus := slices.Clone(a.Assignments[0].GPUs)
@@ -76,18 +78,22 @@ func withRequests(a workload.Allocation, amounts func(i int, have gpu.Amounts) g
 	return a
 }
 
-// resize returns all that a pod asks for if every one of its cards has room, and otherwise takes only what it gives up.
+// resize decides the new allocation. The pod gets all that it asks for if each of its cards has room. Otherwise it only shrinks where
+// it asks for less.
 func (n *node) resize(e *entry) *Resized {
-	r, have := &Resized{Pod: e.pod}, e.pod.allocation.Assignments[0].GPUs
+	r := &Resized{Pod: e.pod}
+	have := e.pod.allocation.Assignments[0].GPUs
 	wanted := make([]gpu.Amounts, len(have))
 	for i, g := range have {
 		card, listed := n.model(g.UUID)
 		if !listed {
-			wanted[i], r.Pending = g.Requests, fmt.Sprintf("The GPUNode of %s does not list the pod's card %s. The resize goes on once it does.", n.name, g.UUID)
+			wanted[i] = g.Requests
+			r.Pending = fmt.Sprintf("The GPUNode of %s does not list the pod's card %s. The resize goes on once it does.", n.name, g.UUID)
 			continue
 		}
 		price := e.pod.resize.request.On(card)
-		if wanted[i] = price.Requests; !g.Requests.Covers(price.Requests) {
+		wanted[i] = price.Requests
+		if !g.Requests.Covers(price.Requests) {
 			r.Pending = cmp.Or(r.Pending, n.whyCannotGrow(e, g, price, card.Capacity))
 		}
 	}
@@ -95,7 +101,7 @@ func (n *node) resize(e *entry) *Resized {
 		if r.Pending == "" {
 			return wanted[i]
 		}
-		return have.Subtract(have.Subtract(wanted[i]))
+		return have.Min(wanted[i])
 	})
 	if r.Pending == "" {
 		r.Allocation.Revision = e.pod.revision
@@ -122,7 +128,9 @@ func (n *node) whyCannotGrow(e *entry, have workload.AllocatedGPU, price workloa
 	}
 	free, shared := capacity, false
 	for _, other := range n.entries {
-		if held, on := other.pod.needs.Holds(other.allocation)[have.UUID]; on && other != e && (other.state != nominated || other.pod.Priority >= e.pod.Priority) {
+		held, onCard := other.pod.needs.Holds(other.allocation)[have.UUID]
+		outranked := other.state == nominated && other.pod.Priority < e.pod.Priority
+		if onCard && other != e && !outranked {
 			free, shared = free.Subtract(held), true
 		}
 	}

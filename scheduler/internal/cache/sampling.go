@@ -5,42 +5,51 @@ import "k8s.io/apimachinery/pkg/util/sets"
 // minSample is the fewest nodes that kube-scheduler offers when it looks at only part of the cluster.
 const minSample = 100
 
-// filterProgress is a pod's refusals in a row on what may have been only part of the cluster.
+// filterProgress holds the nodes already rejected while kube-scheduler samples. In a large cluster each call to Filter offers only
+// some of the nodes.
 type filterProgress struct {
-	// nominatedOnly is true if the last was of its nominated node by itself.
+	// nominatedOnly is true if the last call offered only the pod's nominated node.
 	nominatedOnly bool
-	// samples counts those of a sample, and offered holds their nodes.
+	// samples counts the calls in a row that offered a sample, and offered holds their nodes.
 	samples int
 	offered sets.Set[string]
 	// unfinished is true after a sample, until kube-scheduler has asked whether to preempt in the same cycle.
 	unfinished bool
 }
 
-// recordOffer takes in a refusal, and gives all nodes that were offered unless more may follow. That cannot be seen from one
-// request, so it is assumed while a node of use is missing, for as many requests as kube-scheduler needs to offer them all.
+// recordOffer records the nodes on which a pod was refused. It returns all nodes offered so far, or partial if more may follow.
+//
+// kube-scheduler does not say whether it is sampling. So more are assumed to follow while a node that might take the pod has not been
+// offered, for as many calls as kube-scheduler needs to offer every node.
 func (c *Cache) recordOffer(e *entry, names []string) (offered []string, partial bool) {
-	t := &e.progress
-	// The nominated node comes alone first, and the others right after.
-	if t.nominatedOnly = !t.nominatedOnly && len(names) == 1 && names[0] == e.request.nominatedNode; t.nominatedOnly {
+	progress := &e.progress
+	// kube-scheduler offers the nominated node alone first, and the others right after.
+	progress.nominatedOnly = !progress.nominatedOnly && len(names) == 1 && names[0] == e.request.nominatedNode
+	if progress.nominatedOnly {
 		return nil, true
 	}
 	if len(names) < minSample {
-		*t = filterProgress{}
+		*progress = filterProgress{}
 		return names, false
 	}
-	if t.offered == nil {
-		t.offered = sets.New[string]()
+	if progress.offered == nil {
+		progress.offered = sets.New[string]()
 	}
-	t.offered.Insert(names...)
+	progress.offered.Insert(names...)
+	progress.samples++
 	// Each sample starts where the last one ended.
-	if t.samples++; t.samples <= len(c.nodes)/len(names)+1 && c.couldFitOutside(e.request, t.offered) {
-		t.unfinished, e.due = true, true
+	samplesToCoverAll := len(c.nodes)/len(names) + 1
+	if progress.samples <= samplesToCoverAll && c.couldFitOutside(e.request, progress.offered) {
+		progress.unfinished = true
+		e.due = true
 		return nil, true
 	}
-	offered, *t = t.offered.UnsortedList(), filterProgress{}
+	offered = progress.offered.UnsortedList()
+	*progress = filterProgress{}
 	return offered, false
 }
 
+// couldFitOutside reports whether r seems to fit, now or by eviction, on a node that has not been offered.
 func (c *Cache) couldFitOutside(r *Request, offered sets.Set[string]) bool {
 	for name, n := range c.nodes {
 		if !offered.Has(name) && (n.viewIfFits(r) != nil || n.fitsAfterEviction(r)) {

@@ -16,8 +16,8 @@ import (
 // overlapping is the state that Inspect shows for a bound pod whose allocation names room that other pods hold.
 const overlapping = "overlapping"
 
-// keepCards returns a new version of a bound pod, with the cards of the last one if its allocation was removed or edited.
-// Its containers keep what they were given, whatever the annotation says.
+// keepCards returns the new version of a bound pod. If its allocation was removed or edited, the result keeps the cards of the old
+// version, since the pod's containers still have them.
 func (e *entry) keepCards(pod *Pod) *Pod {
 	last := e.pod
 	if e.state != bound || !e.holdsGPU() || pod.AllocationErr != nil || reflect.DeepEqual(e.allocation, pod.allocation) {
@@ -34,10 +34,12 @@ func (e *entry) keepCards(pod *Pod) *Pod {
 	return &kept
 }
 
-// overlaps returns the bound pods whose allocation does not fit beside those of running or older pods, such as copies of
-// a bound pod. The agent does not start them while that lasts. They stay booked, since it does once there is room.
+// overlaps returns the bound pods whose allocation does not fit beside those of running or older pods, such as copies of a bound pod.
+// The agent starts such a pod only once there is room, so its room stays reserved.
 func (n *node) overlaps() sets.Set[types.UID] {
-	capacity, used, found := map[string]gpu.Amounts{}, map[string]gpu.Amounts{}, sets.New[types.UID]()
+	capacity := map[string]gpu.Amounts{}
+	used := map[string]gpu.Amounts{}
+	found := sets.New[types.UID]()
 	for _, card := range n.empty.Cards() {
 		capacity[card.UUID] = card.Model.Capacity
 	}
@@ -47,9 +49,10 @@ func (n *node) overlaps() sets.Set[types.UID] {
 		}
 		return 1
 	}
-	for _, e := range slices.SortedFunc(maps.Values(n.entries), func(a, b *entry) int {
+	runningThenOldest := func(a, b *entry) int {
 		return cmp.Or(cmp.Compare(pending(a), pending(b)), a.pod.CreationTimestamp.Compare(b.pod.CreationTimestamp.Time), cmp.Compare(a.pod.UID, b.pod.UID))
-	}) {
+	}
+	for _, e := range slices.SortedFunc(maps.Values(n.entries), runningThenOldest) {
 		if e.state != bound {
 			continue
 		}

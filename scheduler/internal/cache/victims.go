@@ -19,7 +19,7 @@ type Budgets func(*Pod) (name string, allowed int)
 // Plan is a way to make room for a pod.
 type Plan struct {
 	Node string
-	// Victims is empty if those who have to go are leaving already.
+	// Victims is empty if the pods that have to go are leaving already.
 	Victims []*Pod
 
 	allocation workload.Allocation
@@ -29,7 +29,7 @@ type Plan struct {
 type nomination struct {
 	// awaited holds the pods that were leaving the node when the plan was made, or were evicted for it.
 	awaited []types.UID
-	// blockedOthers is true once the room may have kept another pod out.
+	// blockedOthers is true once the held room may have kept another pod out.
 	blockedOthers bool
 }
 
@@ -42,7 +42,7 @@ func (p *Plan) disruption() []int64 {
 	return []int64{highest, int64(len(p.Victims)), sum}
 }
 
-// Preempt finds the least harmful way to make room for a refused pod, and holds that room. It returns nil if there is none.
+// Preempt finds the least disruptive way to make room for a refused pod, and holds that room. It returns nil if there is none.
 // The candidates are nodes, each with the pods that kube-scheduler needs gone from it for reasons of its own.
 func (c *Cache) Preempt(r *Request, candidates map[string][]types.UID, budgets Budgets) *Plan {
 	c.mu.Lock()
@@ -59,7 +59,7 @@ func (c *Cache) Preempt(r *Request, candidates map[string][]types.UID, budgets B
 		e.progress.unfinished = false
 		return nil
 	}
-	// kube-scheduler does not offer a node whose CPUs it thinks the victims still hold, but the plan for that node stands.
+	// kube-scheduler does not offer a node whose CPUs it thinks the victims still hold, but the plan for that node is still good.
 	if n := e.node; n != nil && (c.awaits(e) || n.viewIfFits(r) != nil) {
 		if _, offered := candidates[n.name]; !offered || len(candidates[n.name]) > 0 {
 			return &Plan{Node: n.name}
@@ -68,7 +68,7 @@ func (c *Cache) Preempt(r *Request, candidates map[string][]types.UID, budgets B
 
 	best := c.bestPlan(r, candidates, budgets, func(n *node) bool { return len(candidates[n.name]) > 0 || n.mayPreempt(r) })
 	if best != nil && len(best.Victims) > 0 {
-		// A node with nobody to evict may have room as soon, if pods are leaving it.
+		// A node that pods are leaving anyway may have room just as soon, with no eviction.
 		best = cmp.Or(c.bestPlan(r, candidates, budgets, func(n *node) bool { return len(candidates[n.name]) == 0 && !n.mayPreempt(r) }), best)
 	}
 	if best != nil {
@@ -100,7 +100,8 @@ func (c *Cache) bestPlan(r *Request, candidates map[string][]types.UID, budgets 
 	return best
 }
 
-// couldBeat saves the search for victims, which takes milliseconds under the lock, where a node cannot have a better plan.
+// couldBeat reports whether a node might have a better plan than best. It saves the search for victims, which takes milliseconds under
+// the lock.
 func (c *Cache) couldBeat(n *node, r *Request, best *Plan) bool {
 	for _, e := range n.entries {
 		if c.leaving(e) {
@@ -125,7 +126,7 @@ func (c *Cache) nominate(e *entry, plan *Plan) {
 	c.move(e, nominated, n, plan.allocation)
 }
 
-// reservedAgainst reports whether the node has room that was freed for a pod which r must not get ahead of.
+// reservedAgainst reports whether the node holds room for a nominated pod that r must not overtake.
 func (n *node) reservedAgainst(r *Request) bool {
 	return n != nil && n.empty != nil && slices.ContainsFunc(n.current().nominees, func(e *entry) bool { return e.blocks(r) })
 }
@@ -140,7 +141,7 @@ func (n *node) fitsAfterEviction(r *Request) bool {
 	return n.mayPreempt(r) && n.withoutLowerPriority(r, false).Fits(r.needs) && r.selects(n.object)
 }
 
-// fitsAfterEvictingAll is like couldClear, but also without the pods that hold no GPU. kube-scheduler chooses those victims,
+// fitsAfterEvictingAll is like fitsAfterEviction, but also leaves out the pods that hold no GPU. kube-scheduler chooses those victims,
 // and it does not look at a parked pod.
 func (n *node) fitsAfterEvictingAll(r *Request) bool {
 	return r.preempts && n.refuses(r) == nil && n.current().lowestPriority < r.Priority && n.withoutLowerPriority(r, true).Fits(r.needs) && r.selects(n.object)
@@ -171,6 +172,7 @@ func (e *entry) evictableFor(r *Request) bool {
 	return e.state == bound && e.holdsGPU() && e.pod.Priority < r.Priority
 }
 
+// planOn returns the best plan on one node, or nil. forced holds the pods that kube-scheduler needs gone from it.
 func (c *Cache) planOn(n *node, r *Request, forced []types.UID, budgets Budgets) *Plan {
 	if view, _ := n.viewFor(r); view == nil {
 		return nil
@@ -186,14 +188,17 @@ func (c *Cache) planOn(n *node, r *Request, forced []types.UID, budgets Budgets)
 
 	var choices []*entry
 	for _, e := range slices.SortedFunc(maps.Values(n.entries), func(a, b *entry) int { return cmp.Compare(a.pod.UID, b.pod.UID) }) {
-		switch isForced := slices.Contains(forced, e.pod.UID); {
+		isForced := slices.Contains(forced, e.pod.UID)
+		switch {
 		case c.leaving(e):
+			continue
 		case isForced && (e.state != bound || e.pod.DeletionTimestamp != nil || e.pod.Priority >= r.Priority):
 			return nil
 		case isForced:
 			plan.Victims = append(plan.Victims, e.pod)
 			if name := budgetOf(e.pod); name != "" {
-				if allowed[name]--; allowed[name] < 0 {
+				allowed[name]--
+				if allowed[name] < 0 {
 					return nil
 				}
 			}
@@ -249,7 +254,7 @@ func (c *Cache) CancelNomination(uid types.UID) {
 	if e := c.pods[uid]; e != nil && e.state == nominated {
 		n, changed, noticed := e.node, e.node.freedAt, e.nomination.blockedOthers
 		c.release(e)
-		if !noticed { // Two pods that cannot evict would otherwise wake each other for ever.
+		if !noticed { // Two pods that cannot evict would otherwise wake each other forever.
 			n.freedAt = changed
 		}
 	}

@@ -14,7 +14,7 @@ import (
 // holdFor is how long room stays held for a pod that kube-scheduler does not come back with.
 const holdFor = 30 * time.Second
 
-// Reconsider has a namespace's refused pods woken.
+// Reconsider makes the next Wake return a namespace's refused pods.
 func (c *Cache) Reconsider(namespace string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -23,7 +23,8 @@ func (c *Cache) Reconsider(namespace string) {
 	}
 }
 
-// ReconsiderPreemptors has the refused pods woken that could evict their way in, after a disruption budget has changed.
+// ReconsiderPreemptors makes the next Wake return the refused pods that could fit by eviction. Call it when a disruption budget
+// changes.
 func (c *Cache) ReconsiderPreemptors() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -36,8 +37,8 @@ func (c *Cache) ReconsiderPreemptors() {
 
 // Wake ends the holds whose time is up, and returns the refused pods that kube-scheduler should try again.
 //
-// It gives only as many as the room that has opened can take, by priority and then by how long they have waited. If they
-// do not take it, the next call gives the next ones. It adds at most one parked pod whose recheck is due.
+// It returns only as many pods as the freed room can take, by priority and then by how long they have waited. If they do not take the
+// room, the next call returns the next ones. It adds at most one parked pod whose recheck is due.
 func (c *Cache) Wake() []*Pod {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -50,7 +51,9 @@ func (c *Cache) Wake() []*Pod {
 	for _, e := range c.pending {
 		c.expire(e)
 		if e.refused {
-			refused, oldest, c.topPriority = append(refused, e), min(oldest, e.checkedAt), max(c.topPriority, e.pod.Priority)
+			refused = append(refused, e)
+			oldest = min(oldest, e.checkedAt)
+			c.topPriority = max(c.topPriority, e.pod.Priority)
 		}
 	}
 	var freed []*node
@@ -68,7 +71,7 @@ func (c *Cache) Wake() []*Pod {
 	for _, e := range refused {
 		if e.due || c.shouldWake(e, &round) {
 			e.refused, e.due, e.checkedAt = false, false, c.changes
-			e.recheck = c.clock.Now().Add(recheckAfter) // This makes up for a wake that is lost.
+			e.recheck = c.clock.Now().Add(recheckAfter) // The pod is woken again then, should this attempt be lost.
 			woken = append(woken, e.pod)
 		}
 	}
@@ -78,7 +81,7 @@ func (c *Cache) Wake() []*Pod {
 // wakeRound is the state of one call of Wake.
 type wakeRound struct {
 	freed []*node
-	// promised holds nodes with the pods that were woken for them booked.
+	// promised holds copies of nodes, with the pods that were woken for them added.
 	promised map[*node]*placement.Node
 	// preemptors counts the parked pods that were woken to try eviction.
 	preemptors int
@@ -93,11 +96,13 @@ func (c *Cache) expire(e *entry) {
 		e.due = e.refused // It may evict on any node again.
 	}
 	if !e.retry.IsZero() && !c.clock.Now().Before(e.retry) {
-		e.retry, e.due = time.Time{}, e.refused
+		e.retry = time.Time{}
+		e.due = e.refused
 	}
 }
 
-// checkNomination keeps a nomination up while pods leave. Once all have gone or one is stuck, the pod has its room or needs another plan.
+// checkNomination extends a nomination while its victims leave. It wakes the pod once all have gone, or once one is stuck and the pod
+// needs another plan.
 func (c *Cache) checkNomination(e *entry) {
 	stuck := false
 	e.nomination.awaited = slices.DeleteFunc(e.nomination.awaited, func(uid types.UID) bool {
@@ -109,9 +114,12 @@ func (c *Cache) checkNomination(e *entry) {
 	e.due = e.due || e.refused && (stuck || len(e.nomination.awaited) == 0)
 }
 
-// shouldWake reports whether one of the opened nodes has room for the pod, or could have by eviction, beside what was promised in this round.
+// shouldWake reports whether one of the freed nodes has room for the pod, or could have by eviction. Room that was promised to another
+// pod in this round does not count.
 func (c *Cache) shouldWake(e *entry, round *wakeRound) bool {
-	r, promised, passedOver := e.request, round.promised, false
+	r := e.request
+	promised := round.promised
+	passedOver := false
 	for _, n := range round.freed {
 		if n.freedAt <= e.checkedAt {
 			continue
@@ -119,12 +127,12 @@ func (c *Cache) shouldWake(e *entry, round *wakeRound) bool {
 		view := n.viewIfFits(r)
 		if view == nil {
 			switch {
-			case e.state == nominated:
+			case e.state == nominated: // It has a plan already.
 			case !e.parked:
 				if n.fitsAfterEviction(r) {
 					return true
 				}
-			case !n.fitsAfterEvictingAll(r):
+			case !n.fitsAfterEvictingAll(r): // No eviction helps on this node.
 			case round.preemptors < maxPreemptorsWoken:
 				round.preemptors++
 				return true
@@ -148,7 +156,7 @@ func (c *Cache) shouldWake(e *entry, round *wakeRound) bool {
 	return false
 }
 
-// RetryAfter has a refused pod woken after some time, unless it is tried before.
+// RetryAfter makes Wake return a refused pod after a pause, unless the pod is tried before then.
 func (c *Cache) RetryAfter(uid types.UID, pause time.Duration) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -157,7 +165,7 @@ func (c *Cache) RetryAfter(uid types.UID, pause time.Duration) {
 	}
 }
 
-// WakeAgain has a pod woken again, after an attempt to do so has failed.
+// WakeAgain makes the next Wake return a pod again, after an attempt to wake it has failed.
 func (c *Cache) WakeAgain(pod *Pod) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -38,10 +38,10 @@ func Parked(pod *corev1.Pod) (label string, parked bool) {
 	return "", false
 }
 
-// Wake returns a new value for a pod's retry annotation, which ends any mark.
+// Wake returns a new value for a pod's retry annotation. Setting it invalidates the pod's mark.
 func Wake() string { return rand.String(10) }
 
-// Keep returns a new value for a pod's retry annotation, which keeps the mark of a parked pod and wakes any other.
+// Keep returns a new value for a pod's retry annotation. Setting it leaves a parked pod parked, and wakes any other pod.
 func Keep(pod *corev1.Pod) string {
 	if _, parked := Parked(pod); !parked {
 		return Wake()
