@@ -90,8 +90,10 @@ func count(n int) claimOption { return func(req *workload.GPURequest) { req.Coun
 func in(containers ...string) claimOption {
 	return func(req *workload.GPURequest) { req.Containers = containers }
 }
-func device(name string) claimOption     { return func(req *workload.GPURequest) { req.Resource = name } }
-func models(names ...string) claimOption { return func(req *workload.GPURequest) { req.Models = names } }
+func device(name string) claimOption { return func(req *workload.GPURequest) { req.Resource = name } }
+func models(names ...string) claimOption {
+	return func(req *workload.GPURequest) { req.Models = names }
+}
 func notModels(names ...string) claimOption {
 	return func(req *workload.GPURequest) { req.ExcludedModels = names }
 }

@@ -31,5 +31,7 @@ func (s *search) suits(h *hardware) bool {
 // remote reports whether a count-only pod uses only GPUs of other nodes. No affinity of its own can then say which card it gets.
 func (s *search) remote() bool {
 	return dialect.WantsRemoteGPUs(s.pod) &&
-		!slices.ContainsFunc(s.gpuRequests, func(req workload.GPURequest) bool { return req.Resource != "" || req.Dialect != string(dialect.TensorFusion) })
+		!slices.ContainsFunc(s.gpuRequests, func(req workload.GPURequest) bool {
+			return req.Resource != "" || req.Dialect != string(dialect.TensorFusion)
+		})
 }
