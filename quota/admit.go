@@ -4,18 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	schedulinghelpers "k8s.io/component-helpers/scheduling/corev1"
 
-	"github.com/dustin/go-humanize/english"
-
-	"k8s.io/utils/ptr"
-
-	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/budget"
 	"quotient.dev/quotient/internal/reason"
 	"quotient.dev/quotient/internal/workload"
@@ -25,8 +19,6 @@ import (
 const (
 	// ledgerPatience is how long a pod waits for its namespace's ledger to open, as when it is applied together with its quota.
 	ledgerPatience = 4 * time.Second
-	// defaultMaxQueued is the length of a queue whose quota names none.
-	defaultMaxQueued = 10_000
 )
 
 // Admit charges a new pod to its namespace, unless that would exceed an enforcing quota. The pod must have its name and UID.
@@ -58,7 +50,8 @@ func (s *Store) checkAlone(ctx context.Context, pod *corev1.Pod, cost workload.C
 		s.denials.add(set, refusals)
 	}
 	if refusals == nil && workload.Gated(pod) {
-		return checkQueueLength(set, pod)
+		_, err := set.QueueRoom(pod, 0)
+		return err
 	}
 	return refusals.OrNil()
 }
@@ -90,25 +83,17 @@ func (s *Store) AdmitUpdate(ctx context.Context, u Update) ([]string, error) {
 		return nil, alone.OrNil()
 	}
 	// A running pod is older than those of its own priority that wait, and so comes before them.
-	if head := queueHead(set); head != nil && more.Total.Workers == 0 && *head.Priority > schedulinghelpers.PodPriority(u.Pod) {
+	if head := set.QueueHead(); head != nil && more.Total.Workers == 0 && *head.Priority > schedulinghelpers.PodPriority(u.Pod) {
 		return nil, reason.RoomKeptForQueue.Errorf("the pod cannot grow while the quota's room is kept for pod %s, whose priority of %d is higher; resize it once that has started", head.Head, *head.Priority)
 	}
 	warnings, err := s.reserve(ctx, u.Pod.Namespace, ledger.Request{UID: u.Pod.UID, Name: u.Pod.Name, Version: u.Version, Attempt: u.Attempt, DryRun: u.DryRun}, more)
 	refusals, _ := errors.AsType[budget.ExceededErrors](err)
 	for _, e := range refusals {
-		e.Unresolvable = e.Unresolvable || slices.ContainsFunc(e.Breaches, func(b budget.Breach) bool { return alone.Breaks(e.Quota, b.Cap) })
-	}
-	return warnings, err
-}
-
-// queueHead returns the status of the queue if room is being kept for its first pod, and else nil.
-func queueHead(set budget.Quotas) *v1alpha1.QueueStatus {
-	for i := range set {
-		if queued := set[i].Status.Queued; queued != nil && queued.Priority != nil {
-			return queued
+		for i := range e.Breaches { // The reservation was only for what the update adds.
+			e.Breaches[i].Unresolvable = alone.Breaks(e.Quota, e.Breaches[i].Cap)
 		}
 	}
-	return nil
+	return warnings, err
 }
 
 // enqueue decides on a new pod that has the gate. Each quota acts in its own mode, so one that does not queue still denies.
@@ -128,36 +113,16 @@ func (s *Store) enqueue(ctx context.Context, pod *corev1.Pod, cost workload.Cost
 			return nil, refusals
 		}
 	}
-	if err := checkQueueLength(set, pod); err != nil {
+	if _, err := set.QueueRoom(pod, 0); err != nil {
 		return nil, err
 	}
 	warnings := overWarnings(set, cost, balance)
 	if full := set.Exceeded(cost, balance); full != nil {
 		warnings = append(warnings, fmt.Sprintf("the pod is queued until quota %s has room for it (%s); kubectl quotient explain gives its place", full[0].Quota, full[0].Breaches[0]))
-	} else if head := queueHead(set); head != nil && !outrankedBy(set, pod) {
+	} else if head := set.QueueHead(); head != nil && !set.OutranksQueue(pod) {
 		warnings = append(warnings, fmt.Sprintf("the pod is queued behind %s, which waits for room; kubectl quotient explain gives its place", head.Head))
 	}
 	return warnings, nil
-}
-
-// outrankedBy reports whether a new pod would become the head of the queue.
-func outrankedBy(set budget.Quotas, pod *corev1.Pod) bool {
-	head := queueHead(set)
-	return head != nil && schedulinghelpers.PodPriority(pod) > *head.Priority
-}
-
-// checkQueueLength refuses a new pod if a queue is full. One that outranks the head becomes the head, so a full queue takes few of them.
-func checkQueueLength(set budget.Quotas, pod *corev1.Pod) error {
-	for i := range set {
-		if q := &set[i]; budget.Queues(q) && q.Status.Queued != nil && !outrankedBy(set, pod) {
-			most := ptr.Deref(q.Spec.Queue.MaxPods, defaultMaxQueued)
-			if waiting := q.Status.Queued.Workers; waiting >= most {
-				return reason.QueueFull.Errorf("the queue of quota %s is full: it has %s, and takes %d. Create the pod once some have started, or have an admin raise spec.queue.maxPods",
-					q.Name, english.Plural(int(waiting), "pod", ""), most)
-			}
-		}
-	}
-	return nil
 }
 
 // reserve completes a request with this cost and the namespace's quotas, and has it stored.

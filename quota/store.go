@@ -17,8 +17,6 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/budget"
-	"quotient.dev/quotient/internal/pricing"
-	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/quota/internal/ledger"
 	"quotient.dev/quotient/quota/internal/podstore"
 )
@@ -88,32 +86,10 @@ func List(ctx context.Context, reader client.Reader, namespace string) (budget.Q
 	return budget.Sorted(list.Items), nil
 }
 
-// Terms is what a namespace's enforcing quotas say about a pod before it is priced. It is empty if there are none.
-type Terms struct {
-	// DefaultRequests and DefaultLimits are those of the first of them by name.
-	DefaultRequests, DefaultLimits v1alpha1.Resources
-	// Headroom rates a cost against what was last known of the namespace's use. Only Admit has the final word.
-	Headroom pricing.Headroom
-	// Queue is set if new pods get the quota's gate, and is Headroom for a pod that has it.
-	Queue pricing.Headroom
-}
-
 // Terms returns a namespace's terms, without a call to the API server.
-func (s *Store) Terms(ctx context.Context, namespace string) (Terms, error) {
+func (s *Store) Terms(ctx context.Context, namespace string) (budget.Terms, error) {
 	set, err := List(ctx, s.quotas, namespace)
-	first := set.FirstEnforcing()
-	if first == nil {
-		return Terms{}, err
-	}
-	balance := sync.OnceValue(func() budget.Balance { return s.lastBalance(ctx, namespace) })
-	terms := Terms{
-		DefaultRequests: first.Spec.Single.DefaultRequests, DefaultLimits: first.Spec.Single.DefaultLimits,
-		Headroom: func(pod workload.Cost) pricing.Fit { return set.Exceeded(pod, balance()).Fit() },
-	}
-	if set.AnyQueues() {
-		terms.Queue = func(pod workload.Cost) pricing.Fit { return set.ExceededWhileQueued(pod, balance()).Fit() }
-	}
-	return terms, nil
+	return set.Terms(sync.OnceValue(func() budget.Balance { return s.lastBalance(ctx, namespace) })), err
 }
 
 // RetryName returns the name that a new pod with this generateName should take, or "" to let the API server generate one.

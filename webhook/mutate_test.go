@@ -174,7 +174,7 @@ func TestACountOnlyPodIsKeptToWhatTheQuotaCanPay(t *testing.T) {
 	if second, _ := c.admitted(oneGPU); c.reachable(second) != "t4" {
 		t.Errorf("the second pod reaches %q, want only the T4s", c.reachable(second))
 	}
-	c.denied(podWith(oneGPU), "exceeded quota: team", "total.max.tflops.request", "priced on Tesla T4")
+	c.denied(podWith(oneGPU), "exceeded quota: team", "total.max.tflops.request", "1 GPU, priced as the cheapest card, a T4")
 }
 
 func TestACopiedPodIsPricedAfresh(t *testing.T) {

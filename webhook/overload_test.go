@@ -15,6 +15,8 @@ import (
 	admissionv1 "k8s.io/api/admission/v1"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
+
+	"quotient.dev/quotient/internal/reason"
 )
 
 func TestAnOverloadedReplicaSaysTryAgainAndLargePodsHoldUpNoOthers(t *testing.T) {
@@ -53,7 +55,7 @@ func TestAnOverloadedReplicaSaysTryAgainAndLargePodsHoldUpNoOthers(t *testing.T)
 		if err := json.Unmarshal(answer.Body.Bytes(), &review); err != nil {
 			t.Fatal(err)
 		}
-		if r := review.Response; review.Kind != "AdmissionReview" || r.UID != "0b6d-1c1e" || r.Allowed || r.Result.Code != http.StatusServiceUnavailable || !strings.HasSuffix(r.Result.Message, "try again") {
+		if r := review.Response; review.Kind != "AdmissionReview" || r.UID != "0b6d-1c1e" || r.Allowed || r.Result.Code != http.StatusServiceUnavailable || !strings.HasSuffix(r.Result.Message, reason.TryAgain.Tag("try again")) {
 			t.Errorf("got %s, want a 503 for the request that says to try again", answer.Body)
 		} else if r.Result.Details == nil || r.Result.Details.RetryAfterSeconds == 0 {
 			t.Errorf("got %s, want it to say when", answer.Body)

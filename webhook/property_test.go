@@ -11,6 +11,7 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/pricing"
+	"quotient.dev/quotient/internal/rewrite"
 	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/test/objects"
 )
@@ -143,7 +144,7 @@ func TestValidationAcceptsWhatMutationLeaves(t *testing.T) {
 		if _, ok := pod.Annotations[v1alpha1.AnnotationClaims]; ok {
 			cost = workload.PodCost(&pod.Spec, c.claims(pod).GPURequests)
 		}
-		if c.quota != nil && cost.GPUs > 0 && slices.ContainsFunc(pod.Spec.Containers[0].Env, takesGPUs) { // The container asks for no resource.
+		if c.quota != nil && cost.GPUs > 0 && slices.ContainsFunc(pod.Spec.Containers[0].Env, rewrite.TakesGPUs) { // The container asks for no resource.
 			wantRefused(t, c.validate(pod), 403, "NVIDIA_VISIBLE_DEVICES")
 			return
 		}

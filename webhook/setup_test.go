@@ -78,15 +78,15 @@ func (c *cluster) check(cost workload.Cost, used gpu.Usage) error {
 	if c.quota == nil {
 		return nil
 	}
-	return budget.NewCalculator(c.quota).Check(cost, used, gpu.Usage{})
+	return budget.Quotas{*c.quota}.Exceeded(cost, budget.Balance{Used: used}).OrNil()
 }
 
-func (c *cluster) Terms(context.Context, string) (quota.Terms, error) {
+func (c *cluster) Terms(context.Context, string) (budget.Terms, error) {
 	if c.quota == nil {
-		return quota.Terms{}, c.down["terms"]
+		return budget.Terms{}, c.down["terms"]
 	}
 	single := &c.quota.Spec.Single
-	return quota.Terms{DefaultRequests: single.DefaultRequests, DefaultLimits: single.DefaultLimits, Headroom: func(cost workload.Cost) pricing.Fit {
+	return budget.Terms{DefaultRequests: single.DefaultRequests, DefaultLimits: single.DefaultLimits, Headroom: func(cost workload.Cost) pricing.Fit {
 		switch {
 		case c.check(cost, c.used) == nil:
 			return pricing.FitsNow

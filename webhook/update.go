@@ -6,7 +6,6 @@ import (
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/json"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
@@ -101,17 +100,13 @@ func (h *handlers) mutateUpdate(ctx context.Context, request admission.Request) 
 				return nil, err
 			}
 		}
-		return quote.Warnings, store(pod, quote.Set)
+		return quote.Warnings, quote.Set.StoreOn(pod)
 	})
 }
 
 func (h *handlers) requote(ctx context.Context, u *update, pod *corev1.Pod) (pricing.Quote, error) {
 	if u.cards != nil {
-		c := &u.set.GPURequests[0]
-		c.Price = workload.Price{}
-		for _, m := range u.cards {
-			c.Price = c.Price.Max(c.On(m))
-		}
+		u.set.GPURequests = pricing.PriceOn(&pod.Spec, u.set.GPURequests, u.cards, nil)
 		return pricing.Quote{Set: u.set}, nil
 	}
 	terms, err := h.quotas.Terms(ctx, pod.Namespace)
@@ -149,7 +144,7 @@ func (h *handlers) admitUpdate(ctx context.Context, request admission.Request, p
 	if err != nil {
 		return nil, unavailable(err)
 	}
-	if err := u.verify(pod, terms); err != nil || rehearses(request) {
+	if err := u.verify(pod, terms); err != nil || skipsQuotas(request) {
 		return nil, err
 	}
 	after := u.inventory.Charge(pod, h.options.Dialects).Asked
@@ -159,25 +154,17 @@ func (h *handlers) admitUpdate(ctx context.Context, request admission.Request, p
 	warnings, err := h.quotas.AdmitUpdate(ctx, quota.Update{
 		Pod: pod, Version: u.old.ResourceVersion, Attempt: request.UID, Before: u.before, After: after, DryRun: isDryRun(request),
 	})
-	if _, exceeded := errors.AsType[*budget.ExceededError](err); exceeded && !workload.Held(u.old) {
-		err = fmt.Errorf("%w. Of a total, what is asked is what the resize adds", err)
-	}
+	err = describeExceeded(err, pod, workload.Parse(pod).RequestSet, !workload.Held(u.old))
 	return warnings, err
 }
 
-// rehearses reports whether a request asks to leave the quotas out. It stores nothing, so anyone may.
-func rehearses(request admission.Request) bool {
-	var options metav1.UpdateOptions
-	return isDryRun(request) && json.Unmarshal(request.Options.Raw, &options) == nil && options.FieldManager == workload.UngateDryRunManager
-}
-
-func (u *update) verify(pod *corev1.Pod, terms quota.Terms) error {
+func (u *update) verify(pod *corev1.Pod, terms budget.Terms) error {
 	text := pod.Annotations[v1alpha1.AnnotationClaims]
 	if len(u.set.GPURequests) == 0 && text == u.old.Annotations[v1alpha1.AnnotationClaims] {
 		return nil
 	}
 	stored, err := workload.Decode(text, &pod.Spec)
-	if err != nil || stored.CountOnly != u.set.CountOnly || stored.Revision != u.set.Revision || !sameClaims(stored.GPURequests, u.set.GPURequests) {
+	if err != nil || stored.CountOnly != u.set.CountOnly || stored.Revision != u.set.Revision || !sameRequests(stored.GPURequests, u.set.GPURequests) {
 		return altered(v1alpha1.AnnotationClaims + " is not what it asks for")
 	}
 	if u.cards != nil { // It costs its real cards, whatever its price says.

@@ -2,7 +2,6 @@ package webhook
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"reflect"
 	"slices"
@@ -13,12 +12,14 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
+	"k8s.io/apimachinery/pkg/util/json"
+
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/budget"
-	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/pricing"
+	"quotient.dev/quotient/internal/reason"
+	"quotient.dev/quotient/internal/rewrite"
 	"quotient.dev/quotient/internal/workload"
-	"quotient.dev/quotient/quota"
 )
 
 func (h *handlers) validatePod(ctx context.Context, request admission.Request) admission.Response {
@@ -26,7 +27,7 @@ func (h *handlers) validatePod(ctx context.Context, request admission.Request) a
 	if err != nil {
 		return deny(err)
 	}
-	warnings, err := h.admit(ctx, pod, isDryRun(request))
+	warnings, err := h.admit(ctx, request, pod)
 	if err != nil {
 		log.FromContext(ctx).V(1).Info("Denied a pod", "reason", err.Error())
 		return deny(err)
@@ -36,35 +37,38 @@ func (h *handlers) validatePod(ctx context.Context, request admission.Request) a
 }
 
 // admit charges a pod to its quotas. It trusts nothing that mutation stored, since other webhooks may have run since.
-func (h *handlers) admit(ctx context.Context, pod *corev1.Pod, dryRun bool) ([]string, error) {
-	set, err := h.verifiedClaims(ctx, pod)
-	if err != nil || len(set.GPURequests) == 0 {
+func (h *handlers) admit(ctx context.Context, request admission.Request, pod *corev1.Pod) ([]string, error) {
+	set, err := h.verifiedRequests(ctx, pod)
+	if err != nil || len(set.GPURequests) == 0 || skipsQuotas(request) {
 		return nil, err
 	}
-	warnings, err := h.quotas.Admit(ctx, pod, workload.PodCost(&pod.Spec, set.GPURequests), dryRun)
-	if _, exceeded := errors.AsType[*budget.ExceededError](err); exceeded && slices.ContainsFunc(set.GPURequests, dependsOnCard) {
-		err = fmt.Errorf("%w. What the pod leaves open, or asks for as a share, is priced on %.200s", err, strings.Join(set.PricedOn, ", "))
-		if set.Guessed {
-			err = fmt.Errorf("%w. %s", err, pricing.GuessNotice)
-		}
+	warnings, err := h.quotas.Admit(ctx, pod, workload.PodCost(&pod.Spec, set.GPURequests), isDryRun(request))
+	if err != nil {
+		return nil, describeExceeded(err, pod, set, false)
 	}
-	if len(warnings) > 0 && workload.Gated(pod) && len(set.PricedOn) > 1 && slices.ContainsFunc(set.GPURequests, dependsOnCard) {
-		warnings = append(warnings, fmt.Sprintf("a queued pod is priced when its turn comes, so it need not wait for the dearest of %.150s", strings.Join(set.PricedOn, ", ")))
+	if len(warnings) > 0 && workload.Gated(pod) && len(set.PricedOn) > 1 && set.DependsOnCard() {
+		warnings = append(warnings, fmt.Sprintf("a queued pod is priced when its turn comes, so it need not wait for the most expensive of %.150s", strings.Join(set.PricedOn, ", ")))
 	}
-	return warnings, err
+	return warnings, nil
 }
 
-func dependsOnCard(c workload.GPURequest) bool { return c.Price != c.On(gpu.Model{}) }
+// skipsQuotas reports whether a dry run asks what other admission steps would say if the quotas had room. It stores nothing, so anyone may.
+func skipsQuotas(request admission.Request) bool {
+	var options struct {
+		FieldManager string `json:"fieldManager"`
+	}
+	return isDryRun(request) && json.Unmarshal(request.Options.Raw, &options) == nil && options.FieldManager == workload.UngateDryRunManager
+}
 
 // altered is the error for a pod that is not as mutation would leave it.
 func altered(how string) error {
-	return fmt.Errorf("the pod is not as Quotient's mutating webhook leaves it: %s; if it fails again, have an admin check that this webhook "+
+	return reason.AlteredAfterMutation.Errorf("the pod is not as Quotient's mutating webhook leaves it: %s; if it fails again, have an admin check that this webhook "+
 		"is registered and that no other changes GPU pods after it", how)
 }
 
-// verifiedClaims returns the pod's stored claims, having derived them again.
-func (h *handlers) verifiedClaims(ctx context.Context, pod *corev1.Pod) (workload.RequestSet, error) {
-	if err := checkAnnotationCount(pod); err != nil {
+// verifiedRequests returns the pod's stored GPU requests, having derived them again.
+func (h *handlers) verifiedRequests(ctx context.Context, pod *corev1.Pod) (workload.RequestSet, error) {
+	if err := rewrite.CheckAnnotationCount(pod); err != nil {
 		return workload.RequestSet{}, err
 	}
 	terms, err := h.quotas.Terms(ctx, pod.Namespace)
@@ -74,26 +78,26 @@ func (h *handlers) verifiedClaims(ctx context.Context, pod *corev1.Pod) (workloa
 	if metav1.HasAnnotation(pod.ObjectMeta, v1alpha1.AnnotationAllocation) {
 		return workload.RequestSet{}, altered("it has the annotation " + v1alpha1.AnnotationAllocation)
 	}
-	text, stored := pod.Annotations[v1alpha1.AnnotationClaims]
-	if !stored {
-		asked, err := h.options.Route(pod, nil, h.dialects(terms))
+	stored := workload.Parse(pod)
+	if stored.RequestsErr != nil {
+		return workload.RequestSet{}, altered(stored.RequestsErr.Error())
+	}
+	if !stored.Admitted {
+		asked, err := h.options.Route(pod, nil, terms.WithDefaults(h.options.Dialects))
 		if err == nil && len(asked.GPURequests) > 0 {
 			err = altered("it lacks the annotation " + v1alpha1.AnnotationClaims)
 		}
 		return workload.RequestSet{}, err
 	}
-	set, err := workload.Decode(text, &pod.Spec)
-	if err != nil {
-		return workload.RequestSet{}, altered(fmt.Sprintf("%s cannot be read: %v", v1alpha1.AnnotationClaims, err))
-	}
+	set := stored.RequestSet
 	if err := h.verifyRoute(pod, set, terms); err != nil {
 		return workload.RequestSet{}, err
 	}
-	if err := checkAnnotationSize(pod, set); err != nil {
+	if err := rewrite.CheckAnnotationSize(pod, set); err != nil {
 		return workload.RequestSet{}, err
 	}
-	if terms.Headroom != nil {
-		if err := checkVisibleDevices(pod, set); err != nil {
+	if terms.Enforced() {
+		if err := rewrite.CheckVisibleDevices(pod, set); err != nil {
 			return workload.RequestSet{}, err
 		}
 	}
@@ -104,35 +108,35 @@ func (h *handlers) verifiedClaims(ctx context.Context, pod *corev1.Pod) (workloa
 	return set, verifyPrice(inventory, pod, set, terms)
 }
 
-func verifyPrice(inventory *pricing.Inventory, pod *corev1.Pod, set workload.RequestSet, terms quota.Terms) error {
-	if err := inventory.Verify(pod, set, terms.Headroom != nil); err != nil {
+func verifyPrice(inventory *pricing.Inventory, pod *corev1.Pod, set workload.RequestSet, terms budget.Terms) error {
+	if err := inventory.Verify(pod, set, terms.Enforced()); err != nil {
 		return unavailable(fmt.Errorf("the pod, its quotas or the cluster's nodes changed after it was priced: %w", err))
 	}
 	return nil
 }
 
-// sameClaims compares all but the prices.
-func sameClaims(stored, derived []workload.GPURequest) bool {
+// sameRequests compares all but the prices.
+func sameRequests(stored, derived []workload.GPURequest) bool {
 	return slices.EqualFunc(stored, derived, func(a, b workload.GPURequest) bool {
 		b.Price = a.Price
 		return reflect.DeepEqual(a, b)
 	})
 }
 
-// verifyRoute makes sure that the stored claims are what the pod asks for, and that a pod whose price holds only on Quotient's
+// verifyRoute makes sure that the stored requests are what the pod asks for, and that a pod whose price holds only on Quotient's
 // scheduler goes there. The namespace's labels may have changed since mutation, so the stored route stands in for them.
-func (h *handlers) verifyRoute(pod *corev1.Pod, set workload.RequestSet, terms quota.Terms) error {
+func (h *handlers) verifyRoute(pod *corev1.Pod, set workload.RequestSet, terms budget.Terms) error {
 	policy := h.options.Policy
 	policy.ManageWholeGPUs, policy.ManagePeerShares = !set.CountOnly, !set.CountOnly
-	asked, err := policy.Route(pod, nil, h.dialects(terms))
+	asked, err := policy.Route(pod, nil, terms.WithDefaults(h.options.Dialects))
 	if err != nil {
 		return err
 	}
-	if !sameClaims(set.GPURequests, asked.GPURequests) {
+	if !sameRequests(set.GPURequests, asked.GPURequests) {
 		// The replica that mutated the pod may not have seen a new quota's defaults yet,
 		// or have read whole GPUs with a peer's annotations as Quotient does where it places the peer's shares.
 		policy.ManagePeerShares = true
-		if asked, err = policy.Route(pod, nil, h.options.Dialects); err != nil || !sameClaims(set.GPURequests, asked.GPURequests) {
+		if asked, err = policy.Route(pod, nil, h.options.Dialects); err != nil || !sameRequests(set.GPURequests, asked.GPURequests) {
 			return altered(v1alpha1.AnnotationClaims + " is not what it asks for")
 		}
 	}

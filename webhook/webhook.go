@@ -4,7 +4,6 @@ package webhook
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/http"
 	"time"
@@ -12,12 +11,12 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/json"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
+	"quotient.dev/quotient/internal/budget"
 	"quotient.dev/quotient/internal/manifests"
 	"quotient.dev/quotient/internal/metrics"
 	"quotient.dev/quotient/internal/pricing"
@@ -32,7 +31,7 @@ const answerWithin = manifests.Timeout - 2*time.Second
 
 // quotas is the part of quota.Store that the webhooks use.
 type quotas interface {
-	Terms(ctx context.Context, namespace string) (quota.Terms, error)
+	Terms(ctx context.Context, namespace string) (budget.Terms, error)
 	Admit(ctx context.Context, pod *corev1.Pod, cost workload.Cost, dryRun bool) ([]string, error)
 	AdmitUpdate(ctx context.Context, update quota.Update) ([]string, error)
 }
@@ -114,15 +113,3 @@ func decodePod(request admission.Request) (*corev1.Pod, error) {
 }
 
 func isDryRun(request admission.Request) bool { return request.DryRun != nil && *request.DryRun }
-
-// unavailable marks an error as no fault of the request's.
-func unavailable(err error) error { return fmt.Errorf("%w; %w", err, quota.ErrUnavailable) }
-
-// deny answers 503 where the same request may succeed in a moment, and else 403.
-func deny(err error) admission.Response {
-	response := admission.Denied(err.Error())
-	if errors.Is(err, quota.ErrUnavailable) {
-		response.Result.Code, response.Result.Reason = http.StatusServiceUnavailable, metav1.StatusReasonServiceUnavailable
-	}
-	return response
-}

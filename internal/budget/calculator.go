@@ -58,8 +58,8 @@ func (c Calculator) room(pod workload.Cost, balance Balance) (int64, *ExceededEr
 				exceeded = &ExceededError{Quota: c.quota.Name}
 			}
 			pods = 0
+			b.Unresolvable = b.Asked > allowed
 			exceeded.Breaches = append(exceeded.Breaches, b)
-			exceeded.Unresolvable = exceeded.Unresolvable || b.Asked > allowed
 		case def.resource != "":
 			pods = min(pods, max(b.Left()/b.Asked, 1)) // The sum above stops at the largest int64, which such a cap allows.
 		}

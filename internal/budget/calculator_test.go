@@ -63,8 +63,8 @@ func TestEachCap(t *testing.T) {
 			for _, allowed := range []int64{need, need - 1, asked, asked - 1, 0} {
 				var want *ExceededError
 				if allowed < need {
-					want = &ExceededError{Quota: "budget", Unresolvable: asked > allowed, Breaches: []Breach{
-						{Cap: Cap(name), Asked: asked, Used: c.used * c.unit, Reserved: c.reserved * c.unit, Allowed: allowed},
+					want = &ExceededError{Quota: "budget", Breaches: []Breach{
+						{Cap: Cap(name), Asked: asked, Used: c.used * c.unit, Reserved: c.reserved * c.unit, Allowed: allowed, Unresolvable: asked > allowed},
 					}}
 				}
 				spec := fmt.Sprintf(c.spec, allowed)

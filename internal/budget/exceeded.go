@@ -15,6 +15,8 @@ type Breach struct {
 	Cap Cap
 	// Used and Reserved are 0 for a single cap, which other pods do not count against.
 	Asked, Used, Reserved, Allowed int64
+	// Unresolvable is true if waiting can never help, because the pod would break the cap even if the quota were empty.
+	Unresolvable bool
 }
 
 // Taken returns what is used and reserved together.
@@ -35,8 +37,11 @@ type ExceededError struct {
 	Quota string
 	// Breaches holds each cap that the pod breaks: the single ones, and then the totals.
 	Breaches []Breach
-	// Unresolvable is true if waiting can never help, because the pod would not fit even if the quota were empty.
-	Unresolvable bool
+}
+
+// Unresolvable reports whether the pod would not fit even if the quota were empty.
+func (e *ExceededError) Unresolvable() bool {
+	return slices.ContainsFunc(e.Breaches, func(b Breach) bool { return b.Unresolvable })
 }
 
 func (e *ExceededError) Error() string { return ExceededErrors{e}.Error() }
@@ -63,7 +68,7 @@ func (all ExceededErrors) Summary() string {
 	for i, e := range all {
 		summaries[i] = e.Summary()
 	}
-	return strings.Join(summaries, ". Also ")
+	return strings.Join(summaries, "; also ")
 }
 
 // Remedy says what to do. There is one remedy for all the quotas, since waiting helps only if it helps with each.
@@ -93,7 +98,7 @@ func (all ExceededErrors) Describe() string {
 
 // Unresolvable reports whether the pod would not fit one of the quotas even if that were empty.
 func (all ExceededErrors) Unresolvable() bool {
-	return slices.ContainsFunc(all, func(e *ExceededError) bool { return e.Unresolvable })
+	return slices.ContainsFunc(all, (*ExceededError).Unresolvable)
 }
 
 // Code implements reason.Error.
@@ -137,4 +142,21 @@ func (all ExceededErrors) Unwrap() []error {
 		errs[i] = e
 	}
 	return errs
+}
+
+// Causes returns each breach as a value that a denial can carry.
+func (all ExceededErrors) Causes() []reason.Cause {
+	var causes []reason.Cause
+	for _, e := range all {
+		for _, b := range e.Breaches {
+			code := reason.QuotaExceeded
+			if b.Unresolvable {
+				code = reason.QuotaUnresolvable
+			}
+			causes = append(causes, reason.Cause{
+				Code: code, Quota: e.Quota, Cap: string(b.Cap), Asked: b.Asked, Used: b.Used, Reserved: b.Reserved, Allowed: b.Allowed,
+			})
+		}
+	}
+	return causes
 }

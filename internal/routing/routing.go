@@ -11,6 +11,7 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/dialect"
+	"quotient.dev/quotient/internal/reason"
 	"quotient.dev/quotient/internal/workload"
 )
 
@@ -83,7 +84,7 @@ func (p Policy) Route(pod *corev1.Pod, namespaceLabels map[string]string, option
 		return d, fmt.Errorf("container %q of a static pod asks for a share of a GPU, which only the scheduler can place; ask for whole GPUs, such as %s: 1, or use a DaemonSet",
 			asked.GPURequests[share].Containers[0], workload.ResourceGPU)
 	case share >= 0 && !replaced:
-		return d, fmt.Errorf("spec.schedulerName %.64q cannot place a share of a GPU; remove it or set it to %q, or have an admin add it to --replace-schedulers",
+		return d, reason.ForeignScheduler.Errorf("spec.schedulerName %.64q cannot place a share of a GPU; remove it or set it to %q, or have an admin add it to --replace-schedulers",
 			scheduler, v1alpha1.SchedulerName)
 	case share >= 0:
 	case device >= 0 || mirror || !replaced:

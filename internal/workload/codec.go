@@ -10,6 +10,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/validate/content"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/gpu"
 )
@@ -26,6 +28,13 @@ type storedSet struct {
 func (s RequestSet) Encode() (string, error) {
 	data, err := json.Marshal(storedSet{formatVersion, s})
 	return string(data), err
+}
+
+// StoreOn writes the set into a pod's claims annotation.
+func (s RequestSet) StoreOn(pod *corev1.Pod) error {
+	text, err := s.Encode()
+	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, v1alpha1.AnnotationClaims, text)
+	return err
 }
 
 // Decode reads the claims annotation of the pod with this spec. It refuses claims that admission could not have written for it.

@@ -69,6 +69,13 @@ type RequestSet struct {
 	Revision int64 `json:"revision,omitempty"`
 }
 
+// DependsOnCard reports whether some request costs a different amount on a different model.
+func (s RequestSet) DependsOnCard() bool {
+	return slices.ContainsFunc(s.GPURequests, func(r GPURequest) bool {
+		return r.On(gpu.Model{Capacity: gpu.MaxPerGPU}) != r.On(gpu.Model{})
+	})
+}
+
 // GPURequest is the same share of each of Count distinct GPUs on one node.
 type GPURequest struct {
 	// Containers names those that share the claim, in the pod's order.

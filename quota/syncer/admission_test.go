@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/budget"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/pricing"
 	"quotient.dev/quotient/internal/workload"
@@ -63,7 +64,7 @@ func TestANamespaceWithoutAQuotaCostsNoAPICall(t *testing.T) {
 		c.create(elsewhere)
 		terms, err := c.store.Terms(t.Context(), team)
 		must(t, err)
-		wantSame(t, "terms", terms, quota.Terms{})
+		wantSame(t, "terms", terms, budget.Terms{})
 		c.wantAdmitted("a", 80)
 		wantSame(t, "API calls", c.calls.Load(), 0)
 	})
@@ -241,7 +242,7 @@ func TestHeadroomComesFromEnforcingQuotasWithNoAPICall(t *testing.T) {
 		c.create(objects.Quota("advice", "{enforcement: Warn, total: {requests: {vram: 4Gi}}, single: {defaultRequests: {vram: 1Gi}}}"))
 		terms, err := c.store.Terms(t.Context(), team)
 		must(t, err)
-		wantSame(t, "terms of a quota that warns", terms, quota.Terms{})
+		wantSame(t, "terms of a quota that warns", terms, budget.Terms{})
 
 		c.create(objects.VRAMQuota("budget", "10Gi"))
 		c.startSyncer()

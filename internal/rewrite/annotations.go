@@ -1,4 +1,4 @@
-package webhook
+package rewrite
 
 import (
 	"fmt"
@@ -20,8 +20,8 @@ const (
 	roomForPod, roomForGPU = 8 << 10, 512
 )
 
-// checkAnnotationCount refuses a pod with too many annotations, before anything goes through them.
-func checkAnnotationCount(pod *corev1.Pod) error {
+// CheckAnnotationCount refuses a pod with too many annotations, before anything goes through them.
+func CheckAnnotationCount(pod *corev1.Pod) error {
 	most := maxAnnotations
 	if _, mutated := pod.Annotations[v1alpha1.AnnotationClaims]; mutated {
 		most += addedAnnotations
@@ -32,9 +32,9 @@ func checkAnnotationCount(pod *corev1.Pod) error {
 	return nil
 }
 
-// checkAnnotationSize refuses a pod that would pass the API server's limit on annotations once it is bound.
+// CheckAnnotationSize refuses a pod that would pass the API server's limit on annotations once it is bound.
 // The API server does not check a Binding against that limit, and would refuse every later update of the pod, its status too.
-func checkAnnotationSize(pod *corev1.Pod, set workload.RequestSet) error {
+func CheckAnnotationSize(pod *corev1.Pod, set workload.RequestSet) error {
 	// The allocation repeats the claims' lists of containers.
 	room := roomForPod + len(pod.Annotations[v1alpha1.AnnotationClaims])
 	for i := range set.GPURequests {

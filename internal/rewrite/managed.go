@@ -1,4 +1,4 @@
-package webhook
+package rewrite
 
 import (
 	"encoding/json"
@@ -11,22 +11,22 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/manifests"
 	"quotient.dev/quotient/internal/pricing/affinity"
-	"quotient.dev/quotient/internal/routing"
 	"quotient.dev/quotient/internal/workload"
 )
 
 var gpuNodeToleration = corev1.Toleration{Key: workload.ResourceGPU, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoSchedule}
 
-// manage hands a pod to Quotient's scheduler and node agent. Doing it twice is the same as doing it once.
-func manage(pod *corev1.Pod) ([]string, error) {
+// prepareManaged hands a pod to Quotient's scheduler and node agent. Doing it twice is the same as doing it once.
+func prepareManaged(pod *corev1.Pod) ([]string, error) {
 	spec := &pod.Spec
 	spec.SchedulerName = v1alpha1.SchedulerName
 	if !slices.ContainsFunc(spec.Tolerations, toleratesGPUNodes) {
 		spec.Tolerations = append(spec.Tolerations, gpuNodeToleration)
 	}
-	warnings := unpin(spec, "the scheduler has to pick the pod's GPUs")
+	warnings := nodeNameToAffinity(spec, "the scheduler has to pick the pod's GPUs")
 	for _, c := range workload.Containers(spec) {
 		if hideGPUs(c) {
 			warnings = append(warnings, fmt.Sprintf("container %.64q sets %s, which became void; Quotient gives each container the GPUs that it asked for", c.Name, workload.VisibleDevices))
@@ -38,8 +38,8 @@ func manage(pod *corev1.Pod) ([]string, error) {
 	return warnings, requirePlugin(pod)
 }
 
-// unpin turns spec.nodeName into an affinity, and warns of that.
-func unpin(spec *corev1.PodSpec, because string) []string {
+// nodeNameToAffinity turns spec.nodeName into an affinity, and warns of that.
+func nodeNameToAffinity(spec *corev1.PodSpec, because string) []string {
 	name := spec.NodeName
 	if name == "" {
 		return nil
@@ -49,16 +49,18 @@ func unpin(spec *corev1.PodSpec, because string) []string {
 	return []string{fmt.Sprintf("spec.nodeName %.64q became a required node affinity, since %s", name, because)}
 }
 
-// gate has a pod wait for its quotas, or takes off the gate that came with a copy.
-func gate(pod *corev1.Pod, queues bool) []string {
-	if !queues || routing.IsMirror(pod) {
-		pod.Spec.SchedulingGates = workload.OtherGates(pod)
-		return nil
+// contextVRAM is what PyTorch's CUDA context took of a cap on an H100, before its first tensor.
+const contextVRAM = 768 * gpu.MiB
+
+// smallVRAMLimitWarnings warns of the first priced request whose VRAM limit a CUDA context would fill, even on the best card that it may get.
+func smallVRAMLimitWarnings(gpuRequests []workload.GPURequest) []string {
+	for i := range gpuRequests {
+		if limit := gpuRequests[i].Price.Limits[gpu.VRAM]; limit < contextVRAM {
+			return []string{fmt.Sprintf("container %.64q has a VRAM limit of %s, and each process's CUDA context takes up to about %s of it, so CUDA may fail to start; raise the limit to 1Gi or more",
+				gpuRequests[i].Containers[0], gpu.VRAM.Describe(limit), gpu.VRAM.Describe(contextVRAM))}
+		}
 	}
-	if !workload.Gated(pod) {
-		pod.Spec.SchedulingGates = append(pod.Spec.SchedulingGates, workload.Gate)
-	}
-	return unpin(&pod.Spec, "the pod has to wait for its quota")
+	return nil
 }
 
 func toleratesGPUNodes(t corev1.Toleration) bool {
@@ -68,10 +70,12 @@ func toleratesGPUNodes(t corev1.Toleration) bool {
 
 // hideGPUs makes sure that a container which starts without the node agent sees no GPU. It reports whether that overrode the pod's own value.
 func hideGPUs(c *corev1.Container) (overrode bool) {
-	void, found := corev1.EnvVar{Name: workload.VisibleDevices, Value: workload.NoDevices}, false
+	void := corev1.EnvVar{Name: workload.VisibleDevices, Value: workload.NoDevices}
+	found := false
 	for i, env := range c.Env {
 		if env.Name == workload.VisibleDevices {
-			overrode, found = overrode || env != void, true
+			found = true
+			overrode = overrode || env != void
 			c.Env[i] = void
 		}
 	}

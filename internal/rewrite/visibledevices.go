@@ -1,4 +1,4 @@
-package webhook
+package rewrite
 
 import (
 	"fmt"
@@ -11,8 +11,8 @@ import (
 	"quotient.dev/quotient/internal/workload"
 )
 
-// takesGPUs reports whether a variable has NVIDIA's runtime give its container GPUs. It may if its value is not known yet.
-func takesGPUs(env corev1.EnvVar) bool {
+// TakesGPUs reports whether a variable has NVIDIA's runtime give its container GPUs. It may if its value is not known yet.
+func TakesGPUs(env corev1.EnvVar) bool {
 	return env.Name == workload.VisibleDevices && (env.ValueFrom != nil || !slices.Contains(workload.NoDeviceValues(), env.Value))
 }
 
@@ -34,8 +34,8 @@ func setByPeer(pod *corev1.Pod, set workload.RequestSet, container string, env c
 // The plugin sets it to their own GPUs, and the pod's value would override that.
 func dropVisibleDevices(pod *corev1.Pod, options dialect.Options) (warnings []string) {
 	for _, c := range workload.Containers(&pod.Spec) {
-		if slices.ContainsFunc(c.Env, takesGPUs) && namesGPUResource(c, options) {
-			c.Env = slices.DeleteFunc(c.Env, takesGPUs)
+		if slices.ContainsFunc(c.Env, TakesGPUs) && namesGPUResource(c, options) {
+			c.Env = slices.DeleteFunc(c.Env, TakesGPUs)
 			warnings = append(warnings, fmt.Sprintf("container %.64q sets %s, which was removed; the device plugin sets it to the GPUs that the container asked for", c.Name, workload.VisibleDevices))
 		}
 	}
@@ -51,11 +51,11 @@ func namesGPUResource(c *corev1.Container, options dialect.Options) bool {
 	return false
 }
 
-// checkVisibleDevices refuses a pod with a container that takes GPUs which it is not charged for.
+// CheckVisibleDevices refuses a pod with a container that takes GPUs which it is not charged for.
 // The admission policy quotient-visible-devices does the same for pods that have no claims.
-func checkVisibleDevices(pod *corev1.Pod, set workload.RequestSet) error {
+func CheckVisibleDevices(pod *corev1.Pod, set workload.RequestSet) error {
 	for _, c := range workload.Containers(&pod.Spec) {
-		if slices.ContainsFunc(c.Env, func(env corev1.EnvVar) bool { return takesGPUs(env) && !setByPeer(pod, set, c.Name, env) }) {
+		if slices.ContainsFunc(c.Env, func(env corev1.EnvVar) bool { return TakesGPUs(env) && !setByPeer(pod, set, c.Name, env) }) {
 			return fmt.Errorf("container %q%s", c.Name, manifests.TakesUnchargedGPUs)
 		}
 	}

@@ -1,0 +1,43 @@
+package budget
+
+import (
+	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/dialect"
+	"quotient.dev/quotient/internal/pricing"
+	"quotient.dev/quotient/internal/workload"
+)
+
+// Terms is what a namespace's enforcing quotas say about a pod before it is priced. It is empty if there are none.
+type Terms struct {
+	// DefaultRequests and DefaultLimits are those of the first of them by name.
+	DefaultRequests, DefaultLimits v1alpha1.Resources
+	// Headroom rates a cost against what was last known of the namespace's use. Only the ledger has the final word.
+	Headroom pricing.Headroom
+	// Queue is Headroom for a pod that joins the queue. It is nil unless new pods get the quota's gate.
+	Queue pricing.Headroom
+}
+
+// Terms returns the quotas' terms. They call balance only when they rate a cost.
+func (qs Quotas) Terms(balance func() Balance) Terms {
+	first := qs.FirstEnforcing()
+	if first == nil {
+		return Terms{}
+	}
+	terms := Terms{
+		DefaultRequests: first.Spec.Single.DefaultRequests, DefaultLimits: first.Spec.Single.DefaultLimits,
+		Headroom: func(pod workload.Cost) pricing.Fit { return qs.Exceeded(pod, balance()).Fit() },
+	}
+	if qs.AnyQueues() {
+		terms.Queue = func(pod workload.Cost) pricing.Fit { return qs.ExceededWhileQueued(pod, balance()).Fit() }
+	}
+	return terms
+}
+
+// Enforced reports whether any quota denies or queues pods.
+func (t Terms) Enforced() bool { return t.Headroom != nil }
+
+// WithDefaults returns the options for reading a pod under these terms.
+func (t Terms) WithDefaults(options dialect.Options) dialect.Options {
+	options.DefaultRequests, options.DefaultLimits = t.DefaultRequests, t.DefaultLimits
+	return options
+}
