@@ -28,7 +28,7 @@ func (h *handlers) mutatePod(ctx context.Context, request admission.Request) adm
 		result, err := rewrite.NewPod(pod, rewrite.Inputs{
 			Policy: h.options.Policy, Dialects: h.options.Dialects, NamespaceLabels: namespace.Labels, Terms: terms, Inventory: inventory,
 		})
-		return result.Warnings, err
+		return append(result.RequestWarnings, result.Warnings...), err
 	})
 }
 

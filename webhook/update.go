@@ -26,13 +26,13 @@ func decodeOld(request admission.Request) (*corev1.Pod, error) {
 	return old, nil
 }
 
-// update is one that lifts a pod's last gate, resizes it, or both.
+// update is a change that lifts a pod's last gate, resizes it, or both.
 type update struct {
 	old       *corev1.Pod
 	inventory *pricing.Inventory
 	// before is what the pod costs until then.
 	before workload.Cost
-	// set is its claims afterwards, at their old price. It is empty if they cannot be read, or no longer matter.
+	// set is its GPU requests afterwards, at their old price. It is empty if they cannot be read, or no longer matter.
 	set workload.RequestSet
 	// cards holds the models that a bound pod is on.
 	cards []gpu.Model
@@ -48,35 +48,40 @@ func (h *handlers) readUpdate(ctx context.Context, request admission.Request, po
 		return nil, unavailable(err)
 	}
 	u.before = u.inventory.Charge(old, h.options.Dialects).Current // The syncer reports what cannot be read.
-	set, unreadable := workload.Decode(old.Annotations[v1alpha1.AnnotationClaims], &old.Spec)
-	if !dialect.Resized(old, pod) {
-		if !workload.Finished(old) {
-			u.set = set
-		}
-		return u, nil
+	stored := workload.Parse(old)
+	if dialect.Resized(old, pod) {
+		return u, u.resize(pod, stored)
 	}
-
-	const anew = "; create a new pod instead"
-	switch {
-	case unreadable != nil:
-		return nil, fmt.Errorf("the pod cannot be resized, since %s cannot be read: %w%s", v1alpha1.AnnotationClaims, unreadable, anew)
-	case workload.Finished(old):
-		return nil, errors.New("the pod cannot be resized, since it has ended" + anew)
-	case set.CountOnly:
-		return nil, errors.New("the pod cannot be resized, since a device plugin hands out its GPUs and Quotient only counts them" + anew)
-	case len(set.GPURequests) > 1:
-		return nil, fmt.Errorf("the pod cannot be resized, since it has %d GPU claims and the amounts cannot say which is meant%s", len(set.GPURequests), anew)
-	case old.Spec.NodeName != "":
-		if u.cards, err = u.inventory.Cards(old.Spec.NodeName, new(workload.Parse(old))); err != nil {
-			return nil, fmt.Errorf("the pod cannot be resized just now: %w", err)
-		}
+	if !workload.Finished(old) {
+		u.set = stored.RequestSet
 	}
-	if set.GPURequests[0], err = dialect.Resize(old, pod, set.GPURequests[0], u.cards); err != nil {
-		return nil, err
-	}
-	set.Revision++
-	u.set = set
 	return u, nil
+}
+
+// resize applies the new amounts to the stored pod's one GPU request, or says why the pod cannot be resized.
+func (u *update) resize(pod *corev1.Pod, stored workload.Pod) error {
+	const remedy = "; create a new pod instead"
+	var err error
+	switch {
+	case stored.RequestsErr != nil:
+		return fmt.Errorf("the pod cannot be resized, since %w%s", stored.RequestsErr, remedy)
+	case !stored.Admitted:
+		return fmt.Errorf("the pod cannot be resized, since Quotient did not admit it and it has no %s%s", v1alpha1.AnnotationClaims, remedy)
+	case workload.Finished(u.old):
+		return errors.New("the pod cannot be resized, since it has ended" + remedy)
+	case stored.CountOnly:
+		return errors.New("the pod cannot be resized, since a device plugin hands out its GPUs and Quotient only counts them" + remedy)
+	case len(stored.GPURequests) > 1:
+		return fmt.Errorf("the pod cannot be resized, since it has %d GPU claims and the amounts cannot say which is meant%s", len(stored.GPURequests), remedy)
+	case u.old.Spec.NodeName != "":
+		if u.cards, err = u.inventory.Cards(u.old.Spec.NodeName, &stored); err != nil {
+			return fmt.Errorf("the pod cannot be resized just now: %w", err)
+		}
+	}
+	u.set = stored.RequestSet
+	u.set.Revision++
+	u.set.GPURequests[0], err = dialect.Resize(u.old, pod, stored.GPURequests[0], u.cards)
+	return err
 }
 
 // mutateUpdate prices a pod anew, for the room that there is now.
@@ -104,6 +109,7 @@ func (h *handlers) mutateUpdate(ctx context.Context, request admission.Request) 
 	})
 }
 
+// requote prices a pod on its own cards if it is bound, and else as a new pod whose old cost is free again.
 func (h *handlers) requote(ctx context.Context, u *update, pod *corev1.Pod) (pricing.Quote, error) {
 	if u.cards != nil {
 		u.set.GPURequests = pricing.PriceOn(&pod.Spec, u.set.GPURequests, u.cards, nil)
@@ -154,21 +160,23 @@ func (h *handlers) admitUpdate(ctx context.Context, request admission.Request, p
 	warnings, err := h.quotas.AdmitUpdate(ctx, quota.Update{
 		Pod: pod, Version: u.old.ResourceVersion, Attempt: request.UID, Before: u.before, After: after, DryRun: isDryRun(request),
 	})
-	err = describeExceeded(err, pod, workload.Parse(pod).RequestSet, !workload.Held(u.old))
-	return warnings, err
+	if err != nil {
+		return nil, describeExceeded(err, pod, workload.Parse(pod).RequestSet, !workload.Held(u.old))
+	}
+	return warnings, nil
 }
 
+// verify checks that the pod's annotation holds the requests that the update leads to, at a price that covers them.
 func (u *update) verify(pod *corev1.Pod, terms budget.Terms) error {
-	text := pod.Annotations[v1alpha1.AnnotationClaims]
-	if len(u.set.GPURequests) == 0 && text == u.old.Annotations[v1alpha1.AnnotationClaims] {
+	if len(u.set.GPURequests) == 0 && pod.Annotations[v1alpha1.AnnotationClaims] == u.old.Annotations[v1alpha1.AnnotationClaims] {
 		return nil
 	}
-	stored, err := workload.Decode(text, &pod.Spec)
-	if err != nil || stored.CountOnly != u.set.CountOnly || stored.Revision != u.set.Revision || !sameRequests(stored.GPURequests, u.set.GPURequests) {
+	stored := workload.Parse(pod)
+	if !stored.Admitted || stored.CountOnly != u.set.CountOnly || stored.Revision != u.set.Revision || !sameRequests(stored.GPURequests, u.set.GPURequests) {
 		return altered(v1alpha1.AnnotationClaims + " is not what it asks for")
 	}
 	if u.cards != nil { // It costs its real cards, whatever its price says.
 		return nil
 	}
-	return verifyPrice(u.inventory, pod, stored, terms)
+	return verifyPrice(u.inventory, pod, stored.RequestSet, terms)
 }

@@ -99,3 +99,8 @@ func (qs Quotas) ExceededWhileQueued(pod workload.Cost, balance Balance) Exceede
 	}
 	return all
 }
+
+// Has reports whether there is a quota of this name.
+func (qs Quotas) Has(name string) bool {
+	return slices.ContainsFunc(qs, func(q v1alpha1.GPUResourceQuota) bool { return q.Name == name })
+}

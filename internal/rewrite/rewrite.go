@@ -3,8 +3,6 @@
 package rewrite
 
 import (
-	"slices"
-
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -29,8 +27,8 @@ type Inputs struct {
 type Result struct {
 	// Requests is empty if the pod asks for no GPU. With an error it holds what could be read, with no prices.
 	Requests workload.RequestSet
-	// Warnings are for the pod's creator.
-	Warnings []string
+	// RequestWarnings are about the keys that the pod's author wrote, and Warnings about what was changed and the nodes that there are.
+	RequestWarnings, Warnings []string
 }
 
 // NewPod rewrites a new pod in place. Its error is the reason to deny the pod. A second pass changes nothing.
@@ -46,7 +44,7 @@ func NewPod(pod *corev1.Pod, in Inputs) (Result, error) {
 	route, err := in.route(pod)
 	if err != nil || len(route.GPURequests) == 0 {
 		delete(pod.Annotations, v1alpha1.AnnotationClaims)
-		return Result{Warnings: route.Warnings}, err
+		return Result{RequestWarnings: route.Warnings}, err
 	}
 
 	// 2. Prepare it for that scheduler, and for the queue.
@@ -85,7 +83,7 @@ func NewPod(pod *corev1.Pod, in Inputs) (Result, error) {
 	case !route.PeerShare:
 		warnings = append(warnings, ignoredPlacementWarnings(route.GPURequests)...)
 	}
-	return Result{quote.Set, slices.Concat(route.Warnings, warnings, quote.Warnings)}, nil
+	return Result{quote.Set, route.Warnings, append(warnings, quote.Warnings...)}, nil
 }
 
 func (in Inputs) route(pod *corev1.Pod) (routing.Decision, error) {

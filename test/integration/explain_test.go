@@ -142,7 +142,7 @@ func TestExplainTellsWhatARunningPodAskedForCostsAndGot(t *testing.T) {
 	tm.awaitRunning(tm.admit("filler", objects.VRAM("96Gi")))
 	tm.awaitRunning(tm.admit("hami", objects.Limits("nvidia.com/gpu", "1", "nvidia.com/gpumem-percentage", "50"), objects.InitContainer("init", v1alpha1.ResourceVRAM, "1Gi")))
 	for _, e := range []explainer{boss, tenant} {
-		e.of("hami", "in the hami dialect", `nvidia.com/gpumem-percentage: "50" in container main`, "the dearest of Large, TestGPU",
+		e.of("hami", "in the hami dialect", `nvidia.com/gpumem-percentage: "50" in container main`, "the most expensive of Large, TestGPU",
 			"12Gi VRAM in requests", "it was admitted at 10 TFlops and 48Gi VRAM", "init containers do not run beside the app")
 	}
 	tm.awaitRunning(tm.admit("plain"))

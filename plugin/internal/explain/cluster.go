@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -12,9 +11,16 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"cmp"
+
+	"k8s.io/apimachinery/pkg/types"
+
 	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/budget"
+	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/routing"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/plugin/internal/cmdutil"
 )
 
@@ -31,15 +37,29 @@ type inspector struct {
 	// warnings are the server's, to the dry run in hand.
 	warnings []string
 
-	quotas     map[string]*quotaState
+	// These hold what has been read, by namespace. In podLists and charged the empty name stands for all.
 	namespaces map[string]*corev1.Namespace
+	quotas     map[string]*quotaState
+	podLists   map[string]podList
+	charged    map[string][]chargedPod
 	queues     map[string][]*corev1.Pod
-	hardware   *hardware
-	fleet      *fleet
+	eventLists map[string]map[types.UID][]corev1.Event
+
+	hardware *hardware
+	fleet    *fleet
+}
+
+type podList struct {
+	pods []corev1.Pod
+	err  error
 }
 
 func newInspector(own string, now time.Time) *inspector {
-	return &inspector{own: own, now: now, quotas: map[string]*quotaState{}, namespaces: map[string]*corev1.Namespace{}, queues: map[string][]*corev1.Pod{}}
+	return &inspector{
+		own: own, now: now,
+		namespaces: map[string]*corev1.Namespace{}, quotas: map[string]*quotaState{}, podLists: map[string]podList{},
+		charged: map[string][]chargedPod{}, queues: map[string][]*corev1.Pod{}, eventLists: map[string]map[types.UID][]corev1.Event{},
+	}
 }
 
 // HandleWarningHeaderWithContext collects the server's warnings.
@@ -61,7 +81,8 @@ func (in *inspector) fail(err error) {
 
 // saw reports whether a read worked. If not, it notes what is unknown for want of which objects.
 func (in *inspector) saw(err error, objects, unknown string) bool {
-	switch _, answered := statusOf(err); {
+	_, answered := statusOf(err)
+	switch {
 	case err == nil:
 		return true
 	case apierrors.IsNotFound(err) && !meta.IsNoMatchError(err):
@@ -87,7 +108,19 @@ func (in *inspector) events(ctx context.Context, namespace, name string) []corev
 	return list.Items
 }
 
-// namespace returns one with only its name if it cannot be read.
+// eventsByObject returns a namespace's events in the order of time, by the UID of what they are about.
+func (in *inspector) eventsByObject(ctx context.Context, namespace string) map[types.UID][]corev1.Event {
+	if in.eventLists[namespace] == nil {
+		events := map[types.UID][]corev1.Event{}
+		for _, e := range in.events(ctx, namespace, "") {
+			events[e.InvolvedObject.UID] = append(events[e.InvolvedObject.UID], e)
+		}
+		in.eventLists[namespace] = events
+	}
+	return in.eventLists[namespace]
+}
+
+// namespace returns a Namespace. It has only its name if it cannot be read.
 func (in *inspector) namespace(ctx context.Context, name string) *corev1.Namespace {
 	if in.namespaces[name] == nil {
 		namespace := &corev1.Namespace{}
@@ -101,29 +134,50 @@ func (in *inspector) ignores(ctx context.Context, namespace string) bool {
 	return routing.Ignored(in.namespace(ctx, namespace), in.own)
 }
 
+// quotasOf returns the state of a namespace's quotas. A caller that only tries something out must copy it.
 func (in *inspector) quotasOf(ctx context.Context, namespace string) *quotaState {
-	if in.quotas[namespace] == nil {
-		var list v1alpha1.GPUResourceQuotaList
-		seen := in.saw(in.client.List(ctx, &list, client.InNamespace(namespace)), "GPU quotas", "the caps and defaults of "+namespace)
-		b := &quotaState{quotas: list.Items, unseen: !seen}
-		b.sort()
-		// Every quota of a namespace reports the same use, once it is counted.
-		for i := range b.quotas {
-			if status := &b.quotas[i].Status; status.Used != nil && status.Reserved != nil {
-				b.used, b.reserved, b.counted = gpu.UsageFromAPI(*status.Used), gpu.UsageFromAPI(*status.Reserved), true
-			}
-		}
-		in.quotas[namespace] = b
+	if state := in.quotas[namespace]; state != nil {
+		return state
 	}
-	return in.quotas[namespace]
+	var list v1alpha1.GPUResourceQuotaList
+	seen := in.saw(in.client.List(ctx, &list, client.InNamespace(namespace)), "GPU quotas", "the caps and defaults of "+namespace)
+	state := &quotaState{quotas: budget.Sorted(list.Items), hidden: !seen}
+	// Every quota of a namespace reports the same use, once it is counted.
+	for i := range state.quotas {
+		if status := &state.quotas[i].Status; status.Used != nil && status.Reserved != nil {
+			state.balance = budget.Balance{Used: gpu.UsageFromAPI(*status.Used), Reserved: gpu.UsageFromAPI(*status.Reserved)}
+			state.counted = true
+		}
+	}
+	in.quotas[namespace] = state
+	return state
 }
 
-func (b *quotaState) sort() {
-	slices.SortFunc(b.quotas, func(x, y v1alpha1.GPUResourceQuota) int { return strings.Compare(x.Name, y.Name) })
-}
-
-func (in *inspector) pods(ctx context.Context, namespace string, options ...client.ListOption) []corev1.Pod {
+// listPods returns the pods of a namespace, or of all for the empty name. The caller must not change them.
+func (in *inspector) listPods(ctx context.Context, namespace string) ([]corev1.Pod, error) {
+	if known, ok := in.podLists[namespace]; ok {
+		return known.pods, known.err
+	}
 	var list corev1.PodList
-	in.saw(in.client.List(ctx, &list, append(options, client.InNamespace(namespace))...), "pods", "the pods that exist in "+namespace)
-	return list.Items
+	err := in.client.List(ctx, &list, client.InNamespace(namespace))
+	in.podLists[namespace] = podList{list.Items, err}
+	return list.Items, err
+}
+
+// pods is listPods for a caller that can do without them.
+func (in *inspector) pods(ctx context.Context, namespace string) []corev1.Pod {
+	pods, err := in.listPods(ctx, namespace)
+	in.saw(err, "pods", "the pods that exist in "+cmp.Or(namespace, "other namespaces"))
+	return pods
+}
+
+// usage returns what stored pods are charged.
+func (in *inspector) usage(ctx context.Context, pods []corev1.Pod) gpu.Usage {
+	var sum gpu.Usage
+	for i := range pods {
+		if dialect.MayAsk(&pods[i]) && !workload.Abandoned(&pods[i], in.now) {
+			sum = sum.Add(in.nodes(ctx).inventory.Charge(&pods[i], dialect.Options{}).Current.Total)
+		}
+	}
+	return sum
 }

@@ -5,76 +5,81 @@ import (
 	"slices"
 	"strings"
 
-	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/budget"
 	"quotient.dev/quotient/internal/reason"
+	"quotient.dev/quotient/plugin/internal/cmdutil"
 )
 
+// These are the API server's and its controllers' words, which come without a code.
 var (
-	denialPatterns = []pattern{
+	kubernetesDenials = []pattern{
 		when(`failed calling webhook "[a-z-]+\.quotient\.dev"`, reason.WebhookDown),
-		when(`quotient\.dev" denied the request: the pod is not as Quotient's mutating webhook leaves it`, reason.AlteredAfterMutation),
-		when(`quotient\.dev" denied the request: .*; try again$`, reason.TryAgain),
-		when(`quotient\.dev" denied the request: spec\.schedulerName`, reason.ForeignScheduler),
-		when(`quotient\.dev" denied the request`, reason.MalformedRequest),
 		when(`is forbidden: (exceeded|failed|insufficient) quota|status unknown for quota`, reason.ResourceQuota),
 		when(`^namespaces "[^"]*" not found`, reason.NamespaceMissing),
 		when(` is invalid|cannot be handled as|strict decoding error|field not declared in schema`, reason.InvalidObject),
 	}
-	// wrapping is what controllers and the API server put before the reason.
-	wrapping   = regexp.MustCompile(`^.*?admission webhook "[a-z-]+\.quotient\.dev" denied the request: |^(\(combined from similar events\): )?Error creating: `)
-	quotaPart  = regexp.MustCompile(`exceeded quota: ([^,]+), |([a-zA-Z.]+): asked (\S+), used (\S+), reserved (\S+), allowed ([0-9.]*[0-9][a-zA-Z]*)`)
-	pricedPart = regexp.MustCompile(`is priced on (.+)$`)
+	// controllerPrefix is what a controller puts before the denial in its event.
+	controllerPrefix = regexp.MustCompile(`^(\(combined from similar events\): )?Error creating: `)
 )
 
-// denialCauses reads a refusal, as a dry run, an event or a condition gives it. A quota is to be raised for this many pods.
-func denialCauses(message string, pods int64) []cause {
-	c := classify(denialPatterns, message, reason.OtherDenial)
-	c.Message = wrapping.ReplaceAllString(message, "")
-	if c.Reason != reason.MalformedRequest || !strings.HasPrefix(c.Message, "exceeded quota: ") {
-		return []cause{c}
+// refusal is a denial, as a dry run returns it or as an event or a condition has recorded it.
+type refusal struct {
+	message string
+	// causes is set if one of Quotient's webhooks refused a dry run.
+	causes []reason.Cause
+}
+
+// byQuota reports whether a quota refused for lack of room, in itself or in its queue.
+func (r *refusal) byQuota() bool {
+	code, _ := reason.Read(r.message)
+	return code == reason.QuotaExceeded || code == reason.QuotaUnresolvable || code == reason.QueueFull
+}
+
+// pricedOn returns the models on which the server priced the pod, if it has named them.
+func (r *refusal) pricedOn() []string {
+	if r == nil || len(r.causes) == 0 {
+		return nil
 	}
+	return r.causes[0].PricedOn
+}
+
+// explain returns the causes of the refusal of this change.
+func (r *refusal) explain(asked change) []cause {
+	hasNumbers := len(r.causes) > 0 && !slices.ContainsFunc(r.causes, func(c reason.Cause) bool { return !budget.Cap(c.Cap).Known() })
+	if hasNumbers {
+		return quotaCauses(r.causes, asked)
+	}
+	code, text := cmdutil.Denial(controllerPrefix.ReplaceAllString(r.message, ""))
+	if code == "" {
+		return []cause{classify(kubernetesDenials, text, reason.OtherDenial)}
+	}
+	return []cause{because(code, text)}
+}
+
+// explainRecorded is explain for a refusal of which only the text is left. A quota's refusal then has the names of its caps but no
+// numbers that a program can read, so those come from the causes that were worked out locally, where there is one for the cap.
+func (r *refusal) explainRecorded(quotas budget.Quotas, local []cause) []cause {
+	whole := r.explain(change{})
+	if !hasReason(whole, reason.QuotaExceeded, reason.QuotaUnresolvable) {
+		return whole
+	}
+	names := strings.FieldsFunc(whole[0].Message, func(r rune) bool { return strings.ContainsRune(" ,:;", r) })
 	var causes []cause
 	var quota string
-	for _, part := range quotaPart.FindAllStringSubmatch(c.Message, -1) {
-		if part[1] != "" {
-			quota = part[1]
-		} else if i := slices.IndexFunc(caps, func(k capKind) bool { return k.name == part[2] }); i >= 0 {
-			k := &caps[i]
-			b := breach{k, quota, k.read(part[3], true), k.read(part[4], true), k.read(part[5], true), k.read(part[6], false)}
-			// The amounts are rounded, and the server's verdict is not.
-			if !strings.Contains(c.Message, "Unresolvable") {
-				b.asked = min(b.asked, b.allowed)
-			} else if b.asked == b.allowed && b.used == 0 && b.reserved == 0 {
-				b.asked = gpu.Sum(b.asked, gpu.GiB/100)
+	for _, name := range names { // Each cap follows its quota.
+		if budget.Cap(name).Known() {
+			c := whole[0]
+			c.Quota, c.Cap = quota, name
+			if i := slices.IndexFunc(local, func(l cause) bool { return l.Quota == quota && l.Cap == name }); i >= 0 {
+				c = local[i]
 			}
-			found := b.cause(pods)
-			found.Message = "quota " + quota + ", " + part[0]
-			causes = append(causes, found)
+			causes = append(causes, c)
+		} else if quotas.Has(name) {
+			quota = name
 		}
 	}
-	if causes == nil { // A cap of a later release.
-		return []cause{{Reason: reason.QuotaExceeded, Message: c.Message, Quota: quota}}
+	if causes == nil {
+		return whole
 	}
 	return causes
-}
-
-// read undoes describe. With up it returns the most that a rounded amount can stand for, so that advice errs on the safe side.
-func (k *capKind) read(text string, up bool) int64 {
-	q, _ := gpu.ParseQuantity(text) // What is no amount counts as 0.
-	if k.dimension == nil {
-		return gpu.Scaled(q, 0)
-	}
-	v := k.dimension.Value(q)
-	if up && strings.Contains(text, ".") && strings.HasSuffix(text, "Gi") {
-		v = gpu.Sum(v, gpu.GiB/100)
-	}
-	return v
-}
-
-// modelsIn returns the models that a refusal says the pod was priced on.
-func modelsIn(message string) []string {
-	if found := pricedPart.FindStringSubmatch(message); found != nil {
-		return strings.Split(found[1], ", ")
-	}
-	return nil
 }

@@ -1,11 +1,15 @@
 // Package explain is `kubectl quotient explain`: why a pod is refused, waits or failed, and what to change.
 //
-// It reads best in this order:
+// It answers four questions:
 //
-//   - What it says: report.go, reasons.go and text.go.
-//   - What words and states mean, with no client: kinds.go, events.go, denial.go, wait.go, state.go, request.go and caps.go.
-//   - What it can see: cluster.go, and for those who may see nodes fleet.go and fit.go.
-//   - The three questions: pod.go with queue.go, workload.go, and file.go with forecast.go. The last two try a new pod in trial.go.
+//   - About a pod: pod.go, with queue.go for one that waits for its quota.
+//   - About a workload: owner.go, with rollout.go.
+//   - About a file: file.go and forecast.go. These and owner.go try a new pod in trial.go.
+//   - About all that waits: all.go.
+//
+// What it can see is in cluster.go, and for those who may see nodes in fleet.go and fit.go. It decides nothing itself: quota.go and
+// trial.go call the code that the webhooks run, and fleet.go that of the scheduler. denial.go, wait.go and state.go read the codes that
+// the components leave. What it says is in report.go, meanings.go, reasons.go and text.go.
 package explain
 
 import (
@@ -22,6 +26,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"cmp"
+
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/plugin/internal/cmdutil"
 	"quotient.dev/quotient/plugin/internal/manifest"
@@ -32,71 +38,94 @@ func NewCommand(env *cmdutil.Env) *cobra.Command {
 	return newCommand(env, func(in *inspector) (client.Client, error) { return env.NewClient(in) })
 }
 
+// options holds the command's flags.
+type options struct {
+	source             manifest.Source
+	output             cmdutil.Output
+	all, allNamespaces bool
+	ownNamespace       string
+}
+
 func newCommand(env *cmdutil.Env, connect func(*inspector) (client.Client, error)) *cobra.Command {
-	var source manifest.Source
-	var output cmdutil.Output
-	var own string
+	var o options
 	command := &cobra.Command{
-		Use:   "explain (POD | KIND/NAME ... | -f FILE)",
+		Use:   "explain (POD | KIND/NAME ... | -f FILE | --all | -A)",
 		Short: "Say why a pod is refused or waits, what it costs, and what to change",
 		Long: `Say what a pod asks for, what it costs, and where it runs or what stands in its way.
 
 For a Deployment, Job or other workload it also finds why pods were never created. With -f it
 does all this before anything is applied, and exits with 1 if something would be denied.
+With --all or -A it explains every GPU pod that waits, and every workload whose pods are denied.
 It changes nothing: its only writes are dry runs.`,
 		Example: `  kubectl quotient explain train-0
   kubectl quotient explain deployment/serve -n team-a
+  kubectl quotient explain -A
   kubectl quotient explain -f job.yaml
   helm template . | kubectl quotient explain -f - -o json`,
 		ValidArgsFunction: func(c *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
 			return complete(c.Context(), env, args, typed)
 		},
-		RunE: func(c *cobra.Command, args []string) error {
-			targets, err := parseTargets(args)
-			var documents []manifest.Document
-			switch {
-			case len(args) > 0 == (len(source.Paths) > 0):
-				return errors.New("name a pod or a workload, as in deployment/NAME, or else pass -f FILE")
-			case len(args) == 0:
-				documents, err = source.Read(env.In)
-			}
-			if err != nil {
-				return err
-			}
-			namespace, explicit, err := env.Namespace(false)
-			if err != nil {
-				return err
-			}
-			in := newInspector(own, time.Now())
-			if in.client, err = connect(in); err != nil {
-				return err
-			}
-			var all result
-			if documents != nil {
-				all.Items, err = in.documents(c.Context(), documents, namespace, explicit)
-			} else {
-				all.Items, err = in.targets(c.Context(), targets, namespace)
-			}
-			if in.fatal != nil {
-				return in.fatal
-			} else if err != nil {
-				return err
-			}
-			all.NotChecked = in.notChecked
-			err = output.Print(env.Out, all, func() error {
-				_, err := io.WriteString(env.Out, all.text(output == cmdutil.Wide))
-				return err
-			})
-			if err == nil && documents != nil && slices.ContainsFunc(all.Items, func(r *report) bool { return r.Verdict == verdictDenied }) {
-				return cmdutil.ErrReported
-			}
-			return err
-		},
+		RunE: func(c *cobra.Command, args []string) error { return o.run(c.Context(), env, connect, args) },
 	}
-	source.Bind(command)
-	output.Bind(command)
-	command.Flags().StringVar(&own, "quotient-namespace", v1alpha1.DefaultNamespace, "namespace that Quotient is installed in")
+	o.source.Bind(command)
+	o.output.Bind(command)
+	command.Flags().BoolVar(&o.all, "all", false, "explain all that waits or is denied in the namespace")
+	command.Flags().BoolVarP(&o.allNamespaces, "all-namespaces", "A", false, "explain all that waits or is denied in every namespace")
+	command.Flags().StringVar(&o.ownNamespace, "quotient-namespace", v1alpha1.DefaultNamespace, "namespace that Quotient is installed in")
 	return command
+}
+
+func (o *options) run(ctx context.Context, env *cmdutil.Env, connect func(*inspector) (client.Client, error), args []string) error {
+	byName, byFile, all := len(args) > 0, len(o.source.Paths) > 0, o.all || o.allNamespaces
+	if all && (byName || byFile) {
+		return errors.New("--all and -A explain all that waits, and take no name or file; for one object in another namespace, pass -n NAMESPACE")
+	}
+	if !all && byName == byFile {
+		return errors.New("name a pod or a workload, as in deployment/NAME, or else pass -f FILE, or --all or -A for all that waits")
+	}
+	targets, err := parseTargets(args)
+	if err != nil {
+		return err
+	}
+	var documents []manifest.Document
+	if byFile {
+		if documents, err = o.source.Read(env.In); err != nil {
+			return err
+		}
+	}
+	namespace, explicit, err := env.Namespace(o.allNamespaces)
+	if err != nil {
+		return err
+	}
+	in := newInspector(o.ownNamespace, time.Now())
+	if in.client, err = connect(in); err != nil {
+		return err
+	}
+
+	var items []*report
+	ifEmpty := "There is no pod, workload or GPU quota to explain."
+	switch {
+	case all:
+		items, err = in.all(ctx, namespace)
+		ifEmpty = "No GPU pod waits or is being denied in " + cmp.Or(namespace, "any namespace") + "."
+	case byFile:
+		items, err = in.documents(ctx, documents, namespace, explicit)
+	default:
+		items, err = in.targets(ctx, targets, namespace)
+	}
+	if err := cmp.Or(in.fatal, err); err != nil {
+		return err
+	}
+
+	found := result{Items: items, NotChecked: in.notChecked}
+	err = o.output.Print(env.Out, found, func() error {
+		_, err := io.WriteString(env.Out, found.text(o.output == cmdutil.Wide, ifEmpty))
+		return err
+	})
+	if err == nil && byFile && slices.ContainsFunc(items, func(r *report) bool { return r.Verdict == verdictDenied }) {
+		return cmdutil.ErrReported
+	}
+	return err
 }
 
 type target struct {
@@ -137,7 +166,7 @@ func (in *inspector) targets(ctx context.Context, targets []target, namespace st
 		if t.kind.Kind == "Pod" {
 			reports[i], err = in.namedPod(ctx, namespace, t.name)
 		} else {
-			reports[i], err = in.namedWorkload(ctx, t.kind, namespace, t.name)
+			reports[i], err = in.namedOwner(ctx, t.kind, namespace, t.name)
 		}
 		if err != nil {
 			return nil, err

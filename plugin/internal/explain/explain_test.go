@@ -30,6 +30,8 @@ import (
 	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/plugin/internal/cmdutil"
 	"quotient.dev/quotient/test/objects"
+	"quotient.dev/quotient/internal/pricing"
+	"quotient.dev/quotient/internal/gpu"
 )
 
 func must(t *testing.T, err error) {
@@ -50,7 +52,7 @@ func admitted(t *testing.T, name string, options ...objects.PodOption) (*corev1.
 	pod.Namespace, pod.UID = "team", types.UID(name)
 	asked, err := dialect.Parse(pod, dialect.Options{})
 	must(t, err)
-	set := workload.RequestSet{GPURequests: pricedOn(asked.GPURequests, objects.Card), PricedOn: []string{objects.Card.Name}}
+	set := workload.RequestSet{GPURequests: pricing.PriceOn(&pod.Spec, asked.GPURequests, []gpu.Model{objects.Card}, nil), PricedOn: []string{objects.Card.Name}}
 	text, err := set.Encode()
 	must(t, err)
 	objects.Annotated(v1alpha1.AnnotationClaims, text)(pod)
@@ -78,6 +80,7 @@ func clusterOf(t *testing.T, all ...client.Object) *fake.ClientBuilder {
 	mapper := meta.NewDefaultRESTMapper(nil)
 	mapper.Add(schema.GroupVersionKind{Group: "apiextensions.k8s.io", Version: "v1", Kind: "CustomResourceDefinition"}, meta.RESTScopeRoot)
 	return fake.NewClientBuilder().WithRESTMapper(mapper).WithScheme(scheme).WithObjects(all...).
+		WithIndex(&corev1.Event{}, "reason", func(o client.Object) []string { return []string{o.(*corev1.Event).Reason} }).
 		WithIndex(&corev1.Event{}, "involvedObject.name", func(o client.Object) []string { return []string{o.(*corev1.Event).InvolvedObject.Name} })
 }
 
@@ -140,6 +143,7 @@ func TestAHundredPodsWithOneStoryAreToldOnce(t *testing.T) {
   100 pods Waiting: p00, p01, p02 and 97 more; the first is shown
     Why:       1 node: needs 18Gi VRAM on one GPU, at most 6Gi free (n)
                1 node: needs 18Gi VRAM on one GPU, at most 4Gi on a card (m)
+    Held by:   holder: 75 TFlops and 18Gi VRAM, on node n
     To do:     Ask for less, or wait: the pod is tried again as soon as room appears.
     Would fit: quotient.dev/vram-request: "6Gi", on node n
     Asks for:  1 GPU for main, in the quotient dialect: requests 18Gi VRAM and the same share of the card's TFlops

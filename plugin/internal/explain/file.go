@@ -19,11 +19,9 @@ import (
 	"github.com/dustin/go-humanize/english"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/dialect"
-	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/budget"
 	"quotient.dev/quotient/internal/reason"
 	"quotient.dev/quotient/internal/routing"
-	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/plugin/internal/manifest"
 )
 
@@ -94,7 +92,7 @@ func (in *inspector) documents(ctx context.Context, documents []manifest.Documen
 			continue
 		}
 		if quota, ok := typed.(*v1alpha1.GPUResourceQuota); ok {
-			p.quota(ctx, r, d.Object, quota)
+			p.addQuota(ctx, r, d.Object, quota)
 		} else {
 			p.addOwner(ctx, r, k, d.Object, ownerOf(typed))
 		}
@@ -163,68 +161,61 @@ func (p *manifestCheck) addNamespace(ctx context.Context, object *unstructured.U
 	}
 }
 
-// apply makes a dry run of the document itself, as an update if existing can be read.
+// apply makes a dry run of the document itself: an update if the object exists, which it then reads into existing, and else a create.
 func (p *manifestCheck) apply(ctx context.Context, object *unstructured.Unstructured, existing client.Object) (a answer, exists bool) {
 	if p.created[object.GetNamespace()] {
-		p.couldNotCheck("%s: the namespace %s does not exist yet", localOnly, object.GetNamespace())
+		p.couldNotCheck("%s: the namespace %s does not exist yet", serverOnly, object.GetNamespace())
 		return answer{}, false
 	}
 	exists = object.GetName() != "" && p.client.Get(ctx, client.ObjectKeyFromObject(object), existing) == nil // The dry run meets any error again.
-	strict := client.FieldValidation(metav1.FieldValidationStrict)
 	a = p.ask(func() error {
 		if exists {
-			return p.client.Apply(ctx, client.ApplyConfigurationFromUnstructured(object), client.DryRunAll, client.ForceOwnership, client.FieldOwner("kubectl"))
+			return p.client.Apply(ctx, client.ApplyConfigurationFromUnstructured(object.DeepCopy()), client.DryRunAll, client.ForceOwnership, client.FieldOwner("kubectl"))
 		}
-		return p.client.Create(ctx, object, client.DryRunAll, strict)
+		return p.client.Create(ctx, object.DeepCopy(), client.DryRunAll, client.FieldValidation(metav1.FieldValidationStrict))
 	})
-	if !a.given && object.GetKind() != "Pod" {
-		p.couldNotCheck("whether the server takes a %s as it is written: you may not write one in %s", object.GetKind(), object.GetNamespace())
+	if !a.given && (exists || object.GetKind() != "Pod") { // The trial of a new pod says so itself.
+		p.couldNotCheck("whether the server takes a %s as it is written: %s", object.GetKind(), a.whyNotGiven("write one in "+object.GetNamespace()))
 	}
 	return a, exists
 }
 
-// quota puts a document's quota in force for the documents after it.
-func (p *manifestCheck) quota(ctx context.Context, r *report, object *unstructured.Unstructured, quota *v1alpha1.GPUResourceQuota) {
+// addQuota puts a document's quota in force for the documents after it.
+func (p *manifestCheck) addQuota(ctx context.Context, r *report, object *unstructured.Unstructured, quota *v1alpha1.GPUResourceQuota) {
 	a, _ := p.apply(ctx, object, &v1alpha1.GPUResourceQuota{})
-	if r.warn(a.warnings...); a.refusal != "" {
-		r.deny(denialCauses(a.refusal, 1)...)
+	r.warn(a.warnings...)
+	if a.refusal != nil {
+		r.deny(a.refusal.explain(change{})...)
 		return
 	}
-	if r.Verdict, r.Summary = verdictAdmitted, "it applies to the documents after it"; !a.given {
+	r.Verdict, r.Summary = verdictAdmitted, "it applies to the documents after it"
+	if !a.given {
 		r.Verdict = verdictUnverified
 	}
 	if p.ignores(ctx, r.Namespace) {
 		r.Summary = routing.IgnoredNotice
 		return
 	}
-	b := p.quotasOf(ctx, r.Namespace)
-	p.count(ctx, b, r.Namespace)
-	b.quotas = append(slices.DeleteFunc(b.quotas, func(q v1alpha1.GPUResourceQuota) bool { return q.Name == quota.Name }), *quota)
-	b.sort()
-	b.differs = true
-	for i := range caps {
-		k := &caps[i]
-		used := k.asked(workload.Cost{Total: b.used})
-		if allowed, capped := k.allowed(&quota.Spec); capped && used > allowed {
-			r.warn(fmt.Sprintf("%s allows %s, and the pods that exist or come before it use %s; none is evicted, but no new one fits", k.name, k.describe(allowed), k.describe(used)))
+	state := p.quotasOf(ctx, r.Namespace)
+	p.count(ctx, state, r.Namespace)
+	quota.Status = v1alpha1.GPUResourceQuotaStatus{Queued: state.queueStatus()} // Applying a quota leaves its status alone.
+	others := slices.DeleteFunc(state.quotas, func(q v1alpha1.GPUResourceQuota) bool { return q.Name == quota.Name })
+	state.quotas = budget.Sorted(append(others, *quota))
+	state.edited = true
+
+	calculator := budget.NewCalculator(quota)
+	for _, limit := range budget.TotalCaps() {
+		if allowed, _ := calculator.Allowed(limit); calculator.Over(limit, state.balance.Used) {
+			r.warn(fmt.Sprintf("%s allows %s, and the pods that exist or come before it use %s; none is evicted, but no new one fits",
+				limit, limit.Describe(allowed), limit.Describe(limit.Used(state.balance.Used))))
 		}
 	}
 }
 
-// count adds the pods that exist to a budget that no quota has counted yet.
-func (p *manifestCheck) count(ctx context.Context, b *quotaState, namespace string) {
-	if !b.counted && !p.created[namespace] {
-		b.used, b.counted = b.used.Add(p.usage(ctx, p.pods(ctx, namespace))), true
+// count adds the pods that exist to the balance, if no quota has counted them yet.
+func (p *manifestCheck) count(ctx context.Context, state *quotaState, namespace string) {
+	if !state.counted && !p.created[namespace] {
+		state.balance.Used = state.balance.Used.Add(p.usage(ctx, p.pods(ctx, namespace)))
+		state.counted = true
 	}
-}
-
-// usage returns what stored pods cost.
-func (in *inspector) usage(ctx context.Context, pods []corev1.Pod) (sum gpu.Usage) {
-	for i := range pods {
-		if dialect.MayAsk(&pods[i]) && !workload.Abandoned(&pods[i], in.now) {
-			cost := in.nodes(ctx).inventory.Charge(&pods[i], dialect.Options{}).Current
-			sum = sum.Add(cost.Total)
-		}
-	}
-	return sum
 }

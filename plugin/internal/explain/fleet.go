@@ -91,9 +91,10 @@ type node struct {
 func (in *inspector) booked(ctx context.Context) *fleet {
 	if in.fleet == nil {
 		in.fleet = &fleet{}
-		var pods corev1.PodList
-		if h := in.nodes(ctx); h.visible && in.saw(in.client.List(ctx, &pods), "the pods of all namespaces", "what would fit now") {
-			in.fleet = newFleet(h, pods.Items)
+		if h := in.nodes(ctx); h.visible {
+			if pods, err := in.listPods(ctx, ""); in.saw(err, "the pods of all namespaces", "what would fit now") {
+				in.fleet = newFleet(h, pods)
+			}
 		}
 	}
 	return in.fleet

@@ -9,7 +9,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -24,86 +23,126 @@ import (
 // addOwner says what would become of the pods of a document, and charges them for the documents after it.
 func (p *manifestCheck) addOwner(ctx context.Context, r *report, k *kind, object *unstructured.Unstructured, w owner) {
 	existing := k.empty()
-	_, scaled, _ := unstructured.NestedFieldNoCopy(object.Object, "spec", "replicas")
 	a, exists := p.apply(ctx, object, existing)
-	r.warn(a.warnings...)
 	r.Verdict = verdictAdmitted
-	// These two cannot be given other pods.
-	if exists && (k.Kind == "Pod" || k.Kind == "Job") {
-		if r.Summary = "it exists already, so applying it starts nothing"; a.refusal != "" {
-			r.Summary = "it exists already, and cannot be changed like this"
-			r.deny(because(reason.NameTaken, fmt.Sprintf("%.300s", wrapping.ReplaceAllString(a.refusal, ""))))
-		} else if !a.given {
-			r.Verdict = verdictUnverified
-		} else if k.Kind == "Pod" && slices.ContainsFunc(dialect.AmountKeys(), func(key string) bool {
-			amount, named := object.GetAnnotations()[key]
-			return named && amount != existing.GetAnnotations()[key]
-		}) {
-			r.Summary = "it exists already, and applying it resizes it"
-		}
+	r.warn(a.warnings...)
+	r.warn(w.misplacedKeyWarnings()...)
+	if exists && (k.Kind == "Pod" || k.Kind == "Job") { // Neither can be given other pods.
+		describeReapply(r, a, object, existing)
 		return
 	}
-	// A pod's other refusals come again, from a trial that knows more of the file.
-	if causes := denialCauses(a.refusal, 1); a.refusal != "" && (k.Kind != "Pod" || hasReason(causes, reason.InvalidObject)) {
-		r.deny(causes...)
-		return
+	if a.refusal != nil {
+		// A pod's other refusals come again, from a trial that knows more of the file.
+		if causes := a.refusal.explain(change{pods: 1}); k.Kind != "Pod" || hasReason(causes, reason.InvalidObject) {
+			r.deny(causes...)
+			return
+		}
 	}
 
-	b, pod := p.quotasOf(ctx, r.Namespace), p.podOf(&w)
-	before := *b
+	state, pod := p.quotasOf(ctx, r.Namespace), p.podOf(&w)
 	r.Replicas = &replicas{Wanted: w.wanted}
+	var replaced []corev1.Pod
 	if exists && k.Kind != "CronJob" {
 		old := ownerOf(existing)
 		f := p.family(ctx, old)
-		if r.Replicas.Existing = f.active(nil); r.Replicas.Existing > 0 {
-			p.count(ctx, b, r.Namespace)
-			b.used, b.differs = b.used.Subtract(p.usage(ctx, f.pods)), true
-		}
-		if !scaled {
+		replaced, r.Replicas.Existing = f.pods, f.active(nil)
+		if _, setsReplicas, _ := unstructured.NestedFieldNoCopy(object.Object, "spec", "replicas"); !setsReplicas {
 			r.Replicas.Wanted = old.wanted
 		}
 	}
 	if k.Kind == "DaemonSet" {
 		r.Replicas.Wanted = p.daemons(ctx, pod, r.Replicas.Existing)
 	}
-	t, wanted := p.try(ctx, pod, !p.created[r.Namespace]), r.Replicas.Wanted
-	if t.describe(r, b); !t.given || t.refusal != "" {
+	withOldPods := *state
+	if r.Replicas.Existing > 0 {
+		p.count(ctx, state, r.Namespace)
+		withOldPods = *state
+		state.balance.Used = state.balance.Used.Subtract(p.usage(ctx, replaced))
+		state.edited = true
+	}
+
+	t := p.try(ctx, pod, !p.created[r.Namespace])
+	t.describe(r, state)
+	if !t.given {
 		r.Verdict = verdictUnverified
 	}
-	if wanted == 0 {
-		spare := *b
-		_, r.Causes = t.admit(&spare, 1)
-		r.Verdict, r.Summary = verdictIdle, "it wants no pod"
+	if r.Replicas.Wanted == 0 {
+		spare := *state
+		r.Verdict, r.Summary, r.Causes = verdictIdle, "it wants no pod", t.admit(&spare, 1).causes
 		return
 	}
-	if len(t.costs) > 0 {
-		if room, _ := b.room(t.costs[0], false); room < wanted {
+	p.admitReplicas(ctx, r, t, state)
+
+	d, isDeployment := w.Object.(*appsv1.Deployment)
+	if isDeployment && r.Replicas.Existing > 0 && t.charged() && !equality.Semantic.DeepDerivative(d.Spec.Template, ownerOf(existing).template) {
+		all := p.newRollout(ctx, d, r.Replicas.Wanted, replaced, func(*corev1.Pod) bool { return true })
+		if stuck, found := all.stuck(withOldPods, t.cost); found {
+			r.warn(stuck.Message + ". " + stuck.Remedy)
+		}
+	}
+	if *r.Replicas.Admitted > 0 && r.Replicas.Existing == 0 && t.charged() {
+		p.forecast(ctx, r, t, state.terms().Enforced())
+	}
+}
+
+// describeReapply says what applying a Pod or a Job that exists would do.
+func describeReapply(r *report, a answer, object *unstructured.Unstructured, existing client.Object) {
+	resizes := object.GetKind() == "Pod" && slices.ContainsFunc(dialect.AmountKeys(), func(key string) bool {
+		amount, named := object.GetAnnotations()[key]
+		return named && amount != existing.GetAnnotations()[key]
+	})
+	r.Summary = "it exists already, so applying it starts nothing"
+	if resizes {
+		r.Summary = "it exists already, and applying it resizes it"
+	}
+	if !a.given {
+		r.Verdict = verdictUnverified
+	}
+	if a.refusal == nil {
+		return
+	}
+	causes := a.refusal.explain(change{resize: true})
+	if len(a.refusal.causes) == 0 && !hasReason(causes, reason.WebhookDown, reason.ResourceQuota) { // It changes a field that is fixed.
+		causes = []cause{because(reason.NameTaken, fmt.Sprintf("%.300s", causes[0].Message))}
+	}
+	r.Summary = "it exists already, and cannot be changed like this"
+	if resizes && !hasReason(causes, reason.NameTaken) {
+		r.Summary = "it exists already, and the resize would be refused"
+	}
+	r.deny(causes...)
+}
+
+// admitReplicas counts a document's pods against the quotas, and completes its verdict.
+func (p *manifestCheck) admitReplicas(ctx context.Context, r *report, t *trial, state *quotaState) {
+	wanted := r.Replicas.Wanted
+	if t.charged() {
+		if room, _ := state.quotas.RoomBeforeWarning(t.cost(nil), state.balance); room < wanted {
 			r.warn(fmt.Sprintf("a quota that only warns has room for %d of %s", room, english.Plural(int(wanted), "pod", "")))
 		}
 	}
-	admitted, causes := t.admit(b, wanted)
-	if r.Replicas.Admitted = &admitted; k.Kind != "Pod" {
-		r.Summary = fmt.Sprintf("%d of %s fit", admitted, english.Plural(int(wanted), "replica", ""))
+	result := t.admit(state, wanted)
+	r.Replicas.Admitted = &result.admitted
+	if r.Kind != "Pod" {
+		r.Summary = fmt.Sprintf("%d of %s fit", result.admitted, english.Plural(int(wanted), "replica", ""))
 	}
 	if r.Replicas.Existing > 0 {
 		r.Summary += ", in place of the " + english.Plural(int(r.Replicas.Existing), "pod", "") + " that it has"
-		if stalls(w, existing, &before, t) {
-			r.warn("the rollout starts a new pod before it stops an old one, and the quota has no room for that; set spec.strategy.rollingUpdate.maxUnavailable to 1")
-		}
 	}
 	if wanted > 1 && t.given {
 		p.noteResourceQuotas(ctx, r.Namespace)
 	}
-	if b.onlyQueues(causes) {
-		r.warn(queuedNotice(wanted - admitted))
-	} else if causes != nil {
-		if admitted > 0 {
-			causes[len(causes)-1].Remedy += " Or run only " + english.Plural(int(admitted), "replica", "") + "."
-		}
-		r.deny(causes...)
+	if result.queued > 0 {
+		r.warn(queuedNotice(result.queued))
 	}
-	if admitted > 0 && r.Replicas.Existing == 0 && len(t.costs) > 0 {
-		p.forecast(ctx, r, t, b.defaults() != nil)
+	if result.causes == nil {
+		return
+	}
+	if created := result.admitted + result.queued; created > 0 {
+		result.causes[len(result.causes)-1].Remedy += " Or run only " + english.Plural(int(created), "replica", "") + "."
+	}
+	r.deny(result.causes...)
+	if !state.edited {
+		r.HeldBy = p.quotaHolders(ctx, r.Namespace, result.causes)
 	}
 }
 
@@ -138,22 +177,6 @@ func (p *manifestCheck) daemons(ctx context.Context, pod *corev1.Pod, existing i
 	return n
 }
 
-// stalls reports whether a Deployment's rollout needs room for one more pod, and has none.
-func stalls(w owner, existing client.Object, before *quotaState, t *trial) bool {
-	d, ok := w.Object.(*appsv1.Deployment)
-	if !ok || d.Spec.Strategy.Type == appsv1.RecreateDeploymentStrategyType || len(t.costs) == 0 ||
-		equality.Semantic.DeepDerivative(d.Spec.Template, ownerOf(existing).template) {
-		return false
-	}
-	unavailable := intstr.FromString("25%")
-	if rolling := d.Spec.Strategy.RollingUpdate; rolling != nil {
-		unavailable = ptr.Deref(rolling.MaxUnavailable, unavailable)
-	}
-	spare, _ := intstr.GetScaledValueFromIntOrPercent(&unavailable, int(w.wanted), false) // The server has checked it.
-	room, _ := before.room(t.costs[len(t.costs)-1], true)
-	return spare == 0 && room == 0
-}
-
 func (p *manifestCheck) noteResourceQuotas(ctx context.Context, namespace string) {
 	var list corev1.ResourceQuotaList
 	const unknown = "whether Kubernetes' own ResourceQuotas have room for more than one pod"
@@ -182,10 +205,12 @@ func (p *manifestCheck) forecast(ctx context.Context, r *report, t *trial, paidO
 	slices.Sort(nodes)
 	outlook := "there is room now on " + cmdutil.Some(slices.Compact(nodes))
 	if placed < admitted {
-		if outlook = fmt.Sprintf("nodes have room for %d now, and %d would wait", placed, admitted-placed); r.Kind == "Pod" {
+		outlook = fmt.Sprintf("nodes have room for %d now, and %d would wait", placed, admitted-placed)
+		if r.Kind == "Pod" {
 			outlook = "it would wait for a node"
 		}
-		r.Causes, r.WouldFit = append(r.Causes, f.whyNot(t.pod, shape)...), f.wouldFit(t.pod, t.set.GPURequests, paidOnly)
+		r.Causes = append(r.Causes, f.whyNot(t.pod, shape)...)
+		r.WouldFit = f.wouldFit(t.pod, t.set.GPURequests, paidOnly)
 	}
 	if r.Summary != "" {
 		outlook = r.Summary + "; " + outlook

@@ -9,6 +9,7 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -48,7 +49,7 @@ func kindNamed(text string) (*kind, error) {
 	return nil, fmt.Errorf("%.64q cannot be explained; name one of its pods, or one of these kinds: %s", text, strings.Join(names, ", "))
 }
 
-// owner is what the kinds have in common.
+// owner is a pod or a workload, in the terms that all the kinds have in common.
 type owner struct {
 	client.Object
 	template corev1.PodTemplateSpec
@@ -127,4 +128,19 @@ func (w *owner) newPod() *corev1.Pod {
 		Namespace: w.GetNamespace(), GenerateName: strings.TrimRight(fmt.Sprintf("%.50s", w.GetName()+w.GetGenerateName()), "-.") + "-",
 		Labels: template.Labels, Annotations: template.Annotations,
 	}}
+}
+
+// misplacedKeyWarnings warns of GPU annotations that stand on a workload and not on its pod template, where they do nothing.
+func (w *owner) misplacedKeyWarnings() []string {
+	outside, path := w.GetAnnotations(), "spec.template"
+	if cronJob, ok := w.Object.(*batchv1.CronJob); ok {
+		outside, path = labels.Merge(outside, cronJob.Spec.JobTemplate.Annotations), "spec.jobTemplate.spec.template"
+	}
+	var warnings []string
+	for _, k := range keysOf(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Annotations: outside}}) {
+		if w.template.Annotations[k.Name] != k.Value {
+			warnings = append(warnings, fmt.Sprintf("the annotation %s stands on the workload and not on its pod template, so it does nothing there; move it to %s.metadata.annotations", k.Name, path))
+		}
+	}
+	return warnings
 }

@@ -48,9 +48,12 @@ func (in *inspector) family(ctx context.Context, w owner) family {
 			adopt(&list.Items[i])
 		}
 	}
-	f.pods = slices.DeleteFunc(in.pods(ctx, w.GetNamespace()), func(pod corev1.Pod) bool {
-		return !slices.ContainsFunc(f.members, func(m owner) bool { return metav1.IsControlledBy(&pod, m) })
-	})
+	pods := in.pods(ctx, w.GetNamespace())
+	for i := range pods {
+		if slices.ContainsFunc(f.members, func(m owner) bool { return metav1.IsControlledBy(&pods[i], m) }) {
+			f.pods = append(f.pods, pods[i])
+		}
+	}
 	return f
 }
 
@@ -65,7 +68,7 @@ func (f *family) active(owner client.Object) (n int64) {
 }
 
 // refusals returns what the family's controllers have recorded of refused pods, the oldest first.
-func (f *family) refusals(events map[types.UID][]corev1.Event) []string {
+func (f *family) refusals(events map[types.UID][]corev1.Event) []*refusal {
 	var failed []corev1.Event
 	for i, m := range f.members {
 		if i == 0 || m.wanted > f.active(m) {
@@ -73,46 +76,41 @@ func (f *family) refusals(events map[types.UID][]corev1.Event) []string {
 		}
 	}
 	sortByTime(failed)
-	var messages []string
+	var refusals []*refusal
 	// A condition keeps the first refusal, and outlives the events.
 	for _, m := range f.members {
 		if m.refusal != "" {
-			messages = append(messages, m.refusal)
+			refusals = append(refusals, &refusal{message: m.refusal})
 		}
 	}
 	for i := range failed {
-		if failed[i].Reason == "FailedCreate" {
-			messages = append(messages, failed[i].Message)
+		if failed[i].Reason == eventFailedCreate {
+			refusals = append(refusals, &refusal{message: failed[i].Message})
 		}
 	}
-	return messages
+	return refusals
 }
 
-// namedWorkload explains the pods that a workload has, and those that it lacks.
-func (in *inspector) namedWorkload(ctx context.Context, k *kind, namespace, name string) (*report, error) {
+// namedOwner explains the workload of this name.
+func (in *inspector) namedOwner(ctx context.Context, k *kind, namespace, name string) (*report, error) {
 	object := k.empty()
-	if err := in.client.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, object); apierrors.IsNotFound(err) {
+	err := in.client.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, object)
+	if apierrors.IsNotFound(err) {
 		return nil, fmt.Errorf("there is no %s %q in the namespace %s; check the name and --namespace", k.name(), name, namespace)
 	} else if err != nil {
 		return nil, err
 	}
-	w, events := ownerOf(object), map[types.UID][]corev1.Event{}
-	for _, e := range in.events(ctx, namespace, "") {
-		events[e.InvolvedObject.UID] = append(events[e.InvolvedObject.UID], e)
-	}
+	return in.owner(ctx, k, object), nil
+}
+
+// owner explains the pods that a workload has, and those that it lacks.
+func (in *inspector) owner(ctx context.Context, k *kind, object client.Object) *report {
+	w, events := ownerOf(object), in.eventsByObject(ctx, object.GetNamespace())
 	f := in.family(ctx, w)
-	r := &report{Kind: k.Kind, Namespace: namespace, Name: name, Verdict: verdictIdle, Pods: in.groups(ctx, f.pods, events)}
-	r.Replicas = &replicas{Wanted: w.wanted, Existing: f.active(nil)}
-	// In a rollout the old pods may all be there, and the new ReplicaSet's refused.
-	var wanted, missing int64
-	for _, m := range f.members[1:] {
-		wanted, missing = wanted+m.wanted, missing+max(m.wanted-f.active(m), 0)
-	}
-	_, periodic := object.(*batchv1.CronJob)
-	if periodic {
-		r.Replicas.Wanted = wanted
-	}
-	missing = max(missing, r.Replicas.Wanted-r.Replicas.Existing)
+	r := &report{Kind: k.Kind, Namespace: w.GetNamespace(), Name: w.GetName(), Verdict: verdictIdle, Pods: in.groups(ctx, f.pods, events)}
+	r.warn(w.misplacedKeyWarnings()...)
+	var missing int64
+	r.Replicas, missing = f.replicas()
 	r.Summary = fmt.Sprintf("it has %d of %s", r.Replicas.Existing, english.Plural(int(r.Replicas.Wanted), "pod", ""))
 	for _, v := range []verdict{verdictRunning, verdictWaiting} {
 		if slices.ContainsFunc(r.Pods, func(g group) bool { return g.Example.Verdict == v }) {
@@ -120,18 +118,20 @@ func (in *inspector) namedWorkload(ctx context.Context, k *kind, namespace, name
 		}
 	}
 
-	switch recorded := f.refusals(events); {
+	recorded := f.refusals(events)
+	switch {
 	case w.ended != nil && w.ended.Type == batchv1.JobComplete:
 		r.Verdict, r.Summary = verdictSucceeded, ""
 	case w.ended != nil:
 		if len(f.pods) == 0 {
-			r.Causes = in.whyNoPod(ctx, r, w, 1, recorded)
+			r.Causes = in.whyNoPod(ctx, r, f, 1, recorded)
 		}
 		r.Verdict, r.Summary = verdictFailed, ""
 		r.Causes = append(r.Causes, because(reason.Failed, w.ended.Reason+": "+w.ended.Message))
 	case missing > 0:
-		if r.Verdict, r.Causes = verdictDenied, in.whyNoPod(ctx, r, w, missing, recorded); w.suspended && len(recorded) == 0 {
-			r.Verdict, r.Causes = verdictWaiting, slices.Insert(r.Causes, 0, because(reason.Suspended, "it is suspended or paused"))
+		r.deny(in.whyNoPod(ctx, r, f, missing, recorded)...)
+		if w.suspended && len(recorded) == 0 {
+			r.Verdict, r.Causes = verdictWaiting, slices.Insert(r.Causes, 0, because(reason.Suspended, ""))
 		} else if r.Causes == nil {
 			r.Verdict, r.Causes = verdictWaiting, []cause{because(reason.NotCreatedYet, "nothing refuses its next pod now, but its controller has not made it")}
 		}
@@ -140,38 +140,66 @@ func (in *inspector) namedWorkload(ctx context.Context, k *kind, namespace, name
 		}
 	case r.Replicas.Wanted == 0 && r.Replicas.Existing == 0:
 		r.Summary = "it wants no pod just now"
-		if r.Causes = in.whyNoPod(ctx, r, w, 1, nil); r.Causes != nil {
+		r.Causes = in.whyNoPod(ctx, r, f, 1, nil)
+		if r.Causes != nil {
 			r.Summary += ", and its next would be denied"
 		}
 	}
-	return r, nil
+	return r
 }
 
-// whyNoPod says why a workload's next pod is refused, or gives nil. A dry run knows best, then what was recorded, then our own reading.
-func (in *inspector) whyNoPod(ctx context.Context, r *report, w owner, missing int64, recorded []string) []cause {
-	t, b := in.try(ctx, w.newPod(), true), *in.quotasOf(ctx, w.GetNamespace())
-	t.describe(r, &b)
-	var causes []cause
-	switch {
-	case t.refusal != "":
-		causes = denialCauses(t.refusal, missing)
-	case t.given:
-	case len(recorded) > 0:
-		causes = denialCauses(recorded[len(recorded)-1], missing)
-	default:
-		_, causes = t.admit(&b, missing)
+// replicas counts a workload's pods, and also returns how many its controllers still have to create.
+func (f *family) replicas() (counts *replicas, missing int64) {
+	counts = &replicas{Wanted: f.members[0].wanted, Existing: f.active(nil)}
+	// In a rollout the old pods may all be there while the new ReplicaSet's are refused.
+	var wantedByMembers int64
+	for _, m := range f.members[1:] {
+		wantedByMembers += m.wanted
+		missing += max(m.wanted-f.active(m), 0)
 	}
-	if len(recorded) == 0 {
-		return causes
+	if _, isCronJob := f.members[0].Object.(*batchv1.CronJob); isCronJob {
+		counts.Wanted = wantedByMembers
 	}
-	// A pod that something else refuses after Quotient has admitted it keeps its room for a while. A dry run then finds the quota
-	// full, and never gets as far as the real cause.
-	last := denialCauses(recorded[len(recorded)-1], missing)
-	if b.reserved.Workers > 0 && hasReason(causes, reason.QuotaExceeded) && hasReason(last, reason.ResourceQuota, reason.OtherDenial) {
-		causes = last
+	return counts, max(missing, counts.Wanted-counts.Existing)
+}
+
+// whyNoPod says why a workload's next pod is refused, or returns nil. A dry run knows best, then what was recorded, then the local reading.
+func (in *inspector) whyNoPod(ctx context.Context, r *report, f family, missing int64, recorded []*refusal) []cause {
+	w := f.members[0]
+	t, state := in.try(ctx, w.newPod(), true), in.quotasOf(ctx, w.GetNamespace())
+	t.describe(r, state)
+	spare := *state
+	local := t.admit(&spare, missing)
+	if local.queued > 0 && !t.given {
+		r.warn(queuedNotice(local.queued))
 	}
-	if first := denialCauses(recorded[0], missing)[0]; !hasReason(causes, first.Reason) {
-		r.warn("a pod was refused earlier: " + first.Message)
+	causes := local.causes
+	if t.admitted() {
+		causes = nil
+	}
+
+	if len(recorded) > 0 {
+		first, last := recorded[0].explain(change{})[0], recorded[len(recorded)-1].explainRecorded(state.quotas, causes)
+		// A pod that something else refuses after Quotient has admitted it keeps its room for a while. A dry run then finds the quota
+		// full, and never gets as far as the real cause.
+		hiddenByQuota := state.balance.Reserved.Workers > 0 && hasReason(causes, reason.QuotaExceeded) && hasReason(last, reason.ResourceQuota, reason.OtherDenial)
+		if !t.given || hiddenByQuota {
+			causes = last
+		}
+		if !hasReason(causes, first.Reason) {
+			r.warn("a pod was refused earlier: " + first.Message)
+		}
+	}
+
+	r.HeldBy = in.quotaHolders(ctx, w.GetNamespace(), causes)
+	if d, isDeployment := w.Object.(*appsv1.Deployment); isDeployment && t.charged() && hasReason(causes, reason.QuotaExceeded) {
+		current := in.currentRollout(ctx, d, f)
+		if stuck, found := current.stuck(*state, t.cost); found {
+			for i := range causes {
+				causes[i].Remedy = "" // It advises waiting for pods that will not end.
+			}
+			causes = append(causes, stuck)
+		}
 	}
 	return causes
 }
@@ -188,18 +216,24 @@ func decisiveReasons(causes []cause) []reason.Code {
 	return slices.Compact(reasons)
 }
 
-// groups tells each story among the pods once, the troubled first.
+// storyOf returns a text that is equal for pods with the same request that are in the same state for the same reasons.
+func (in *inspector) storyOf(pod *corev1.Pod, events []corev1.Event) string {
+	state, causes := stateOf(pod, events, in.now)
+	return fmt.Sprintf("%q", []any{state, pod.Annotations[v1alpha1.AnnotationClaims], decisiveReasons(causes)})
+}
+
+// groups explains one pod for each story among these. Those that wait or have failed come first.
 func (in *inspector) groups(ctx context.Context, pods []corev1.Pod, events map[types.UID][]corev1.Event) []group {
 	var groups []group
 	index := map[string]int{}
 	for i := range pods {
 		pod := &pods[i]
-		state, causes := stateOf(pod, events[pod.UID], in.now)
-		id := fmt.Sprintf("%q", []any{state, pod.Annotations[v1alpha1.AnnotationClaims], decisiveReasons(causes)})
-		if _, told := index[id]; !told {
-			index[id], groups = len(groups), append(groups, group{Example: in.pod(ctx, pod, events[pod.UID])})
+		story := in.storyOf(pod, events[pod.UID])
+		if _, known := index[story]; !known {
+			index[story] = len(groups)
+			groups = append(groups, group{Example: in.pod(ctx, pod, events[pod.UID])})
 		}
-		groups[index[id]].Names = append(groups[index[id]].Names, pod.Name)
+		groups[index[story]].Names = append(groups[index[story]].Names, pod.Name)
 	}
 	urgency := func(g group) int {
 		return slices.Index([]verdict{verdictRunning, verdictFailed, verdictWaiting}, g.Example.Verdict)

@@ -59,10 +59,10 @@ func (in *inspector) pod(ctx context.Context, pod *corev1.Pod, events []corev1.E
 		r.Placement = &location{Node: pod.Spec.NodeName}
 	}
 	written := asWritten(pod)
-	set, err := workload.Decode(pod.Annotations[v1alpha1.AnnotationClaims], &pod.Spec)
-	admitted := err == nil
+	stored := workload.Parse(pod)
+	set, admitted := stored.RequestSet, stored.Admitted
 	if !admitted {
-		set.GPURequests, _ = dialect.Existing(pod, dialect.Options{}, false) // Current reports the error.
+		set.GPURequests, _ = dialect.Existing(pod, dialect.Options{}, false) // addCost reports the error.
 		set.CountOnly = pod.Spec.SchedulerName != v1alpha1.SchedulerName
 	}
 	if len(set.GPURequests) == 0 {
@@ -87,6 +87,7 @@ func (in *inspector) pod(ctx context.Context, pod *corev1.Pod, events []corev1.E
 		in.addCards(ctx, r, pod)
 	case r.Verdict == verdictWaiting && admitted && !ignored:
 		in.addOutlook(ctx, r, pod, set)
+		r.HeldBy = in.cardHolders(ctx, pod, set, r.Causes)
 	}
 	return r
 }
@@ -107,7 +108,8 @@ func (in *inspector) addCost(ctx context.Context, r *report, pod, written *corev
 		set.Guessed = charge.Guessed
 	}
 	r.Cost = costOf(written, set, in.quotasOf(ctx, pod.Namespace))
-	if r.Cost.Usage = current.Total.API(); charge.Problem != nil {
+	r.Cost.Usage = current.Total.API()
+	if charge.Problem != nil {
 		r.warn(charge.Problem.Error())
 	}
 	var note string
@@ -120,7 +122,7 @@ func (in *inspector) addCost(ctx context.Context, r *report, pod, written *corev
 		note = "Quotient's webhooks did not admit the pod, which may be older than they are, so it is charged from its spec"
 	case !admitted:
 		note = "Quotient's webhooks did not admit the pod, so it is charged from its spec; the card is taken to be an " + gpu.DefaultReference
-	case pod.Spec.NodeName == "" || set.Guessed || !dependsOnCard(set.GPURequests):
+	case pod.Spec.NodeName == "" || set.Guessed || !set.DependsOnCard():
 		return
 	case before != current.Total:
 		note = "now that it is bound it costs its real card; it was admitted at " + describeAmounts(before.Requests)
@@ -145,7 +147,8 @@ func (in *inspector) addCards(ctx context.Context, r *report, pod *corev1.Pod) {
 			c := card{UUID: g.UUID, Reserved: g.Requests.API()}
 			if i := slices.IndexFunc(status.GPUs, func(have v1alpha1.GPU) bool { return have.UUID == g.UUID }); i >= 0 {
 				have := &status.GPUs[i]
-				if c.Model, c.NUMANode = have.Model, have.NUMANode; !have.Healthy {
+				c.Model, c.NUMANode = have.Model, have.NUMANode
+				if !have.Healthy {
 					r.warn(fmt.Sprintf("its card %s is not healthy: %s", g.UUID, cmp.Or(have.Message, have.Reason, "no reason is given")))
 				}
 			}
@@ -183,7 +186,7 @@ func (in *inspector) addOutlook(ctx context.Context, r *report, pod *corev1.Pod,
 		r.Causes = slices.Insert(slices.DeleteFunc(r.Causes, func(c cause) bool { return c.Reason == reason.NotTriedYet }), 0,
 			because(reason.SchedulerDown, "no replica of Quotient's scheduler renews the Lease "+v1alpha1.SchedulerLease))
 	}
-	paidOnly := in.quotasOf(ctx, pod.Namespace).defaults() != nil
+	paidOnly := in.quotasOf(ctx, pod.Namespace).terms().Enforced()
 	live := f.whyNot(pod, placement.NewPod(pod, set.GPURequests, paidOnly))
 	if live == nil {
 		if hasReason(r.Causes, reason.NoRoom) {

@@ -4,6 +4,8 @@ import (
 	"regexp"
 	"strings"
 
+	"cmp"
+
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/reason"
 )
@@ -12,6 +14,10 @@ const askDoctor = "have an admin run `kubectl quotient doctor`"
 
 // remedies says what to change, where that does not depend on the numbers.
 var remedies = map[reason.Code]string{
+	reason.QuotaExceeded:        "Wait for other GPU pods to end, ask for less, or have an admin raise the cap that the message names.",
+	reason.QuotaUnresolvable:    "Waiting cannot help: ask for less, or have an admin raise the cap that the message names.",
+	reason.QueueFull:            "Create it once some queued pods have started, as controllers do by themselves, or have an admin raise spec.queue.maxPods.",
+	reason.RoomKeptForQueue:     "Resize the pod once the queued pod has started.",
 	reason.MalformedRequest:     "Correct the request as the message says; waiting cannot help.",
 	reason.ForeignScheduler:     "Remove spec.schedulerName, or ask for whole GPUs.",
 	reason.TryAgain:             "Nothing is wrong with the pod: try again, as controllers do by themselves. If it lasts over 90 s, " + askDoctor + ".",
@@ -31,7 +37,7 @@ var remedies = map[reason.Code]string{
 	reason.Model:              "Allow other models, or check their spelling; they match whole words, so A10 is no A100.",
 	reason.UUID:               "Allow other cards in the pod's UUID keys, or remove those.",
 	reason.AboveLimit:         "Raise the limit, or write the request and the limit both as quantities or both as shares.",
-	reason.Price:              "The pod's charge is fixed; to use dearer cards, create it again once its quota has room for them.",
+	reason.Price:              "The pod's charge is fixed; to use more expensive cards, create it again once its quota has room for them.",
 	reason.UnhealthyGPUs:      "Wait for the cards to recover, or " + askDoctor + ".",
 	reason.NoMPS:              "Shares wait until the node's MPS server is back, and whole GPUs do not need it; " + askDoctor + ".",
 	reason.MPSClientLimit:     "Wait for a share to end, or allow more nodes; asking for less does not help.",
@@ -40,7 +46,7 @@ var remedies = map[reason.Code]string{
 	reason.ClaimsTogether:     "Ask for less in one of the containers, or split the pod.",
 	reason.NodeUnmanaged:      "If those nodes have GPUs to share, have an admin label them " + v1alpha1.LabelManaged + "=true.",
 	reason.AgentSilent:        "The node takes no GPU pod until its agent is back; " + askDoctor + ".",
-	reason.GPUNodeNotReady:    "The node takes no GPU pod until that is mended; " + askDoctor + ".",
+	reason.GPUNodeNotReady:    "The node takes no GPU pod until that is fixed; " + askDoctor + ".",
 	reason.DevicePluginOnNode: "Ask by annotations alone, or have an admin remove the device plugin from managed nodes.",
 	reason.NoFreeDevice:       "Ask for fewer, or wait. A device plugin serves this pod, so it cannot use the nodes that Quotient manages unless an admin labels the namespace " + v1alpha1.LabelWholeGPUs + "=manage.",
 	reason.NotAdmitted:        "Create the pod again as the message says; waiting cannot help.",
@@ -77,14 +83,14 @@ var remedies = map[reason.Code]string{
 }
 
 func because(code reason.Code, message string) cause {
-	c := cause{Reason: code, Message: message, Remedy: remedies[code]}
+	c := cause{Reason: code, Message: cmp.Or(message, meanings[code]), Remedy: remedies[code]}
 	if code == reason.InvalidObject && strings.Contains(message, "string") {
 		c.Remedy += ` The values of annotations and labels need quotes, as in "40".`
 	}
 	return c
 }
 
-// pattern tells a reason from the words of another program, which is all that a tenant has to go by.
+// pattern tells a reason from the words of Kubernetes or the container runtime, which give no code. Quotient's own text has a tag instead.
 type pattern struct {
 	words  *regexp.Regexp
 	reason reason.Code

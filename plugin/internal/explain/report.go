@@ -44,7 +44,11 @@ type report struct {
 	Summary   string          `json:"summary,omitempty"`
 	Causes    []cause         `json:"causes,omitempty"`
 	// WouldFit lists changes, any one of which would let the pod run now.
-	WouldFit  []string  `json:"wouldFit,omitempty"`
+	WouldFit []string `json:"wouldFit,omitempty"`
+	// HeldBy names the pods that hold the room which it lacks.
+	HeldBy *holders `json:"heldBy,omitempty"`
+	// Alike names the other pods of its controller that wait for the same reasons, where all waiting pods are explained.
+	Alike     []string  `json:"alike,omitempty"`
 	Queue     *place    `json:"queue,omitempty"`
 	Request   *request  `json:"request,omitempty"`
 	Cost      *cost     `json:"cost,omitempty"`
@@ -64,7 +68,7 @@ type cause struct {
 	Nodes   []string    `json:"nodes,omitempty"`
 }
 
-// request is what a pod asks for. It has no claims if that is no GPU.
+// request is what a pod asks for. Its set is empty if that is no GPU.
 type request struct {
 	workload.RequestSet
 	Keys []key `json:"keys,omitempty"`
@@ -94,7 +98,7 @@ type placedClaim struct {
 	Containers []string `json:"containers"`
 	GPUs       []card   `json:"gpus"`
 	NICs       []string `json:"nics,omitempty"`
-	// NUMANodes are those that a strict claim is pinned to.
+	// NUMANodes are those that a strict request is pinned to.
 	NUMANodes []int32 `json:"numaNodes,omitempty"`
 }
 
@@ -113,13 +117,16 @@ type replicas struct {
 	Placed   *int64 `json:"placed,omitempty"`
 }
 
-// group is the pods of a workload that share one story, told of the first.
+// group is the pods of a workload that are in the same state for the same reasons, with the report of the first.
 type group struct {
 	Names   []string `json:"names"`
 	Example *report  `json:"example"`
 }
 
-func (r *report) deny(causes ...cause) { r.Verdict, r.Causes = verdictDenied, causes }
+func (r *report) deny(causes ...cause) {
+	r.Verdict = verdictDenied
+	r.Causes = causes
+}
 
 func (r *report) warn(texts ...string) {
 	for _, text := range texts {

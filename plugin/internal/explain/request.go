@@ -68,18 +68,11 @@ func keysOf(pod *corev1.Pod) []key {
 	return keys
 }
 
-func optionsOf(quota *v1alpha1.GPUResourceQuota) dialect.Options {
-	if quota == nil {
-		return dialect.Options{}
-	}
-	return dialect.Options{DefaultRequests: quota.Spec.Single.DefaultRequests, DefaultLimits: quota.Spec.Single.DefaultLimits}
-}
-
 // defaulted names the amounts that are the quota's defaults: those that the pod as written has only with them.
 func defaulted(written *corev1.Pod, gpuRequests []workload.GPURequest, quota *v1alpha1.GPUResourceQuota) []string {
-	// A pod that cannot be read has no claims.
+	// A pod that cannot be read has no requests.
 	plain, _ := dialect.Parse(written, dialect.Options{})
-	filled, _ := dialect.Parse(written, optionsOf(quota))
+	filled, _ := dialect.Parse(written, dialect.Options{DefaultRequests: quota.Spec.Single.DefaultRequests, DefaultLimits: quota.Spec.Single.DefaultLimits})
 	without, with := plain.GPURequests, filled.GPURequests
 	if len(with) != len(gpuRequests) || len(without) != len(gpuRequests) {
 		return nil
@@ -100,29 +93,22 @@ func defaulted(written *corev1.Pod, gpuRequests []workload.GPURequest, quota *v1
 	return slices.Compact(names)
 }
 
-// dependsOnCard reports whether some claim costs another amount on another model.
-func dependsOnCard(gpuRequests []workload.GPURequest) bool {
-	return slices.ContainsFunc(gpuRequests, func(c workload.GPURequest) bool {
-		return c.On(gpu.Model{Capacity: gpu.MaxPerGPU}) != c.On(gpu.Model{})
-	})
-}
-
-// costOf returns what a pod costs at the prices of its claims, and what went into that.
-func costOf(written *corev1.Pod, set workload.RequestSet, b *quotaState) *cost {
+// costOf returns what a pod costs at the prices of its requests, and what went into that.
+func costOf(written *corev1.Pod, set workload.RequestSet, state *quotaState) *cost {
 	total := workload.PodCost(&written.Spec, set.GPURequests)
 	c := &cost{Usage: total.Total.API()}
 	note := func(format string, args ...any) { c.Notes = append(c.Notes, fmt.Sprintf(format, args...)) }
 	switch {
-	case !dependsOnCard(set.GPURequests) || len(set.PricedOn) == 0:
+	case !set.DependsOnCard() || len(set.PricedOn) == 0:
 	case len(set.PricedOn) == 1:
 		note("what depends on the card is priced on %s", set.PricedOn[0])
 	default:
-		note("what depends on the card is priced on the dearest of %s", strings.Join(set.PricedOn, ", "))
+		note("what depends on the card is priced on the most expensive of %s", strings.Join(set.PricedOn, ", "))
 	}
 	if set.Guessed {
 		note("%s", guessNote)
 	}
-	if quota := b.defaults(); quota != nil {
+	if quota := state.quotas.FirstEnforcing(); quota != nil {
 		if names := defaulted(written, set.GPURequests, quota); names != nil {
 			note("from the defaults of quota %s: %s", quota.Name, strings.Join(names, ", "))
 		}
@@ -132,14 +118,14 @@ func costOf(written *corev1.Pod, set workload.RequestSet, b *quotaState) *cost {
 		gpus += int64(set.GPURequests[i].Count)
 	}
 	if gpus > total.GPUs {
-		note("init containers do not run beside the app, so the pod costs its dearest step and not the sum")
+		note("init containers do not run beside the app, so the pod costs its most expensive step and not the sum")
 	}
 	if slices.ContainsFunc(set.GPURequests, func(c workload.GPURequest) bool {
 		return c.Limits[gpu.TFlops] == gpu.Whole && c.Requests[gpu.TFlops] != gpu.Whole
 	}) {
 		note("its TFlops are not capped, which costs the whole card as a limit")
 	}
-	if len(b.quotas) == 0 && !b.unseen {
+	if len(state.quotas) == 0 && !state.hidden {
 		note("no quota was found in the namespace")
 	}
 	return c

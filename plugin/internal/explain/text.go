@@ -18,14 +18,16 @@ type printer struct {
 	strings.Builder
 	// wide has every node and pod named.
 	wide bool
-	// told holds the requests that a workload's report has shown, which its pods do not repeat.
-	told []string
+	// printed holds the requests that a workload's report has shown, which its pods do not repeat.
+	printed []string
 }
 
-func (r *result) text(wide bool) string {
+// text returns the result for people. ifEmpty is what it says if there are no items.
+func (r *result) text(wide bool, ifEmpty string) string {
 	p := &printer{wide: wide}
 	for i, item := range r.Items {
-		if p.told = nil; i > 0 {
+		p.printed = nil
+		if i > 0 {
 			p.line("")
 		}
 		heading := fmt.Sprintf("%s/%s in %s: %s", strings.ToLower(item.Kind), item.Name, item.Namespace, item.Verdict)
@@ -36,7 +38,7 @@ func (r *result) text(wide bool) string {
 		p.report("  ", item)
 	}
 	if len(r.Items) == 0 {
-		p.line("There is no pod, workload or GPU quota to explain.")
+		p.line(ifEmpty)
 	}
 	if len(r.NotChecked) > 0 {
 		p.line("")
@@ -74,17 +76,24 @@ func (p *printer) report(indent string, r *report) {
 		if len(c.Nodes) > 0 {
 			c.Message += " (" + p.names(c.Nodes) + ")"
 		}
-		if why = append(why, c.Message); c.Remedy != "" && !slices.Contains(change, c.Remedy) {
+		if !slices.Contains(why, c.Message) {
+			why = append(why, c.Message)
+		}
+		if c.Remedy != "" && !slices.Contains(change, c.Remedy) {
 			change = append(change, c.Remedy)
 		}
 	}
+	if len(r.Alike) > 0 {
+		p.field(indent, "Also:", p.names(r.Alike))
+	}
 	p.field(indent, "Why:", why...)
+	p.field(indent, "Held by:", p.describeHolders(r.HeldBy, r.Namespace)...)
 	p.field(indent, "To do:", change...)
 	p.field(indent, "Would fit:", r.WouldFit...)
 	if r.Request != nil {
 		asks, keys, costs := describeRequest(r.Request), describeKeys(r.Request.Keys), describeCost(r.Cost)
-		if all := fmt.Sprint(asks, keys); !slices.Contains(p.told, all) {
-			p.told = append(p.told, all)
+		if all := fmt.Sprint(asks, keys); !slices.Contains(p.printed, all) {
+			p.printed = append(p.printed, all)
 			p.field(indent, "Asks for:", asks...)
 			p.field(indent, "By keys:", keys...)
 			p.field(indent, "Costs:", costs...)
@@ -106,6 +115,33 @@ func (p *printer) report(indent string, r *report) {
 	}
 }
 
+// describeHolders names the largest few, each with its namespace if that is another one.
+func (p *printer) describeHolders(all *holders, namespace string) []string {
+	if all == nil {
+		return nil
+	}
+	shown := all.Pods
+	if !p.wide {
+		shown = shown[:min(len(shown), 3)]
+	}
+	var lines []string
+	for _, h := range shown {
+		line := h.Name
+		if h.Namespace != namespace {
+			line = h.Namespace + "/" + h.Name
+		}
+		line += ": " + describeAmounts(gpu.AmountsFromAPI(h.Requests))
+		if h.Node != "" {
+			line += ", on node " + h.Node
+		}
+		lines = append(lines, line)
+	}
+	if more := all.Count - len(shown); more > 0 {
+		lines = append(lines, "and "+english.Plural(more, "more pod", ""))
+	}
+	return lines
+}
+
 func describeRequest(r *request) []string {
 	if len(r.GPURequests) == 0 && len(r.Keys) == 0 {
 		return []string{"no GPU, so Quotient neither charges nor delays it"}
@@ -120,7 +156,7 @@ func describeRequest(r *request) []string {
 		if c.Count > 1 {
 			text += ", on each"
 		}
-		lines = append(lines, strings.Join(append([]string{text}, wishes(c)...), "; "))
+		lines = append(lines, strings.Join(append([]string{text}, describeConstraints(c)...), "; "))
 	}
 	if r.CountOnly {
 		lines = append(lines, "count-only: its own scheduler and a device plugin serve it, not Quotient")
@@ -128,7 +164,7 @@ func describeRequest(r *request) []string {
 	return lines
 }
 
-func wishes(c *workload.GPURequest) []string {
+func describeConstraints(c *workload.GPURequest) []string {
 	var all []string
 	for _, list := range []struct {
 		name  string

@@ -11,15 +11,16 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/pricing"
 	"quotient.dev/quotient/internal/reason"
+	"quotient.dev/quotient/internal/rewrite"
 	"quotient.dev/quotient/internal/routing"
 	"quotient.dev/quotient/internal/workload"
 )
 
-const localOnly = "what only the server knows, such as the dialects and schedulers that it accepts, ResourceQuotas and other admission rules"
+const serverOnly = "what only the server knows, such as the dialects and schedulers that it accepts, ResourceQuotas and other admission rules"
 
 func statusOf(err error) (metav1.Status, bool) {
 	if status, ok := errors.AsType[*apierrors.StatusError](err); ok {
@@ -30,145 +31,168 @@ func statusOf(err error) (metav1.Status, bool) {
 
 // answer is what the server says to a dry run.
 type answer struct {
-	// given is false if the user may not ask.
-	given    bool
-	refusal  string
+	// given is false if the server could not be asked.
+	given bool
+	// unsupported is true if that is because another webhook takes no dry runs, and not because of the user's rights.
+	unsupported bool
+	// refusal is nil unless the server refused.
+	refusal  *refusal
 	warnings []string
+}
+
+func (a *answer) admitted() bool { return a.given && a.refusal == nil }
+
+// whyNotGiven says why the server could not be asked, given the right that it takes.
+func (a *answer) whyNotGiven(right string) string {
+	if a.unsupported {
+		return "an admission webhook of the cluster does not support dry runs"
+	}
+	return "you may not " + right + ", even as a dry run"
 }
 
 // ask makes a dry run.
 func (in *inspector) ask(dryRun func() error) answer {
 	in.warnings = nil
 	err := dryRun()
-	switch status, answered := statusOf(err); {
+	status, answered := statusOf(err)
+	switch {
 	case err == nil:
 		return answer{given: true, warnings: in.warnings}
 	case !answered || apierrors.IsUnauthorized(err):
 		in.fail(err)
+		return answer{}
 	case apierrors.IsForbidden(err) && strings.Contains(status.Message, " cannot ") && strings.Contains(status.Message, " in API group "):
+		return answer{} // RBAC has refused, and says so only in these words.
 	case strings.Contains(status.Message, "does not support dry run"):
-	default:
-		return answer{given: true, refusal: status.Message, warnings: in.warnings}
+		return answer{unsupported: true}
 	}
-	return answer{}
+	return answer{given: true, refusal: &refusal{status.Message, reason.CausesOf(status)}, warnings: in.warnings}
 }
 
 // trial is what would become of one new pod.
 type trial struct {
 	answer
-	// written is the pod as it was sent, and pod as it would be stored, as far as that is known.
+	// written is the pod as it was sent, and pod is as it would be stored, as far as that is known.
 	written, pod *corev1.Pod
-	set          workload.RequestSet
-	// costs holds what it would be charged, and then what on each of its models, the dearest first. It is empty if it is not charged.
-	costs []workload.Cost
-	// guessed is true if the card is unknown. The set is then priced on a guess, and costs holds what is certain.
+	// set holds its priced requests. It is empty if the pod is not charged.
+	set workload.RequestSet
+	// models lists the models that its price can fall back on.
+	models []gpu.Model
+	// guessed is true if the card is unknown. The set is then priced on a guess.
 	guessed bool
-	// malformed is why its keys cannot be read.
-	malformed error
+	// localErr is why the pod is denied when it is read locally.
+	localErr error
 }
 
-// try has the server admit a pod in a dry run, if it can be asked, and reads the pod itself where that leaves something open.
+// try has the server admit a pod in a dry run, if it can be asked, and reads the pod locally where that leaves something open.
 func (in *inspector) try(ctx context.Context, written *corev1.Pod, askServer bool) *trial {
 	t := &trial{written: written, pod: written.DeepCopy()}
-	if askServer {
-		if t.answer = in.ask(func() error { return in.client.Create(ctx, t.pod, client.DryRunAll) }); !t.given {
-			in.couldNotCheck("%s: you may not create pods in %s, even as a dry run", localOnly, written.Namespace)
-		}
+	ignored := in.ignores(ctx, written.Namespace)
+	state := &quotaState{}
+	if !ignored {
+		state = in.quotasOf(ctx, written.Namespace)
 	}
-	if in.ignores(ctx, written.Namespace) {
+	if askServer {
+		in.createAsDryRun(ctx, t, state)
+	}
+	if ignored {
 		if dialect.MayAsk(written) {
 			t.warnings = append(t.warnings, ignoredNotice)
 		}
 		return t
 	}
-	b, admitted := in.quotasOf(ctx, written.Namespace), t.given && t.refusal == ""
-	if admitted {
-		var err error
-		if t.set, err = workload.Decode(t.pod.Annotations[v1alpha1.AnnotationClaims], &t.pod.Spec); err != nil {
+	if t.admitted() {
+		stored := workload.Parse(t.pod)
+		if !stored.Admitted {
 			if asked, _ := dialect.Existing(written, dialect.Options{}, false); len(asked) > 0 {
 				t.warnings = append(t.warnings, "the server took no notice of its GPU keys: their dialect is switched off, or Quotient's webhooks are not registered")
 			}
 			return t
 		}
+		t.set = stored.RequestSet
 	}
-	if !admitted || b.differs {
-		in.readLocally(ctx, t, b, admitted)
+	if !t.admitted() || state.edited {
+		in.rewriteLocally(ctx, t, state)
 	}
-	if len(t.set.GPURequests) == 0 {
-		return t
+	if len(t.set.PricedOn) > 1 {
+		t.models = in.nodes(ctx).fallbackModels(t.set)
 	}
-	on := func(m gpu.Model) workload.Cost {
-		return workload.PodCost(&written.Spec, pricedOn(t.set.GPURequests, m))
-	}
-	if t.guessed {
-		t.costs = []workload.Cost{on(gpu.Model{})}
-		return t
-	}
-	if len(t.set.PricedOn) > 1 && !slices.ContainsFunc(t.set.GPURequests, func(c workload.GPURequest) bool { return c.Resource != "" && c.Resource != workload.ResourceGPU }) {
-		for _, name := range t.set.PricedOn {
-			if m, known := in.nodes(ctx).model(name); known && !slices.ContainsFunc(t.set.GPURequests, func(c workload.GPURequest) bool { return !c.AllowsModel(name) || !c.FitsOn(m) }) {
-				t.costs = append(t.costs, on(m))
-			}
-		}
-	}
-	slices.SortStableFunc(t.costs, func(x, y workload.Cost) int { return slices.Compare(y.Total.Requests[:], x.Total.Requests[:]) })
-	t.costs = slices.Insert(t.costs, 0, workload.PodCost(&written.Spec, t.set.GPURequests))
 	return t
 }
 
-// pricedOn returns the claims at the most that they cost on these models.
-func pricedOn(gpuRequests []workload.GPURequest, models ...gpu.Model) []workload.GPURequest {
-	gpuRequests = slices.Clone(gpuRequests)
-	for i := range gpuRequests {
-		gpuRequests[i].Price = workload.Price{}
-		for _, m := range models {
-			gpuRequests[i].Price = gpuRequests[i].Price.Max(gpuRequests[i].On(m))
-		}
-	}
-	return gpuRequests
-}
-
-// readLocally does the mutating webhook's work with its default settings.
-func (in *inspector) readLocally(ctx context.Context, t *trial, b *quotaState, admitted bool) {
-	h, named := in.nodes(ctx), modelsIn(t.refusal)
-	policy, labels := h.likelyPolicy(t.written), in.namespace(ctx, t.written.Namespace).Labels
-	if admitted {
-		policy.ManageWholeGPUs, policy.ManagePeerShares, labels = !t.set.CountOnly, !t.set.CountOnly, nil
-	}
-	asked, err := policy.Route(t.written, labels, optionsOf(b.defaults()))
-	if t.malformed = err; err != nil || len(asked.GPURequests) == 0 {
-		return
-	}
-	set := asked.RequestSet()
-	if admitted {
-		if !h.visible && slices.EqualFunc(asked.GPURequests, t.set.GPURequests, func(x, y workload.GPURequest) bool { return x.Requests == y.Requests && x.Limits == y.Limits }) {
-			return // The server's price holds.
-		}
-		named = t.set.PricedOn
+// createAsDryRun asks the server about a pod. Where the file has changed the quotas or their use, the server's quotas are left out.
+func (in *inspector) createAsDryRun(ctx context.Context, t *trial, state *quotaState) {
+	t.answer = in.ask(func() error { return in.client.Create(ctx, t.pod, client.DryRunAll) })
+	if t.refusal != nil && t.refusal.byQuota() && state.edited {
+		t.answer = in.ask(func() error {
+			return in.client.Create(ctx, t.pod, client.DryRunAll, client.FieldOwner(workload.UngateDryRunManager))
+		})
 	}
 	if !t.given {
-		t.warnings = asked.Warnings
+		in.couldNotCheck("%s: %s", serverOnly, t.whyNotGiven("create pods in "+t.written.Namespace))
 	}
-	t.pod = t.written.DeepCopy()
-	if !set.CountOnly {
-		t.pod.Spec.Tolerations = append(t.pod.Spec.Tolerations, corev1.Toleration{Key: workload.ResourceGPU, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoSchedule})
+}
+
+// rewriteLocally runs the mutating webhook's code on what the user can see.
+func (in *inspector) rewriteLocally(ctx context.Context, t *trial, state *quotaState) {
+	h := in.nodes(ctx)
+	inputs := rewrite.Inputs{
+		Policy: h.likelyPolicy(t.written), NamespaceLabels: in.namespace(ctx, t.written.Namespace).Labels, Terms: state.terms(), Inventory: h.inventory,
 	}
-	quote, err := h.inventory.Price(t.pod, set, nil)
-	if t.set, t.malformed = quote.Set, err; h.visible && (named == nil || b.differs) || !dependsOnCard(set.GPURequests) {
+	namedByServer := t.refusal.pricedOn()
+	if t.admitted() { // The server has told who places the pod.
+		inputs.Policy.ManageWholeGPUs, inputs.Policy.ManagePeerShares, inputs.NamespaceLabels = !t.set.CountOnly, !t.set.CountOnly, nil
+		namedByServer = t.set.PricedOn
+	}
+	pod := t.written.DeepCopy()
+	result, err := rewrite.NewPod(pod, inputs)
+	set := result.Requests
+	if len(set.GPURequests) == 0 {
+		t.localErr = err
 		return
 	}
-	// Else the models are those that the server named, if their sizes are known.
+	sameAmounts := slices.EqualFunc(set.GPURequests, t.set.GPURequests, func(x, y workload.GPURequest) bool { return x.Requests == y.Requests && x.Limits == y.Limits })
+	if sameAmounts && !h.visible {
+		return // The server's price holds.
+	}
+	if !t.given {
+		t.warnings = result.RequestWarnings
+	}
+	t.pod, t.set = pod, set
+	if h.visible && (namedByServer == nil || state.edited) || !set.DependsOnCard() {
+		t.localErr = err
+		return
+	}
+
+	// The price depends on cards that only the server knows for sure.
+	models := h.models(namedByServer)
+	t.guessed = len(models) == 0 || len(models) < len(namedByServer)
+	if !t.guessed {
+		t.set.GPURequests = pricing.PriceOn(&pod.Spec, set.GPURequests, models, nil)
+		t.set.PricedOn = namedByServer
+		t.set.Guessed = set.Guessed && h.visible
+	}
+}
+
+// models returns those of the named models whose sizes are known.
+func (h *hardware) models(names []string) []gpu.Model {
 	var models []gpu.Model
-	for _, name := range named {
+	for _, name := range names {
 		if m, known := h.model(name); known {
 			models = append(models, m)
 		}
 	}
-	if t.malformed, t.guessed = nil, len(models) == 0 || len(models) < len(named); !t.guessed {
-		t.set = workload.RequestSet{CountOnly: set.CountOnly, GPURequests: pricedOn(set.GPURequests, models...), PricedOn: named, Guessed: quote.Set.Guessed && h.visible}
-	} else if err != nil {
-		t.set = set
-	}
+	return models
+}
+
+// fallbackModels returns the models of a pod's price that could serve all of its requests.
+// A part of a card that a device plugin hands out is priced by its node and not by its model, so it has none.
+func (h *hardware) fallbackModels(set workload.RequestSet) []gpu.Model {
+	return slices.DeleteFunc(h.models(set.PricedOn), func(m gpu.Model) bool {
+		return slices.ContainsFunc(set.GPURequests, func(r workload.GPURequest) bool {
+			return r.Resource != "" && r.Resource != workload.ResourceGPU || !r.AllowsModel(m.Name) || !r.FitsOn(m)
+		})
+	})
 }
 
 // likelyPolicy guesses the controller's flags, which the plugin cannot see: Quotient places what no device plugin is there to serve.
@@ -185,31 +209,45 @@ func (h *hardware) likelyPolicy(pod *corev1.Pod) routing.Policy {
 	return routing.Policy{ManageWholeGPUs: allManaged, ManagePeerShares: allManaged, ReplaceSchedulers: []string{pod.Spec.SchedulerName}}
 }
 
+func (t *trial) charged() bool { return len(t.set.GPURequests) > 0 }
+
+// cost is the trial's pricer. On a guessed card it returns only what the pod costs on any card.
+func (t *trial) cost(headroom pricing.Headroom) workload.Cost {
+	spec, requests := &t.written.Spec, t.set.GPURequests
+	if t.guessed {
+		return workload.PodCost(spec, pricing.PriceOn(spec, requests, []gpu.Model{{}}, nil))
+	}
+	cost := workload.PodCost(spec, requests)
+	if headroom == nil || len(t.models) == 0 || headroom(cost) == pricing.FitsNow {
+		return cost
+	}
+	return workload.PodCost(spec, pricing.PriceOn(spec, requests, t.models, headroom))
+}
+
 // describe adds what the pod asks for and costs to a report.
-func (t *trial) describe(r *report, b *quotaState) {
+func (t *trial) describe(r *report, state *quotaState) {
 	r.warn(t.warnings...)
-	if keys := keysOf(t.written); len(t.set.GPURequests) > 0 || len(keys) > 0 || t.malformed == nil {
+	if keys := keysOf(t.written); t.charged() || len(keys) > 0 || t.localErr == nil {
 		r.Request = &request{RequestSet: t.set, Keys: keys}
 	}
-	if len(t.costs) > 0 && (!t.guessed || !t.given) {
-		if r.Cost = costOf(t.written, t.set, b); t.guessed {
-			r.Cost.Notes = append(r.Cost.Notes, "that model is a guess, so only the amounts that hold on any card were checked against quotas")
-		}
+	if !t.charged() || t.guessed && t.given {
+		return
+	}
+	r.Cost = costOf(t.written, t.set, state)
+	if t.guessed {
+		r.Cost.Notes = append(r.Cost.Notes, "that model is a guess, so only the amounts that hold on any card were checked against quotas")
 	}
 }
 
-// admit charges up to wanted such pods to the budget. It returns their number, and what stops the next.
-func (t *trial) admit(b *quotaState, wanted int64) (int64, []cause) {
-	if t.refusal != "" {
-		// A quota's refusal does not hold where the file changes the quota or frees room.
-		if causes := denialCauses(t.refusal, wanted); !b.differs || !hasReason(causes, reason.QuotaExceeded, reason.QuotaUnresolvable) || len(t.costs) == 0 {
-			return 0, causes
-		}
-	} else if t.malformed != nil && !t.given {
-		return 0, []cause{because(reason.MalformedRequest, t.malformed.Error())}
+// admit charges up to wanted such pods to the quotas.
+func (t *trial) admit(state *quotaState, wanted int64) outcome {
+	switch {
+	case t.refusal != nil:
+		return outcome{causes: t.refusal.explain(change{pods: wanted})}
+	case t.localErr != nil && !t.given:
+		return outcome{causes: []cause{because(reason.Of(t.localErr, reason.MalformedRequest), t.localErr.Error())}}
+	case !t.charged():
+		return outcome{admitted: wanted}
 	}
-	if len(t.costs) == 0 {
-		return wanted, nil
-	}
-	return b.charge(t.costs, wanted)
+	return state.admit(t.pod, t.cost, wanted)
 }

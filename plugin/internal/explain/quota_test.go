@@ -16,9 +16,20 @@ import (
 	"quotient.dev/quotient/internal/reason"
 	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/test/objects"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"quotient.dev/quotient/internal/pricing"
+	corev1 "k8s.io/api/core/v1"
 )
 
 const deniedBy = `admission webhook "validate-pod.quotient.dev" denied the request: `
+
+// deniedFor returns a quota's refusal as a dry run brings it from the webhook.
+func deniedFor(err error) *refusal {
+	exceeded, _ := errors.AsType[*budget.ExceededError](err)
+	all := budget.ExceededErrors{exceeded}
+	status := metav1.Status{Details: &metav1.StatusDetails{Causes: reason.StatusCauses(all.Causes())}}
+	return &refusal{deniedBy + all.Code().Tag(err.Error()), reason.CausesOf(status)}
+}
 
 func drawAmounts(t *rapid.T, most int64) gpu.Amounts {
 	return gpu.Amounts{rapid.Int64Range(0, most).Draw(t, "tflops") * 250, rapid.Int64Range(0, most).Draw(t, "vram") * 256 * gpu.MiB}
@@ -51,26 +62,27 @@ func TestReplicasAreCountedAndRefusalsReadAsTheQuotaItselfHasThem(t *testing.T) 
 			Total:  gpu.Usage{Requests: each.Requests.Times(gpus), Limits: each.Limits.Times(gpus), Workers: 1},
 			PerGPU: workload.Price{Requests: each.Requests, Limits: each.Limits}, GPUs: gpus,
 		}
-		b := quotaState{quotas: []v1alpha1.GPUResourceQuota{*q}, used: drawUsage(t, 8), reserved: drawUsage(t, 2)}
+		b := quotaState{quotas: []v1alpha1.GPUResourceQuota{*q}, balance: budget.Balance{Used: drawUsage(t, 8), Reserved: drawUsage(t, 2)}}
 		const wanted = 8
-		want, used, refusal := int64(0), b.used, error(nil)
+		want, used, refusal := int64(0), b.balance.Used, error(nil)
 		for ; want < wanted; want, used = want+1, used.Add(pod.Total) {
-			if refusal = budget.NewCalculator(q).Check(pod, used, b.reserved); refusal != nil {
+			if refusal = budget.NewCalculator(q).Check(pod, used, b.balance.Reserved); refusal != nil {
 				break
 			}
 		}
-		got, causes := b.charge([]workload.Cost{pod}, wanted)
-		if got != want || b.used != used {
-			t.Fatalf("%d pods fit and use %v, want %d and %v", got, b.used, want, used)
+		result := b.admit(&corev1.Pod{}, func(pricing.Headroom) workload.Cost { return pod }, wanted)
+		got, causes := result.admitted, result.causes
+		if got != want || b.balance.Used != used {
+			t.Fatalf("%d pods fit and use %v, want %d and %v", got, b.balance.Used, want, used)
 		}
 		exceeded, refused := errors.AsType[*budget.ExceededError](refusal)
 		if !refused {
 			return
 		}
-		if diff := cmp.Diff(denialCauses(deniedBy+refusal.Error(), wanted-want), causes); diff != "" || len(causes) != len(exceeded.Breaches) {
+		if diff := cmp.Diff(deniedFor(refusal).explain(change{pods: wanted - want}), causes); diff != "" || len(causes) != len(exceeded.Breaches) {
 			t.Fatalf("%v (-read +counted):\n%s", refusal, diff)
 		}
-		if hasReason(causes, reason.QuotaUnresolvable) != exceeded.Unresolvable {
+		if hasReason(causes, reason.QuotaUnresolvable) != exceeded.Unresolvable() {
 			t.Fatalf("%v is read as %v", refusal, causes)
 		}
 	})
@@ -88,14 +100,14 @@ func TestRaisingTheNamedFieldAsAdvisedAdmitsThePod(t *testing.T) {
 		}
 		return budget.NewCalculator(objects.Quota("q", spec)).Check(pod, usage, gpu.Usage{})
 	}
-	for _, k := range caps {
-		t.Run(k.name, func(t *testing.T) {
-			causes := denialCauses(deniedBy+check(k.field, "1").Error(), 1)
-			if len(causes) != 1 || causes[0].Cap != k.name || causes[0].Quota != "q" {
+	for _, k := range budget.Caps() {
+		t.Run(string(k), func(t *testing.T) {
+			causes := deniedFor(check(k.Field(), "1")).explain(change{pods: 1})
+			if len(causes) != 1 || causes[0].Cap != string(k) || causes[0].Quota != "q" {
 				t.Fatalf("got %+v", causes)
 			}
-			_, advised, _ := strings.Cut(causes[0].Remedy, "raise spec."+k.field+" to ")
-			if err := check(k.field, strings.TrimSuffix(advised, ".")); err != nil || advised == "" {
+			_, advised, _ := strings.Cut(causes[0].Remedy, "raise spec."+k.Field()+" to ")
+			if err := check(k.Field(), strings.TrimSuffix(advised, ".")); err != nil || advised == "" {
 				t.Errorf("after %q: %v", causes[0].Remedy, err)
 			}
 		})
@@ -105,20 +117,22 @@ func TestRaisingTheNamedFieldAsAdvisedAdmitsThePod(t *testing.T) {
 func TestRoundingDoesNotChangeWhetherWaitingHelps(t *testing.T) {
 	const odd = 10*gpu.GiB + 307*gpu.MiB + 1
 	for _, b := range []budget.Breach{{Asked: odd, Used: 1, Allowed: odd}, {Asked: 10*gpu.GiB + 1, Allowed: 10 * gpu.GiB}} {
-		b.Cap = "total.max.vram.request"
-		refusal := &budget.ExceededError{Quota: "q", Breaches: []budget.Breach{b}, Unresolvable: b.Asked > b.Allowed}
-		if causes := denialCauses(deniedBy+refusal.Error(), 1); hasReason(causes, reason.QuotaUnresolvable) != refusal.Unresolvable {
+		b.Cap, b.Unresolvable = budget.TotalVRAMRequest, b.Asked > b.Allowed
+		refusal := &budget.ExceededError{Quota: "q", Breaches: []budget.Breach{b}}
+		if causes := deniedFor(refusal).explain(change{pods: 1}); hasReason(causes, reason.QuotaUnresolvable) != refusal.Unresolvable() {
 			t.Errorf("%v is read as %+v", refusal, causes)
 		}
 	}
 }
 
 func TestLaterReplicasFallBackOnCheaperModels(t *testing.T) {
-	costing := func(gib int64) workload.Cost {
-		return workload.Cost{Total: gpu.Usage{Requests: gpu.Amounts{0, gib * gpu.GiB}, Workers: 1}}
-	}
+	pod, set := admitted(t, "p", objects.VRAM("100%"))
+	models := []gpu.Model{objects.Model("Large=100/80Gi"), objects.Model("Small=10/16Gi")}
+	set.GPURequests = pricing.PriceOn(&pod.Spec, set.GPURequests, models, nil)
+	tried := &trial{written: pod, pod: pod, set: set, models: models}
 	b := quotaState{quotas: []v1alpha1.GPUResourceQuota{*objects.VRAMQuota("q", "200Gi"), *objects.Quota("soft", "{enforcement: Warn, total: {maxWorkers: 1}}")}}
-	if got, causes := b.charge([]workload.Cost{costing(80), costing(16)}, 1<<31); got != 4 || len(causes) != 1 || !strings.Contains(causes[0].Message, "asked 16Gi, used 192Gi") {
+	result := tried.admit(&b, 1<<31)
+	if got, causes := result.admitted, result.causes; got != 4 || len(causes) != 1 || !strings.Contains(causes[0].Message, "asked 16Gi, used 192Gi") {
 		t.Errorf("%d fit, and then %+v; want two of each", got, causes)
 	}
 }

@@ -1,0 +1,163 @@
+package explain
+
+import (
+	"fmt"
+
+	"github.com/dustin/go-humanize/english"
+	corev1 "k8s.io/api/core/v1"
+
+	"quotient.dev/quotient/internal/budget"
+	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/pricing"
+	"quotient.dev/quotient/internal/reason"
+	"quotient.dev/quotient/internal/workload"
+)
+
+// quotaState is a namespace's quotas and what is taken of them. The documents of a file change it one after the other.
+type quotaState struct {
+	quotas  budget.Quotas
+	balance budget.Balance
+	// queued counts the pods that earlier documents would add to the queue.
+	queued int64
+	// counted is true if the balance includes the pods that exist.
+	counted bool
+	// hidden is true if the quotas could not be read.
+	hidden bool
+	// edited is true once a document has changed a quota or replaced pods, so that the server's view no longer applies.
+	edited bool
+}
+
+func (s *quotaState) terms() budget.Terms {
+	return s.quotas.Terms(func() budget.Balance { return s.balance })
+}
+
+// pricer returns what a pod costs under this headroom, since admission falls back on cheaper models as a quota fills.
+type pricer func(pricing.Headroom) workload.Cost
+
+// outcome is what would become of some new pods.
+type outcome struct {
+	// admitted counts those that the quotas have room for, and queued those that would wait for room.
+	admitted, queued int64
+	// causes says why the rest would be denied.
+	causes []cause
+}
+
+// admit charges up to wanted copies of a pod, and queues those that do not fit if a quota has a queue.
+func (s *quotaState) admit(pod *corev1.Pod, price pricer, wanted int64) outcome {
+	// Every new pod passes through the queue, even one that has room.
+	queueRoom, err := s.quotas.QueueRoom(pod, s.queued)
+	if err != nil {
+		return outcome{causes: []cause{because(reason.QueueFull, err.Error())}}
+	}
+	var result outcome
+	behindHead := !s.edited && s.quotas.QueueHead() != nil && !s.quotas.OutranksQueue(pod)
+	if !behindHead {
+		result.admitted = s.charge(price, wanted)
+	}
+	left := wanted - result.admitted
+	if left == 0 {
+		return result
+	}
+	terms := s.terms()
+	headroom := terms.Headroom
+	if terms.Queue != nil {
+		headroom = terms.Queue
+	}
+	if exceeded := s.quotas.ExceededWhileQueued(price(headroom), s.balance); exceeded != nil {
+		result.causes = quotaCauses(exceeded.Causes(), change{pods: left})
+		return result
+	}
+	result.queued = min(left, queueRoom)
+	s.queued += result.queued
+	if result.queued < left {
+		_, err := s.quotas.QueueRoom(pod, s.queued)
+		result.causes = []cause{because(reason.QueueFull, err.Error())}
+	}
+	return result
+}
+
+// charge adds as many pods to the balance as fit, up to wanted, and returns their number.
+func (s *quotaState) charge(price pricer, wanted int64) int64 {
+	var admitted int64
+	for admitted < wanted {
+		cost := price(s.terms().Headroom)
+		room, _ := s.quotas.Room(cost, s.balance)
+		if room == 0 {
+			break
+		}
+		n := min(room, wanted-admitted)
+		admitted += n
+		s.balance.Used = s.balance.Used.Add(gpu.Usage{Requests: cost.Total.Requests.Times(n), Limits: cost.Total.Limits.Times(n), Workers: cost.Total.Workers * n})
+	}
+	return admitted
+}
+
+func queuedNotice(pods int64) string {
+	return english.Plural(int(pods), "pod", "") + " would wait in the queue of the quota, uncharged, until it has room"
+}
+
+// change is what a quota was asked to admit: some new pods, or else a resize.
+type change struct {
+	pods   int64
+	resize bool
+}
+
+// quotaCauses words the caps that a change breaks.
+func quotaCauses(breaches []reason.Cause, asked change) []cause {
+	causes := make([]cause, len(breaches))
+	for i, c := range breaches {
+		b := budget.Breach{Cap: budget.Cap(c.Cap), Asked: c.Asked, Used: c.Used, Reserved: c.Reserved, Allowed: c.Allowed, Unresolvable: c.Code == reason.QuotaUnresolvable}
+		causes[i] = cause{Reason: c.Code, Quota: c.Quota, Cap: c.Cap, Message: "quota " + c.Quota + ", " + b.String(), Remedy: quotaRemedy(b, asked)}
+	}
+	return causes
+}
+
+// quotaRemedy says how much would fit, and how far the cap would have to be raised.
+func quotaRemedy(b budget.Breach, asked change) string {
+	needed, verb, where := b.Asked, "ask for", " on each GPU"
+	if b.Cap.Total() {
+		needed, where = gpu.Sum(b.Taken(), gpu.Scale(b.Asked, max(asked.pods, 1), 1)), " in all"
+		if asked.resize {
+			verb = "add"
+		}
+	}
+	switch dimension, isAmount := b.Cap.Dimension(); {
+	case !isAmount:
+		where = ""
+	case dimension == gpu.TFlops:
+		where = " TFlops" + where + " (unless a pod names its TFlops, they follow its VRAM)"
+	}
+
+	remedy := fmt.Sprintf("have an admin raise spec.%s to %s.", b.Cap.Field(), b.Cap.Describe(roundUp(b.Cap, needed)))
+	left := roundDown(b.Cap, b.Left())
+	if left > 0 {
+		remedy = fmt.Sprintf("%s at most %s%s, or %s", verb, b.Cap.Describe(left), where, remedy)
+	}
+	switch {
+	case b.Unresolvable:
+		remedy = "Waiting cannot help: " + remedy
+	case left == 0:
+		remedy = "Wait for other GPU pods to end, or " + remedy
+	default:
+		remedy = "Wait for other GPU pods to end, " + remedy
+	}
+	if b.Reserved > 0 {
+		remedy += " What is reserved for pods that something else then refused is freed within 90 s."
+	}
+	return remedy
+}
+
+// roundDown rounds VRAM to whole MiB, which a message shows exactly. Other amounts are always shown exactly.
+func roundDown(limit budget.Cap, amount int64) int64 {
+	if d, ok := limit.Dimension(); ok && d == gpu.VRAM {
+		return amount - amount%gpu.MiB
+	}
+	return amount
+}
+
+func roundUp(limit budget.Cap, amount int64) int64 {
+	if down := roundDown(limit, amount); down < amount {
+		return gpu.Sum(down, gpu.MiB)
+	}
+	return amount
+}
