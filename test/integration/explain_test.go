@@ -332,7 +332,8 @@ func TestExplainNamesEachDenialOfAFile(t *testing.T) {
 	editor.denies(tm.explainFile(tm.pod("Not_A_Name")), "InvalidObject")
 	editor.denies(strings.Replace(tm.explainFile(tm.pod("p")), `"nodeSelector"`, `"nodeSelecter"`, 1), "InvalidObject", "nodeSelecter")
 	editor.denies(tm.explainFile(tm.pod("p", func(p *corev1.Pod) { p.Spec.ServiceAccountName = "nobody" })), "OtherDenial", "nobody")
-	editor.denies(tm.explainFile(tm.pod("holder", objects.VRAM("5Gi"))), "NameTaken", "above its limit")
+	editor.denies(tm.explainFile(tm.pod("holder", objects.VRAM("5Gi"))), "MalformedRequest", "above its limit")
+	editor.denies(tm.explainFile(tm.pod("holder", objects.VRAM("4Gi"), objects.Annotated(v1alpha1.AnnotationGPUModel, "T4"))), "NameTaken")
 	editor.ofFile(tm.explainFile(tm.pod("holder", objects.VRAM("2Gi"))), "applying it resizes it", "exit 0")
 	editor.ofFile(tm.explainFile(tm.pod("holder", objects.VRAM("4Gi"), objects.Annotated(v1alpha1.AnnotationTFlopsRequest, "10"))), "exists already", "exit 0")
 	boss.denies(tm.explainFile(objects.VRAMQuota("tiny", "8")), "MalformedRequest")
@@ -376,6 +377,7 @@ func TestExplainCountsAFilesReplicasAndQuotas(t *testing.T) {
 	tm.awaitUsed("", "40Gi", 2)
 	editor.ofFile(tm.explainFile(tm.explainDeployment("serve", 2, objects.VRAM("20Gi"))), "2 of 2 replicas fit, in place of the 2 pods", "!rollout", "exit 0")
 	editor.ofFile(tm.explainFile(tm.explainDeployment("serve", 2, ten)), "the rollout starts a new pod before it stops an old one", "exit 0")
+	boss.ofFile(tm.explainFile(tm.explainDeployment("serve", 2, ten)), "deployment/serve in "+tm.name+": Admitted", "!Unverified")
 }
 
 func TestExplainFindsWhyAWorkloadLacksPods(t *testing.T) {

@@ -65,16 +65,16 @@ func TestARolloutIsStuckOnlyIfItNeedsMoreOldPodsToStopThanMaxUnavailableAllows(t
 		recreate                                         bool
 		want                                             string
 	}{
-		"2 of 20Gi under 50Gi":         {replicas: 2, old: 2, oldGi: 20, newGi: 20, want: "maxUnavailable to 1,"},
-		"there is room for the surge":  {replicas: 2, old: 2, oldGi: 10, newGi: 20},
-		"one may be down":              {replicas: 2, old: 2, oldGi: 20, newGi: 20, unavailable: "1"},
-		"25% of 4 is one":              {replicas: 4, old: 4, oldGi: 12, newGi: 12},
-		"neither surge nor downtime":   {replicas: 2, old: 2, oldGi: 20, newGi: 20, surge: "0", unavailable: "10%"},
-		"all stop first":               {replicas: 2, old: 2, oldGi: 20, newGi: 20, recreate: true},
-		"a larger pod needs two":       {replicas: 2, old: 2, oldGi: 20, newGi: 40, unavailable: "1", want: "maxUnavailable to 2,"},
+		"2 of 20Gi under 50Gi":          {replicas: 2, old: 2, oldGi: 20, newGi: 20, want: "maxUnavailable to 1,"},
+		"there is room for the surge":   {replicas: 2, old: 2, oldGi: 10, newGi: 20},
+		"one may be down":               {replicas: 2, old: 2, oldGi: 20, newGi: 20, unavailable: "1"},
+		"25% of 4 is one":               {replicas: 4, old: 4, oldGi: 12, newGi: 12},
+		"neither surge nor downtime":    {replicas: 2, old: 2, oldGi: 20, newGi: 20, surge: "0", unavailable: "10%"},
+		"all stop first":                {replicas: 2, old: 2, oldGi: 20, newGi: 20, recreate: true},
+		"a larger pod needs two":        {replicas: 2, old: 2, oldGi: 20, newGi: 40, unavailable: "1", want: "maxUnavailable to 2,"},
 		"one is down, and it needs two": {replicas: 2, old: 1, oldGi: 20, newGi: 40, unavailable: "1", want: "maxUnavailable to 2,"},
-		"others hold the room":         {replicas: 2, old: 2, oldGi: 5, newGi: 20, othersGi: 40},
-		"a leaving pod frees it":       {replicas: 1, old: 1, oldGi: 20, newGi: 20, leavingGi: 20},
+		"others hold the room":          {replicas: 2, old: 2, oldGi: 5, newGi: 20, othersGi: 40},
+		"a leaving pod frees it":        {replicas: 1, old: 1, oldGi: 20, newGi: 20, leavingGi: 20},
 	} {
 		t.Run(name, func(t *testing.T) {
 			d := &appsv1.Deployment{}
@@ -109,7 +109,9 @@ func TestAnnotationsOnAWorkloadAndNotOnItsTemplateAreSaidToDoNothing(t *testing.
 	both := &appsv1.StatefulSet{ObjectMeta: outside, Spec: appsv1.StatefulSetSpec{Template: templateOf(objects.VRAM("8Gi"))}}
 	nightly := &batchv1.CronJob{ObjectMeta: named("serve")}
 	nightly.Spec.JobTemplate = batchv1.JobTemplateSpec{ObjectMeta: outside, Spec: batchv1.JobSpec{Template: templateOf()}}
-	explain := func(stdin, args string) string { return run(t, asViewer(clusterOf(t, misplaced, both, nightly)), stdin, args) }
+	explain := func(stdin, args string) string {
+		return run(t, asViewer(clusterOf(t, misplaced, both, nightly)), stdin, args)
+	}
 
 	const warning = "quotient.dev/vram-request stands on the workload and not on its pod template, so it does nothing there"
 	wantParts(t, explain("", "deploy/serve"), warning, "spec.template.metadata.annotations")

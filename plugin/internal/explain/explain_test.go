@@ -26,12 +26,12 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/dialect"
+	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/manager"
+	"quotient.dev/quotient/internal/pricing"
 	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/plugin/internal/cmdutil"
 	"quotient.dev/quotient/test/objects"
-	"quotient.dev/quotient/internal/pricing"
-	"quotient.dev/quotient/internal/gpu"
 )
 
 func must(t *testing.T, err error) {

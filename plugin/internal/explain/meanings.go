@@ -9,6 +9,8 @@ var meanings = map[reason.Code]string{
 	reason.QueueFull:            "the quota's queue is full",
 	reason.RoomKeptForQueue:     "the quota's room is kept for a queued pod of higher priority",
 	reason.MalformedRequest:     "a GPU key cannot be read or honoured",
+	reason.ImmutableField:       "that part of a GPU pod cannot change once the pod exists",
+	reason.PodStillRunning:      "its charge cannot end before its containers do",
 	reason.ForeignScheduler:     "another scheduler cannot place a share",
 	reason.TryAgain:             "Quotient could not decide just now",
 	reason.AlteredAfterMutation: "the pod was changed after Quotient had prepared it",

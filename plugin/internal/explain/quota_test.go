@@ -10,15 +10,16 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"pgregory.net/rapid"
 
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/budget"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/pricing"
 	"quotient.dev/quotient/internal/reason"
 	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/test/objects"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"quotient.dev/quotient/internal/pricing"
-	corev1 "k8s.io/api/core/v1"
 )
 
 const deniedBy = `admission webhook "validate-pod.quotient.dev" denied the request: `

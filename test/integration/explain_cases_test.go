@@ -1,0 +1,70 @@
+package integration
+
+import (
+	"testing"
+
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/test/objects"
+)
+
+func TestExplainNamesMaxUnavailableForARolloutThatWaitsForItself(t *testing.T) {
+	t.Parallel()
+	for _, mode := range []string{"Enforce", "Queue"} {
+		t.Run(mode, func(t *testing.T) {
+			t.Parallel()
+			tm := newTeam(t)
+			boss, editor, viewer := tm.explainers()
+			tm.addQuota(objects.Quota("q", "{enforcement: "+mode+", total: {requests: {vram: 50Gi}}}"))
+			serve := tm.explainDeployment("serve", 2, objects.VRAM("20Gi"))
+			must(t, tm.Create(tm.ctx, serve))
+			tm.awaitUsed("", "40Gi", 2)
+			must(t, tm.Patch(tm.ctx, serve, merge(`{"spec":{"template":{"metadata":{"annotations":{"kubectl.kubernetes.io/restartedAt":"now"}}}}}`)))
+
+			advice := []string{"maxUnavailable to 1", "Held by:   serve-", "!Wait for other GPU pods", "!Wait: pods leave", "![reason"}
+			editor.of("deploy/serve", advice...)
+			viewer.of("--all", advice...)
+			boss.of("-A", "in "+tm.name+": ", "maxUnavailable to 1", "exit 0")
+
+			// The advice works.
+			must(t, tm.Patch(tm.ctx, serve, merge(`{"spec":{"strategy":{"rollingUpdate":{"maxUnavailable":1}}}}`)))
+			viewer.of("deploy/serve", "Running; it has 2 of 2 pods", "!lacks", "!Why:")
+		})
+	}
+}
+
+func TestExplainTellsAFullQueueAndAResizeOverTheQuotaFromOtherDenials(t *testing.T) {
+	t.Parallel()
+	tm := newTeam(t)
+	_, editor, viewer := tm.explainers()
+	tm.addQueue("10Gi", "queue: {maxPods: 1}")
+	amounts := func(vram string) objects.PodOption {
+		return objects.Annotated(v1alpha1.AnnotationVRAMRequest, vram, v1alpha1.AnnotationVRAMLimit, "12Gi")
+	}
+	tm.awaitRunning(tm.admit("first", amounts("4Gi")))
+	tm.awaitQueue()
+	tm.awaitRunning(tm.admit("second", objects.VRAM("4Gi")))
+	tm.awaitUsed("", "8Gi", 2)
+	editor.denies(tm.explainFile(tm.pod("first", amounts("8Gi"))), "QuotaExceeded", "add at most 2Gi", "raise spec.total.requests.vram to 12Gi", "!NameTaken")
+	editor.denies(tm.explainFile(tm.pod("first", amounts("11Gi"))), "QuotaUnresolvable")
+
+	job := batchv1.JobSpec{Template: tm.explainDeployment("nightly", 1, objects.VRAM("4Gi")).Spec.Template}
+	job.Template.Spec.RestartPolicy = corev1.RestartPolicyNever
+	nightly := &batchv1.CronJob{ObjectMeta: metav1.ObjectMeta{Name: "nightly"}, Spec: batchv1.CronJobSpec{Schedule: "0 0 29 2 *", JobTemplate: batchv1.JobTemplateSpec{Spec: job}}}
+	editor.ofFile(tm.explainFile(nightly.DeepCopy()), ": Admitted", "1 pod would wait in the queue", "exit 0")
+	must(t, tm.Create(tm.ctx, nightly))
+	viewer.of("cj/nightly", "would wait in the queue", "!denied")
+
+	tm.admit("queued", objects.VRAM("4Gi"))
+	tm.awaitQueue("queued")
+	for _, e := range []explainer{editor, viewer} {
+		e.denies(tm.explainFile(tm.pod("more", objects.VRAM("1Gi"))), "QueueFull", "spec.queue.maxPods")
+	}
+	misplaced := &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Name: "serve", Annotations: map[string]string{v1alpha1.AnnotationVRAMRequest: "1Gi"}}}
+	misplaced.Spec = tm.explainDeployment("serve", 1).Spec
+	editor.ofFile(tm.explainFile(misplaced), "does nothing there", "no GPU")
+}
