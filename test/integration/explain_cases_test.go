@@ -17,7 +17,8 @@ func TestExplainNamesMaxUnavailableForARolloutThatWaitsForItself(t *testing.T) {
 	for _, mode := range []string{"Enforce", "Queue"} {
 		t.Run(mode, func(t *testing.T) {
 			t.Parallel()
-			tm := newTeam(t)
+			tm := newBareTeam(t)
+			tm.addManagedNode("n1", 3, objects.Card)
 			boss, editor, viewer := tm.explainers()
 			tm.addQuota(objects.Quota("q", "{enforcement: "+mode+", total: {requests: {vram: 50Gi}}}"))
 			serve := tm.explainDeployment("serve", 2, objects.VRAM("20Gi"))

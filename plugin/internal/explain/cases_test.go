@@ -94,7 +94,7 @@ func TestARolloutIsStuckOnlyIfItNeedsMoreOldPodsToStopThanMaxUnavailableAllows(t
 			}
 			state := quotaState{quotas: budget.Quotas{*objects.VRAMQuota("q", "50Gi")}}
 			state.balance.Used = vramUsage(tc.old*tc.oldGi+tc.othersGi+tc.leavingGi, tc.old)
-			got, stuck := r.stuck(state, func(pricing.Headroom) workload.Cost { return workload.Cost{Total: vramUsage(tc.newGi, 1)} })
+			got, stuck := r.stuckOnQuota(state, func(pricing.Headroom) workload.Cost { return workload.Cost{Total: vramUsage(tc.newGi, 1)} })
 			if stuck != (tc.want != "") || !strings.Contains(got.Remedy, tc.want) {
 				t.Errorf("stuck is %t with %+v, want %q", stuck, got, tc.want)
 			}
@@ -166,6 +166,25 @@ func TestAWaitingPodIsToldWhoHoldsTheCardsAsFarAsTheReaderMaySee(t *testing.T) {
 	out := run(t, asViewer(clusterOf(t, waitingCluster(t)...)), "", "alone")
 	wantParts(t, out, "Held by:   mine:", "which pods of other namespaces hold the cards")
 	wantNone(t, out, "theirs")
+}
+
+func TestARolloutThatWaitsForTheCardsOfItsOldPodsNamesMaxUnavailable(t *testing.T) {
+	for unavailable, stuck := range map[int32]bool{0: true, 1: false} {
+		revision := func(name, number string) metav1.ObjectMeta {
+			meta := named(name)
+			meta.Annotations = map[string]string{annotationRevision: number}
+			return meta
+		}
+		d := &appsv1.Deployment{ObjectMeta: revision("d", "2")}
+		d.Spec.Strategy.RollingUpdate = &appsv1.RollingUpdateDeployment{MaxUnavailable: new(intstr.FromInt32(unavailable))}
+		all := append(waitingCluster(t), d,
+			controlledBy(&appsv1.ReplicaSet{ObjectMeta: revision("serve", "2")}, "Deployment", "d"), controlledBy(&appsv1.ReplicaSet{ObjectMeta: revision("old", "1")}, "Deployment", "d"),
+			controlledBy(running(t, "old-1", "n", objects.VRAM("1Gi")), "ReplicaSet", "old"))
+		out := run(t, clusterOf(t, all...), "", "serve-1")
+		if strings.Contains(out, "maxUnavailable to 1") != stuck || strings.Contains(out, "Ask for less, or wait") == stuck {
+			t.Errorf("with maxUnavailable %d:\n%s", unavailable, out)
+		}
+	}
 }
 
 func TestAQueuedPodIsToldWhoHoldsTheQuota(t *testing.T) {

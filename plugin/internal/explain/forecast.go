@@ -76,7 +76,7 @@ func (p *manifestCheck) addOwner(ctx context.Context, r *report, k *kind, object
 	d, isDeployment := w.Object.(*appsv1.Deployment)
 	if isDeployment && r.Replicas.Existing > 0 && t.charged() && !equality.Semantic.DeepDerivative(d.Spec.Template, ownerOf(existing).template) {
 		all := p.newRollout(ctx, d, r.Replicas.Wanted, replaced, func(*corev1.Pod) bool { return true })
-		if stuck, found := all.stuck(withOldPods, t.cost); found {
+		if stuck, found := all.stuckOnQuota(withOldPods, t.cost); found {
 			r.warn(stuck.Message + ". " + stuck.Remedy)
 		}
 	}

@@ -194,11 +194,8 @@ func (in *inspector) whyNoPod(ctx context.Context, r *report, f family, missing 
 	r.HeldBy = in.quotaHolders(ctx, w.GetNamespace(), causes)
 	if d, isDeployment := w.Object.(*appsv1.Deployment); isDeployment && t.charged() && hasReason(causes, reason.QuotaExceeded) {
 		current := in.currentRollout(ctx, d, f)
-		if stuck, found := current.stuck(*state, t.cost); found {
-			for i := range causes {
-				causes[i].Remedy = "" // It advises waiting for pods that will not end.
-			}
-			causes = append(causes, stuck)
+		if stuck, found := current.stuckOnQuota(*state, t.cost); found {
+			causes = withStuckRollout(causes, stuck)
 		}
 	}
 	return causes

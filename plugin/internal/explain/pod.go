@@ -87,7 +87,7 @@ func (in *inspector) pod(ctx context.Context, pod *corev1.Pod, events []corev1.E
 		in.addCards(ctx, r, pod)
 	case r.Verdict == verdictWaiting && admitted && !ignored:
 		in.addOutlook(ctx, r, pod, set)
-		r.HeldBy = in.cardHolders(ctx, pod, set, r.Causes)
+		in.addCardHolders(ctx, r, pod, set)
 	}
 	return r
 }
@@ -169,6 +169,19 @@ func (in *inspector) addCards(ctx context.Context, r *report, pod *corev1.Pod) {
 		r.warn("the node's agent is silent, so use is not measured")
 	case i >= 0:
 		r.Placement.Measured = &status.Pods[i].Measured
+	}
+}
+
+// addCardHolders says who holds the cards that a pod waits for, and whether those are old pods that wait for it in turn.
+func (in *inspector) addCardHolders(ctx context.Context, r *report, pod *corev1.Pod, set workload.RequestSet) {
+	r.HeldBy = in.cardHolders(ctx, pod, set, r.Causes)
+	if r.HeldBy == nil || hasReason(r.Causes, reason.Preempting) {
+		return
+	}
+	if current, found := in.rolloutOf(ctx, pod); found {
+		if stuck, found := current.stuckOnCards(r.HeldBy); found {
+			r.Causes = withStuckRollout(r.Causes, stuck)
+		}
 	}
 }
 

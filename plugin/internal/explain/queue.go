@@ -85,12 +85,12 @@ func (in *inspector) addPlace(ctx context.Context, r *report, pod *corev1.Pod, e
 		queued.Remedy = "The namespace has no quota, so Quotient should lift the gate at once. If it has been removed, run `kubectl quotient release -A`; otherwise " + askDoctor + "."
 	}
 
-	causes := []cause{queued}
-	if stuck, found := in.stuckRolloutOf(ctx, pod, t.cost); found {
-		causes[0].Remedy = "" // Waiting does not help.
-		causes = append(causes, stuck)
+	r.Causes = slices.Insert(r.Causes, 0, queued)
+	if current, found := in.rolloutOf(ctx, pod); found {
+		if stuck, found := current.stuckOnQuota(*state, t.cost); found {
+			r.Causes = withStuckRollout(r.Causes, stuck)
+		}
 	}
-	r.Causes = append(causes, r.Causes...)
 
 	lacking := quotaCauses(state.quotas.Exceeded(t.cost(state.terms().Headroom), state.balance).Causes(), change{})
 	if len(lacking) == 0 && state.quotas.QueueHead() != nil { // The pod would fit, but the room is kept for the head.

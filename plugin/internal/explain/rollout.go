@@ -26,15 +26,16 @@ type rollout struct {
 	deployment *appsv1.Deployment
 	replicas   int64
 	// old holds what each pod of an earlier revision costs, the largest first, and leaving what the pods that are being deleted cost.
-	old     []gpu.Usage
-	leaving gpu.Usage
-	// started counts the pods of any revision that are past the quota. They are taken to become available.
-	started int64
+	old      []gpu.Usage
+	leaving  gpu.Usage
+	oldNames map[string]bool
+	// started counts the pods of any revision that are past the quota, and bound those of them that have a node. Both are taken to become available.
+	started, bound int64
 }
 
 // newRollout sorts a Deployment's pods by whether isOld holds for them.
 func (in *inspector) newRollout(ctx context.Context, d *appsv1.Deployment, replicas int64, pods []corev1.Pod, isOld func(*corev1.Pod) bool) rollout {
-	r := rollout{deployment: d, replicas: replicas}
+	r := rollout{deployment: d, replicas: replicas, oldNames: map[string]bool{}}
 	for i := range pods {
 		pod := &pods[i]
 		usage := in.usage(ctx, pods[i:i+1])
@@ -44,8 +45,12 @@ func (in *inspector) newRollout(ctx context.Context, d *appsv1.Deployment, repli
 			r.leaving = r.leaving.Add(usage)
 		default:
 			r.started++
+			if pod.Spec.NodeName != "" {
+				r.bound++
+			}
 			if isOld(pod) {
 				r.old = append(r.old, usage)
+				r.oldNames[pod.Name] = true
 			}
 		}
 	}
@@ -77,9 +82,9 @@ func (r *rollout) maxUnavailable() int64 {
 	return int64(missing)
 }
 
-// stuck returns the cause if a new pod needs the room of old pods that stop only once it runs. It takes a copy of the quotas' state.
-func (r *rollout) stuck(state quotaState, price pricer) (cause, bool) {
-	if r.deployment.Spec.Strategy.Type == appsv1.RecreateDeploymentStrategyType {
+// stuckOnQuota returns the cause if a new pod needs the room of old pods that stop only once it runs. It takes a copy of the quotas' state.
+func (r *rollout) stuckOnQuota(state quotaState, price pricer) (cause, bool) {
+	if r.recreates() {
 		return cause{}, false
 	}
 	state.balance.Used = state.balance.Used.Subtract(r.leaving)
@@ -95,25 +100,48 @@ func (r *rollout) stuck(state quotaState, price pricer) (cause, bool) {
 	if mustStop == 0 || needed <= r.maxUnavailable() {
 		return cause{}, false
 	}
-	return cause{
-		Reason: reason.RolloutStuck,
-		Message: fmt.Sprintf("the rollout starts a new pod before it stops an old one, and the quota has no room for that: %s must stop first, and maxUnavailable allows %d of %d to be down",
-			english.Plural(int(mustStop), "old pod", ""), r.maxUnavailable(), r.replicas),
-		Remedy: fmt.Sprintf("Set the Deployment's spec.strategy.rollingUpdate.maxUnavailable to %d, or have an admin raise the quota. The old pods will not end by themselves.", needed),
-	}, true
+	return r.cause("the quota has no room for that", mustStop, needed, "raise the quota"), true
 }
 
-// stuckRolloutOf returns the cause if a queued pod waits for old pods of its own Deployment.
-func (in *inspector) stuckRolloutOf(ctx context.Context, pod *corev1.Pod, price pricer) (cause, bool) {
-	set, d := &appsv1.ReplicaSet{}, &appsv1.Deployment{}
-	if !in.getController(ctx, pod, "ReplicaSet", set) || !in.getController(ctx, set, "Deployment", d) {
+// stuckOnCards returns the cause if old pods hold cards that a new pod waits for, and the controller may stop no more of them.
+func (r *rollout) stuckOnCards(held *holders) (cause, bool) {
+	needed := r.replicas - (r.bound - 1)
+	holdsCards := held != nil && slices.ContainsFunc(held.Pods, func(h holder) bool { return h.Namespace == r.deployment.Namespace && r.oldNames[h.Name] })
+	if !holdsCards || r.recreates() || r.leaving.Workers > 0 || needed <= r.maxUnavailable() {
 		return cause{}, false
 	}
-	if set.Annotations[annotationRevision] != d.Annotations[annotationRevision] {
-		return cause{}, false // The pod is itself an old one.
+	return r.cause("old pods hold the cards", 1, needed, "add GPUs"), true
+}
+
+func (r *rollout) recreates() bool {
+	return r.deployment.Spec.Strategy.Type == appsv1.RecreateDeploymentStrategyType
+}
+
+func (r *rollout) cause(obstacle string, mustStop, maxUnavailable int64, alternative string) cause {
+	return cause{
+		Reason: reason.RolloutStuck,
+		Message: fmt.Sprintf("the rollout starts a new pod before it stops an old one, and %s: %s must stop first, and maxUnavailable allows %d of %d to be down",
+			obstacle, english.Plural(int(mustStop), "old pod", ""), r.maxUnavailable(), r.replicas),
+		Remedy: fmt.Sprintf("Set the Deployment's spec.strategy.rollingUpdate.maxUnavailable to %d, or have an admin %s. The old pods will not end by themselves.", maxUnavailable, alternative),
 	}
-	r := in.currentRollout(ctx, d, in.family(ctx, ownerOf(d)))
-	return r.stuck(*in.quotasOf(ctx, pod.Namespace), price)
+}
+
+// withStuckRollout adds that cause to the others, and drops their remedies, which advise waiting.
+func withStuckRollout(causes []cause, stuck cause) []cause {
+	for i := range causes {
+		causes[i].Remedy = ""
+	}
+	return append(causes, stuck)
+}
+
+// rolloutOf returns the rollout that a pod is a new pod of. It reports false if the pod has no Deployment, or is itself an old one.
+func (in *inspector) rolloutOf(ctx context.Context, pod *corev1.Pod) (rollout, bool) {
+	set, d := &appsv1.ReplicaSet{}, &appsv1.Deployment{}
+	if !in.getController(ctx, pod, "ReplicaSet", set) || !in.getController(ctx, set, "Deployment", d) ||
+		set.Annotations[annotationRevision] != d.Annotations[annotationRevision] {
+		return rollout{}, false
+	}
+	return in.currentRollout(ctx, d, in.family(ctx, ownerOf(d))), true
 }
 
 // getController reads an object's controller, and reports whether it has one of this kind that could be read.
