@@ -25,7 +25,7 @@ import (
 	"quotient.dev/quotient/nodeagent/agent"
 	"quotient.dev/quotient/nodeagent/checkpoint"
 	"quotient.dev/quotient/nodeagent/host"
-	"quotient.dev/quotient/nodeagent/internal/inject"
+	"quotient.dev/quotient/nodeagent/internal/inject/nri"
 	"quotient.dev/quotient/nodeagent/mps"
 )
 
@@ -50,9 +50,9 @@ func Inspect(ctx context.Context, options Options, out io.Writer, asJSON bool) e
 	machine := untouched{options.Machine}
 	a := agent.New(options.Settings, agent.Parts{
 		Driver: options.Driver, Host: machine, MPS: mps.Remote{Dir: options.Settings.MPSDir},
-		Store: checkpoint.NewStore(machine, stored), Clock: clock.RealClock{}, Changed: func() {},
+		Checkpoint: checkpoint.NewManager(machine, stored), Clock: clock.RealClock{}, Changed: func() {},
 	})
-	a.Disconnected(inject.Reachable(options.NRISocket))
+	a.Disconnected(nri.Reachable(options.NRISocket))
 	a.Sample(ctx)
 	seen := inspection{a.Status(), stored.Entries, a.Machine()}
 

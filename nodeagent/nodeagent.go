@@ -25,7 +25,7 @@ import (
 	"quotient.dev/quotient/nodeagent/checkpoint"
 	"quotient.dev/quotient/nodeagent/device"
 	"quotient.dev/quotient/nodeagent/host"
-	"quotient.dev/quotient/nodeagent/internal/inject"
+	"quotient.dev/quotient/nodeagent/internal/inject/nri"
 	"quotient.dev/quotient/nodeagent/mps"
 )
 
@@ -97,7 +97,7 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 	r := &runner{Options: options, changed: make(chan struct{}, 1)}
 	r.agent = agent.New(options.Settings, agent.Parts{
 		Driver: options.Driver, Host: options.Machine, MPS: mps.Remote{Dir: options.Settings.MPSDir},
-		Store: checkpoint.NewStore(file, stored), Client: api, Clock: clock.RealClock{}, Changed: r.poke,
+		Checkpoint: checkpoint.NewManager(file, stored), Client: api, Clock: clock.RealClock{}, Changed: r.poke,
 	})
 	if file.Problem != nil {
 		r.agent.Rebuilding(file.Problem, file.Remedy)
@@ -126,7 +126,7 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 		case <-ctx.Done():
 		case <-time.After(firstSampleWait):
 		}
-		inject.Run(ctx, options.NRISocket, options.Machine.CDIDir, r.agent)
+		nri.Run(ctx, options.NRISocket, options.Machine.CDIDir, r.agent)
 	})
 	r.publish(ctx)
 	running.Wait()

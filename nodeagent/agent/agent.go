@@ -19,6 +19,7 @@ import (
 	"quotient.dev/quotient/nodeagent/checkpoint"
 	"quotient.dev/quotient/nodeagent/device"
 	"quotient.dev/quotient/nodeagent/host"
+	"quotient.dev/quotient/nodeagent/meter"
 	"quotient.dev/quotient/nodeagent/mps"
 	"quotient.dev/quotient/nodeagent/watchdog"
 )
@@ -87,10 +88,10 @@ type Parts struct {
 	Driver device.Driver
 	Host   Host
 	// MPS is not called while limits are off.
-	MPS    MPS
-	Store  *checkpoint.Store
-	Client client.Client
-	Clock  clock.PassiveClock
+	MPS        MPS
+	Checkpoint *checkpoint.Manager
+	Client     client.Client
+	Clock      clock.PassiveClock
 	// Changed is called when Publish may have something to do. It must neither wait nor call the Agent.
 	Changed func()
 }
@@ -102,7 +103,7 @@ type Agent struct {
 	Parts
 	// spec, meter and watchdog belong to Sample, and publisher to Publish.
 	spec      spec
-	meter     watchdog.Meter
+	meter     meter.Meter
 	watchdog  watchdog.Watchdog
 	publisher publisher
 
@@ -148,8 +149,8 @@ type Agent struct {
 // New returns an agent that knows only what its checkpoint holds.
 func New(settings Settings, parts Parts) *Agent {
 	a := &Agent{settings: settings, Parts: parts, refusals: map[refusalKey]*refusal{}, runtimeErr: errors.New("the agent has not connected to it yet")}
-	a.departed, a.meter, a.watchdog.Grace = map[string]departure{}, watchdog.Meter{Driver: parts.Driver, Host: parts.Host}, settings.LimitsGrace
-	for _, remembered := range parts.Store.Current().Cards {
+	a.departed, a.meter, a.watchdog.Grace = map[string]departure{}, meter.Meter{Driver: parts.Driver, Host: parts.Host}, settings.LimitsGrace
+	for _, remembered := range parts.Checkpoint.Current().Cards {
 		a.cards = append(a.cards, &card{Card: remembered, clearsAt: goodProbes, reported: remembered.Fault.Reason})
 	}
 	return a
@@ -159,7 +160,7 @@ func New(settings Settings, parts Parts) *Agent {
 func (a *Agent) Sample(ctx context.Context) {
 	a.followMPS(ctx)
 	a.probe(ctx)
-	a.Store.Flush()
+	a.Checkpoint.Flush()
 	a.measure(ctx)
 	a.audit()
 	a.Changed()
@@ -182,16 +183,16 @@ func (a *Agent) SetIgnored(labelled []string) {
 	if !a.knowsIgnored() {
 		clear(a.refusals) // What they waited for has come.
 	}
-	a.Store.SetIgnored(slices.Compact(all))
+	a.Checkpoint.SetIgnored(slices.Compact(all))
 	a.Changed()
 }
 
 func (a *Agent) ignores(namespace string) bool {
-	return namespace == metav1.NamespaceSystem || namespace == a.settings.Namespace || slices.Contains(a.Store.Current().Ignored, namespace)
+	return namespace == metav1.NamespaceSystem || namespace == a.settings.Namespace || slices.Contains(a.Checkpoint.Current().Ignored, namespace)
 }
 
 // errNoNamespaces keeps GPUs from being handed out while any namespace may be an ignored one.
 var errNoNamespaces = errors.New("the agent has not reached the API server yet to list the ignored namespaces; see its log")
 
 // knowsIgnored is false only on a node whose agent has never reached the API server, or has lost its checkpoint since.
-func (a *Agent) knowsIgnored() bool { return len(a.Store.Current().Ignored) > 0 }
+func (a *Agent) knowsIgnored() bool { return len(a.Checkpoint.Current().Ignored) > 0 }

@@ -18,7 +18,7 @@ const validatorAdvice = "To have such containers wait instead, enable containerd
 // If the runtime cannot hand out GPUs, unfit says why, and what to do about it.
 func (a *Agent) Synchronize(listed []Container, unfit error) {
 	a.mu.Lock()
-	stored, before := a.Store.Current().Entries, a.containers
+	stored, before := a.Checkpoint.Current().Entries, a.containers
 	a.containers, a.runtimeErr = make(map[string]*container, len(listed)), unfit
 	clear(a.refusals) // Their pods may have started or gone unseen.
 	// A container that never started can be listed beside its successor, which is the one that is stored, or else runs.
@@ -49,7 +49,7 @@ func (a *Agent) Synchronize(listed []Container, unfit error) {
 		}
 	}
 	a.noteUnlisted(stored)
-	a.Store.Replace(slices.Concat(waiting, running, kept))
+	a.Checkpoint.Replace(slices.Concat(waiting, running, kept))
 	a.followResizes(slices.Collect(maps.Values(a.containers))...)
 	a.mu.Unlock()
 	a.audit()

@@ -117,7 +117,7 @@ func (a *Agent) checkServed(c *container, card *card, status *mps.Status) error 
 
 // beside returns the other containers that hold a part of a card.
 func (a *Agent) beside(c *container, card *card) (others []*container) {
-	for _, e := range a.Store.Current().Entries {
+	for _, e := range a.Checkpoint.Current().Entries {
 		if other := a.containers[e.ID]; other != nil && other.id != c.id && other.allocated != nil && holds(&e, card) {
 			others = append(others, other)
 		}

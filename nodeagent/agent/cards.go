@@ -146,13 +146,13 @@ func (a *Agent) cardsChanged() {
 		remembered[i] = c.Card
 		a.report(c)
 	}
-	a.Store.SetCards(remembered)
+	a.Checkpoint.SetCards(remembered)
 }
 
 // podsOn returns the pods that hold a part of a card.
 func (a *Agent) podsOn(c *card) []checkpoint.Pod {
 	var pods []checkpoint.Pod
-	for _, e := range a.Store.Current().Entries {
+	for _, e := range a.Checkpoint.Current().Entries {
 		if holds(&e, c) {
 			pods = append(pods, e.Pod)
 		}

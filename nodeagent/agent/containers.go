@@ -84,7 +84,7 @@ func (a *Agent) Create(ctx context.Context, from Container) (Grant, error) {
 	a.mu.Unlock()
 	c, err := read(&from)
 	// The kubelet runs one container of a name at a time, and a runtime does not tell of one that failed to start.
-	a.Store.Release(func(e checkpoint.Entry) bool { return e.Pod.UID == c.pod.UID && e.Container == c.name && e.ID != c.id })
+	a.Checkpoint.Release(func(e checkpoint.Entry) bool { return e.Pod.UID == c.pod.UID && e.Container == c.name && e.ID != c.id })
 	var grant Grant
 	switch ignored := a.ignores(c.pod.Namespace); {
 	case ignored && !hasAllocation(&from):
@@ -149,7 +149,7 @@ func (a *Agent) reserve(ctx context.Context, c *container) (Grant, error) {
 
 	ctx, cancel := context.WithTimeout(ctx, reserveTimeout)
 	defer cancel()
-	if err := a.Store.Reserve(ctx, hardware, entry); err != nil {
+	if err := a.Checkpoint.Reserve(ctx, hardware, entry); err != nil {
 		return Grant{}, err
 	}
 	if unpinned != "" {
@@ -194,7 +194,7 @@ func (a *Agent) grant(e *checkpoint.Entry) (grant Grant, unpinned string) {
 
 // Stop frees what a container held. Stopping it twice, or one that is not known, does nothing.
 func (a *Agent) Stop(id string) {
-	a.Store.Release(func(e checkpoint.Entry) bool { return e.ID == id })
+	a.Checkpoint.Release(func(e checkpoint.Entry) bool { return e.ID == id })
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if c := a.containers[id]; c != nil {
@@ -205,7 +205,7 @@ func (a *Agent) Stop(id string) {
 
 // StopSandbox does the same for all containers of a pod's sandbox. The pod may have a new one already.
 func (a *Agent) StopSandbox(id string) {
-	a.Store.Release(func(e checkpoint.Entry) bool { return e.Sandbox == id })
+	a.Checkpoint.Release(func(e checkpoint.Entry) bool { return e.Sandbox == id })
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for _, c := range a.containers {

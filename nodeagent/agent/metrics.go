@@ -116,7 +116,7 @@ func (a *Agent) snapshot() snapshot {
 	defer a.mu.Unlock()
 	s := snapshot{ready: a.conditions()[0].Status == metav1.ConditionTrue, refused: a.refused, requested: map[namedPart]use{}, measured: map[namedPart]use{}}
 	allocated := map[string]use{}
-	for _, e := range checkpoint.Claims(a.Store.Current().Entries) {
+	for _, e := range checkpoint.Claims(a.Checkpoint.Current().Entries) {
 		for _, g := range e.GPUs {
 			name := namedPart{e.Pod.Namespace, e.Pod.Name, e.Container, g.UUID}
 			s.requested[name], allocated[g.UUID] = s.requested[name].plus(use(g.Amounts)), allocated[g.UUID].plus(use(g.Amounts))
@@ -153,7 +153,7 @@ func (a *Agent) limitFigures() *limitFigures {
 		mpsReady: reason != v1alpha1.LimitsReasonNoMPS, incidents: a.incidents, breaches: a.breaches, stops: a.stops,
 		allowed: map[namedPart]int64{}, excess: byCause[map[namedPart]int64]{{}, {}},
 	}
-	for _, e := range checkpoint.Claims(a.Store.Current().Entries) {
+	for _, e := range checkpoint.Claims(a.Checkpoint.Current().Entries) {
 		if c := a.containers[e.ID]; c != nil && c.allocated != nil {
 			for i, card := range a.known(c.allocated) {
 				l.allowed[c.on(card.UUID)] += min(c.allocated.priceOn(i, card).Limits[gpu.VRAM], card.Capacity[gpu.VRAM])

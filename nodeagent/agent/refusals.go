@@ -55,7 +55,7 @@ func (a *Agent) failPods(ctx context.Context) error {
 	if !a.knowsIgnored() { // The API server has only just come back, and the next attempt may succeed.
 		return nil
 	}
-	entries := a.Store.Current().Entries
+	entries := a.Checkpoint.Current().Entries
 	due := map[checkpoint.Pod]string{}
 	a.mu.Lock()
 	for _, r := range a.refusals {

@@ -48,7 +48,7 @@ func (a *Agent) followResizes(containers ...*container) {
 		resized, _ := read(&Container{Name: c.name, Annotations: latest}) // What cannot be read changes nothing.
 		if now := resized.allocated; now != nil && slices.EqualFunc(now.given.GPUs, c.allocated.given.GPUs, func(x, y workload.AllocatedGPU) bool { return x.UUID == y.UUID }) {
 			c.allocated = now
-			a.Store.Resize(c.id, a.entry(c).GPUs)
+			a.Checkpoint.Resize(c.id, a.entry(c).GPUs)
 		}
 	}
 }

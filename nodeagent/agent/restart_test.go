@@ -109,7 +109,7 @@ func TestAnAppContainerKeepsItsShareThroughEachRestart(t *testing.T) {
 	r.wantHeld(24)
 	r.stop(sibling(app, "init"))
 	r.run(app)
-	entries := r.Store.Current().Entries
+	entries := r.Checkpoint.Current().Entries
 	for _, restart := range []func(){
 		func() {
 			r.sample(func(m *machine) { m.KubeletErr = errAway })
@@ -124,7 +124,7 @@ func TestAnAppContainerKeepsItsShareThroughEachRestart(t *testing.T) {
 		},
 	} {
 		restart()
-		equal(t, "entries", entries, r.Store.Current().Entries)
+		equal(t, "entries", entries, r.Checkpoint.Current().Entries)
 		equal(t, "killed", nil, r.now().Killed)
 		r.wantHeld(22)
 		r.wantProblems()

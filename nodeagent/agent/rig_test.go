@@ -105,7 +105,7 @@ func started(t tester, changes ...func(*machine)) *rig {
 // launch gives the rig a new agent, which has heard of nothing but its checkpoint.
 func (r *rig) launch(disk checkpoint.Disk, stored checkpoint.Checkpoint) {
 	r.Agent = agent.New(r.settings, agent.Parts{
-		Driver: r.machine, Host: r.machine, MPS: r.machine, Store: checkpoint.NewStore(disk, stored), Client: r.client(), Clock: r.clock, Changed: func() {},
+		Driver: r.machine, Host: r.machine, MPS: r.machine, Checkpoint: checkpoint.NewManager(disk, stored), Client: r.client(), Clock: r.clock, Changed: func() {},
 	})
 }
 
@@ -214,14 +214,14 @@ func (r *rig) run(c agent.Container) agent.Grant {
 // refused creates a container that must be refused with these words, and get and hold nothing.
 func (r *rig) refused(c agent.Container, words ...string) {
 	r.t.Helper()
-	before := r.Store.Current().Entries
+	before := r.Checkpoint.Current().Entries
 	grant, err := r.Create(r.t.Context(), c)
 	if err == nil {
 		r.t.Fatalf("container %s got %+v, want a refusal", c.ID, grant)
 	}
 	says(r.t, err.Error(), words...)
 	equal(r.t, "the grant of a refused container", agent.Grant{}, grant)
-	equal(r.t, "the entries after a refusal", before, r.Store.Current().Entries)
+	equal(r.t, "the entries after a refusal", before, r.Checkpoint.Current().Entries)
 }
 
 func (r *rig) stop(c agent.Container) {

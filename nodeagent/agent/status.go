@@ -53,7 +53,7 @@ func (a *Agent) Status() v1alpha1.GPUNodeStatus {
 func (a *Agent) Machine() checkpoint.Machine {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return checkpoint.Derive(a.hardware(), a.Store.Current().Entries)
+	return checkpoint.Derive(a.hardware(), a.Checkpoint.Current().Entries)
 }
 
 // Ready returns the Ready condition.
@@ -83,7 +83,7 @@ func (a *Agent) conditions() []metav1.Condition {
 	}
 	add(v1alpha1.ConditionRuntimeConnected, true, "Connected", "NoNRI", explain(a.runtimeErr, "The container runtime cannot be used: %v."))
 	add(v1alpha1.ConditionCheckpointSaved, true, "Saved", "CheckpointNotSaved",
-		explain(a.Store.Err(), "The checkpoint cannot be saved: %v. Free some space on that disk, or point --state-dir at a writable folder."))
+		explain(a.Checkpoint.Err(), "The checkpoint cannot be saved: %v. Free some space on that disk, or point --state-dir at a writable folder."))
 	// Until the kubelet has answered once, any card may be a device plugin's.
 	add(v1alpha1.ConditionKubeletConnected, a.kubelet == nil, "Connected", "NoKubelet",
 		explain(a.kubeletErr, "The kubelet's PodResources API does not answer: %v. Check that the kubelet runs, and --pod-resources-socket."))

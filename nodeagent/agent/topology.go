@@ -134,7 +134,7 @@ func (a *Agent) isOn(place *int32, node *host.NUMANode) bool {
 
 // sockets describes the NUMA nodes, each list in the order of its IDs or names.
 func (a *Agent) sockets() []v1alpha1.Socket {
-	hardware, entries := a.hardware(), a.Store.Current().Entries
+	hardware, entries := a.hardware(), a.Checkpoint.Current().Entries
 	bySocket := map[int32][]v1alpha1.NUMANode{}
 	for i := range a.numaNodes {
 		node := &a.numaNodes[i]

@@ -4,8 +4,8 @@ import (
 	"slices"
 	"time"
 
+	"quotient.dev/quotient/nodeagent/meter"
 	"quotient.dev/quotient/nodeagent/mps"
-	"quotient.dev/quotient/nodeagent/watchdog"
 )
 
 // strayAfter leaves the supervisor time to list a new client.
@@ -13,7 +13,7 @@ const strayAfter = 20 * time.Second
 
 // tellUncapped warns, once, of each share that was created without caps.
 func (a *Agent) tellUncapped() {
-	for _, e := range a.Store.Current().Entries {
+	for _, e := range a.Checkpoint.Current().Entries {
 		c := a.containers[e.ID]
 		if c == nil || c.capped || c.conduct.uncapped || c.allocated == nil || !a.isShare(c.allocated) {
 			continue
@@ -28,7 +28,7 @@ func (a *Agent) tellUncapped() {
 
 // tellStrays warns, once, of each capped share that has a process on a card which is no client of MPS. CUDA does not
 // complain where it finds no server, and it may start long after the container did.
-func (a *Agent) tellStrays(readings map[string]watchdog.Reading) {
+func (a *Agent) tellStrays(readings map[string]meter.Reading) {
 	before, now := a.strays, a.Clock.Now()
 	if a.strays = map[int]time.Time{}; a.mps.State != mps.Ready {
 		return

@@ -13,6 +13,7 @@ import (
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/nodeagent/checkpoint"
 	"quotient.dev/quotient/nodeagent/device"
+	"quotient.dev/quotient/nodeagent/meter"
 	"quotient.dev/quotient/nodeagent/watchdog"
 )
 
@@ -64,7 +65,7 @@ type usage struct {
 	// problem says why the use of some pods is not known.
 	problem string
 	// owners holds those of each card's processes.
-	owners   map[string]map[int]watchdog.Owner
+	owners   map[string]map[int]meter.Owner
 	findings []watchdog.Finding
 }
 
@@ -72,11 +73,11 @@ type usage struct {
 type part struct{ container, gpu string }
 
 func (a *Agent) measure(ctx context.Context) {
-	readings := map[string]watchdog.Reading{}
+	readings := map[string]meter.Reading{}
 	a.mu.Lock()
 	for _, c := range a.cards {
 		if c.answers {
-			readings[c.UUID] = watchdog.Reading{}
+			readings[c.UUID] = meter.Reading{}
 		}
 	}
 	a.mu.Unlock()
@@ -86,8 +87,8 @@ func (a *Agent) measure(ctx context.Context) {
 
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.usage = usage{cards: map[string]use{}, parts: map[part]use{}, unattributed: map[string]int64{}, owners: map[string]map[int]watchdog.Owner{}}
-	for _, e := range a.Store.Current().Entries {
+	a.usage = usage{cards: map[string]use{}, parts: map[part]use{}, unattributed: map[string]int64{}, owners: map[string]map[int]meter.Owner{}}
+	for _, e := range a.Checkpoint.Current().Entries {
 		for _, g := range e.GPUs {
 			a.usage.parts[part{e.ID, g.UUID}] = idle(readings[g.UUID].Usage)
 		}
@@ -113,7 +114,7 @@ func idle(r device.Usage) use {
 }
 
 // attribute books a card's processes. Those of no known container count for the card alone.
-func (a *Agent) attribute(c *card, r *watchdog.Reading) {
+func (a *Agent) attribute(c *card, r *meter.Reading) {
 	a.usage.cards[c.UUID], a.usage.owners[c.UUID] = useOf(c.Capacity, r.Busy, r.VRAM), r.Owners
 	if c.found == nil || !c.found.MIG {
 		a.usage.problem = cmp.Or(a.usage.problem, r.Problem)
@@ -132,7 +133,7 @@ func (a *Agent) attribute(c *card, r *watchdog.Reading) {
 }
 
 // containerOf returns the container that a process on a card is in, if the agent knows it.
-func (a *Agent) containerOf(r *watchdog.Reading, pid int) *container {
+func (a *Agent) containerOf(r *meter.Reading, pid int) *container {
 	for _, id := range r.In(pid) {
 		if c := a.containers[id]; c != nil {
 			return c

@@ -7,6 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/nodeagent/meter"
 	"quotient.dev/quotient/nodeagent/watchdog"
 )
 
@@ -31,7 +32,7 @@ type conduct struct {
 }
 
 // watch judges the readings of a sample, and warns. Enforce does the stopping.
-func (a *Agent) watch(readings map[string]watchdog.Reading) {
+func (a *Agent) watch(readings map[string]meter.Reading) {
 	if !a.limited() {
 		return
 	}
@@ -60,14 +61,14 @@ func (a *Agent) watch(readings map[string]watchdog.Reading) {
 }
 
 // watched gives each card that has limits with its shares. Containers that share a claim share its limit.
-func (a *Agent) watched(readings map[string]watchdog.Reading) []watchdog.Card {
+func (a *Agent) watched(readings map[string]meter.Reading) []watchdog.Card {
 	type key struct {
 		pod   types.UID
 		claim int
 		gpu   string
 	}
 	places, shares := map[key]int{}, map[string][]watchdog.Share{}
-	for _, e := range a.Store.Current().Entries {
+	for _, e := range a.Checkpoint.Current().Entries {
 		c := a.containers[e.ID]
 		if c == nil || c.allocated == nil || !a.isShare(c.allocated) {
 			continue

@@ -151,7 +151,7 @@ func TestADiskThatFillsAtAnyByteRefusesTheContainerAndKeepsTheOldFile(t *testing
 	}
 	dir, before, after := t.TempDir(), holding(share("a", 6)), holding(share("a", 6), share("b", 4))
 	file, _ := Open(dir, node, policy)
-	store := NewStore(file, before)
+	store := NewManager(file, before)
 	store.Flush()
 	var roomy unix.Rlimit
 	check(t, unix.Getrlimit(unix.RLIMIT_FSIZE, &roomy))

@@ -210,7 +210,7 @@ func TestTheStateEqualsOneDerivedAfreshFromItsEntries(t *testing.T) {
 			"flush and restart": func(t *rapid.T) {
 				if store.Flush(); !disk.full {
 					check(t, store.Err())
-					store = NewStore(disk, disk.checkpoint(t))
+					store = NewManager(disk, disk.checkpoint(t))
 				}
 			},
 			"": func(t *rapid.T) {

@@ -5,7 +5,16 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+
+	"quotient.dev/quotient/nodeagent/meter"
 )
+
+// Host is the machine's processes, as host.Machine describes them.
+type Host interface {
+	meter.Host
+	ProcessesOf(container string) ([]int, error)
+	Kill(pid int, container string) error
+}
 
 // ErrUnsafe is wrapped by the error of a Stop that killed nothing, since MPS did not let go of the container.
 var ErrUnsafe = errors.New("MPS did not end its work on the GPU")

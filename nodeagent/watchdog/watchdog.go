@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/nodeagent/meter"
 )
 
 const (
@@ -32,7 +33,7 @@ type Card struct {
 	Awaited int64
 	// Failing holds the shares whose containers keep exiting, with those that run now. The memory that each exit frees would hide their need.
 	Failing []Share
-	Reading Reading
+	Reading meter.Reading
 }
 
 // Cause is what is wrong with a share's use.

@@ -11,6 +11,7 @@ import (
 
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/nodeagent/device"
+	"quotient.dev/quotient/nodeagent/meter"
 	"quotient.dev/quotient/nodeagent/watchdog"
 	"quotient.dev/quotient/test/seeded"
 )
@@ -30,12 +31,12 @@ type tenant struct {
 
 // card has 20Gi.
 func card(tenants ...tenant) []watchdog.Card {
-	c := watchdog.Card{UUID: "GPU-a", VRAM: 20 * gpu.GiB, Reading: watchdog.Reading{Usage: device.Usage{Listed: true}, Owners: map[int]watchdog.Owner{}}}
+	c := watchdog.Card{UUID: "GPU-a", VRAM: 20 * gpu.GiB, Reading: meter.Reading{Usage: device.Usage{Listed: true}, Owners: map[int]meter.Owner{}}}
 	for pid, t := range tenants {
 		c.Reading.Processes = append(c.Reading.Processes, device.Process{PID: pid, VRAM: t.used * gpu.GiB})
 		if t.name != "" {
 			c.Shares = append(c.Shares, watchdog.Share{Containers: []string{t.name}, Request: t.request * gpu.GiB, Limit: t.limit * gpu.GiB})
-			c.Reading.Owners[pid] = watchdog.Owner{Containers: []string{t.name}}
+			c.Reading.Owners[pid] = meter.Owner{Containers: []string{t.name}}
 		}
 	}
 	return []watchdog.Card{c}

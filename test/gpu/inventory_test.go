@@ -13,7 +13,7 @@ import (
 
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/nodeagent/device"
-	"quotient.dev/quotient/nodeagent/watchdog"
+	"quotient.dev/quotient/nodeagent/meter"
 )
 
 // smi returns nvidia-smi's values of some fields, for one card.
@@ -56,7 +56,7 @@ func TestMeasuredVRAMAgreesWithNvidiaSMI(t *testing.T) {
 		p := n.start(c)
 		defer p.end()
 		p.ask("hold", 6<<10)
-		reading, used := (&watchdog.Meter{Driver: driver, Host: n}).Read(t.Context(), card.UUID), smiNumber(t, card.UUID, "memory.used")
+		reading, used := (&meter.Meter{Driver: driver, Host: n}).Read(t.Context(), card.UUID), smiNumber(t, card.UUID, "memory.used")
 		i := slices.IndexFunc(reading.Processes, func(each device.Process) bool { return slices.Contains(reading.In(each.PID), c.name) })
 		if i < 0 {
 			t.Fatalf("the driver does not list process %d in %+v; run this in the host's pid namespace", p.pid(), reading)

@@ -16,6 +16,7 @@ import (
 
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/nodeagent/device"
+	"quotient.dev/quotient/nodeagent/meter"
 	"quotient.dev/quotient/nodeagent/mps"
 	"quotient.dev/quotient/nodeagent/mps/supervisor"
 	"quotient.dev/quotient/nodeagent/watchdog"
@@ -139,13 +140,13 @@ func (n *node) Kill(pid int, container string) error {
 // awaitOffender samples as the agent does, and returns the first finding that is due. One of any other container fails the test.
 func (n *node) awaitOffender(offender container, others ...container) (due watchdog.Finding) {
 	n.t.Helper()
-	meter, dog := watchdog.Meter{Driver: driver, Host: n}, watchdog.Watchdog{Grace: 2 * time.Second}
+	reader, dog := meter.Meter{Driver: driver, Host: n}, watchdog.Watchdog{Grace: 2 * time.Second}
 	watched := watchdog.Card{UUID: card.UUID, VRAM: card.VRAM}
 	for _, c := range append(others, offender) {
 		watched.Shares = append(watched.Shares, watchdog.Share{Containers: []string{c.name}, Request: c.gib * gpu.GiB, Limit: c.gib * gpu.GiB})
 	}
 	eventually(n.t, func() error {
-		watched.Reading = meter.Read(n.t.Context(), card.UUID)
+		watched.Reading = reader.Read(n.t.Context(), card.UUID)
 		for _, due = range dog.Judge(time.Now(), []watchdog.Card{watched}) {
 			if due.Container != offender.name {
 				n.t.Fatalf("the watchdog blames %+v", due)

@@ -102,7 +102,7 @@ func newNodeAgent(node *corev1.Node, c client.Client, pace time.Duration) (*node
 	settings.MaxShares = 0
 	machine := simmachine.New(node.Name, count, model)
 	return &nodeAgent{machine: machine, uid: node.UID, gpus: gpus, tflops: model.Capacity[gpu.TFlops], running: map[types.UID]string{}, resized: map[types.UID]map[string]string{}, beaten: time.Now(), Agent: agent.New(settings, agent.Parts{
-		Driver: machine, Host: machine, MPS: machine, Store: checkpoint.NewStore(machine, checkpoint.Checkpoint{}), Client: c, Clock: clock.RealClock{}, Changed: func() {},
+		Driver: machine, Host: machine, MPS: machine, Checkpoint: checkpoint.NewManager(machine, checkpoint.Checkpoint{}), Client: c, Clock: clock.RealClock{}, Changed: func() {},
 	})}, nil
 }
 
@@ -202,7 +202,7 @@ func (a *nodeAgent) work(pod *corev1.Pod) {
 	if err != nil {
 		load = defaultLoad
 	}
-	entries := checkpoint.Claims(a.Store.Current().Entries)
+	entries := checkpoint.Claims(a.Checkpoint.Current().Entries)
 	a.machine.With(func(s *simmachine.State) {
 		s.Processes = withoutPod(s.Processes, pod.UID)
 		for _, e := range slices.DeleteFunc(entries, func(e checkpoint.Entry) bool { return e.Pod.UID != pod.UID }) {

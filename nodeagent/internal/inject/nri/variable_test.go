@@ -1,4 +1,4 @@
-package inject_test
+package nri_test
 
 import (
 	"encoding/json"

@@ -1,7 +1,7 @@
-// Package inject is the agent's NRI plugin. It tells the agent of containers, and turns its grants into changes to them.
+// Package nri is the agent's NRI plugin. It tells the agent of containers, and turns its grants into changes to them.
 //
 // It is no device plugin because one of those is never told which pod it serves.
-package inject
+package nri
 
 import (
 	"cmp"

@@ -1,4 +1,4 @@
-package inject
+package nri
 
 import (
 	"crypto/sha256"

@@ -1,4 +1,5 @@
-package watchdog
+// Package meter measures a card, and finds the container of each process on it.
+package meter
 
 import (
 	"context"
@@ -11,8 +12,6 @@ import (
 // Host is the machine's processes, as host.Machine describes them.
 type Host interface {
 	ContainersOf(pid int) ([]string, error)
-	ProcessesOf(container string) ([]int, error)
-	Kill(pid int, container string) error
 }
 
 // Reading is one card's use, and whose it is.

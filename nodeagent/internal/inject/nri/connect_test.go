@@ -1,4 +1,4 @@
-package inject_test
+package nri_test
 
 import (
 	"fmt"
@@ -12,7 +12,7 @@ import (
 
 	"quotient.dev/quotient/nodeagent/agent"
 	"quotient.dev/quotient/nodeagent/checkpoint"
-	"quotient.dev/quotient/nodeagent/internal/inject"
+	"quotient.dev/quotient/nodeagent/internal/inject/nri"
 )
 
 func TestThePluginWaitsForTheRuntimeAndFollowsItThroughRestarts(t *testing.T) {
@@ -91,10 +91,10 @@ func TestRuntimesThatDropCDIDevicesAreFoundUnfit(t *testing.T) {
 
 func TestOnlyASocketIsReachable(t *testing.T) {
 	runtime := newRuntime(t)
-	says(t, inject.Reachable(runtime.Socket()), "no such file or directory; check that it runs")
-	says(t, inject.Reachable(filepath.Dir(runtime.Socket())), "is not a socket; check that it runs")
+	says(t, nri.Reachable(runtime.Socket()), "no such file or directory; check that it runs")
+	says(t, nri.Reachable(filepath.Dir(runtime.Socket())), "is not a socket; check that it runs")
 	check(t, os.WriteFile(runtime.Socket(), nil, 0o600))
-	says(t, inject.Reachable(runtime.Socket()), "is not a socket")
+	says(t, nri.Reachable(runtime.Socket()), "is not a socket")
 	check(t, runtime.Start())
-	says(t, inject.Reachable(runtime.Socket()), "")
+	says(t, nri.Reachable(runtime.Socket()), "")
 }

@@ -46,9 +46,9 @@ func (d *memoryDisk) checkpoint(t tester) Checkpoint {
 	return c
 }
 
-func flushed(c Checkpoint) (*Store, *memoryDisk) {
+func flushed(c Checkpoint) (*Manager, *memoryDisk) {
 	disk := &memoryDisk{}
-	store := NewStore(disk, c)
+	store := NewManager(disk, c)
 	store.Flush()
 	return store, disk
 }
@@ -125,16 +125,16 @@ func TestAStalledDiskRefusesNewContainersAndHoldsUpNothingElse(t *testing.T) {
 
 func TestAReleaseDuringAWriteIsNotUndoneByIt(t *testing.T) {
 	for name, tc := range map[string]struct {
-		write func(*testing.T, *Store)
+		write func(*testing.T, *Manager)
 		want  Checkpoint
 	}{
-		"Reserve": {func(t *testing.T, s *Store) { check(t, s.Reserve(t.Context(), oneCard(10), share("b", 6))) }, holding(share("b", 6))},
-		"Flush":   {func(_ *testing.T, s *Store) { s.Flush() }, holding()},
+		"Reserve": {func(t *testing.T, s *Manager) { check(t, s.Reserve(t.Context(), oneCard(10), share("b", 6))) }, holding(share("b", 6))},
+		"Flush":   {func(_ *testing.T, s *Manager) { s.Flush() }, holding()},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				disk := &memoryDisk{stall: make(chan struct{})}
-				store := NewStore(disk, holding(share("a", 4)))
+				store := NewManager(disk, holding(share("a", 4)))
 				go func() {
 					synctest.Wait()
 					store.Release(isContainer("a"))

@@ -1,4 +1,4 @@
-package inject_test
+package nri_test
 
 import (
 	"context"
@@ -18,7 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"quotient.dev/quotient/nodeagent/agent"
-	"quotient.dev/quotient/nodeagent/internal/inject"
+	"quotient.dev/quotient/nodeagent/internal/inject/nri"
 	"quotient.dev/quotient/test/agent/nriruntime"
 )
 
@@ -110,7 +110,7 @@ func cdiDir(runtime *nriruntime.Runtime) string {
 // plug runs the plugin until the test ends, which then waits for it to return.
 func (r *recorder) plug(t *testing.T, runtime *nriruntime.Runtime) {
 	var running sync.WaitGroup
-	running.Go(func() { inject.Run(t.Context(), runtime.Socket(), cdiDir(runtime), r) })
+	running.Go(func() { nri.Run(t.Context(), runtime.Socket(), cdiDir(runtime), r) })
 	t.Cleanup(running.Wait)
 }
 

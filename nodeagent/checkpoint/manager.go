@@ -15,8 +15,8 @@ type Disk interface {
 	Settle() error
 }
 
-// Store holds a node's checkpoint in memory, and keeps the disk in step with it. Only Reserve and Flush wait for the disk.
-type Store struct {
+// Manager holds a node's checkpoint in memory, and keeps the disk in step with it. Only Reserve and Flush wait for the disk.
+type Manager struct {
 	disk Disk
 	// writing is a lock that is held across a write, and is taken before mu.
 	writing chan struct{}
@@ -29,66 +29,66 @@ type Store struct {
 	err              error
 }
 
-// NewStore starts from a checkpoint. The first Flush writes it back, which shows whether the disk can be written.
-func NewStore(disk Disk, c Checkpoint) *Store {
-	return &Store{disk: disk, writing: make(chan struct{}, 1), current: c, dirty: true}
+// NewManager starts from a checkpoint. The first Flush writes it back, which shows whether the disk can be written.
+func NewManager(disk Disk, c Checkpoint) *Manager {
+	return &Manager{disk: disk, writing: make(chan struct{}, 1), current: c, dirty: true}
 }
 
 // Current returns the checkpoint as it is in memory. Its slices must not be changed.
-func (s *Store) Current() Checkpoint {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.current
+func (m *Manager) Current() Checkpoint {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.current
 }
 
 // Err returns the error of the last write.
-func (s *Store) Err() error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.err
+func (m *Manager) Err() error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.err
 }
 
 // Reserve records an entry if it fits, in place of any for the same pod and container. It returns nil only once the
 // entry is on disk, and an error changes nothing. It waits for the disk no longer than ctx lasts.
-func (s *Store) Reserve(ctx context.Context, hardware Hardware, e Entry) error {
+func (m *Manager) Reserve(ctx context.Context, hardware Hardware, e Entry) error {
 	stalled := errors.New("the checkpoint was not saved in time; see what keeps its disk busy")
 	select {
-	case s.writing <- struct{}{}:
+	case m.writing <- struct{}{}:
 	case <-ctx.Done():
 		return stalled
 	}
-	next := s.Current()
+	next := m.Current()
 	others := slices.DeleteFunc(slices.Clone(next.Entries), func(o Entry) bool { return compareKeys(o, e) == 0 })
 	if err := fits(hardware, others, &e); err != nil {
-		<-s.writing
+		<-m.writing
 		return fmt.Errorf("%w; it starts once they have stopped", err)
 	}
 	next.Entries = with(others, e)
 
 	saved := make(chan error, 1)
-	go func() { saved <- s.disk.Save(&next) }()
+	go func() { saved <- m.disk.Save(&next) }()
 	select {
 	case err := <-saved:
-		if s.finish(&e, err); err != nil {
+		if m.finish(&e, err); err != nil {
 			return fmt.Errorf("the checkpoint cannot be saved: %w; free some space on that disk, or make it writable", err)
 		}
 		return nil
 	case <-ctx.Done():
-		go func() { s.finish(nil, <-saved) }()
+		go func() { m.finish(nil, <-saved) }()
 		return stalled
 	}
 }
 
 // finish ends a Reserve's write. Without an entry, the disk has one too many.
-func (s *Store) finish(e *Entry, err error) {
-	defer func() { <-s.writing }()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.err = err; err != nil || e == nil {
-		s.dirty = true
+func (m *Manager) finish(e *Entry, err error) {
+	defer func() { <-m.writing }()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.err = err; err != nil || e == nil {
+		m.dirty = true
 		return
 	}
-	s.current.Entries, s.unsettled = with(s.current.Entries, *e), true
+	m.current.Entries, m.unsettled = with(m.current.Entries, *e), true
 }
 
 // with returns a copy of sorted entries that has e.
@@ -101,67 +101,67 @@ func with(entries []Entry, e Entry) []Entry {
 }
 
 // Release drops the entries that match. It cannot fail, since an entry that stays on disk goes when the runtime next lists its containers.
-func (s *Store) Release(match func(Entry) bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if slices.ContainsFunc(s.current.Entries, match) {
-		s.current.Entries, s.dirty = slices.DeleteFunc(slices.Clone(s.current.Entries), match), true
+func (m *Manager) Release(match func(Entry) bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if slices.ContainsFunc(m.current.Entries, match) {
+		m.current.Entries, m.dirty = slices.DeleteFunc(slices.Clone(m.current.Entries), match), true
 	}
 }
 
 // Resize gives a container's entry these GPUs, whether they fit or not: the scheduler has made room. One that has no entry gets none.
-func (s *Store) Resize(id string, gpus []GPU) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if i := slices.IndexFunc(s.current.Entries, func(e Entry) bool { return e.ID == id }); i >= 0 && !reflect.DeepEqual(s.current.Entries[i].GPUs, gpus) {
-		s.current.Entries, s.dirty = slices.Clone(s.current.Entries), true
-		s.current.Entries[i].GPUs = gpus
+func (m *Manager) Resize(id string, gpus []GPU) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if i := slices.IndexFunc(m.current.Entries, func(e Entry) bool { return e.ID == id }); i >= 0 && !reflect.DeepEqual(m.current.Entries[i].GPUs, gpus) {
+		m.current.Entries, m.dirty = slices.Clone(m.current.Entries), true
+		m.current.Entries[i].GPUs = gpus
 	}
 }
 
 // Replace makes these the entries, whether they fit or not: their containers run already. Of two for one pod and container, the later stays.
-func (s *Store) Replace(entries []Entry) {
+func (m *Manager) Replace(entries []Entry) {
 	var sorted []Entry
 	for _, e := range entries {
 		sorted = with(sorted, e)
 	}
-	set(s, &s.current.Entries, sorted)
+	set(m, &m.current.Entries, sorted)
 }
 
 // SetCards replaces the remembered cards.
-func (s *Store) SetCards(cards []Card) { set(s, &s.current.Cards, cards) }
+func (m *Manager) SetCards(cards []Card) { set(m, &m.current.Cards, cards) }
 
 // SetIgnored replaces the ignored namespaces.
-func (s *Store) SetIgnored(namespaces []string) { set(s, &s.current.Ignored, namespaces) }
+func (m *Manager) SetIgnored(namespaces []string) { set(m, &m.current.Ignored, namespaces) }
 
-func set[T any](s *Store, field *[]T, value []T) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+func set[T any](m *Manager, field *[]T, value []T) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	if len(*field)+len(value) > 0 && !reflect.DeepEqual(*field, value) {
-		*field, s.dirty = value, true
+		*field, m.dirty = value, true
 	}
 }
 
 // Flush brings the disk up to date, if it is not. Err tells how that went.
-func (s *Store) Flush() {
-	s.writing <- struct{}{}
-	defer func() { <-s.writing }()
-	s.mu.Lock()
-	next, dirty, unsettled := s.current, s.dirty, s.unsettled
-	s.dirty, s.unsettled = false, false
-	s.mu.Unlock()
+func (m *Manager) Flush() {
+	m.writing <- struct{}{}
+	defer func() { <-m.writing }()
+	m.mu.Lock()
+	next, dirty, unsettled := m.current, m.dirty, m.unsettled
+	m.dirty, m.unsettled = false, false
+	m.mu.Unlock()
 	if !dirty && !unsettled {
 		return
 	}
 
 	var err error
 	if dirty {
-		err = s.disk.Save(&next)
+		err = m.disk.Save(&next)
 	}
 	if err == nil {
-		err = s.disk.Settle()
+		err = m.disk.Settle()
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.err, s.dirty = err, s.dirty || err != nil
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.err, m.dirty = err, m.dirty || err != nil
 }
