@@ -48,7 +48,7 @@ func (untouched) Settle() error                     { return nil }
 func Inspect(ctx context.Context, options Options, out io.Writer, asJSON bool) error {
 	file, stored := checkpoint.Open(options.StateDir, options.Settings.Node, options.Settings.Policy)
 	machine := untouched{options.Machine}
-	a := agent.New(options.Settings, agent.Parts{
+	a := agent.New(options.Settings, agent.Dependencies{
 		Driver: options.Driver, Host: machine, MPS: mps.Remote{Dir: options.Settings.MPSDir},
 		Checkpoint: checkpoint.NewManager(machine, stored), Clock: clock.RealClock{}, Changed: func() {},
 	})

@@ -95,7 +95,7 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 	}
 
 	r := &runner{Options: options, changed: make(chan struct{}, 1)}
-	r.agent = agent.New(options.Settings, agent.Parts{
+	r.agent = agent.New(options.Settings, agent.Dependencies{
 		Driver: options.Driver, Host: options.Machine, MPS: mps.Remote{Dir: options.Settings.MPSDir},
 		Checkpoint: checkpoint.NewManager(file, stored), Client: api, Clock: clock.RealClock{}, Changed: r.poke,
 	})

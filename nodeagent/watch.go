@@ -20,6 +20,7 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/nodeagent/agent"
+	"quotient.dev/quotient/nodeagent/internal/enforce"
 )
 
 // newClient returns a client that knows its few kinds without asking, so that the agent starts while the API server is away.
@@ -55,7 +56,7 @@ func watch(ctx context.Context, api client.WithWatch, node string, a *agent.Agen
 		}
 		a.SetIgnored(names)
 	})
-	go follow(ctx, api, agent.NewPodList(), agent.PodsOn(node), func(found []*metav1.PartialObjectMetadata) {
+	go follow(ctx, api, enforce.NewPodList(), enforce.PodsOn(node), func(found []*metav1.PartialObjectMetadata) {
 		resized, graces := map[types.UID]map[string]string{}, map[types.UID]*int64{}
 		for _, pod := range found {
 			graces[pod.UID] = pod.DeletionGracePeriodSeconds
@@ -73,7 +74,7 @@ func trimPod(object any) (any, error) {
 	if pod, ok := object.(*metav1.PartialObjectMetadata); ok {
 		pod.ObjectMeta = metav1.ObjectMeta{
 			Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, ResourceVersion: pod.ResourceVersion,
-			DeletionGracePeriodSeconds: pod.DeletionGracePeriodSeconds, Annotations: agent.Resize(pod.Annotations),
+			DeletionGracePeriodSeconds: pod.DeletionGracePeriodSeconds, Annotations: agent.ResizeAnnotations(pod.Annotations),
 		}
 	}
 	return object, nil

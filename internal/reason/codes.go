@@ -84,6 +84,7 @@ const (
 	RejectedByKubelet Code = "RejectedByKubelet"
 	Preempted         Code = "Preempted"
 	StoppedOverVRAM   Code = "StoppedOverVRAM"
+	OutlivedPod       Code = "OutlivedPod"
 	ContainerProblem  Code = "ContainerProblem"
 	Starting          Code = "Starting"
 	Failed            Code = "Failed"

@@ -1,12 +1,26 @@
-// Package agent is the node agent's logic: which cards are fit for use, what each container gets, and what the node
-// reports. It starts nothing by itself. Package nodeagent drives it on a real node, and the sandbox on simulated ones.
+// Package agent connects the parts of the node agent. It starts no goroutine: package nodeagent drives it on a real node,
+// and the sandbox drives it on simulated ones.
+//
+// The parts are under nodeagent/internal. Each imports only parts that come before it in this list:
+//
+//	events      the queue of Kubernetes events
+//	inventory   the cards and their health, NUMA nodes and NICs
+//	containers  the running containers, their allocations and resizes
+//	usage       what cards, containers and pods really use
+//	status      the GPUNode, the Lease and the metrics
+//	enforce     MPS caps, and stopping containers that use too much VRAM or outlive their pods
+//	inject      checking an allocation, and giving a new container its GPUs
+//
+// # Locking
+//
+// The Agent has no lock. Each part guards its own state, and other parts read that state as snapshots that never change.
+// While a part holds its lock, it calls only the checkpoint and parts that come before it, so locks cannot deadlock. No
+// part holds its lock while it waits for the driver, the kubelet, MPS, the API server or the disk.
 package agent
 
 import (
 	"context"
 	"errors"
-	"slices"
-	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -14,185 +28,264 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	cdi "tags.cncf.io/container-device-interface/specs-go"
 
+	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/reason"
 	"quotient.dev/quotient/nodeagent/checkpoint"
 	"quotient.dev/quotient/nodeagent/device"
-	"quotient.dev/quotient/nodeagent/host"
-	"quotient.dev/quotient/nodeagent/meter"
-	"quotient.dev/quotient/nodeagent/mps"
-	"quotient.dev/quotient/nodeagent/watchdog"
+	"quotient.dev/quotient/nodeagent/internal/containers"
+	"quotient.dev/quotient/nodeagent/internal/enforce"
+	"quotient.dev/quotient/nodeagent/internal/events"
+	"quotient.dev/quotient/nodeagent/internal/inject"
+	"quotient.dev/quotient/nodeagent/internal/inventory"
+	"quotient.dev/quotient/nodeagent/internal/status"
+	"quotient.dev/quotient/nodeagent/internal/usage"
 )
 
-// The allocation policies.
-const (
-	// PolicyPin confines a strict claim's containers to its NUMA nodes.
-	PolicyPin = "pin"
-	// PolicyNone leaves every cpuset alone, for a node where something else owns them.
-	PolicyNone = "none"
+var errNoNode = errors.New("the agent has not seen its Node; check --node-name, and that the API server can be reached")
+
+type (
+	// Container is a container as its runtime describes it.
+	Container = containers.Description
+	// Grant is what a container gets.
+	Grant = inject.Grant
 )
-
-// Settings is what an admin can choose.
-type Settings struct {
-	Node string
-	// Namespace is Quotient's own.
-	Namespace string
-	Policy    string
-	// TFlops replaces the throughput of models. The first that matches counts.
-	TFlops []Throughput
-	// IgnoredXids are those that are an application's fault.
-	IgnoredXids []uint64
-	// ExcludedResources are left out of the allocatable of NUMA nodes.
-	ExcludedResources []string
-	// FailPodsAfter is how long a container is refused before its pod is failed.
-	FailPodsAfter time.Duration
-	// ReportInterval is the least time between two writes of what is not urgent.
-	ReportInterval    time.Duration
-	HeartbeatInterval time.Duration
-	// Limits is the mode, and LimitsGrace how long a container may use too much before it is stopped.
-	Limits      string
-	LimitsGrace time.Duration
-	MPSDir      mps.Dir
-	// MaxShares is how many containers can have a share of a card under MPS, or 0 for any number.
-	MaxShares int32
-}
-
-// Throughput is the milli-TFlops of the models that match a pattern.
-type Throughput struct {
-	Model  string
-	TFlops int64
-}
-
-// Defaults returns the settings that need no choice.
-func Defaults() Settings {
-	return Settings{
-		Policy: PolicyPin, IgnoredXids: []uint64{13, 31, 43, 45, 68, 109},
-		FailPodsAfter: 5 * time.Minute, ReportInterval: 30 * time.Second, HeartbeatInterval: 10 * time.Second,
-		Limits: LimitsEnforce, LimitsGrace: 30 * time.Second, MPSDir: mps.DefaultDir, MaxShares: mps.ClientLimit,
-	}
-}
 
 // Host is the machine, as host.Machine describes it.
 type Host interface {
-	NUMANodes() ([]host.NUMANode, error)
-	NUMANodeOf(pciAddress string) *int32
-	NICs() ([]host.NIC, error)
-	Kubelet(ctx context.Context) (host.Kubelet, error)
-	KeepSpec(spec *cdi.Spec) error
-	Append(pid int, container, path, text string) error
-	watchdog.Host
+	inventory.Host
+	enforce.Host
 }
 
-// Parts is what an Agent works with.
-type Parts struct {
+// Dependencies is what an Agent works with.
+type Dependencies struct {
 	Driver device.Driver
 	Host   Host
 	// MPS is not called while limits are off.
-	MPS        MPS
+	MPS        enforce.Supervisor
 	Checkpoint *checkpoint.Manager
 	Client     client.Client
 	Clock      clock.PassiveClock
-	// Changed is called when Publish may have something to do. It must neither wait nor call the Agent.
+	// Changed is called when Publish may have something to do. It must not block or call the Agent.
 	Changed func()
 }
 
-// Agent looks after one node. Its methods can be called concurrently, but for Sample or Enforce with itself, and Publish with itself or Retire.
-// What a container waits for never waits for the API server or the driver.
+// Agent looks after one node. Its methods can be called concurrently, except that Sample and Enforce must each have one
+// caller at a time, and so must Publish and Retire together.
 type Agent struct {
+	// Checkpoint holds what each container has been given.
+	Checkpoint *checkpoint.Manager
+
 	settings Settings
-	Parts
-	// spec, meter and watchdog belong to Sample, and publisher to Publish.
-	spec      spec
-	meter     meter.Meter
-	watchdog  watchdog.Watchdog
-	publisher publisher
+	client   client.Client
+	changed  func()
 
-	mu   sync.Mutex
-	node *corev1.Node
-	// samples counts the samples that have begun, and sampled is true once one has found the hardware.
-	samples int
-	sampled bool
-	cards   []*card
-	// driverErr is about the driver as a whole, and silent about its cards that have no name.
-	driverErr, specErr, silent error
-	driverVersion              string
-	numaNodes                  []host.NUMANode
-	nics                       []host.NIC
-	topologyErr                error
-	// kubelet is its last answer, and nil before the first. kubeletSample is the number of the sample that asked for it.
-	kubelet       *host.Kubelet
-	kubeletSample int
-	kubeletErr    error
-	usage         usage
-	// strays holds since when each process of a capped share has been on a card without being a client of MPS, by pid.
-	strays map[int]time.Time
-	// mps is what the supervisor last said, and told holds the incidents that it keeps although events have told of them.
-	mps             mps.Status
-	told            []mps.Incident
-	incidents       int64
-	breaches, stops byCause[int64]
-
-	// containers holds all that run, by ID. It is nil until the runtime has listed them.
-	containers map[string]*container
-	departed   map[string]departure
-	// resized holds the claims and allocation of each pod that has been resized.
-	resized map[types.UID]map[string]string
-	// deadlines holds each unfinished pod, with the end of its grace period if it is being deleted. It is nil until they are listed.
-	deadlines  map[types.UID]time.Time
-	peaks      map[types.UID]peak
-	runtimeErr error
-	refusals   map[refusalKey]*refusal
-	refused    int64
-	outbox     outbox
+	events     *events.Queue
+	inventory  *inventory.Inventory
+	containers *containers.Tracker
+	usage      *usage.Sampler
+	publisher  *status.Publisher
+	podFailer  *status.PodFailer
+	mps        *enforce.MPSMonitor
+	enforcer   *enforce.Enforcer
+	ignored    *inject.IgnoredNamespaces
+	refusals   *inject.Refusals
+	injector   *inject.Injector
+	auditor    *inject.Auditor
 }
 
 // New returns an agent that knows only what its checkpoint holds.
-func New(settings Settings, parts Parts) *Agent {
-	a := &Agent{settings: settings, Parts: parts, refusals: map[refusalKey]*refusal{}, runtimeErr: errors.New("the agent has not connected to it yet")}
-	a.departed, a.meter, a.watchdog.Grace = map[string]departure{}, meter.Meter{Driver: parts.Driver, Host: parts.Host}, settings.LimitsGrace
-	for _, remembered := range parts.Checkpoint.Current().Cards {
-		a.cards = append(a.cards, &card{Card: remembered, clearsAt: goodProbes, reported: remembered.Fault.Reason})
+func New(s Settings, d Dependencies) *Agent {
+	a := &Agent{Checkpoint: d.Checkpoint, settings: s, client: d.Client, changed: d.Changed}
+
+	// These parts only observe the node.
+	a.events = events.NewQueue(s.Node, d.Clock)
+	a.inventory = inventory.New(inventory.Config{
+		TFlops: s.TFlops, IgnoredXids: s.IgnoredXids, Driver: d.Driver, Host: d.Host, Checkpoint: d.Checkpoint, Events: a.events, Clock: d.Clock,
+	})
+	a.containers = containers.NewTracker(a.inventory.Snapshot, d.Checkpoint, d.Clock)
+	a.usage = usage.NewSampler(d.Driver, d.Host, a.containers.Snapshot, d.Clock)
+	a.publisher = &status.Publisher{
+		Namespace: s.Namespace, HeartbeatInterval: s.HeartbeatInterval, ReportInterval: s.ReportInterval, Client: d.Client, Clock: d.Clock,
 	}
+
+	// These enforce limits.
+	mode := enforce.Mode(s.Limits)
+	capper := &enforce.Capper{
+		Mode: mode, MaxShares: s.MaxShares, MPSDir: s.MPSDir, Supervisor: d.MPS, Host: d.Host, Containers: a.containers.Snapshot, Usage: a.usage.Snapshot,
+	}
+	a.mps = &enforce.MPSMonitor{Mode: mode, MaxShares: s.MaxShares, Supervisor: d.MPS, Containers: a.containers.Snapshot, Events: a.events}
+	a.enforcer = enforce.NewEnforcer(enforce.Config{
+		Mode: mode, Grace: s.LimitsGrace, Supervisor: d.MPS, Host: d.Host, Containers: a.containers.Snapshot, Events: a.events, API: d.Client, Clock: d.Clock,
+	})
+
+	// These give containers their GPUs.
+	a.ignored = &inject.IgnoredNamespaces{Own: s.Namespace, Checkpoint: d.Checkpoint}
+	a.refusals = &inject.Refusals{FailAfter: s.FailPodsAfter, Checkpoint: d.Checkpoint, Ignored: a.ignored, Events: a.events, Clock: d.Clock}
+	a.injector = &inject.Injector{
+		Pin: s.Policy == PolicyPin, Hardware: a.inventory.Snapshot, Containers: a.containers, Checkpoint: d.Checkpoint,
+		Ignored: a.ignored, Refusals: a.refusals, Capper: capper, Kubelet: d.Host, Events: a.events,
+	}
+	a.auditor = &inject.Auditor{Hardware: a.inventory.Snapshot, Containers: a.containers, Ignored: a.ignored, Host: d.Host, Events: a.events}
+	a.podFailer = &status.PodFailer{Refusals: a.refusals, Client: d.Client, Events: a.events, Clock: d.Clock}
 	return a
 }
 
-// Sample looks at the hardware and MPS, measures and judges their use, and brings the checkpoint up to date.
+// Sample probes MPS and the hardware, saves the checkpoint, measures use, and compares it with the limits.
 func (a *Agent) Sample(ctx context.Context) {
-	a.followMPS(ctx)
-	a.probe(ctx)
+	a.mps.Poll(ctx)
+	a.containers.ForgetStopped()
+	a.inventory.Probe(ctx)
 	a.Checkpoint.Flush()
-	a.measure(ctx)
-	a.audit()
-	a.Changed()
+	hardware := a.inventory.Snapshot()
+	a.usage.Measure(ctx, hardware)
+	a.enforcer.CheckUsage(hardware, a.usage.Snapshot().Readings, a.mps.Status())
+	a.auditor.Audit()
+	a.changed()
 }
 
-// SetNode takes in the agent's Node, which is nil if it has gone.
+// Enforce stops the containers that have used too much VRAM for too long, and those that have outlived their pods. It is
+// separate from Sample because it can wait a long time for MPS.
+func (a *Agent) Enforce(ctx context.Context) { a.enforcer.StopDue(ctx, a.changed) }
+
+// Xid records an error that the driver raised.
+func (a *Agent) Xid(xid device.Xid) {
+	a.inventory.Xid(xid)
+	a.changed()
+}
+
+// Rebuilding warns that the checkpoint could not be used.
+func (a *Agent) Rebuilding(problem error, remedy string) {
+	a.events.WarnNode(reason.EventCheckpointRebuilt, "The agent's state is rebuilt from the running containers, since %v; %s.", problem, remedy)
+}
+
+// Synchronize records the runtime's list of containers that have not stopped, which overrides the checkpoint. It kills
+// those that started without their GPUs. If that runtime cannot inject GPUs, runtimeErr says why and what to do.
+func (a *Agent) Synchronize(listed []Container, runtimeErr error) {
+	a.refusals.ForgetAll() // Their pods may have started or ended while the agent was disconnected.
+	a.containers.Synchronize(listed, runtimeErr)
+	a.auditor.Audit()
+	a.changed()
+}
+
+// Disconnected records why the runtime cannot be reached. The error includes its remedy.
+func (a *Agent) Disconnected(err error) {
+	a.containers.Disconnected(err)
+	a.changed()
+}
+
+// Create decides on a container that is being created. An error refuses it, and the kubelet tries again.
+func (a *Agent) Create(ctx context.Context, c Container) (Grant, error) {
+	defer a.changed()
+	return a.injector.Create(ctx, c)
+}
+
+// Start refuses to start a container that should have GPUs, but was created without the agent.
+func (a *Agent) Start(id string) error { return a.auditor.CheckStart(id) }
+
+// Stop frees what a container held. Stopping it twice, or stopping an unknown container, does nothing.
+func (a *Agent) Stop(id string) {
+	a.containers.Stop(id)
+	a.changed()
+}
+
+// StopSandbox does the same for all containers of a sandbox.
+func (a *Agent) StopSandbox(id string) {
+	a.containers.StopSandbox(id)
+	a.refusals.ForgetSandbox(id)
+	a.changed()
+}
+
+// SetNode records the agent's Node, which is nil if it has been deleted.
 func (a *Agent) SetNode(node *corev1.Node) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.node = node
-	a.Changed()
+	a.inventory.SetNode(node)
+	a.changed()
 }
 
-// SetIgnored takes in the namespaces that carry the label to be left alone.
+// GPUNodeChanged records the resource version of the agent's GPUNode, which is empty if that has been deleted.
+func (a *Agent) GPUNodeChanged(version string) {
+	a.publisher.GPUNodeChanged(version)
+	a.changed()
+}
+
+// SetIgnored records the namespaces that have the label to be ignored.
 func (a *Agent) SetIgnored(labelled []string) {
-	all := slices.Concat(labelled, []string{metav1.NamespaceSystem, a.settings.Namespace})
-	slices.Sort(all)
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if !a.knowsIgnored() {
-		clear(a.refusals) // What they waited for has come.
+	if !a.ignored.Known() {
+		a.refusals.ForgetAll() // They were waiting for this list.
 	}
-	a.Checkpoint.SetIgnored(slices.Compact(all))
-	a.Changed()
+	a.ignored.Set(labelled)
+	a.changed()
 }
 
-func (a *Agent) ignores(namespace string) bool {
-	return namespace == metav1.NamespaceSystem || namespace == a.settings.Namespace || slices.Contains(a.Checkpoint.Current().Ignored, namespace)
+// SetPods records the node's unfinished pods, each with its grace period in seconds if it is being deleted.
+func (a *Agent) SetPods(gracePeriods map[types.UID]*int64) { a.enforcer.SetPods(gracePeriods) }
+
+// ResizeAnnotations returns the annotations that SetResized needs of a pod, or nil if the pod has not been resized.
+func ResizeAnnotations(annotations map[string]string) map[string]string {
+	return containers.ResizeAnnotations(annotations)
 }
 
-// errNoNamespaces keeps GPUs from being handed out while any namespace may be an ignored one.
-var errNoNamespaces = errors.New("the agent has not reached the API server yet to list the ignored namespaces; see its log")
+// SetResized records all of the node's resized pods.
+func (a *Agent) SetResized(pods map[types.UID]map[string]string) {
+	if a.containers.SetResized(pods) {
+		a.changed()
+	}
+}
 
-// knowsIgnored is false only on a node whose agent has never reached the API server, or has lost its checkpoint since.
-func (a *Agent) knowsIgnored() bool { return len(a.Checkpoint.Current().Ignored) > 0 }
+// report gathers the current state of every part.
+func (a *Agent) report() *status.Report {
+	hardware := a.inventory.Snapshot()
+	known := a.containers.Snapshot()
+	limitsReason, limitsProblem := a.mps.Problem(hardware)
+	return &status.Report{
+		Hardware: hardware, Containers: known, Usage: a.usage.Snapshot(), CheckpointErr: a.Checkpoint.Err(), ExcludedResources: a.settings.ExcludedResources,
+		Injection: status.Injection{Refusals: a.refusals.Total(), StartingProblem: a.ignored.Problem(), UnguardedProblem: a.auditor.Problem(hardware, known)},
+		Limits:    status.Limits{Reason: limitsReason, Problem: limitsProblem, MaxShares: a.mps.SharesByCard(hardware)},
+	}
+}
+
+// Status returns what the agent would publish now. Its conditions have no times yet.
+func (a *Agent) Status() v1alpha1.GPUNodeStatus { return a.report().Status() }
+
+// Ready returns the Ready condition.
+func (a *Agent) Ready() metav1.Condition { return a.report().Ready() }
+
+// Machine returns what the containers hold of the hardware.
+func (a *Agent) Machine() checkpoint.Machine {
+	return checkpoint.Derive(a.inventory.Snapshot().Capacity(), a.Checkpoint.Current().Entries)
+}
+
+// Heartbeat renews the agent's Lease.
+func (a *Agent) Heartbeat(ctx context.Context) error {
+	node := a.inventory.Snapshot().Node
+	if node == nil {
+		return errNoNode
+	}
+	return a.publisher.RenewLease(ctx, node)
+}
+
+// Publish brings the API server up to date, and makes no call if it already is. If a change that is not urgent has to wait,
+// Publish returns the time until it should be called again.
+func (a *Agent) Publish(ctx context.Context) (time.Duration, error) {
+	node := a.inventory.Snapshot().Node
+	if node == nil {
+		return 0, errNoNode
+	}
+	if err := a.publisher.EnsureLease(ctx, node); err != nil {
+		return 0, err
+	}
+	nodeErr := status.ClearPluginResources(ctx, a.client, node)
+	podsErr := a.podFailer.FailOverdue(ctx)
+	eventsErr := a.events.Send(ctx, a.client)
+	wait, err := a.publisher.Write(ctx, node, a.report())
+	return wait, errors.Join(nodeErr, podsErr, eventsErr, err)
+}
+
+// Retire reports that the agent is stopping, so that no pod is sent to the node until the next agent is ready.
+func (a *Agent) Retire(ctx context.Context) error {
+	node := a.inventory.Snapshot().Node
+	if node == nil {
+		return nil
+	}
+	return a.publisher.Retire(ctx, node)
+}

@@ -18,7 +18,7 @@ func (r *rig) resize(c agent.Container, asked, given part) {
 	if asked.Requests == given.Requests {
 		allocation.Revision = 1
 	}
-	r.SetResized(map[types.UID]map[string]string{c.Pod.UID: agent.Resize(map[string]string{
+	r.SetResized(map[types.UID]map[string]string{c.Pod.UID: agent.ResizeAnnotations(map[string]string{
 		v1alpha1.AnnotationClaims: encoded(workload.RequestSet{GPURequests: []workload.GPURequest{asked.GPURequest}, Revision: 1}), v1alpha1.AnnotationAllocation: encoded(allocation),
 	})})
 }

@@ -104,7 +104,7 @@ func started(t tester, changes ...func(*machine)) *rig {
 
 // launch gives the rig a new agent, which has heard of nothing but its checkpoint.
 func (r *rig) launch(disk checkpoint.Disk, stored checkpoint.Checkpoint) {
-	r.Agent = agent.New(r.settings, agent.Parts{
+	r.Agent = agent.New(r.settings, agent.Dependencies{
 		Driver: r.machine, Host: r.machine, MPS: r.machine, Checkpoint: checkpoint.NewManager(disk, stored), Client: r.client(), Clock: r.clock, Changed: func() {},
 	})
 }

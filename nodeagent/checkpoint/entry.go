@@ -1,9 +1,9 @@
-// Package checkpoint holds what the containers of a node have been given, what follows from that for the machine, and the
-// checkpoint that keeps it across restarts.
+// Package checkpoint records what each container on a node has been given, and keeps that on disk across restarts.
 package checkpoint
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -23,16 +23,21 @@ type Pod struct {
 type Entry struct {
 	Pod       Pod    `json:"pod"`
 	Container string `json:"container"`
-	// ID and Sandbox are the runtime's, which tell this container from an earlier one of the same name.
+	// ID and Sandbox are the runtime's, and distinguish this container from an earlier one of the same name.
 	ID      string `json:"id"`
 	Sandbox string `json:"sandbox"`
-	// Claim is the index of its claim in the pod. Containers that share a claim hold it once.
-	Claim int   `json:"claim"`
-	GPUs  []GPU `json:"gpus"`
-	NICs  []NIC `json:"nics,omitempty"`
-	// Affinity holds the NUMA nodes of a strict claim, sorted, and Blocks what it has on each.
+	// Request is the index of its GPU request in the pod. Containers that share a request hold it once.
+	Request int   `json:"claim"`
+	GPUs    []GPU `json:"gpus"`
+	NICs    []NIC `json:"nics,omitempty"`
+	// Affinity holds the NUMA nodes of a strict request, sorted. Blocks holds what it has on each.
 	Affinity []int32 `json:"affinity,omitempty"`
 	Blocks   []Block `json:"blocks,omitempty"`
+}
+
+// Holds reports whether the entry has a part of this card.
+func (e *Entry) Holds(uuid string) bool {
+	return slices.ContainsFunc(e.GPUs, func(g GPU) bool { return g.UUID == uuid })
 }
 
 // GPU is a part of one card.
@@ -56,7 +61,7 @@ type Block struct {
 	Size     int64               `json:"size"`
 }
 
-// compareKeys orders entries by pod UID and container. No two entries of a node are equal in that.
+// compareKeys orders entries by pod UID and container. No two entries of a node have the same key.
 func compareKeys(a, b Entry) int {
 	return cmp.Or(cmp.Compare(a.Pod.UID, b.Pod.UID), cmp.Compare(a.Container, b.Container))
 }

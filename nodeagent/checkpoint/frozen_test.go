@@ -15,7 +15,7 @@ var frozen = Checkpoint{
 		Pod: Pod{UID: "0b1e", Namespace: "ml", Name: "serve"}, Container: "main", ID: "c1", Sandbox: "s1",
 		GPUs: []GPU{{UUID: "GPU-a", Amounts: gpu.Amounts{0, 4 << 30}}},
 	}, {
-		Pod: Pod{UID: "7f3a", Namespace: "ml", Name: "train"}, Container: "worker", ID: "c2", Sandbox: "s2", Claim: 1,
+		Pod: Pod{UID: "7f3a", Namespace: "ml", Name: "train"}, Container: "worker", ID: "c2", Sandbox: "s2", Request: 1,
 		GPUs:     []GPU{{"GPU-a", gpu.Amounts{69_797, 6e9}, new(int32(0))}, {"GPU-b", gpu.Amounts{21_793, 6e9}, new(int32(1))}},
 		NICs:     []NIC{{"mlx5_0", 70_000, new(int32(1))}},
 		Affinity: []int32{0, 1},

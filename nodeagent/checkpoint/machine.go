@@ -10,13 +10,13 @@ import (
 	"quotient.dev/quotient/internal/gpu"
 )
 
-// Hardware is what the machine has today.
+// Hardware is what the machine has now.
 type Hardware struct {
 	// GPUs holds each card's capacity, by UUID.
 	GPUs map[string]gpu.Amounts
 	// NUMANodes holds Total and SystemReserved for each resource of each NUMA node.
 	NUMANodes map[int32]Table
-	// PinsMemory is false where the agent leaves memory unpinned, and so does not guard it.
+	// PinsMemory is false where the agent leaves memory unpinned, and so does not check that it fits.
 	PinsMemory bool
 }
 
@@ -33,36 +33,37 @@ type Row struct {
 	Free int64 `json:"free"`
 }
 
-// Machine is what is taken of the hardware. It is only ever derived, so it cannot drift from the entries.
+// Machine is what the entries hold of the hardware. It is always computed from them, so it cannot drift.
 type Machine struct {
 	GPUs      map[string]gpu.Amounts `json:"gpus"`
 	NICs      map[string]int64       `json:"nics"`
 	NUMANodes map[int32]NUMANode     `json:"numaNodes"`
 }
 
-// NUMANode is what is taken of one NUMA node.
+// NUMANode is what the entries hold of one NUMA node.
 type NUMANode struct {
 	Table Table `json:"table"`
-	// Assignments is the number of claims that are pinned to it.
+	// Assignments is the number of requests that are pinned to it.
 	Assignments int `json:"assignments"`
-	// Cell is the NUMA nodes that it is given out with, itself among them.
+	// Cell holds this NUMA node, and the others that a request has together with it.
 	Cell []int32 `json:"cell"`
 }
 
-// Claims returns the first entry of each claim.
-func Claims(entries []Entry) []Entry {
+// OnePerRequest returns the first entry of each GPU request, so that containers which share a request count once.
+func OnePerRequest(entries []Entry) []Entry {
 	type key struct {
-		pod   types.UID
-		claim int
+		pod     types.UID
+		request int
 	}
 	seen := make(map[key]bool, len(entries))
-	claims := make([]Entry, 0, len(entries))
+	firsts := make([]Entry, 0, len(entries))
 	for _, e := range entries {
-		if k := (key{e.Pod.UID, e.Claim}); !seen[k] {
-			seen[k], claims = true, append(claims, e)
+		if k := (key{e.Pod.UID, e.Request}); !seen[k] {
+			seen[k] = true
+			firsts = append(firsts, e)
 		}
 	}
-	return claims
+	return firsts
 }
 
 // Derive adds the entries up. What they hold on NUMA nodes that the machine no longer has is left out.
@@ -76,7 +77,7 @@ func Derive(hardware Hardware, entries []Entry) Machine {
 		}
 		m.NUMANodes[id] = node
 	}
-	for _, e := range Claims(entries) {
+	for _, e := range OnePerRequest(entries) {
 		m.add(&e)
 	}
 	return m
@@ -106,9 +107,9 @@ func (m Machine) add(e *Entry) {
 	}
 }
 
-// fits says what keeps e from joining the others. NICs and CPUs are shared without limit, so their parts only inform.
+// fits returns an error if there is no room for e beside the others. NICs and CPUs are shared without limit, and are not checked.
 func fits(hardware Hardware, others []Entry, e *Entry) error {
-	if slices.ContainsFunc(others, func(o Entry) bool { return o.Pod.UID == e.Pod.UID && o.Claim == e.Claim }) {
+	if slices.ContainsFunc(others, func(o Entry) bool { return o.Pod.UID == e.Pod.UID && o.Request == e.Request }) {
 		return nil
 	}
 	m := Derive(hardware, others)
@@ -130,7 +131,8 @@ func fits(hardware Hardware, others []Entry, e *Entry) error {
 		}
 	}
 	for _, block := range e.Blocks {
-		if row := m.NUMANodes[block.NUMANode].Table[block.Resource]; block.Resource != corev1.ResourceCPU && block.Size > row.Free {
+		row := m.NUMANodes[block.NUMANode].Table[block.Resource]
+		if block.Resource != corev1.ResourceCPU && block.Size > row.Free {
 			return fmt.Errorf("it needs %s %s on NUMA node %d, and running containers hold %s of its %s",
 				block.Resource, gpu.VRAM.Describe(block.Size), block.NUMANode, gpu.VRAM.Describe(row.Reserved), gpu.VRAM.Describe(row.Allocatable))
 		}

@@ -24,7 +24,7 @@ type Manager struct {
 	mu sync.Mutex
 	// current's slices are replaced, never changed.
 	current Checkpoint
-	// dirty calls for a Save, and unsettled for a Settle.
+	// dirty is true if a Save is needed, and unsettled if a Settle is.
 	dirty, unsettled bool
 	err              error
 }
@@ -39,6 +39,17 @@ func (m *Manager) Current() Checkpoint {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.current
+}
+
+// PodsOn returns the pods that hold a part of a card.
+func (m *Manager) PodsOn(uuid string) []Pod {
+	var pods []Pod
+	for _, e := range m.Current().Entries {
+		if e.Holds(uuid) {
+			pods = append(pods, e.Pod)
+		}
+	}
+	return slices.Compact(pods)
 }
 
 // Err returns the error of the last write.
@@ -69,7 +80,8 @@ func (m *Manager) Reserve(ctx context.Context, hardware Hardware, e Entry) error
 	go func() { saved <- m.disk.Save(&next) }()
 	select {
 	case err := <-saved:
-		if m.finish(&e, err); err != nil {
+		m.finish(&e, err)
+		if err != nil {
 			return fmt.Errorf("the checkpoint cannot be saved: %w; free some space on that disk, or make it writable", err)
 		}
 		return nil
@@ -79,19 +91,21 @@ func (m *Manager) Reserve(ctx context.Context, hardware Hardware, e Entry) error
 	}
 }
 
-// finish ends a Reserve's write. Without an entry, the disk has one too many.
+// finish ends a Reserve's write. The entry is nil if Reserve gave up waiting: the disk may then have it, and must be written again.
 func (m *Manager) finish(e *Entry, err error) {
 	defer func() { <-m.writing }()
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.err = err; err != nil || e == nil {
+	m.err = err
+	if err != nil || e == nil {
 		m.dirty = true
 		return
 	}
-	m.current.Entries, m.unsettled = with(m.current.Entries, *e), true
+	m.current.Entries = with(m.current.Entries, *e)
+	m.unsettled = true
 }
 
-// with returns a copy of sorted entries that has e.
+// with returns a copy of the sorted entries in which e is added, or replaces the entry with its key.
 func with(entries []Entry, e Entry) []Entry {
 	i, found := slices.BinarySearchFunc(entries, e, compareKeys)
 	if found {
@@ -100,26 +114,30 @@ func with(entries []Entry, e Entry) []Entry {
 	return slices.Concat(entries[:i], []Entry{e}, entries[i:])
 }
 
-// Release drops the entries that match. It cannot fail, since an entry that stays on disk goes when the runtime next lists its containers.
+// Release drops the entries that match. It cannot fail, because an entry that stays on disk is dropped when the runtime next lists its containers.
 func (m *Manager) Release(match func(Entry) bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if slices.ContainsFunc(m.current.Entries, match) {
-		m.current.Entries, m.dirty = slices.DeleteFunc(slices.Clone(m.current.Entries), match), true
+		m.current.Entries = slices.DeleteFunc(slices.Clone(m.current.Entries), match)
+		m.dirty = true
 	}
 }
 
-// Resize gives a container's entry these GPUs, whether they fit or not: the scheduler has made room. One that has no entry gets none.
+// Resize replaces the GPUs of a container's entry, if it has one. It does not check that they fit, because the scheduler has made room.
 func (m *Manager) Resize(id string, gpus []GPU) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if i := slices.IndexFunc(m.current.Entries, func(e Entry) bool { return e.ID == id }); i >= 0 && !reflect.DeepEqual(m.current.Entries[i].GPUs, gpus) {
-		m.current.Entries, m.dirty = slices.Clone(m.current.Entries), true
+	i := slices.IndexFunc(m.current.Entries, func(e Entry) bool { return e.ID == id })
+	if i >= 0 && !reflect.DeepEqual(m.current.Entries[i].GPUs, gpus) {
+		m.current.Entries = slices.Clone(m.current.Entries)
 		m.current.Entries[i].GPUs = gpus
+		m.dirty = true
 	}
 }
 
-// Replace makes these the entries, whether they fit or not: their containers run already. Of two for one pod and container, the later stays.
+// Replace replaces all entries. It does not check that they fit, because their containers already run. Of two entries for one
+// pod and container, the later one is kept.
 func (m *Manager) Replace(entries []Entry) {
 	var sorted []Entry
 	for _, e := range entries {
@@ -138,11 +156,12 @@ func set[T any](m *Manager, field *[]T, value []T) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if len(*field)+len(value) > 0 && !reflect.DeepEqual(*field, value) {
-		*field, m.dirty = value, true
+		*field = value
+		m.dirty = true
 	}
 }
 
-// Flush brings the disk up to date, if it is not. Err tells how that went.
+// Flush brings the disk up to date, if it is not. Err returns the result.
 func (m *Manager) Flush() {
 	m.writing <- struct{}{}
 	defer func() { <-m.writing }()
@@ -163,5 +182,8 @@ func (m *Manager) Flush() {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.err, m.dirty = err, m.dirty || err != nil
+	m.err = err
+	if err != nil {
+		m.dirty = true
+	}
 }

@@ -47,7 +47,7 @@ func drawContainers(t *rapid.T) []Entry {
 	var all []Entry
 	for _, uid := range []types.UID{"c", "a", "b"} {
 		for claim, containers := range [][]string{{"worker", "helper"}, {"setup"}} {
-			e := Entry{Pod: Pod{UID: uid}, Sandbox: string(uid), Claim: claim, Affinity: someOf(t, numaIDs)}
+			e := Entry{Pod: Pod{UID: uid}, Sandbox: string(uid), Request: claim, Affinity: someOf(t, numaIDs)}
 			for _, uuid := range someOf(t, cardNames) {
 				e.GPUs = append(e.GPUs, GPU{UUID: uuid, Amounts: gpu.Amounts{upTo(t, 4), upTo(t, 4)}})
 			}
@@ -82,7 +82,7 @@ func (m model) entries() (all []Entry) {
 func (m model) claims() map[string]Entry {
 	claims := map[string]Entry{}
 	for _, e := range m {
-		claims[fmt.Sprint(e.Pod.UID, "/", e.Claim)] = e
+		claims[fmt.Sprint(e.Pod.UID, "/", e.Request)] = e
 	}
 	return claims
 }

@@ -31,10 +31,10 @@ type Driver interface {
 // Inventory is what one probe of all cards found.
 type Inventory struct {
 	DriverVersion string
-	// Cards holds those that told their UUID, in the driver's order.
+	// Cards holds those that reported their UUID, in the driver's order.
 	Cards []Card
-	// Silent holds an error for each card that did not.
-	Silent []error
+	// Unidentified holds an error for each card that did not.
+	Unidentified []error
 }
 
 // Card is one GPU. What the driver does not support is left at its zero value.

@@ -1,7 +1,6 @@
 package host
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -62,26 +61,34 @@ func (m Machine) within(pid int, container string) error {
 	return err
 }
 
-// Append adds text to a plain file that a process sees at this path, provided that the process is in this container.
-// Whatever links the container has made, it writes to nothing outside it.
-func (m Machine) Append(pid int, container, path, text string) error {
+// AppendLine adds a line to a plain file that a process sees at this path, provided that the process is in this container.
+// If the file ends in the middle of a line, it ends that line first. It follows no link out of the container.
+func (m Machine) AppendLine(pid int, container, path, line string) error {
 	root, err := os.OpenRoot(filepath.Join(m.Proc, strconv.Itoa(pid), "root"))
 	if err != nil {
 		return err
 	}
 	defer root.Close()
-	if err := m.within(pid, container); err != nil { // Only now can the pid no longer pass to another unseen.
+	if err := m.within(pid, container); err != nil { // This comes after the root is open, in case the pid has been reused.
 		return err
 	}
 	name := strings.TrimPrefix(filepath.Clean(path), "/")
-	if info, err := root.Lstat(name); err != nil || !info.Mode().IsRegular() {
-		return cmp.Or(err, fmt.Errorf("%s is not a plain file", path))
-	}
-	file, err := root.OpenFile(name, os.O_WRONLY|os.O_APPEND|syscall.O_NONBLOCK, 0)
+	info, err := root.Lstat(name)
 	if err != nil {
 		return err
 	}
-	_, err = file.WriteString(text)
+	if !info.Mode().IsRegular() {
+		return fmt.Errorf("%s is not a plain file", path)
+	}
+	file, err := root.OpenFile(name, os.O_RDWR|os.O_APPEND|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return err
+	}
+	var last [1]byte
+	if n, _ := file.ReadAt(last[:], max(info.Size()-1, 0)); n == 1 && last[0] != '\n' {
+		line = "\n" + line
+	}
+	_, err = file.WriteString(line + "\n")
 	return errors.Join(err, file.Close())
 }
 

@@ -98,17 +98,27 @@ func TestTextIsAppendedOnlyToAPlainFileOfTheNamedContainer(t *testing.T) {
 	root, m := filepath.Join(proc, "42/root"), host.Machine{Proc: proc}
 	check(t, os.Symlink(filepath.Join(proc, "outside"), filepath.Join(root, "link")))
 	check(t, syscall.Mkfifo(filepath.Join(root, "pipe"), 0o600))
-	check(t, m.Append(42, inner, "/dev/log", "one"))
-	check(t, m.Append(42, inner, "/dev/log", " two"))
-	says(t, m.Append(42, outer, "/dev/log", "three"), "is not in the container")
-	says(t, m.Append(42, inner, "/link/log", "four"), "escapes")
-	says(t, m.Append(42, inner, "/pipe", "five"), "not a plain file")
-	says(t, m.Append(42, inner, "/none", "six"), "no such file")
-	for path, want := range map[string]string{"42/root/dev/log": "one two", "outside/log": ""} {
+	check(t, m.AppendLine(42, inner, "/dev/log", "one"))
+	check(t, m.AppendLine(42, inner, "/dev/log", "two"))
+	says(t, m.AppendLine(42, outer, "/dev/log", "three"), "is not in the container")
+	says(t, m.AppendLine(42, inner, "/link/log", "four"), "escapes")
+	says(t, m.AppendLine(42, inner, "/pipe", "five"), "not a plain file")
+	says(t, m.AppendLine(42, inner, "/none", "six"), "no such file")
+	for path, want := range map[string]string{"42/root/dev/log": "one\ntwo", "outside/log": ""} {
 		text, err := os.ReadFile(filepath.Join(proc, path))
 		check(t, err)
 		same(t, path, strings.TrimSpace(string(text)), want)
 	}
+}
+
+func TestAnAppendedLineDoesNotContinueTheContainersOwn(t *testing.T) {
+	proc := tree(t, files{"42/cgroup": spell("0::/kubepods/INNER"), "42/root/dev/log": ""})
+	path := filepath.Join(proc, "42/root/dev/log")
+	check(t, os.WriteFile(path, []byte("half a line"), 0o600))
+	check(t, host.Machine{Proc: proc}.AppendLine(42, inner, "/dev/log", "ours"))
+	text, err := os.ReadFile(path)
+	check(t, err)
+	same(t, "the file", string(text), "half a line\nours\n")
 }
 
 func FuzzContainersOf(f *testing.F) {

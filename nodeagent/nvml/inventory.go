@@ -67,7 +67,7 @@ func (d *Driver) Inventory(ctx context.Context) (device.Inventory, error) {
 			r.UUID, slots[i].last = "", reading{}
 		}
 		if r.UUID == "" {
-			inventory.Silent = append(inventory.Silent, fmt.Errorf("card %d: %w", i, r.Problem))
+			inventory.Unidentified = append(inventory.Unidentified, fmt.Errorf("card %d: %w", i, r.Problem))
 			continue
 		}
 		r.MemoryAffinity = slices.Clone(r.MemoryAffinity)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"quotient.dev/quotient/nodeagent/meter"
 )
@@ -16,11 +15,12 @@ type Host interface {
 	Kill(pid int, container string) error
 }
 
-// ErrUnsafe is wrapped by the error of a Stop that killed nothing, since MPS did not let go of the container.
+// ErrUnsafe is wrapped by the error of a Stop that killed nothing, because MPS did not end the container's work.
 var ErrUnsafe = errors.New("MPS did not end its work on the GPU")
 
-// Stop kills all processes of a container, and none of another. To kill a busy client of MPS can hang the server for all its
-// neighbours, so terminate goes first, as mps.Remote has it; a nil one takes that risk. Stopping a container that has ended does nothing.
+// Stop kills all processes of a container, and none of another. Killing a busy client of MPS can hang the server for its
+// neighbours, so Stop first calls terminate, which is mps.Remote.Terminate. With a nil terminate it takes that risk.
+// Stopping a container that has ended does nothing.
 func Stop(ctx context.Context, host Host, container string, terminate func(ctx context.Context, container string) error) error {
 	if terminate != nil {
 		if err := terminate(ctx, container); err != nil {
@@ -33,15 +33,9 @@ func Stop(ctx context.Context, host Host, container string, terminate func(ctx c
 	}
 	var errs []error
 	for _, pid := range pids {
-		if err := host.Kill(pid, container); err != nil && StillIn(host, pid, container) {
+		if err := host.Kill(pid, container); err != nil && meter.InContainer(host, pid, container) {
 			errs = append(errs, fmt.Errorf("killing process %d: %w", pid, err))
 		}
 	}
 	return errors.Join(errs...)
-}
-
-// StillIn reports whether a process is in this container now.
-func StillIn(host Host, pid int, container string) bool {
-	ids, _ := host.ContainersOf(pid) // One that cannot be read has exited.
-	return slices.Contains(ids, container)
 }

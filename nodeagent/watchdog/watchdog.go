@@ -1,5 +1,5 @@
-// Package watchdog holds containers to their VRAM limits, which MPS cannot: it caps each process, and only one that keeps
-// its variables. A Meter reads a card, a Watchdog judges the reading, and Stop ends a container. None of them needs a cluster.
+// Package watchdog holds containers to their VRAM limits. MPS alone cannot: it caps each process separately, and only if the
+// process keeps its variables. A Watchdog compares a card's reading with its shares, and Stop ends a container.
 package watchdog
 
 import (
@@ -12,9 +12,9 @@ import (
 )
 
 const (
-	// slack is how far a share may pass its limit or its request, since MPS and the driver's figures need not count a context alike.
+	// slack is how far a share may pass its limit or its request, because MPS and the driver may count a context differently.
 	slack = 64 * gpu.MiB
-	// A card is short when its shares leave less than one part in shortBelow free, or less than its failing shares lack.
+	// A card is short when its shares leave less than 1/shortBelow of it free, or less than its failing shares lack.
 	shortBelow = 20
 )
 
@@ -29,9 +29,10 @@ type Card struct {
 	UUID   string
 	VRAM   int64
 	Shares []Share
-	// Awaited is the sum of the requests of shares whose containers are between two starts.
-	Awaited int64
-	// Failing holds the shares whose containers keep exiting, with those that run now. The memory that each exit frees would hide their need.
+	// Restarting is the sum of the requests of shares whose containers are between two starts.
+	Restarting int64
+	// Failing holds the shares whose containers keep exiting, whether they run now or not. Each exit frees memory, which would
+	// otherwise hide that they lack some.
 	Failing []Share
 	Reading meter.Reading
 }
@@ -59,66 +60,81 @@ type Finding struct {
 	New, Due bool
 }
 
-// Watchdog remembers since when each finding has held. It is for one goroutine.
-type Watchdog struct {
-	// Grace is how long a finding must hold, in every sample, to be due. None is due in its first.
-	Grace time.Duration
-	since map[episode]time.Time
+// Excess returns how far the use is above the limit or, on a card that is short, above the request.
+func (f *Finding) Excess() int64 {
+	if f.Cause == Short {
+		return f.Used - f.Share.Request
+	}
+	return f.Used - f.Share.Limit
 }
 
-// episode names a share by its first container, so that its grace goes on whichever of them uses the most.
-type episode struct {
+// Watchdog remembers since when each finding has held. It is not safe for concurrent use.
+type Watchdog struct {
+	// Grace is how long a finding must hold, in every sample, to be due. No finding is due in its first sample.
+	Grace time.Duration
+	since map[findingKey]time.Time
+}
+
+// findingKey names a share by its first container, so that its grace period continues when another container uses the most.
+type findingKey struct {
 	cause      Cause
 	gpu, share string
 }
 
-func (f *Finding) episode() episode { return episode{f.Cause, f.GPU, slices.Min(f.Share.Containers)} }
+func (f *Finding) key() findingKey { return findingKey{f.Cause, f.GPU, slices.Min(f.Share.Containers)} }
 
-// Judge takes in a sample of all cards. On a card that is short, only the share that is furthest above its request can be due.
+// Judge returns the findings in a sample of all cards. On a card that is short, only the share that is furthest above its request can be due.
 func (w *Watchdog) Judge(now time.Time, cards []Card) []Finding {
 	var all []Finding
-	since := map[episode]time.Time{}
+	since := map[findingKey]time.Time{}
 	for i := range cards {
 		var furthest *Finding
 		for _, f := range cards[i].findings() {
-			began, known := w.since[f.episode()]
+			began, known := w.since[f.key()]
 			if !known {
 				began = now
 			}
-			f.New, f.Due = !known, known && now.Sub(began) >= w.Grace
+			f.New = !known
+			f.Due = known && now.Sub(began) >= w.Grace
 			switch {
-			case f.Cause != Short:
+			case f.Cause != Short: // Every share over its limit can be due.
 			case furthest == nil:
 				furthest = &f
-			case furthest.Due: // Its memory may be enough, so the grace of the others starts afresh.
-				f.Due, began = false, now
+			case furthest.Due: // Stopping that one may free enough, so the grace period of the others starts again.
+				f.Due = false
+				began = now
 			default:
 				f.Due = false
 			}
-			all, since[f.episode()] = append(all, f), began
+			all = append(all, f)
+			since[f.key()] = began
 		}
 	}
 	w.since = since
 	return all
 }
 
-// findings returns those over their limits, and then those above their requests, the furthest first. Only memory that is known to be
-// a share's counts, so that nobody pays for a process of the host's, or for one that cannot be seen.
+// findings returns the shares over their limits, and then those above their requests, the furthest first. It counts only
+// memory that is known to belong to a share, so that no container is stopped for a process of the host or a hidden one.
 func (c *Card) findings() []Finding {
 	var over, above []Finding
-	free, owed := c.VRAM, c.Awaited
+	free := c.VRAM
+	// owed is what the shares have requested and do not use yet.
+	owed := c.Restarting
 	for _, share := range c.Shares {
 		f := c.use(share)
 		switch {
 		case f.Used-slack > share.Limit:
-			// What it has beyond its request returns when it is stopped, and is no reason to stop another.
-			over, free = append(over, f), free-share.Request
+			// What it has beyond its request is freed when it is stopped, so that is no reason to stop another.
+			over = append(over, f)
+			free -= share.Request
 			continue
 		case f.Used-slack > share.Request:
 			f.Cause = Short
 			above = append(above, f)
 		}
-		free, owed = free-f.Used, owed+max(share.Request-f.Used, 0)
+		free -= f.Used
+		owed += max(share.Request-f.Used, 0)
 	}
 	var needed int64
 	for _, share := range c.Failing {
@@ -128,22 +144,25 @@ func (c *Card) findings() []Finding {
 		return over
 	}
 	slices.SortFunc(above, func(x, y Finding) int {
-		return cmp.Or(cmp.Compare(y.Used-y.Share.Request, x.Used-x.Share.Request), cmp.Compare(x.Container, y.Container))
+		return cmp.Or(cmp.Compare(y.Excess(), x.Excess()), cmp.Compare(x.Container, y.Container))
 	})
 	return append(over, above...)
 }
 
 func (c *Card) use(share Share) Finding {
-	f, most := Finding{GPU: c.UUID, Share: share}, int64(-1)
+	f := Finding{GPU: c.UUID, Share: share}
+	most := int64(-1)
 	for _, id := range slices.Sorted(slices.Values(share.Containers)) {
 		var used int64
 		for _, p := range c.Reading.Processes {
-			if p.VRAM > 0 && slices.Contains(c.Reading.In(p.PID), id) {
+			if p.VRAM > 0 && slices.Contains(c.Reading.ContainersOf(p.PID), id) {
 				used = gpu.Sum(used, p.VRAM)
 			}
 		}
-		if f.Used = gpu.Sum(f.Used, used); used > most {
-			f.Container, most = id, used
+		f.Used = gpu.Sum(f.Used, used)
+		if used > most {
+			f.Container = id
+			most = used
 		}
 	}
 	return f

@@ -19,7 +19,7 @@ func (m *Machine) Inventory(context.Context) (device.Inventory, error) {
 		inventory := device.Inventory{DriverVersion: "simulated"}
 		for i := range s.Cards {
 			if s.Cards[i].Lost {
-				inventory.Silent = append(inventory.Silent, fmt.Errorf("card %d: %w", i, errLost))
+				inventory.Unidentified = append(inventory.Unidentified, fmt.Errorf("card %d: %w", i, errLost))
 			} else {
 				inventory.Cards = append(inventory.Cards, s.Cards[i].Card)
 			}

@@ -21,7 +21,7 @@ import (
 	"quotient.dev/quotient/test/objects"
 )
 
-// Machine is a device.Driver, an agent.Host, an agent.MPS and a checkpoint.Disk.
+// Machine is a device.Driver, an agent.Host, an MPS supervisor and a checkpoint.Disk.
 type Machine struct {
 	mu sync.Mutex
 	s  State
@@ -178,12 +178,12 @@ func (m *Machine) ProcessesOf(container string) ([]int, error) {
 	})
 }
 
-// Append is as host.Machine's.
-func (m *Machine) Append(_ int, container, path, text string) error {
+// AppendLine is as host.Machine's.
+func (m *Machine) AppendLine(_ int, container, path, line string) error {
 	m.With(func(s *State) {
 		appended := map[string]string{}
 		maps.Copy(appended, s.Appended)
-		appended[container+path] += text
+		appended[container+path] += line + "\n"
 		s.Appended = appended
 	})
 	return nil

@@ -91,7 +91,7 @@ func (s *supervisor) start(ctx context.Context) error {
 
 // fitCards returns the UUIDs of the cards that MPS can serve now.
 func fitCards(inventory device.Inventory) (uuids []string, err error) {
-	broken := len(inventory.Silent)
+	broken := len(inventory.Unidentified)
 	for _, card := range inventory.Cards {
 		switch {
 		case card.Problem != nil:

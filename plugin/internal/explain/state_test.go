@@ -34,7 +34,7 @@ func TestAContainerThatTheAgentRefusesAndThenItsFailedPodAreTold(t *testing.T) {
 	node, _ := objects.ManagedNode("n", 1, objects.Card)
 	c, clock, machine, settings := clusterOf(t, pod, node).Build(), clocktesting.NewFakeClock(time.Now()), simmachine.New("n", 1, objects.Model("T4")), agent.Defaults()
 	settings.Node = "n"
-	a := agent.New(settings, agent.Parts{Driver: machine, Host: machine, MPS: machine, Checkpoint: checkpoint.NewManager(machine, checkpoint.Checkpoint{}), Client: c, Clock: clock, Changed: func() {}})
+	a := agent.New(settings, agent.Dependencies{Driver: machine, Host: machine, MPS: machine, Checkpoint: checkpoint.NewManager(machine, checkpoint.Checkpoint{}), Client: c, Clock: clock, Changed: func() {}})
 	a.SetNode(node)
 	a.SetIgnored(nil)
 	a.Sample(t.Context())

@@ -101,7 +101,7 @@ func newNodeAgent(node *corev1.Node, c client.Client, pace time.Duration) (*node
 	// No process here is MPS's client, so a card takes any number of shares. Nothing calls Enforce, so no container is stopped.
 	settings.MaxShares = 0
 	machine := simmachine.New(node.Name, count, model)
-	return &nodeAgent{machine: machine, uid: node.UID, gpus: gpus, tflops: model.Capacity[gpu.TFlops], running: map[types.UID]string{}, resized: map[types.UID]map[string]string{}, beaten: time.Now(), Agent: agent.New(settings, agent.Parts{
+	return &nodeAgent{machine: machine, uid: node.UID, gpus: gpus, tflops: model.Capacity[gpu.TFlops], running: map[types.UID]string{}, resized: map[types.UID]map[string]string{}, beaten: time.Now(), Agent: agent.New(settings, agent.Dependencies{
 		Driver: machine, Host: machine, MPS: machine, Checkpoint: checkpoint.NewManager(machine, checkpoint.Checkpoint{}), Client: c, Clock: clock.RealClock{}, Changed: func() {},
 	})}, nil
 }
@@ -188,7 +188,7 @@ func (a *nodeAgent) start(ctx context.Context, pod *corev1.Pod) error {
 
 // follow tells the agent of a pod's resize, as its watch would.
 func (a *nodeAgent) follow(pod *corev1.Pod) {
-	if resize := agent.Resize(pod.Annotations); resize != nil {
+	if resize := agent.ResizeAnnotations(pod.Annotations); resize != nil {
 		a.mu.Lock()
 		defer a.mu.Unlock()
 		a.resized[pod.UID] = resize
@@ -202,7 +202,7 @@ func (a *nodeAgent) work(pod *corev1.Pod) {
 	if err != nil {
 		load = defaultLoad
 	}
-	entries := checkpoint.Claims(a.Checkpoint.Current().Entries)
+	entries := checkpoint.OnePerRequest(a.Checkpoint.Current().Entries)
 	a.machine.With(func(s *simmachine.State) {
 		s.Processes = withoutPod(s.Processes, pod.UID)
 		for _, e := range slices.DeleteFunc(entries, func(e checkpoint.Entry) bool { return e.Pod.UID != pod.UID }) {

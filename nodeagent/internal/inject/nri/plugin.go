@@ -17,10 +17,11 @@ import (
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/manifests"
 	"quotient.dev/quotient/internal/workload"
-	"quotient.dev/quotient/nodeagent/agent"
 	"quotient.dev/quotient/nodeagent/checkpoint"
 	"quotient.dev/quotient/nodeagent/device"
 	"quotient.dev/quotient/nodeagent/host"
+	"quotient.dev/quotient/nodeagent/internal/containers"
+	"quotient.dev/quotient/nodeagent/internal/inject"
 	"quotient.dev/quotient/nodeagent/mps"
 )
 
@@ -39,9 +40,9 @@ const (
 
 // Agent is the part of agent.Agent that follows the runtime.
 type Agent interface {
-	Synchronize(listed []agent.Container, unfit error)
+	Synchronize(listed []containers.Description, unfit error)
 	Disconnected(error)
-	Create(context.Context, agent.Container) (agent.Grant, error)
+	Create(context.Context, containers.Description) (inject.Grant, error)
 	Start(id string) error
 	Stop(id string)
 	StopSandbox(id string)
@@ -63,13 +64,13 @@ func (p *plugin) Configure(_ context.Context, _, runtime, version string) (api.E
 	return 0, nil // All that the plugin has methods for.
 }
 
-func (p *plugin) Synchronize(_ context.Context, pods []*api.PodSandbox, containers []*api.Container) ([]*api.ContainerUpdate, error) {
+func (p *plugin) Synchronize(_ context.Context, pods []*api.PodSandbox, all []*api.Container) ([]*api.ContainerUpdate, error) {
 	byID := make(map[string]*api.PodSandbox, len(pods))
 	for _, pod := range pods {
 		byID[pod.GetId()] = pod
 	}
-	var listed []agent.Container
-	for _, c := range containers {
+	var listed []containers.Description
+	for _, c := range all {
 		if c.GetState() != api.ContainerState_CONTAINER_STOPPED {
 			listed = append(listed, describe(byID[c.GetPodSandboxId()], c))
 		}
@@ -116,12 +117,12 @@ func (p *plugin) StopPodSandbox(ctx context.Context, pod *api.PodSandbox) error 
 	return p.RemovePodSandbox(ctx, pod)
 }
 
-func describe(pod *api.PodSandbox, c *api.Container) agent.Container {
+func describe(pod *api.PodSandbox, c *api.Container) containers.Description {
 	visible := ""
 	if values := valuesOf(c, workload.VisibleDevices); len(values) > 0 {
 		visible = values[len(values)-1]
 	}
-	return agent.Container{
+	return containers.Description{
 		Pod:         checkpoint.Pod{UID: types.UID(pod.GetUid()), Namespace: pod.GetNamespace(), Name: pod.GetName()},
 		Annotations: pod.GetAnnotations(), Name: c.GetName(), ID: c.GetId(), Sandbox: c.GetPodSandboxId(), PID: int(c.GetPid()),
 		Exposed: !slices.Contains([]string{"", "none", workload.NoDevices}, visible) || slices.ContainsFunc(c.GetMounts(), namesAGPU),
@@ -142,7 +143,7 @@ func isOwnShm(m *api.Mount, sandbox string) bool {
 	return path.Clean(m.GetDestination()) == mps.ShmPath && m.GetType() != "tmpfs" && !slices.Contains(strings.Split(m.GetSource(), "/"), sandbox)
 }
 
-func adjustment(c *api.Container, grant *agent.Grant) *api.ContainerAdjustment {
+func adjustment(c *api.Container, grant *inject.Grant) *api.ContainerAdjustment {
 	adjust, uuids := &api.ContainerAdjustment{}, strings.Join(grant.GPUs, ",")
 	for _, m := range c.GetMounts() {
 		if namesAGPU(m) {

@@ -103,7 +103,7 @@ func TestADriverThatIsReloaded(t *testing.T) {
 		same(t, "memory in use", usage.VRAM, 1<<30)
 		inventory := m.inventory()
 		same(t, "cards", inventory.Cards, []device.Card{h100(1)})
-		same(t, "silent cards", len(inventory.Silent), 1)
+		same(t, "silent cards", len(inventory.Unidentified), 1)
 	})
 }
 

@@ -110,11 +110,11 @@ func TestCardsThatAreBadFromTheStart(t *testing.T) {
 		state.Cards[3].Hanging = []string{"nvmlDeviceGetName"}
 		m := newMachine(t, state)
 		got := m.inventory()
-		if len(got.Silent) != 2 || len(got.Cards) != 3 {
+		if len(got.Unidentified) != 2 || len(got.Cards) != 3 {
 			t.Fatalf("got %+v, want two silent cards and three others", got)
 		}
-		says(t, got.Silent[0], "card 0", "GPU is lost")
-		says(t, got.Silent[1], "card 1", "hangs")
+		says(t, got.Unidentified[0], "card 0", "GPU is lost")
+		says(t, got.Unidentified[1], "card 1", "hangs")
 		says(t, got.Cards[0].Problem, "PCI address")
 		says(t, got.Cards[1].Problem, "hangs")
 		same(t, "the sound card", got.Cards[2], h100(4))

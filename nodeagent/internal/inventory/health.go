@@ -1,0 +1,101 @@
+package inventory
+
+import (
+	"fmt"
+	"slices"
+
+	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/reason"
+	"quotient.dev/quotient/nodeagent/checkpoint"
+	"quotient.dev/quotient/nodeagent/device"
+	"quotient.dev/quotient/nodeagent/internal/events"
+)
+
+// probesToRecover is how many probes in a row a card must pass before it is healthy again.
+const probesToRecover = 3
+
+// Xid records an error that the driver raised. One that names no card counts against all cards.
+func (inv *Inventory) Xid(xid device.Xid) {
+	inv.update(func() {
+		for _, c := range inv.state.Cards {
+			if xid.UUID != "" && xid.UUID != c.UUID {
+				continue
+			}
+			if slices.Contains(inv.config.IgnoredXids, xid.Code) {
+				c.ApplicationXids++
+				continue
+			}
+			inv.setFault(c, v1alpha1.GPUReasonXid, fmt.Sprintf(
+				"The card raised Xid %d. It returns once it passes %d probes in a row; if it does not, look in the node's kernel log, and reset or replace it.", xid.Code, probesToRecover))
+		}
+		inv.saveAndReport()
+	})
+}
+
+// updateHealth sets or clears a card's fault after a probe.
+func (inv *Inventory) updateHealth(c *Card, found *device.Card) {
+	c.Responds = found.Problem == nil
+	if !c.Responds {
+		inv.setFault(c, v1alpha1.GPUReasonProbeFailed, fmt.Sprintf("The card fails its probe: %v. It returns once it passes %d in a row.", found.Problem, probesToRecover))
+		return
+	}
+	switch {
+	case c.Details != nil && found.ECCErrors > c.Details.ECCErrors:
+		inv.setFault(c, v1alpha1.GPUReasonECC, fmt.Sprintf(
+			"The card had an uncorrected memory error. It returns once it passes %d probes in a row; if that recurs, replace it.", probesToRecover))
+	case inv.state.ProbesStarted >= c.recoversAt:
+		c.Fault = checkpoint.Fault{}
+	}
+	c.Details = found
+}
+
+// setFault marks a card as unhealthy, which survives a restart of the agent. It does not replace an Xid or an ECC error,
+// because later failures are usually caused by that error.
+func (inv *Inventory) setFault(c *Card, faultReason, message string) {
+	c.recoversAt = inv.state.ProbesStarted + probesToRecover
+	if c.Fault.Reason != v1alpha1.GPUReasonXid && c.Fault.Reason != v1alpha1.GPUReasonECC {
+		c.Fault = checkpoint.Fault{Reason: faultReason, Message: events.Truncate(message)}
+	}
+}
+
+// Healthy reports whether the card takes pods.
+func (c *Card) Healthy() bool { return c.Problem().Reason == "" }
+
+// Problem says why the card takes no pods. It is empty for a healthy card.
+func (c *Card) Problem() checkpoint.Fault {
+	fault := func(faultReason, format string, args ...any) checkpoint.Fault {
+		return checkpoint.Fault{Reason: faultReason, Message: events.Truncate(fmt.Sprintf(format, args...))}
+	}
+	switch {
+	case c.Fault.Reason != "":
+		return c.Fault
+	case c.InMIGMode():
+		return fault(v1alpha1.GPUReasonMIG, "The card is in MIG mode, so its instances are a device plugin's to hand out. Switch MIG off to share it through Quotient.")
+	case c.Owner != "":
+		return fault(v1alpha1.GPUReasonOtherOwner, "The kubelet hands the card out as %s. To share it through Quotient, take that plugin off the node and let its pods finish.", c.Owner)
+	case c.Capacity[gpu.TFlops] == 0 || c.Capacity[gpu.VRAM] == 0:
+		return fault(v1alpha1.GPUReasonUnknownModel, "The TFlops of %q are not known. Give them to the agent, as in --gpu-tflops %q.", c.Model, c.Model+"=100")
+	case c.specErr != nil:
+		return fault(v1alpha1.GPUReasonNoCDISpec, "The card cannot be given to a container: %v.", c.specErr)
+	}
+	return checkpoint.Fault{}
+}
+
+// reportHealth queues events if the card's health has changed since the last call.
+func (inv *Inventory) reportHealth(c *Card) {
+	problem := c.Problem()
+	if problem.Reason == c.reportedReason {
+		return
+	}
+	c.reportedReason = problem.Reason
+	queue := inv.config.Events
+	if problem.Reason == "" {
+		queue.InformNode(reason.EventGPURestored, "%s takes pods again.", c)
+		return
+	}
+	queue.WarnNode(reason.EventGPUUnhealthy, "%s takes no pods. %s", c, problem.Message)
+	for _, pod := range inv.config.Checkpoint.PodsOn(c.UUID) {
+		queue.WarnPod(pod, reason.EventGPUUnhealthy, "The pod's %s was withdrawn; if its work has stalled, delete the pod to have it placed elsewhere. %s", c, problem.Message)
+	}
+}

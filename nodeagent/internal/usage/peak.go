@@ -1,0 +1,47 @@
+package usage
+
+import (
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/nodeagent/internal/containers"
+)
+
+// peak is the most that a pod has used of any one card.
+type peak struct {
+	most  Amounts
+	since time.Time
+}
+
+// nextPeaks returns the peaks after a measurement. A pod keeps its peak while any of its containers runs or may restart.
+func nextPeaks(before map[types.UID]peak, used map[podOnCard]Amounts, known *containers.Snapshot, now time.Time) map[types.UID]peak {
+	peaks := map[types.UID]peak{}
+	for _, stopped := range known.Stopped {
+		if p, ok := before[stopped.Pod.UID]; ok && stopped.MayRestart {
+			peaks[stopped.Pod.UID] = p
+		}
+	}
+	for key, amounts := range used {
+		p, ok := peaks[key.pod]
+		if !ok {
+			p, ok = before[key.pod]
+		}
+		if !ok {
+			p.since = now.Truncate(time.Second)
+		}
+		p.most = p.most.max(amounts)
+		peaks[key.pod] = p
+	}
+	return peaks
+}
+
+func (p peak) api() *v1alpha1.PeakUse {
+	most := p.most.API()
+	if most == nil || p.since.IsZero() {
+		return nil
+	}
+	return &v1alpha1.PeakUse{Resources: *most, Since: metav1.NewTime(p.since)}
+}
