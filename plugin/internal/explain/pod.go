@@ -50,9 +50,9 @@ func (in *inspector) namedPod(ctx context.Context, namespace, name string) (*rep
 func (in *inspector) pod(ctx context.Context, pod *corev1.Pod, events []corev1.Event) *report {
 	r := &report{Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name}
 	r.Verdict, r.Causes = stateOf(pod, events, in.now)
-	for _, reason := range remarks {
-		if e := latest(events, reason); e.Message != "" {
-			r.warn(e.Message)
+	for _, eventReason := range remarks {
+		if e := latest(events, eventReason); e.Message != "" {
+			r.warn(reason.Strip(e.Message))
 		}
 	}
 	if pod.Spec.NodeName != "" {

@@ -75,6 +75,7 @@ var remedies = map[reason.Code]string{
 	reason.RejectedByKubelet: "Create the pod again; if it recurs, " + askDoctor + ".",
 	reason.Preempted:         "Create it again, as its controller does if it has one; a higher priorityClassName protects it.",
 	reason.StoppedOverVRAM:   "Raise the VRAM that the pod asks for, or hold its processes together below QUOTIENT_VRAM_BYTES.",
+	reason.OutlivedPod:       "Its GPUs were free for other pods once the pod had ended. Make the program exit on SIGTERM within the grace period, and do not delete the pod with --force.",
 	reason.ContainerProblem:  "This is not about its GPU request; see `kubectl describe pod` and `kubectl logs`.",
 	reason.Starting:          "Look again in a moment.",
 	reason.Failed:            "See `kubectl describe` and `kubectl logs`.",

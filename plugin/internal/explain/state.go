@@ -14,16 +14,16 @@ import (
 )
 
 var (
-	containerPatterns = []pattern{
-		when(`cannot have its GPUs`, reason.ContainerRefused),
-		when(`required plugins? .*quotient`, reason.AgentAway),
+	// missingPlugin matches what containerd's NRI validator says while the agent is not connected.
+	missingPlugin = regexp.MustCompile(`required plugins? .*quotient`)
+	// remarks are the reasons of Quotient's events that are shown as warnings, even if the pod runs.
+	remarks = []string{
+		reason.EventNotPinned, reason.EventStartedWithoutAgent, reason.EventUnreadableGPUClaims, reason.EventNotCapped, reason.EventMPSIncident,
+		reason.EventVRAMOverLimit, reason.EventVRAMShort, reason.EventContainerStopped, reason.EventNotStopped,
 	}
-	stopNotice = regexp.MustCompile(`Quotient stopped container .*`)
-	// remarks are the reasons of Quotient's events about a pod that runs all the same.
-	remarks = []string{"NotPinned", "StartedWithoutAgent", "UnreadableGPUClaims", "NotCapped", "MPSIncident", "VRAMOverLimit", "VRAMShort", "ContainerStopped", "NotStopped"}
 )
 
-// stateOf says how a pod stands and why, from the pod and its events alone.
+// stateOf returns a pod's state and its causes. It reads only the pod and its events.
 func stateOf(pod *corev1.Pod, events []corev1.Event, now time.Time) (verdict, []cause) {
 	switch {
 	case pod.Status.Phase == corev1.PodSucceeded:
@@ -36,7 +36,8 @@ func stateOf(pod *corev1.Pod, events []corev1.Event, now time.Time) (verdict, []
 		return verdictWaiting, unboundCauses(pod, events, now)
 	}
 	causes := containerCauses(pod)
-	switch refused := latest(events, "ContainerRefused"); {
+	refused := latest(events, reason.EventContainerRefused)
+	switch {
 	case pod.Status.Phase == corev1.PodRunning && len(causes) == 0:
 		return verdictRunning, nil
 	case len(causes) > 0:
@@ -60,39 +61,58 @@ func anyStartedSince(pod *corev1.Pod, t time.Time) bool {
 	})
 }
 
-// containerCauses lists the containers that wait for more than their turn.
+// containerCauses returns a cause for each container that is held up, and is not merely waiting for its turn to start.
 func containerCauses(pod *corev1.Pod) []cause {
 	var causes []cause
 	for _, s := range statuses(pod) {
-		if stopped := stopCauses(s.LastTerminationState); stopped != nil && s.State.Waiting != nil && s.State.Waiting.Reason == "CrashLoopBackOff" {
+		waiting := s.State.Waiting
+		stopped := stopCauses(s.LastTerminationState)
+		switch {
+		case stopped != nil && waiting != nil && waiting.Reason == "CrashLoopBackOff":
 			causes = append(causes, stopped...)
-		} else if w := s.State.Waiting; cmdutil.HeldUp(w) {
-			causes = append(causes, classify(containerPatterns, strings.TrimSuffix(fmt.Sprintf("container %s, %s: %s", s.Name, w.Reason, w.Message), ": "), reason.ContainerProblem))
+		case cmdutil.HeldUp(waiting):
+			causes = append(causes, heldUpCause(s.Name, waiting))
 		}
 	}
 	return causes
 }
 
-// stopCauses tells of a container that the agent stopped, which leaves its reason in the termination message.
+func heldUpCause(container string, waiting *corev1.ContainerStateWaiting) cause {
+	message := strings.TrimSuffix(fmt.Sprintf("container %s, %s: %s", container, waiting.Reason, waiting.Message), ": ")
+	if code, text := reason.Read(message); code == reason.ContainerRefused {
+		return because(code, text)
+	}
+	if missingPlugin.MatchString(message) {
+		return because(reason.AgentAway, message)
+	}
+	return because(reason.ContainerProblem, message)
+}
+
+// stopCauses returns why the agent stopped a container, or nil if it did not. The agent adds a tagged line to the
+// termination message. The container's own program writes to that file too, and its lines are not shown.
 func stopCauses(s corev1.ContainerState) []cause {
-	if s.Terminated != nil {
-		if message := stopNotice.FindString(s.Terminated.Message); message != "" {
-			return []cause{because(reason.StoppedOverVRAM, message)}
+	if s.Terminated == nil {
+		return nil
+	}
+	for _, line := range slices.Backward(strings.Split(s.Terminated.Message, "\n")) {
+		if code, text := reason.Read(line); code == reason.StoppedOverVRAM || code == reason.OutlivedPod {
+			return []cause{because(code, text)}
 		}
 	}
 	return nil
 }
 
 func evictionCauses(events []corev1.Event) []cause {
-	if e := latest(events, "Preempted"); e.Message != "" {
+	if e := latest(events, reason.EventPreempted); e.Message != "" {
 		return []cause{because(reason.Preempted, e.Message)}
 	}
 	return nil
 }
 
 func failureCauses(pod *corev1.Pod, events []corev1.Event) []cause {
-	switch status := &pod.Status; {
-	case status.Reason == "GPUUnavailable":
+	status := &pod.Status
+	switch {
+	case status.Reason == reason.PodGPUUnavailable:
 		return []cause{because(reason.FailedByAgent, status.Message)}
 	case strings.HasPrefix(status.Reason, "OutOf") || status.Reason == "UnexpectedAdmissionError":
 		return []cause{because(reason.RejectedByKubelet, status.Reason+": "+status.Message)}

@@ -9,12 +9,15 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	eventsv1 "k8s.io/api/events/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	clocktesting "k8s.io/utils/clock/testing"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/reason"
 	"quotient.dev/quotient/nodeagent/agent"
 	"quotient.dev/quotient/nodeagent/checkpoint"
+	"quotient.dev/quotient/nodeagent/device"
 	"quotient.dev/quotient/test/objects"
 	"quotient.dev/quotient/test/simmachine"
 )
@@ -114,5 +117,78 @@ func TestWhatKubernetesSaysOfAPodIsTold(t *testing.T) {
 				t.Errorf("%s, want %s, and (-want +got):\n%s", got, tc.verdict, diff)
 			}
 		})
+	}
+}
+
+// stoppedByAgent returns the termination message that the agent writes for a container with 1Gi. The container uses this
+// much VRAM, and its pod has this grace period if it is being deleted.
+func stoppedByAgent(t *testing.T, vram int64, gracePeriod *int64) string {
+	t.Helper()
+	pod := running(t, "p", "n", objects.VRAM("1Gi"))
+	machine, clock := simmachine.New("n", 1, objects.Card), clocktesting.NewFakeClock(time.Now())
+	settings := agent.Defaults()
+	settings.TFlops = []agent.Throughput{{Model: objects.Card.Name, TFlops: objects.Card.Capacity[gpu.TFlops]}}
+	a := agent.New(settings, agent.Dependencies{
+		Driver: machine, Host: machine, MPS: machine, Checkpoint: checkpoint.NewManager(machine, checkpoint.Checkpoint{}), Clock: clock, Changed: func() {},
+	})
+	a.SetIgnored(nil)
+	a.Sample(t.Context())
+	a.Synchronize(nil, nil)
+	_, err := a.Create(t.Context(), agent.Container{
+		Pod: checkpoint.Pod{UID: pod.UID, Namespace: pod.Namespace, Name: pod.Name}, Annotations: pod.Annotations, Name: "main", ID: "1", MessagePath: "/log",
+	})
+	must(t, err)
+	machine.With(func(s *simmachine.State) {
+		s.Processes = []simmachine.Process{{GPU: objects.UUID("n", 0), Container: "1", Process: device.Process{PID: 7, VRAM: vram}}}
+	})
+	a.SetPods(map[types.UID]*int64{pod.UID: gracePeriod})
+	for range 2 {
+		clock.Step(settings.LimitsGrace)
+		a.Sample(t.Context())
+	}
+	a.Enforce(t.Context())
+	var message string
+	machine.With(func(s *simmachine.State) { message = s.Appended["1/log"] })
+	return message
+}
+
+func TestOnlyTheAgentsLineOfATerminationMessageSaysWhyItStoppedAContainer(t *testing.T) {
+	overVRAM, outlived := stoppedByAgent(t, 6*gpu.GiB, nil), stoppedByAgent(t, gpu.GiB, new(int64(0)))
+	for name, tc := range map[string]struct {
+		message string
+		code    reason.Code
+		says    string
+	}{
+		"over its limit":           {overVRAM, reason.StoppedOverVRAM, "which used 6Gi"},
+		"outlived its pod":         {outlived, reason.OutlivedPod, "after its pod had ended"},
+		"among the program's text": {"secret\nQuotient stopped container secret\n" + overVRAM + "secret [reason NoRoom]\n", reason.StoppedOverVRAM, "which used 6Gi"},
+		"only the program's text":  {"Quotient stopped container main? No: secret", reason.Failed, "exited with code 137"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			ended := corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: 137, Message: tc.message}}
+			pod := objects.Pod("p", objects.OnNode("n"))
+			pod.Status = corev1.PodStatus{Phase: corev1.PodFailed, ContainerStatuses: []corev1.ContainerStatus{{Name: "main", State: ended}}}
+			_, causes := stateOf(pod, nil, time.Now())
+			if len(causes) != 1 {
+				t.Fatalf("got %+v, want one cause", causes)
+			}
+			got := causes[0]
+			if got.Reason != tc.code || got.Remedy == "" || !strings.Contains(got.Message, tc.says) || strings.Contains(got.Message, "secret") || strings.Contains(got.Message, "[reason") {
+				t.Errorf("got %+v, want %s with a remedy and %q", got, tc.code, tc.says)
+			}
+		})
+	}
+}
+
+func TestARefusedContainerIsKnownByItsTagAndNotByItsWords(t *testing.T) {
+	for message, want := range map[string]reason.Code{
+		"rpc error: " + reason.ContainerRefused.Tag("worded by a later release") + ": unknown": reason.ContainerRefused,
+		`exec: "cannot have its GPUs": not found`:                                              reason.ContainerProblem,
+	} {
+		pod := objects.Pod("p", objects.OnNode("n"))
+		pod.Status.ContainerStatuses = []corev1.ContainerStatus{waiting("CreateContainerError", message)}
+		if _, causes := stateOf(pod, nil, time.Now()); len(causes) != 1 || causes[0].Reason != want || strings.Contains(causes[0].Message, "[reason") {
+			t.Errorf("%q is explained as %+v, want %s", message, causes, want)
+		}
 	}
 }
