@@ -3,6 +3,7 @@ package agent_test
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"testing"
 
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -11,6 +12,7 @@ import (
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/nodeagent/device"
+	"quotient.dev/quotient/test/metricstest"
 	"quotient.dev/quotient/test/simmachine"
 )
 
@@ -147,4 +149,36 @@ func TestAPodsUseGoesWithItsContainer(t *testing.T) {
 	equal(t, "pods", []v1alpha1.PodUse{want}, r.Status().Pods)
 	r.stop(a)
 	equal(t, "pods", nil, r.Status().Pods)
+}
+
+// The driver reports whole percents of a card, and one percent of an H100 is about 10 TFlops.
+func TestASmallShareThatReadsZeroIsUnknownAndNotIdle(t *testing.T) {
+	for name, test := range map[string]struct {
+		tflops    int64
+		processes []process
+		want      string
+	}{
+		"all of it would read 0":         {8, []process{uses("a/main", 0, 1, 0)}, "1Gi ?"},
+		"half of it would read 0":        {20, []process{uses("a/main", 0, 1, 0)}, "1Gi ?"},
+		"0 is under a tenth of it":       {99, []process{uses("a/main", 0, 1, 0)}, "1Gi 0"},
+		"it has no process":              {8, nil, "0 0"},
+		"it reads more than 0":           {8, []process{uses("a/main", 0, 1, 1)}, "1Gi 9890m"},
+		"another container reads over 0": {20, []process{uses("a/main", 0, 1, 0), uses("a/side", 0, 1, 1)}, "2Gi 9890m"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			r.settings.TFlops[0].TFlops = 989 * gpu.TFlop
+			r.restart()
+			a := pod("a", sized(gpu.Sizes{{Value: test.tflops * gpu.TFlop}, {Value: 4 * gpu.GiB}}, 0).in("main", "side"))
+			r.run(a)
+			r.run(sibling(a, "side"))
+			r.sample(work(test.processes...))
+
+			equal(t, "use", test.want, measured(r.Status())["a"])
+			known := !strings.HasSuffix(test.want, "?")
+			equal(t, "whether the peak has TFlops", known, r.Status().Pods[0].Peak.TFlops != nil)
+			_, hasSeries := metricstest.Sum(scrape(t, r), "quotient_container_measured_tflops", "container")["main"]
+			equal(t, "whether there is a series of TFlops", known, hasSeries)
+		})
+	}
 }

@@ -20,6 +20,12 @@ import (
 	"quotient.dev/quotient/nodeagent/meter"
 )
 
+// minPercentForIdle is the smallest request, in percent of a card's TFlops, for which a reading of 0 is reported.
+//
+// The driver reports whole percents of the card, so 0 means anything under 1%. That is under a tenth of a request of this
+// size. It can be all of a small request: 1% of an H100 is about 10 TFlops.
+const minPercentForIdle = 10
+
 // ContainerOnCard is a container's ID and a card's UUID.
 type ContainerOnCard struct{ ID, UUID string }
 
@@ -84,6 +90,7 @@ func (s *Sampler) Measure(ctx context.Context, hardware *inventory.Snapshot) {
 			next.attribute(card, known)
 		}
 	}
+	next.dropAmbiguousZeros(hardware, known)
 	next.peaks = nextPeaks(s.Snapshot().peaks, next.byPodAndCard(known), known, s.clock.Now())
 	s.published.Store(next)
 }
@@ -120,6 +127,33 @@ func (s *Snapshot) attribute(card *inventory.Card, known *containers.Snapshot) {
 	if reading.VRAM >= 0 && attributed[gpu.VRAM] >= 0 {
 		// The driver reads the card and its processes at different times, so the difference can be negative.
 		s.UnattributedVRAM[card.UUID] = max(reading.VRAM-attributed[gpu.VRAM], 0)
+	}
+}
+
+// dropAmbiguousZeros marks as unknown the TFlops of a pod whose processes on a card all read 0, if its request is too small
+// for that to mean idle. A container with no process on the card is known to be idle, and keeps its 0.
+func (s *Snapshot) dropAmbiguousZeros(hardware *inventory.Snapshot, known *containers.Snapshot) {
+	requested := map[podOnCard]int64{}
+	for _, e := range checkpoint.OnePerRequest(known.Entries) {
+		for _, g := range e.GPUs {
+			key := podOnCard{e.Pod.UID, g.UUID}
+			requested[key] = gpu.Sum(requested[key], g.Amounts[gpu.TFlops])
+		}
+	}
+	used := s.byPodAndCard(known)
+	for uuid, reading := range s.Readings {
+		smallest := gpu.Scale(hardware.Card(uuid).Capacity[gpu.TFlops], minPercentForIdle, 100)
+		for _, p := range reading.Processes {
+			c := known.FirstRunning(reading.ContainersOf(p.PID))
+			if c == nil {
+				continue
+			}
+			pod := podOnCard{c.Pod.UID, uuid}
+			if used[pod][gpu.TFlops] == 0 && requested[pod] > 0 && requested[pod] < smallest {
+				key := ContainerOnCard{c.ID, uuid}
+				s.Containers[key] = Amounts{gpu.TFlops: device.Unknown, gpu.VRAM: s.Containers[key][gpu.VRAM]}
+			}
+		}
 	}
 }
 
