@@ -59,9 +59,9 @@ func (n *node) inspect(flags ...string) (tables string, seen inspection) {
 }
 
 func (n *node) saveEntry(e checkpoint.Entry) {
-	file, checkpoint := checkpoint.Open(filepath.Dir(n.checkpoint()), n.name, "pin")
-	checkpoint.Entries = []checkpoint.Entry{e}
-	check(n, file.Save(&checkpoint))
+	file, stored := checkpoint.Open(filepath.Dir(n.checkpoint()), n.name, "pin")
+	stored.Entries = []checkpoint.Entry{e}
+	check(n, file.Save(&stored))
 }
 
 func TestInspectShowsTheHardwareAndWhatIsHeldOfIt(t *testing.T) {

@@ -57,7 +57,7 @@ func TestMeasuredVRAMAgreesWithNvidiaSMI(t *testing.T) {
 		defer p.end()
 		p.ask("hold", 6<<10)
 		reading, used := (&meter.Meter{Driver: driver, Host: n}).Read(t.Context(), card.UUID), smiNumber(t, card.UUID, "memory.used")
-		i := slices.IndexFunc(reading.Processes, func(each device.Process) bool { return slices.Contains(reading.In(each.PID), c.name) })
+		i := slices.IndexFunc(reading.Processes, func(each device.Process) bool { return slices.Contains(reading.ContainersOf(each.PID), c.name) })
 		if i < 0 {
 			t.Fatalf("the driver does not list process %d in %+v; run this in the host's pid namespace", p.pid(), reading)
 		}
