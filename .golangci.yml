@@ -2,10 +2,13 @@ version: "2"
 
 linters:
   default: standard
-  enable: [bodyclose, copyloopvar, depguard, durationcheck, errname, errorlint, fatcontext, gocritic, intrange, makezero, misspell, modernize,
+  enable: [bodyclose, copyloopvar, depguard, durationcheck, errname, errorlint, fatcontext, forbidigo, gocritic, intrange, makezero, misspell, modernize,
     nilerr, nilnesserr, nolintlint, reassign, revive, unconvert, unparam, usestdlibvars, wastedassign]
   settings:
     nolintlint: {require-explanation: true, require-specific: true}
+    forbidigo:
+      forbid:
+      - {pattern: '^workload\.Decode', msg: read a pod's annotations with workload.Parse}
     # Imports run one way: cmd, components, internal, api.
     depguard:
       rules:
@@ -26,7 +29,7 @@ linters:
           - {pkg: quotient.dev/quotient/plugin, desc: internal packages import no component}
           - {pkg: quotient.dev/quotient/simulate, desc: internal packages import no component}
         pure:
-          files: ["${base-path}/internal/gpu/**", "${base-path}/internal/dialect/**", "${base-path}/internal/workload/**", "${base-path}/internal/routing/**", "${base-path}/internal/pricing/**", "${base-path}/internal/budget/**", "${base-path}/internal/placement/**", "${base-path}/internal/victims/**", "${base-path}/internal/plan/**", "${base-path}/internal/reason/**", "!$test"]
+          files: ["${base-path}/internal/gpu/**", "${base-path}/internal/dialect/**", "${base-path}/internal/workload/**", "${base-path}/internal/routing/**", "${base-path}/internal/rewrite/**", "${base-path}/internal/pricing/**", "${base-path}/internal/budget/**", "${base-path}/internal/placement/**", "${base-path}/internal/victims/**", "${base-path}/internal/plan/**", "${base-path}/internal/reason/**", "!$test"]
           deny:
           - {pkg: k8s.io/client-go, desc: decisions take values and use no client or clock}
           - {pkg: sigs.k8s.io/controller-runtime, desc: decisions take values and use no client or clock}
@@ -95,6 +98,7 @@ linters:
   exclusions:
     presets: [std-error-handling]
     rules:
+    - {path: _test\.go, linters: [forbidigo]}
     # Cases are keyed by what people type, spaces included.
     - {path: _test\.go, linters: [gocritic], text: "^mapKey: suspicious whitespace"}
     # A test's helper may take what its cases happen to agree on.

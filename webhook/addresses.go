@@ -35,17 +35,17 @@ type podSource interface {
 // Asking the API server about an address would not do: its selector status.podIP reads every pod for each call, and knows only
 // the first address of a pod that has two.
 type podAddresses struct {
-	// claimed is called for each address that a pod is seen with.
-	claimed func(netip.Addr)
-	filled  chan struct{}
-	fill    sync.Once
+	// onSeen is called for each address that a pod is seen with.
+	onSeen func(netip.Addr)
+	filled chan struct{}
+	fill   sync.Once
 
 	mu    sync.Mutex
 	table *addressTable
 }
 
-func newPodAddresses(claimed func(netip.Addr)) *podAddresses {
-	return &podAddresses{claimed: claimed, filled: make(chan struct{}), table: newAddressTable()}
+func newPodAddresses(onSeen func(netip.Addr)) *podAddresses {
+	return &podAddresses{onSeen: onSeen, filled: make(chan struct{}), table: newAddressTable()}
 }
 
 // namespacesOf returns the namespaces of the pods that have an address. It waits for the first list.
@@ -79,7 +79,7 @@ func (a *podAddresses) follow(ctx context.Context, source podSource) {
 	// A list fills a new table as it is read, so the reflector gets only its version.
 	list := func(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
 		table := newAddressTable()
-		version, err := source.List(ctx, metav1.NamespaceAll, podsWithAddresses, func(pod *corev1.Pod) { table.put(pod, a.claimed) })
+		version, err := source.List(ctx, metav1.NamespaceAll, podsWithAddresses, func(pod *corev1.Pod) { table.put(pod, a.onSeen) })
 		if err != nil {
 			return nil, err
 		}
@@ -112,7 +112,7 @@ func (f addressFeed) Add(object any) error      { return f.Update(object) }
 func (f addressFeed) Update(object any) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.table.put(object.(*corev1.Pod), f.claimed)
+	f.table.put(object.(*corev1.Pod), f.onSeen)
 	return nil
 }
 
@@ -141,12 +141,12 @@ func newAddressTable() *addressTable {
 
 func (t *addressTable) keyOf(pod *corev1.Pod) uint64 { return maphash.String(t.seed, string(pod.UID)) }
 
-func (t *addressTable) put(pod *corev1.Pod, claimed func(netip.Addr)) {
+func (t *addressTable) put(pod *corev1.Pod, onSeen func(netip.Addr)) {
 	key, entry := t.keyOf(pod), addressedPod{namespace: unique.Make(pod.Namespace)}
 	t.remove(key)
 	for _, ip := range pod.Status.PodIPs {
 		if address, err := netip.ParseAddr(ip.IP); err == nil {
-			claimed(canonical(address))
+			onSeen(canonical(address))
 			entry.addresses = append(entry.addresses, address.As16())
 			t.byAddress[address.As16()] = append(t.byAddress[address.As16()], key)
 		}

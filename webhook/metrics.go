@@ -17,13 +17,13 @@ import (
 // +kubebuilder:rbac:groups=authentication.k8s.io,resources=tokenreviews,verbs=create
 // +kubebuilder:rbac:groups=authorization.k8s.io,resources=subjectaccessreviews,verbs=create
 
-type meters struct {
+type requestMetrics struct {
 	requests *prometheus.CounterVec
 	duration *prometheus.HistogramVec
 }
 
-func newMeters() meters {
-	return meters{
+func newRequestMetrics() requestMetrics {
+	return requestMetrics{
 		prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: "quotient_admission_requests_total", Help: "Admission requests. An error is a refusal that is no fault of the request's.",
 		}, []string{"webhook", "result"}),
@@ -32,7 +32,7 @@ func newMeters() meters {
 }
 
 // measure counts and times the requests of a webhook, whose series start at 0. One that panics is an error.
-func (m meters) measure(webhook string, handle admission.HandlerFunc) admission.HandlerFunc {
+func (m requestMetrics) measure(webhook string, handle admission.HandlerFunc) admission.HandlerFunc {
 	count := func(result string) prometheus.Counter { return m.requests.WithLabelValues(webhook, result) }
 	allowed, denied, failed, duration := count("allowed"), count("denied"), count("error"), m.duration.WithLabelValues(webhook)
 	return func(ctx context.Context, request admission.Request) admission.Response {

@@ -17,7 +17,7 @@ import (
 )
 
 func TestRequestsAreCountedByWhoseFaultARefusalIs(t *testing.T) {
-	c, m := newCluster(t), newMeters()
+	c, m := newCluster(t), newRequestMetrics()
 	mutate := m.measure("mutate-pod", c.mutatePod)
 	for _, vram := range []string{"1Gi", "2Gi", "3Gi", "6GB", "NaN"} {
 		mutate(t.Context(), c.request(podWith(objects.VRAM(vram))))

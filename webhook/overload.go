@@ -9,12 +9,12 @@ import (
 )
 
 const (
-	// These bound the weight that each lane holds at a time.
-	smallLane, largeLane = 8 << 20, 4 << 20
-	// A request counts as at least leastBytes, and above largeBytes has a lane in which it holds up no ordinary one.
+	// Ordinary and large requests have separate pools, so that large ones hold up no others. These bound the weight of each.
+	smallPoolWeight, largePoolWeight = 8 << 20, 4 << 20
+	// A request counts as at least leastBytes, and is large above largeBytes.
 	leastBytes, largeBytes = 8 << 10, 64 << 10
-	// lanePatience is how long a request waits for its turn.
-	lanePatience = time.Second
+	// throttleWait is how long a request waits for its turn.
+	throttleWait = time.Second
 )
 
 var errOverloaded = unavailable(errors.New("this replica of Quotient's webhooks has more pods to check than it can hold"))
@@ -23,21 +23,21 @@ var errOverloaded = unavailable(errors.New("this replica of Quotient's webhooks 
 type throttle struct{ small, large *semaphore.Weighted }
 
 func newThrottle() throttle {
-	return throttle{semaphore.NewWeighted(smallLane), semaphore.NewWeighted(largeLane)}
+	return throttle{semaphore.NewWeighted(smallPoolWeight), semaphore.NewWeighted(largePoolWeight)}
 }
 
-// enter waits for room for a request of this weight, and returns errOverloaded if none comes. One that outweighs its lane has it alone.
+// enter waits for room for a request of this weight, and returns errOverloaded if none comes. One that outweighs its pool has it alone.
 func (t throttle) enter(ctx context.Context, weight int64) (leave func(), err error) {
-	lane, weight := t.small, min(max(weight, leastBytes), largeLane)
+	pool, weight := t.small, min(max(weight, leastBytes), largePoolWeight)
 	if weight > largeBytes {
-		lane = t.large
+		pool = t.large
 	}
-	if !lane.TryAcquire(weight) {
-		ctx, cancel := context.WithTimeout(ctx, lanePatience)
+	if !pool.TryAcquire(weight) {
+		ctx, cancel := context.WithTimeout(ctx, throttleWait)
 		defer cancel()
-		if lane.Acquire(ctx, weight) != nil {
+		if pool.Acquire(ctx, weight) != nil {
 			return nil, errOverloaded
 		}
 	}
-	return func() { lane.Release(weight) }, nil
+	return func() { pool.Release(weight) }, nil
 }

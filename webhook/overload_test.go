@@ -23,7 +23,7 @@ func TestAnOverloadedReplicaSaysTryAgainAndLargePodsHoldUpNoOthers(t *testing.T)
 	synctest.Test(t, func(t *testing.T) {
 		var working, refused atomic.Int64
 		finish := make(chan struct{})
-		handler := newReviews().serve(func(context.Context, admission.Request) admission.Response {
+		handler := newReviewReader().serve(func(context.Context, admission.Request) admission.Response {
 			working.Add(1)
 			<-finish
 			return admission.Allowed("")
@@ -48,7 +48,7 @@ func TestAnOverloadedReplicaSaysTryAgainAndLargePodsHoldUpNoOthers(t *testing.T)
 		want("with five large pods", 2, 0)
 		send(1030, 100)
 		want("with many small ones too", 2+1024, 0)
-		<-time.After(lanePatience)
+		<-time.After(throttleWait)
 		want("after a second", 2+1024, 3+6)
 
 		var review admissionv1.AdmissionReview
@@ -62,7 +62,7 @@ func TestAnOverloadedReplicaSaysTryAgainAndLargePodsHoldUpNoOthers(t *testing.T)
 		}
 
 		send(1, 6<<20)
-		want("with one that is larger than its lane", 2+1024, 9)
+		want("with one that is larger than its pool", 2+1024, 9)
 		close(finish)
 		want("once there is room", 2+1024+1, 9)
 	})

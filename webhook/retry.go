@@ -14,8 +14,8 @@ import (
 // retryAfterSeconds is the pause after which client-go, and so kubectl, sends a request again. It does so up to ten times.
 const retryAfterSeconds = 1
 
-// namingRetries has a mutating handler also give a pod with a generateName the name that retryName returns, if there is one.
-func namingRetries(mutate admission.HandlerFunc, retryName func(ctx context.Context, namespace, generateName string) string) admission.HandlerFunc {
+// withRetryNames has a mutating handler also give a pod with a generateName the name that retryName returns, if there is one.
+func withRetryNames(mutate admission.HandlerFunc, retryName func(ctx context.Context, namespace, generateName string) string) admission.HandlerFunc {
 	return func(ctx context.Context, request admission.Request) admission.Response {
 		response := mutate(ctx, request)
 		// A pod that needs no patch asks for no GPU, or is here for the second time.

@@ -28,7 +28,7 @@ func TestOnlyANewPodWithoutANameTakesARefusedPodsName(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			var request admission.Request
 			request.Object.Raw, request.DryRun = []byte(`{"metadata":`+c.metadata+`}`), &c.dryRun
-			got := namingRetries(func(context.Context, admission.Request) admission.Response { return c.mutated },
+			got := withRetryNames(func(context.Context, admission.Request) admission.Response { return c.mutated },
 				func(_ context.Context, _, prefix string) string {
 					return map[string]string{"web-": "web-bcdfg"}[prefix]
 				})(t.Context(), request)

@@ -26,22 +26,22 @@ var (
 	requestUpdate = regexp.MustCompile(`"operation":\s*"UPDATE"`)
 )
 
-// reviews reads admission reviews in bounded memory. admission.Webhook's own reader decodes whatever it is sent, YAML included.
-type reviews struct {
+// reviewReader reads admission reviews in bounded memory. admission.Webhook's own reader decodes whatever it is sent, YAML included.
+type reviewReader struct {
 	// reading holds each review by its length, from before it is read. working then also holds it by what decoding it will take.
 	reading, working throttle
 }
 
-func newReviews() reviews { return reviews{newThrottle(), newThrottle()} }
+func newReviewReader() reviewReader { return reviewReader{newThrottle(), newThrottle()} }
 
 // serve passes reviews to a handler. It calls refused with the status of each that does not get that far.
-func (rs reviews) serve(handle admission.HandlerFunc, refused func(status int)) http.Handler {
+func (rr reviewReader) serve(handle admission.HandlerFunc, refused func(status int)) http.Handler {
 	hook := &admission.Webhook{Handler: handle}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		// A body that stalls must not keep its place. Every real connection can have a deadline.
 		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(answerWithin))
 		start, _ := io.ReadAll(io.LimitReader(r.Body, startBytes)) // Reading the rest fails in the same way.
-		response, err := rs.decide(r.Context(), hook, r, start)
+		response, err := rr.decide(r.Context(), hook, r, start)
 		if err != nil {
 			_, _ = io.Copy(io.Discard, r.Body) // The sender may not look at an answer before it has finished.
 			if response = deny(err); errors.Is(err, errOverloaded) {
@@ -63,7 +63,7 @@ func (rs reviews) serve(handle admission.HandlerFunc, refused func(status int)) 
 }
 
 // decide returns the hook's answer to a request whose start has been read, or the reason why the hook was not asked.
-func (rs reviews) decide(ctx context.Context, hook *admission.Webhook, r *http.Request, start []byte) (admission.Response, error) {
+func (rr reviewReader) decide(ctx context.Context, hook *admission.Webhook, r *http.Request, start []byte) (admission.Response, error) {
 	operation, length := admissionv1.Create, r.ContentLength
 	if requestUpdate.Match(start) {
 		operation = admissionv1.Update
@@ -74,7 +74,7 @@ func (rs reviews) decide(ctx context.Context, hook *admission.Webhook, r *http.R
 	if err := (size{bytes: length}).check(operation); err != nil {
 		return admission.Response{}, err
 	}
-	doneReading, err := rs.reading.enter(ctx, length)
+	doneReading, err := rr.reading.enter(ctx, length)
 	if err != nil {
 		return admission.Response{}, err
 	}
@@ -88,7 +88,7 @@ func (rs reviews) decide(ctx context.Context, hook *admission.Webhook, r *http.R
 	if err := measured.check(operation); err != nil {
 		return admission.Response{}, err
 	}
-	doneWorking, err := rs.working.enter(ctx, measured.weight())
+	doneWorking, err := rr.working.enter(ctx, measured.weight())
 	if err != nil {
 		return admission.Response{}, err
 	}

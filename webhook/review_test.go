@@ -47,7 +47,7 @@ func TestAReviewOverALimitIsDeniedUndecodedWithTheLimitNamed(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			handled, status := false, 0
-			answer := post(t, newReviews().serve(func(context.Context, admission.Request) admission.Response {
+			answer := post(t, newReviewReader().serve(func(context.Context, admission.Request) admission.Response {
 				handled = true
 				return admission.Allowed("")
 			}, func(s int) { status = s }), c.body).Body.String()
@@ -68,7 +68,7 @@ func TestShortReviewsThatDecodeToMuchAreWorkedOnAFewAtATime(t *testing.T) {
 		var working atomic.Int64
 		finish := make(chan struct{})
 		defer close(finish)
-		handler := newReviews().serve(func(context.Context, admission.Request) admission.Response {
+		handler := newReviewReader().serve(func(context.Context, admission.Request) admission.Response {
 			working.Add(1)
 			<-finish
 			return admission.Allowed("")

@@ -58,17 +58,17 @@ func Add(ctx context.Context, mgr manager.Manager, options Options) error {
 		return namespace, err
 	}
 
-	callers := newPeers(h.namespace, options.Namespace)
+	callers := newCallerCheck(h.namespace, options.Namespace)
 	if err := callers.addTo(mgr); err != nil {
 		return err
 	}
 
-	meters, reviews := newMeters(), newReviews()
+	requestMetrics, reviews := newRequestMetrics(), newReviewReader()
 	for _, hook := range []struct {
 		name, path string
 		handle     admission.HandlerFunc
 	}{
-		{"mutate-pod", manifests.PathMutatePod, namingRetries(h.mutatePod, options.Quotas.RetryName)},
+		{"mutate-pod", manifests.PathMutatePod, withRetryNames(h.mutatePod, options.Quotas.RetryName)},
 		{"reapply-pod", manifests.PathReapplyPod, h.reapplyPod},
 		{"validate-pod", manifests.PathValidatePod, h.validatePod},
 		{"mutate-pod-update", manifests.PathMutateUpdate, h.mutateUpdate},
@@ -80,15 +80,15 @@ func Add(ctx context.Context, mgr manager.Manager, options Options) error {
 			if status >= http.StatusInternalServerError {
 				result = "error"
 			}
-			meters.requests.WithLabelValues(hook.name, result).Inc()
+			requestMetrics.requests.WithLabelValues(hook.name, result).Inc()
 		}
-		handle := meters.measure(hook.name, func(ctx context.Context, request admission.Request) admission.Response {
+		handle := requestMetrics.measure(hook.name, func(ctx context.Context, request admission.Request) admission.Response {
 			// The server listens before the caches are filled, but a read waits for its cache or fails, and never finds it empty.
 			return adviseRetry(request, options.Namespace, hook.handle(ctx, request))
 		})
 		mgr.GetWebhookServer().Register(hook.path, withDeadline(callers.guard(reviews.serve(handle, refused), refused)))
 	}
-	collectors := []prometheus.Collector{meters.requests, meters.duration}
+	collectors := []prometheus.Collector{requestMetrics.requests, requestMetrics.duration}
 	if options.Certificate != nil {
 		collectors = append(collectors, certificateExpiry(options.Certificate))
 	}

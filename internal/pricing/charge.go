@@ -37,7 +37,7 @@ func (inv *Inventory) Charge(pod *corev1.Pod, opts dialect.Options) Charge {
 	parsed := workload.Parse(pod)
 	set := parsed.RequestSet
 	if !parsed.Admitted {
-		set, charge.Problem = inv.priceFromSpec(pod, opts, parsed.RequestsErr)
+		set, charge.Problem = inv.PriceFromSpec(pod, opts, parsed.RequestsErr)
 	} else if !parsed.CountOnly && parsed.AllocationErr != nil {
 		charge.Problem = fmt.Errorf("the pod is charged for its node's most expensive card, since %w", parsed.AllocationErr)
 	}
@@ -62,9 +62,9 @@ func (inv *Inventory) Charge(pod *corev1.Pod, opts dialect.Options) Charge {
 	return charge
 }
 
-// priceFromSpec prices a pod that has no usable claims annotation. damage says why that annotation cannot be read, and is nil if
+// PriceFromSpec prices a pod that has no usable claims annotation. damage says why that annotation cannot be read, and is nil if
 // the pod has none. The set is valid even if there is an error, which is the Charge's Problem.
-func (inv *Inventory) priceFromSpec(pod *corev1.Pod, opts dialect.Options, damage error) (workload.RequestSet, error) {
+func (inv *Inventory) PriceFromSpec(pod *corev1.Pod, opts dialect.Options, damage error) (workload.RequestSet, error) {
 	var problem error
 	if damage != nil {
 		problem = fmt.Errorf("the pod is charged from its spec, since %w", damage)

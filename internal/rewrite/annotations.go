@@ -35,7 +35,7 @@ func CheckAnnotationCount(pod *corev1.Pod) error {
 // CheckAnnotationSize refuses a pod that would pass the API server's limit on annotations once it is bound.
 // The API server does not check a Binding against that limit, and would refuse every later update of the pod, its status too.
 func CheckAnnotationSize(pod *corev1.Pod, set workload.RequestSet) error {
-	// The allocation repeats the claims' lists of containers.
+	// The allocation repeats the requests' lists of containers.
 	room := roomForPod + len(pod.Annotations[v1alpha1.AnnotationClaims])
 	for i := range set.GPURequests {
 		room += roomForGPU * set.GPURequests[i].Count

@@ -52,7 +52,7 @@ func namesGPUResource(c *corev1.Container, options dialect.Options) bool {
 }
 
 // CheckVisibleDevices refuses a pod with a container that takes GPUs which it is not charged for.
-// The admission policy quotient-visible-devices does the same for pods that have no claims.
+// The admission policy quotient-visible-devices does the same for pods that ask for no GPU.
 func CheckVisibleDevices(pod *corev1.Pod, set workload.RequestSet) error {
 	for _, c := range workload.Containers(&pod.Spec) {
 		if slices.ContainsFunc(c.Env, func(env corev1.EnvVar) bool { return TakesGPUs(env) && !setByPeer(pod, set, c.Name, env) }) {

@@ -1,4 +1,5 @@
-// Package routing decides who places a new GPU pod: Quotient, or the pod's own scheduler and device plugin.
+// Package routing decides where Quotient acts: which namespaces it ignores, and whether it places a new GPU pod or leaves that
+// to the pod's own scheduler and device plugin.
 package routing
 
 import (
@@ -25,7 +26,7 @@ type Policy struct {
 	ReplaceSchedulers []string
 }
 
-// Decision is what a pod asks for, and who places it. It has no claims if the pod wants no GPU.
+// Decision is what a pod asks for, and who places it. It has no GPU requests if the pod wants no GPU.
 type Decision struct {
 	dialect.Result
 	// CountOnly is true for a pod that is charged, but not placed by Quotient.
@@ -34,7 +35,7 @@ type Decision struct {
 	PeerShare bool
 }
 
-// RequestSet returns the claims, which are not priced yet.
+// RequestSet returns the GPU requests, which are not priced yet.
 func (d Decision) RequestSet() workload.RequestSet {
 	set := workload.RequestSet{CountOnly: d.CountOnly, GPURequests: d.GPURequests}
 	if d.Resized && !d.CountOnly {
@@ -69,8 +70,8 @@ func (p Policy) Route(pod *corev1.Pod, namespaceLabels map[string]string, option
 	if err != nil || len(asked.GPURequests) == 0 {
 		return d, err
 	}
-	share := slices.IndexFunc(asked.GPURequests, func(c workload.GPURequest) bool { return c.Resource == "" })
-	device := slices.IndexFunc(asked.GPURequests, func(c workload.GPURequest) bool { return c.Resource != "" && c.Resource != workload.ResourceGPU })
+	share := slices.IndexFunc(asked.GPURequests, func(r workload.GPURequest) bool { return r.Resource == "" })
+	device := slices.IndexFunc(asked.GPURequests, func(r workload.GPURequest) bool { return r.Resource != "" && r.Resource != workload.ResourceGPU })
 	scheduler := pod.Spec.SchedulerName
 	ours := scheduler == v1alpha1.SchedulerName
 	replaced := ours || scheduler == "" || slices.Contains(p.ReplaceSchedulers, scheduler)
@@ -86,15 +87,16 @@ func (p Policy) Route(pod *corev1.Pod, namespaceLabels map[string]string, option
 	case share >= 0 && !replaced:
 		return d, reason.ForeignScheduler.Errorf("spec.schedulerName %.64q cannot place a share of a GPU; remove it or set it to %q, or have an admin add it to --replace-schedulers",
 			scheduler, v1alpha1.SchedulerName)
-	case share >= 0:
+	case share >= 0: // Only Quotient can place a share.
 	case device >= 0 || mirror || !replaced:
 		d.CountOnly = true
 	case ours: // Quotient's kube-scheduler ignores nvidia.com/gpu, so it cannot leave the pod to a device plugin.
-	case asked.Gang:
+	case asked.Gang: // Its own scheduler starts the gang.
 		d.CountOnly = true
 	default:
 		managed, warnings := manages(namespaceLabels, v1alpha1.LabelWholeGPUs, p.ManageWholeGPUs)
-		d.CountOnly, d.Warnings = !managed, append(d.Warnings, warnings...)
+		d.CountOnly = !managed
+		d.Warnings = append(d.Warnings, warnings...)
 	}
 	return d, nil
 }

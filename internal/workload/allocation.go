@@ -12,10 +12,10 @@ import (
 	"quotient.dev/quotient/internal/gpu"
 )
 
-// Allocation is what a bound pod was given. Its claims are in the order of the pod's Set.
+// Allocation is what a bound pod was given. Its assignments are in the order of the pod's RequestSet.
 type Allocation struct {
 	Assignments []Assignment `json:"claims"`
-	// Revision is that of the last Set whose requests it has met in full.
+	// Revision is that of the last RequestSet that the allocation has met in full.
 	Revision int64 `json:"revision,omitempty"`
 }
 
@@ -29,31 +29,31 @@ func ResizePending(pod *corev1.Pod) string {
 	return ""
 }
 
-// Assignment is the devices of one claim.
+// Assignment is the devices of one request.
 type Assignment struct {
 	Containers []string       `json:"containers"`
 	GPUs       []AllocatedGPU `json:"gpus"`
-	// NICs is set for a claim that asked for RDMA.
+	// NICs is set for a request that asked for RDMA.
 	NICs []AllocatedNIC `json:"nics,omitempty"`
-	// NUMA is set for a strict claim, and lists the NUMA nodes that its containers are pinned to.
+	// NUMA is set for a strict request, and lists the NUMA nodes that its containers are pinned to.
 	NUMA []AllocatedNUMA `json:"numa,omitempty"`
 }
 
-// AllocatedNIC is a claim's part of one RDMA network card.
+// AllocatedNIC is a request's part of one RDMA network card.
 type AllocatedNIC struct {
 	Name string `json:"name"`
 	// PPM is that part in parts per million.
 	PPM int64 `json:"ppm"`
 }
 
-// AllocatedNUMA is what a claim reserves on one NUMA node.
+// AllocatedNUMA is what a request reserves on one NUMA node.
 type AllocatedNUMA struct {
 	ID int32 `json:"id"`
 	// Resources holds CPU in thousandths, and memory and hugepages in bytes.
 	Resources map[corev1.ResourceName]int64 `json:"resources,omitempty"`
 }
 
-// AllocatedGPU is what a claim reserves on one card.
+// AllocatedGPU is what a request reserves on one card.
 type AllocatedGPU struct {
 	UUID     string
 	Requests gpu.Amounts
@@ -91,7 +91,7 @@ func (a Allocation) Encode() (string, error) {
 	return string(data), err
 }
 
-// DecodeAllocation reads the allocation annotation of a pod with these claims.
+// DecodeAllocation reads the allocation annotation of a pod with these requests.
 func DecodeAllocation(text string, gpuRequests []GPURequest) (Allocation, error) {
 	var a Allocation
 	if err := unmarshal(text, &a); err != nil {

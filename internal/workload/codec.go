@@ -37,7 +37,7 @@ func (s RequestSet) StoreOn(pod *corev1.Pod) error {
 	return err
 }
 
-// Decode reads the claims annotation of the pod with this spec. It refuses claims that admission could not have written for it.
+// Decode reads the claims annotation of the pod with this spec. It refuses requests that admission could not have written for it.
 func Decode(text string, spec *corev1.PodSpec) (RequestSet, error) {
 	set, err := DecodeAlone(text)
 	if err != nil {
@@ -71,41 +71,41 @@ func DecodeAlone(text string) (RequestSet, error) {
 	return stored.RequestSet, nil
 }
 
-func (c *GPURequest) validate() error {
+func (r *GPURequest) validate() error {
 	switch {
-	case c.Count < 1 || c.Count > MaxCount:
-		return fmt.Errorf("count %d is not from 1 to %d", c.Count, MaxCount)
-	case len(c.Containers) == 0:
+	case r.Count < 1 || r.Count > MaxCount:
+		return fmt.Errorf("count %d is not from 1 to %d", r.Count, MaxCount)
+	case len(r.Containers) == 0:
 		return errors.New("it has no container")
-	case c.Resource != "" && len(content.IsPrefixedLabelKey(c.Resource)) > 0:
-		return fmt.Errorf("%.64q is not a device plugin's resource", c.Resource)
-	case c.NUMA != NUMAPrefer && c.NUMA != NUMAStrict:
-		return fmt.Errorf("numa %.64q is not known", c.NUMA)
-	case c.Placement != PlacementPack && c.Placement != PlacementSpread:
-		return fmt.Errorf("placement %.64q is not known", c.Placement)
-	case c.CardPlacement != "" && c.CardPlacement != PlacementPack && c.CardPlacement != PlacementSpread:
-		return fmt.Errorf("card placement %.64q is not known", c.CardPlacement)
-	case c.Requests[gpu.TFlops].Value == 0 && c.Requests[gpu.VRAM].Value == 0:
+	case r.Resource != "" && len(content.IsPrefixedLabelKey(r.Resource)) > 0:
+		return fmt.Errorf("%.64q is not a device plugin's resource", r.Resource)
+	case r.NUMA != NUMAPrefer && r.NUMA != NUMAStrict:
+		return fmt.Errorf("numa %.64q is not known", r.NUMA)
+	case r.Placement != PlacementPack && r.Placement != PlacementSpread:
+		return fmt.Errorf("placement %.64q is not known", r.Placement)
+	case r.CardPlacement != "" && r.CardPlacement != PlacementPack && r.CardPlacement != PlacementSpread:
+		return fmt.Errorf("card placement %.64q is not known", r.CardPlacement)
+	case r.Requests[gpu.TFlops].Value == 0 && r.Requests[gpu.VRAM].Value == 0:
 		return errors.New("it requests nothing")
-	case c.Limits[gpu.TFlops].IsZero() || c.Limits[gpu.VRAM].IsZero():
+	case r.Limits[gpu.TFlops].IsZero() || r.Limits[gpu.VRAM].IsZero():
 		return errors.New("it has a limit of 0")
-	case !c.pricePlausible():
+	case !r.pricePlausible():
 		return errors.New("its price is below what it asks for")
 	}
 	return nil
 }
 
 // pricePlausible checks as much of the price as can be checked without knowing the card.
-func (c *GPURequest) pricePlausible() bool {
-	p := c.Price
+func (r *GPURequest) pricePlausible() bool {
+	p := r.Price
 	// A tiny share of TFlops can round down to nothing, and a share of VRAM cannot.
-	if c.Requests[gpu.VRAM].Value > 0 && p.Requests[gpu.VRAM] == 0 {
+	if r.Requests[gpu.VRAM].Value > 0 && p.Requests[gpu.VRAM] == 0 {
 		return false
 	}
-	return p.Limits != gpu.Amounts{} && p.Limits.Covers(p.Requests) && p.Covers(c.On(gpu.Model{}))
+	return p.Limits != gpu.Amounts{} && p.Limits.Covers(p.Requests) && p.Covers(r.On(gpu.Model{}))
 }
 
-// unmarshal checks the version first, so that a newer format is reported as that and not as damage.
+// unmarshal decodes either annotation. It checks the version first, so that a newer format is reported as that and not as damage.
 func unmarshal(text string, into any) error {
 	var header struct {
 		Version int `json:"version"`
@@ -119,17 +119,17 @@ func unmarshal(text string, into any) error {
 	return json.Unmarshal([]byte(text), into)
 }
 
-// Revision returns that of a pod's claims. It is 0 for claims that cannot be read, which cannot be resized either.
+// Revision returns how often a pod was resized, without parsing most pods. It is 0 for requests that cannot be read, which cannot be resized either.
 func Revision(annotations map[string]string) int64 {
 	text := annotations[v1alpha1.AnnotationClaims]
-	if !strings.Contains(text, `"revision"`) { // That saves decoding nearly every pod.
+	if !strings.Contains(text, `"revision"`) { // Few pods are resized, so this saves decoding nearly all.
 		return 0
 	}
 	set, _ := DecodeAlone(text)
 	return set.Revision
 }
 
-// WasResized reports whether a pod, or the one that it is a copy of, has been resized. It reads no more of the claims than that takes.
+// WasResized reports whether a pod, or the one that it is a copy of, has been resized. It reads no more of the requests than that takes.
 func WasResized(annotations map[string]string) bool {
 	var set struct {
 		Revision int64 `json:"revision"`

@@ -13,13 +13,14 @@ import (
 type Cost struct {
 	// Total is the sum over the pod's GPUs, with the pod as one worker.
 	Total gpu.Usage
-	// PerGPU is the most that any claim costs on one GPU.
+	// PerGPU is the most that any request costs on one GPU.
 	PerGPU Price
-	// GPUs is the most GPUs that the pod's claims hold at a time.
+	// GPUs is the most GPUs that the pod's requests hold at a time.
 	GPUs int64
 }
 
-// Above returns what c adds to an earlier cost of the same pod. An amount on one GPU stays whole if it has grown, and is otherwise 0.
+// Above returns what c adds to an earlier cost of the same pod. A total becomes the difference. An amount on one GPU, which
+// a single cap checks as a whole, is kept if it has grown and is otherwise 0.
 func (c Cost) Above(before Cost) Cost {
 	grown := func(now, then int64) int64 {
 		if now > then {
@@ -35,7 +36,7 @@ func (c Cost) Above(before Cost) Cost {
 	return more
 }
 
-// PodCost returns what a pod with these priced claims costs. It is the only place that adds prices up.
+// PodCost returns what a pod with these priced requests costs. It is the only place that adds prices up.
 //
 // As in Kubernetes, a pod holds of each resource the most that any of its Phases asks for. An init container's GPUs are therefore
 // reused by the app's, but not by its MIG instances.
@@ -71,13 +72,13 @@ func PodCost(spec *corev1.PodSpec, gpuRequests []GPURequest) Cost {
 	return cost
 }
 
-// pool returns the resource that the claim's devices are taken from. Shares are on the same cards as whole GPUs.
-func (c *GPURequest) pool() string { return cmp.Or(c.Resource, ResourceGPU) }
+// pool returns the resource that the request's devices are taken from. Shares are on the same cards as whole GPUs.
+func (r *GPURequest) pool() string { return cmp.Or(r.Resource, ResourceGPU) }
 
-// Phases returns the indices of the claims that are in use together, for each step of a pod's life.
+// Phases returns the indices of the requests that are in use together, for each step of a pod's life.
 //
 // It follows Kubernetes' rule: each init container runs beside the sidecars that started before it, and in the last
-// phase the app containers run beside all sidecars. A claim that several containers share is listed once.
+// phase the app containers run beside all sidecars. A request that several containers share is listed once.
 func Phases(spec *corev1.PodSpec, gpuRequests []GPURequest) [][]int {
 	var phases [][]int
 	var running []string

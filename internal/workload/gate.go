@@ -36,16 +36,17 @@ func Queued(pod *corev1.Pod) bool {
 	return admitted && Gated(pod) && !heldByAnother && pod.DeletionTimestamp == nil && !Finished(pod)
 }
 
-// CompareQueued orders pods by priority, and then by age. Within one second of creation their versions tell, unless one has been changed.
+// CompareQueued orders pods by priority, and then by age. Creation times have whole seconds, so resource versions break a tie.
 func CompareQueued(a, b *corev1.Pod) int {
-	if order := cmp.Or(cmp.Compare(schedulinghelpers.PodPriority(b), schedulinghelpers.PodPriority(a)), a.CreationTimestamp.Compare(b.CreationTimestamp.Time)); order != 0 {
+	byPriority := cmp.Compare(schedulinghelpers.PodPriority(b), schedulinghelpers.PodPriority(a))
+	if order := cmp.Or(byPriority, a.CreationTimestamp.Compare(b.CreationTimestamp.Time)); order != 0 {
 		return order
 	}
 	order, _ := resourceversion.CompareResourceVersion(a.ResourceVersion, b.ResourceVersion) // Without versions, the names decide.
 	return cmp.Or(order, cmp.Compare(a.Name, b.Name))
 }
 
-// UngatePatch is the strategic merge patch that takes the Gate, and no other, off a pod that is still at this version, or at any if that is empty.
+// UngatePatch returns the strategic merge patch that removes the Gate and no other. Unless version is empty, the pod must still be at it.
 func UngatePatch(version string) []byte {
 	precondition := ""
 	if version != "" {
@@ -54,6 +55,6 @@ func UngatePatch(version string) []byte {
 	return []byte(`{` + precondition + `"spec":{"schedulingGates":[{"$patch":"delete","name":"` + Gate.Name + `"}]}}`)
 }
 
-// UngateDryRunManager is the field manager of a dry run that asks whether anything but room would keep a pod's gate from being lifted.
-// The API server reports only the first of its webhooks' denials, so the quota's would hide the others'.
+// UngateDryRunManager is the field manager of a dry run that the webhooks do not check against quotas. It asks whether anything else
+// would refuse a pod or the lift of its gate. The API server reports only the first denial, so a quota's would hide the others.
 const UngateDryRunManager = "quotient-rehearsal"

@@ -1,4 +1,6 @@
-// Package workload holds what a pod asks of GPUs, what it was given, their stored forms, and what the pod costs.
+// Package workload holds what Quotient knows of one pod: what it asks of GPUs, what it was given, what it costs, and whether it is queued.
+//
+// Parse reads all that from a pod. The annotation that stores a pod's GPURequests is named claims, and so are they in messages.
 package workload
 
 import (
@@ -10,9 +12,9 @@ import (
 
 // Bounds on one pod.
 const (
-	// MaxCount is the most GPUs in one claim.
+	// MaxCount is the most GPUs in one request.
 	MaxCount = 128
-	// MaxGPURequests is the most claims in one pod.
+	// MaxGPURequests is the most requests in one pod.
 	MaxGPURequests = 64
 )
 
@@ -38,7 +40,7 @@ func IsDeviceResource(name string) bool {
 	return name == ResourceGPU || name == ResourceSharedGPU || name == ResourceKataGPU || strings.HasPrefix(name, ResourceMIGPrefix)
 }
 
-// NUMA says how closely a claim's devices must sit together.
+// NUMA says how closely a request's devices must sit together.
 type NUMA string
 
 // The values of NUMA.
@@ -47,7 +49,7 @@ const (
 	NUMAStrict NUMA = "strict"
 )
 
-// Placement says whether a claim goes to the fullest or the emptiest place that fits.
+// Placement says whether a request goes to the fullest or the emptiest place that fits.
 type Placement string
 
 // The values of Placement.
@@ -56,12 +58,12 @@ const (
 	PlacementSpread Placement = "spread"
 )
 
-// RequestSet is all the claims of one pod.
+// RequestSet is all the requests of one pod.
 type RequestSet struct {
 	// CountOnly is true for a pod that is charged, but left to its own scheduler and device plugin.
 	CountOnly   bool         `json:"countOnly,omitempty"`
 	GPURequests []GPURequest `json:"claims"`
-	// PricedOn names the models whose costs make up the prices. It is for people; what binds is each claim's Price.
+	// PricedOn names the models whose costs make up the prices. It is only for people to read; each request's Price is what counts.
 	PricedOn []string `json:"pricedOn,omitempty"`
 	// Guessed is true if a count-only pod is priced on a node whose card is not known.
 	Guessed bool `json:"guessed,omitempty"`
@@ -78,11 +80,11 @@ func (s RequestSet) DependsOnCard() bool {
 
 // GPURequest is the same share of each of Count distinct GPUs on one node.
 type GPURequest struct {
-	// Containers names those that share the claim, in the pod's order.
+	// Containers names those that share the request, in the pod's order.
 	Containers []string `json:"containers"`
 	// Dialect names the system whose keys asked for it.
 	Dialect string `json:"dialect"`
-	// Resource is set if a device plugin could serve the claim as it stands, and names that plugin's resource.
+	// Resource is set if a device plugin could serve the request as it stands, and names that plugin's resource.
 	Resource string    `json:"resource,omitempty"`
 	Count    int       `json:"count"`
 	Requests gpu.Sizes `json:"requests"`
@@ -98,7 +100,7 @@ type GPURequest struct {
 	// CardPlacement, if set, decides among the cards of a node. Placement then decides only among nodes.
 	CardPlacement Placement `json:"cardPlacement,omitempty"`
 
-	// Price is what the claim is charged on each GPU until it is bound. Under a quota it may only go to cards where it costs no more.
+	// Price is what the request is charged on each GPU until it is bound. Under a quota it may only go to cards where it costs no more.
 	Price Price `json:"price"`
 }
 
@@ -117,54 +119,54 @@ func (p Price) Min(q Price) Price { return Price{p.Requests.Min(q.Requests), p.L
 // Covers reports whether p is at least q in every part.
 func (p Price) Covers(q Price) bool { return p.Max(q) == p }
 
-// Alone reports whether it reserves all of one dimension of a card, which it then shares with nobody.
+// Alone reports whether the price requests all of a card's TFlops or all of its VRAM, so that no other pod can use the card.
 func (p Price) Alone(card gpu.Amounts) bool {
 	return p.Requests[gpu.TFlops] == card[gpu.TFlops] || p.Requests[gpu.VRAM] == card[gpu.VRAM]
 }
 
-// Whole reports whether it is a whole GPU: alone on the card, with nothing to cap. All else is a share, and runs under MPS.
+// Whole reports whether the price is that of a whole GPU: alone on the card, with nothing to cap. Anything else is a share, and runs under MPS.
 func (p Price) Whole(card gpu.Amounts) bool { return p.Alone(card) && p.Limits.Covers(card) }
 
-// requestsOn lets a request follow the other one only up to its limit, where a resize has fixed that.
-func (c *GPURequest) requestsOn(m gpu.Model) gpu.Amounts {
-	requests := c.Requests.On(m, c.Requests)
+// requestsOn returns the amounts requested of a card of model m. An amount that follows the other one stops at its limit, if a resize has fixed that.
+func (r *GPURequest) requestsOn(m gpu.Model) gpu.Amounts {
+	requests := r.Requests.On(m, r.Requests)
 	for _, d := range gpu.Dimensions {
-		if c.Requests[d].Kind == gpu.Proportional && c.Limits[d].Kind == gpu.Absolute {
-			requests[d] = min(requests[d], c.Limits[d].Value)
+		if r.Requests[d].Kind == gpu.Proportional && r.Limits[d].Kind == gpu.Absolute {
+			requests[d] = min(requests[d], r.Limits[d].Value)
 		}
 	}
 	return requests
 }
 
-// On returns what the claim costs on one card of model m. A limit never costs less than its request.
-func (c *GPURequest) On(m gpu.Model) Price {
-	requests := c.requestsOn(m)
-	return Price{requests, c.Limits.On(m, c.Requests).Max(requests)}
+// On returns what the request costs on one card of model m. A limit never costs less than its request.
+func (r *GPURequest) On(m gpu.Model) Price {
+	requests := r.requestsOn(m)
+	return Price{requests, r.Limits.On(m, r.Requests).Max(requests)}
 }
 
 // FitsOn reports whether an empty card of model m is large enough for the requests.
-func (c *GPURequest) FitsOn(m gpu.Model) bool { return m.Capacity.Covers(c.requestsOn(m)) }
+func (r *GPURequest) FitsOn(m gpu.Model) bool { return m.Capacity.Covers(r.requestsOn(m)) }
 
-// AboveLimitOn reports a dimension whose request is above its limit on model m. It takes a card to
-// tell, where one of the two is a quantity and the other a share.
-func (c *GPURequest) AboveLimitOn(m gpu.Model) (gpu.Dimension, bool) {
-	requests, limits := c.requestsOn(m), c.Limits.On(m, c.Requests)
+// AboveLimitOn returns a dimension whose request is above its limit on model m. That depends on the card if one of the two is
+// a quantity and the other a share: 50% is above 8Gi on a card of 24Gi.
+func (r *GPURequest) AboveLimitOn(m gpu.Model) (gpu.Dimension, bool) {
+	requests, limits := r.requestsOn(m), r.Limits.On(m, r.Requests)
 	for _, d := range gpu.Dimensions {
-		if requests[d] > limits[d] && c.Limits[d].Kind != gpu.AtLeast && c.Limits[d] != gpu.Whole {
+		if requests[d] > limits[d] && r.Limits[d].Kind != gpu.AtLeast && r.Limits[d] != gpu.Whole {
 			return d, true
 		}
 	}
 	return 0, false
 }
 
-// AllowsModel reports whether the claim's model lists let it use a card of this name. Exclusion wins.
-func (c *GPURequest) AllowsModel(name string) bool {
-	return allows(c.Models, c.ExcludedModels, func(pattern string) bool { return gpu.Matches(pattern, name) })
+// AllowsModel reports whether the request's model lists let it use a card of this name. A list of exclusions overrides the other.
+func (r *GPURequest) AllowsModel(name string) bool {
+	return allows(r.Models, r.ExcludedModels, func(pattern string) bool { return gpu.Matches(pattern, name) })
 }
 
-// AllowsUUID reports whether the claim's UUID lists let it use this card. Exclusion wins.
-func (c *GPURequest) AllowsUUID(uuid string) bool {
-	return allows(c.UUIDs, c.ExcludedUUIDs, func(listed string) bool { return strings.EqualFold(listed, uuid) })
+// AllowsUUID reports whether the request's UUID lists let it use this card. A list of exclusions overrides the other.
+func (r *GPURequest) AllowsUUID(uuid string) bool {
+	return allows(r.UUIDs, r.ExcludedUUIDs, func(listed string) bool { return strings.EqualFold(listed, uuid) })
 }
 
 func allows(wanted, excluded []string, matches func(string) bool) bool {

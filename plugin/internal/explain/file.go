@@ -37,13 +37,16 @@ var (
 // manifestCheck goes through documents as if each were applied in turn.
 type manifestCheck struct {
 	*inspector
-	// defined holds every document as "Kind/name", a CRD also by its kind, and created the namespaces that only the documents so far make.
-	defined, created map[string]bool
+	// defined holds every document as "Kind/name", and a CRD also by the kind that it defines.
+	defined map[string]bool
+	// created holds the namespaces that do not exist yet, and that an earlier document makes.
+	created map[string]bool
 	// seen holds the objects that were explained, to notice one that comes twice.
 	seen map[string]manifest.Where
 }
 
-// documents explains what applying these would do. They go to the given namespace, which with enforce they must not contradict.
+// documents explains what applying these would do. Those without a namespace go to the given one.
+// If enforce is true, as it is with --namespace, none may name another.
 func (in *inspector) documents(ctx context.Context, documents []manifest.Document, namespace string, enforce bool) ([]*report, error) {
 	p := manifestCheck{in, map[string]bool{}, map[string]bool{}, map[string]manifest.Where{}}
 	checked := 0
@@ -58,7 +61,8 @@ func (in *inspector) documents(ctx context.Context, documents []manifest.Documen
 		if own := d.Object.GetNamespace(); enforce && own != "" && own != namespace {
 			return nil, fmt.Errorf("%s: its namespace %q is not that of --namespace, %q; leave out one of the two", d.Where, own, namespace)
 		}
-		if checked++; checked > maxChecked {
+		checked++
+		if checked > maxChecked {
 			return nil, fmt.Errorf("%s: at most %d pods, workloads and quotas are explained at once; pass them in parts", d.Where, maxChecked)
 		}
 	}
@@ -73,10 +77,12 @@ func (in *inspector) documents(ctx context.Context, documents []manifest.Documen
 			p.addNamespace(ctx, d.Object)
 			continue
 		case k == nil && gvk != quotaKind && p.unserved(gvk):
-			reports = append(reports, &report{Kind: gvk.Kind, Namespace: cmp.Or(d.Object.GetNamespace(), namespace), Name: d.Object.GetName(), Source: &d.Where, Verdict: verdictDenied, Causes: []cause{{
+			r := &report{Kind: gvk.Kind, Namespace: cmp.Or(d.Object.GetNamespace(), namespace), Name: d.Object.GetName(), Source: &d.Where}
+			r.deny(cause{
 				Reason: reason.InvalidObject, Message: fmt.Sprintf("the cluster has no kind %.64q in %.64q", gvk.Kind, d.Object.GetAPIVersion()),
 				Remedy: "Check the spelling and case of kind and apiVersion, or install its CRD first.",
-			}}})
+			})
+			reports = append(reports, r)
 			continue
 		case k == nil && gvk != quotaKind:
 			skipped = append(skipped, gvk.Kind+" ("+d.Object.GetAPIVersion()+")")
@@ -97,7 +103,8 @@ func (in *inspector) documents(ctx context.Context, documents []manifest.Documen
 			p.addOwner(ctx, r, k, d.Object, ownerOf(typed))
 		}
 	}
-	if slices.Sort(skipped); skipped != nil {
+	if skipped != nil {
+		slices.Sort(skipped)
 		in.couldNotCheck("%s of other kinds, and any pods that come of those: %s", english.Plural(len(skipped), "document", ""), strings.Join(slices.Compact(skipped), ", "))
 	}
 	return reports, nil

@@ -61,9 +61,8 @@ func (in *inspector) pod(ctx context.Context, pod *corev1.Pod, events []corev1.E
 	written := asWritten(pod)
 	stored := workload.Parse(pod)
 	set, admitted := stored.RequestSet, stored.Admitted
-	if !admitted {
-		set.GPURequests, _ = dialect.Existing(pod, dialect.Options{}, false) // addCost reports the error.
-		set.CountOnly = pod.Spec.SchedulerName != v1alpha1.SchedulerName
+	if !admitted && dialect.MayAsk(pod) {
+		set, _ = in.nodes(ctx).inventory.PriceFromSpec(pod, dialect.Options{}, stored.RequestsErr) // addCost reports the error.
 	}
 	if len(set.GPURequests) == 0 {
 		r.Request = &request{}
@@ -92,6 +91,7 @@ func (in *inspector) pod(ctx context.Context, pod *corev1.Pod, events []corev1.E
 	return r
 }
 
+// addCost says what a pod is charged now, and why.
 func (in *inspector) addCost(ctx context.Context, r *report, pod, written *corev1.Pod, admitted bool) {
 	if workload.Finished(pod) {
 		r.Cost = &cost{Usage: gpu.Usage{}.API(), Notes: []string{"a pod that has ended is not charged"}}
@@ -113,7 +113,8 @@ func (in *inspector) addCost(ctx context.Context, r *report, pod, written *corev
 		r.warn(charge.Problem.Error())
 	}
 	var note string
-	switch before := workload.PodCost(&pod.Spec, set.GPURequests).Total; {
+	before := workload.PodCost(&pod.Spec, set.GPURequests).Total
+	switch {
 	case workload.Queued(pod):
 		note = "it is not charged while it is queued, and is priced again when its turn comes"
 	case admitted && workload.Held(pod):
@@ -134,7 +135,7 @@ func (in *inspector) addCost(ctx context.Context, r *report, pod, written *corev
 	r.Cost.Notes = append(r.Cost.Notes, note)
 }
 
-// addCards tells of a bound pod's devices.
+// addCards describes a bound pod's devices and its measured use.
 func (in *inspector) addCards(ctx context.Context, r *report, pod *corev1.Pod) {
 	h, status := in.nodes(ctx), v1alpha1.GPUNodeStatus{}
 	if gpuNode := h.gpuNodes[pod.Spec.NodeName]; gpuNode != nil {
@@ -162,7 +163,8 @@ func (in *inspector) addCards(ctx context.Context, r *report, pod *corev1.Pod) {
 		}
 		r.Placement.Claims = append(r.Placement.Claims, placed)
 	}
-	switch i := slices.IndexFunc(status.Pods, func(use v1alpha1.PodUse) bool { return use.UID == pod.UID }); {
+	i := slices.IndexFunc(status.Pods, func(use v1alpha1.PodUse) bool { return use.UID == pod.UID })
+	switch {
 	case h.silent(pod.Spec.NodeName) && hasReason(r.Causes, reason.Starting) && len(allocation.Assignments) > 0:
 		r.Causes = []cause{because(reason.AgentAway, "the agent of node "+pod.Spec.NodeName+" has stopped renewing its Lease")}
 	case h.silent(pod.Spec.NodeName):
@@ -185,7 +187,7 @@ func (in *inspector) addCardHolders(ctx context.Context, r *report, pod *corev1.
 	}
 }
 
-// addOutlook brings the scheduler's last word on a waiting pod up to date, and says what would fit.
+// addOutlook brings the scheduler's last refusal of a waiting pod up to date, and says what would fit.
 func (in *inspector) addOutlook(ctx context.Context, r *report, pod *corev1.Pod, set workload.RequestSet) {
 	f := in.booked(ctx)
 	if !f.visible || hasReason(r.Causes, reason.SchedulingGated) {
@@ -207,12 +209,17 @@ func (in *inspector) addOutlook(ctx context.Context, r *report, pod *corev1.Pod,
 		}
 		return
 	}
-	// What only the scheduler knows stays.
-	known := []reason.Code{reason.SchedulerDown, reason.NotTriedYet, reason.Preempting, reason.PreemptionBlocked, reason.OtherWait}
-	r.Causes = append(slices.DeleteFunc(r.Causes, func(c cause) bool {
-		return !slices.Contains(known, c.Reason) && (c.Reason != reason.NodeResources || !strings.Contains(c.Message, "Insufficient") || hasReason(live, reason.NodeResources))
-	}), live...)
+	r.Causes = slices.DeleteFunc(r.Causes, func(c cause) bool { return !onlySchedulerKnows(c, live) })
+	r.Causes = append(r.Causes, live...)
 	if !hasReason(r.Causes, reason.Preempting) {
 		r.WouldFit = f.wouldFit(pod, set.GPURequests, paidOnly)
 	}
+}
+
+// onlySchedulerKnows reports whether a cause from the scheduler's last attempt is one that the live causes cannot replace.
+func onlySchedulerKnows(c cause, live []cause) bool {
+	if c.Reason == reason.NodeResources { // kube-scheduler checks every resource, and says "Insufficient". Placement checks only some.
+		return strings.Contains(c.Message, "Insufficient") && !hasReason(live, reason.NodeResources)
+	}
+	return slices.Contains([]reason.Code{reason.SchedulerDown, reason.NotTriedYet, reason.Preempting, reason.PreemptionBlocked, reason.OtherWait}, c.Reason)
 }

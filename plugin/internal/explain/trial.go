@@ -45,7 +45,7 @@ func (a *answer) admitted() bool { return a.given && a.refusal == nil }
 // whyNotGiven says why the server could not be asked, given the right that it takes.
 func (a *answer) whyNotGiven(right string) string {
 	if a.unsupported {
-		return "an admission webhook of the cluster does not support dry runs"
+		return "an admission webhook of the cluster takes no dry runs"
 	}
 	return "you may not " + right + ", even as a dry run"
 }

@@ -21,14 +21,14 @@ import (
 
 // network is the pods that have addresses, and a guarded handler at 10.0.0.1. No request leaves the process.
 type network struct {
-	t       *testing.T
-	listed  []*corev1.Pod
-	changes *watch.RaceFreeFakeWatcher
-	peers   *peers
+	t           *testing.T
+	listed      []*corev1.Pod
+	changes     *watch.RaceFreeFakeWatcher
+	callerCheck *callerCheck
 }
 
 func newNetwork(t *testing.T, pods ...*corev1.Pod) *network {
-	return &network{t: t, listed: pods, peers: newPeers(func(_ context.Context, name string) (*corev1.Namespace, error) {
+	return &network{t: t, listed: pods, callerCheck: newCallerCheck(func(_ context.Context, name string) (*corev1.Namespace, error) {
 		namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}
 		if name == "tunnels" {
 			namespace.Labels = map[string]string{v1alpha1.LabelIgnore: "true"}
@@ -38,7 +38,7 @@ func newNetwork(t *testing.T, pods ...*corev1.Pod) *network {
 }
 
 func (n *network) start() *network {
-	go n.peers.addresses.follow(n.t.Context(), n)
+	go n.callerCheck.addresses.follow(n.t.Context(), n)
 	synctest.Wait()
 	return n
 }
@@ -71,7 +71,7 @@ func (n *network) want(from string, status int, wait time.Duration) {
 	request := httptest.NewRequestWithContext(ctx, http.MethodPost, "/", nil)
 	request.RemoteAddr = netip.AddrPortFrom(netip.MustParseAddr(from), 40000).String()
 	answer, began, served := httptest.NewRecorder(), time.Now(), false
-	withDeadline(n.peers.guard(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { served = true }), func(int) {})).ServeHTTP(answer, request)
+	withDeadline(n.callerCheck.guard(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { served = true }), func(int) {})).ServeHTTP(answer, request)
 	if answer.Code != status || served != (status == http.StatusOK) || time.Since(began) != wait {
 		n.t.Errorf("from %s: got %d after %s (served: %t), want %d after %s", from, answer.Code, time.Since(began), served, status, wait)
 	}
@@ -93,14 +93,14 @@ func TestOnlyAddressesOfTenantsPodsAreRefused(t *testing.T) {
 func TestAnUnknownAddressWaitsOnceForAPodToBeReportedWithIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		n := newNetwork(t).start()
-		n.want("192.168.0.1", http.StatusOK, probation)
+		n.want("192.168.0.1", http.StatusOK, newAddressDelay)
 		n.want("192.168.0.1", http.StatusOK, 0)
 
 		starting := podAt("team", "10.0.0.2")
 		time.AfterFunc(time.Second, func() { n.changes.Add(starting) })
-		n.want("10.0.0.2", http.StatusForbidden, probation)
+		n.want("10.0.0.2", http.StatusForbidden, newAddressDelay)
 		n.changes.Delete(starting)
-		n.want("10.0.0.2", http.StatusOK, probation)
+		n.want("10.0.0.2", http.StatusOK, newAddressDelay)
 	})
 }
 
@@ -112,13 +112,13 @@ func TestTheAddressesFollowAPodThatMovesAndAWatchThatBreaks(t *testing.T) {
 		moved.Status.PodIPs[0].IP = "10.0.0.3"
 		n.changes.Modify(moved)
 		n.want("10.0.0.3", http.StatusForbidden, 0)
-		n.want("10.0.0.2", http.StatusOK, probation)
+		n.want("10.0.0.2", http.StatusOK, newAddressDelay)
 
 		n.listed = []*corev1.Pod{podAt("team", "10.0.0.2")}
 		n.changes.Error(&apierrors.NewResourceExpired("too old").ErrStatus)
 		<-time.After(time.Minute)
 		n.want("10.0.0.2", http.StatusForbidden, 0)
-		n.want("10.0.0.3", http.StatusOK, probation)
+		n.want("10.0.0.3", http.StatusOK, newAddressDelay)
 	})
 }
 
@@ -127,7 +127,7 @@ func TestAReplicaThatKnowsNoAddressesYetIsUnreadyAndServesOnlyItsOwnMachine(t *t
 		n := newNetwork(t)
 		n.want("10.0.0.2", http.StatusServiceUnavailable, answerWithin)
 		n.want("10.0.0.1", http.StatusOK, 0)
-		if before, after := n.peers.addresses.ready(nil), n.start().peers.addresses.ready(nil); before == nil || after != nil {
+		if before, after := n.callerCheck.addresses.ready(nil), n.start().callerCheck.addresses.ready(nil); before == nil || after != nil {
 			t.Errorf("readiness is %v before the first list, and %v after it", before, after)
 		}
 	})
