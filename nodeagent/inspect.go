@@ -32,22 +32,22 @@ import (
 // inspection is what an agent would see.
 type inspection struct {
 	Status v1alpha1.GPUNodeStatus `json:"status"`
-	// Entries are the checkpoint's, and State is what they take of today's hardware.
+	// Entries are the checkpoint's, and State is what they hold of the hardware.
 	Entries []checkpoint.Entry `json:"entries"`
 	State   checkpoint.Machine `json:"state"`
 }
 
-// untouched is a machine and a disk that are only read.
-type untouched struct{ host.Machine }
+// readOnly is a machine and a disk on which every write is skipped.
+type readOnly struct{ host.Machine }
 
-func (untouched) KeepSpec(*cdi.Spec) error          { return nil }
-func (untouched) Save(*checkpoint.Checkpoint) error { return nil }
-func (untouched) Settle() error                     { return nil }
+func (readOnly) KeepSpec(*cdi.Spec) error          { return nil }
+func (readOnly) Save(*checkpoint.Checkpoint) error { return nil }
+func (readOnly) Settle() error                     { return nil }
 
 // Inspect prints what the agent sees, as tables or as JSON. It changes nothing and needs no cluster, so it can run beside an agent.
 func Inspect(ctx context.Context, options Options, out io.Writer, asJSON bool) error {
 	file, stored := checkpoint.Open(options.StateDir, options.Settings.Node, options.Settings.Policy)
-	machine := untouched{options.Machine}
+	machine := readOnly{options.Machine}
 	a := agent.New(options.Settings, agent.Dependencies{
 		Driver: options.Driver, Host: machine, MPS: mps.Remote{Dir: options.Settings.MPSDir},
 		Checkpoint: checkpoint.NewManager(machine, stored), Clock: clock.RealClock{}, Changed: func() {},
@@ -56,7 +56,7 @@ func Inspect(ctx context.Context, options Options, out io.Writer, asJSON bool) e
 	a.Sample(ctx)
 	seen := inspection{a.Status(), stored.Entries, a.Machine()}
 
-	// These two take an agent that runs.
+	// Only a running agent can know these two.
 	meta.RemoveStatusCondition(&seen.Status.Conditions, v1alpha1.ConditionContainersGuarded)
 	meta.RemoveStatusCondition(&seen.Status.Conditions, v1alpha1.ConditionCheckpointSaved)
 	if file.Problem != nil {

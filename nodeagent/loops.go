@@ -9,15 +9,17 @@ import (
 )
 
 const (
-	// gather lets changes that come together share a write.
-	gather = 50 * time.Millisecond
+	// batchDelay lets changes that come close together share one write.
+	batchDelay = 50 * time.Millisecond
 	// callTimeout bounds one round of calls to the API server.
 	callTimeout = 20 * time.Second
 	// A write that fails is tried again after a pause that doubles between these.
-	shortestRetry, longestRetry = 100 * time.Millisecond, 5 * time.Second
+	shortestRetry = 100 * time.Millisecond
+	longestRetry  = 5 * time.Second
 )
 
-func (r *runner) poke() {
+// requestPublish wakes the publish loop. It never blocks.
+func (r *runner) requestPublish() {
 	select {
 	case r.changed <- struct{}{}:
 	default:
@@ -33,8 +35,8 @@ func (r *runner) sample(ctx context.Context, sampled func()) {
 	}, r.SampleInterval)
 }
 
-// beat renews the lease for as long as samples are taken. The first lease is Publish's to create.
-func (r *runner) beat(ctx context.Context) {
+// renewLease renews the Lease for as long as samples are taken. Publish creates it.
+func (r *runner) renewLease(ctx context.Context) {
 	interval := r.Settings.HeartbeatInterval
 	for pause(ctx, wait.Jitter(interval*9/10, 0.1)) {
 		err := r.alive()
@@ -52,7 +54,8 @@ func (r *runner) beat(ctx context.Context) {
 // publish follows the agent's changes until ctx ends.
 func (r *runner) publish(ctx context.Context) {
 	var due <-chan time.Time
-	retry, logged := shortestRetry, ""
+	retry := shortestRetry
+	logged := ""
 	for {
 		select {
 		case <-ctx.Done():
@@ -60,14 +63,17 @@ func (r *runner) publish(ctx context.Context) {
 		case <-r.changed:
 		case <-due:
 		}
-		if !pause(ctx, gather) {
+		if !pause(ctx, batchDelay) {
 			return
 		}
 		call, cancel := context.WithTimeout(ctx, callTimeout)
 		again, err := r.agent.Publish(call)
 		cancel()
 		if err == nil {
-			if retry, logged, due = shortestRetry, "", nil; again > 0 {
+			retry = shortestRetry
+			logged = ""
+			due = nil
+			if again > 0 {
 				due = time.After(again)
 			}
 			continue
@@ -79,11 +85,11 @@ func (r *runner) publish(ctx context.Context) {
 		}
 		pause(ctx, wait.Jitter(retry, 0.2))
 		retry = min(2*retry, longestRetry)
-		r.poke()
+		r.requestPublish()
 	}
 }
 
-// pause reports whether ctx outlasted it.
+// pause waits for d. It returns false if ctx ends first.
 func pause(ctx context.Context, d time.Duration) bool {
 	select {
 	case <-ctx.Done():

@@ -1,5 +1,5 @@
-// Package nodeagent runs the node agent on a real machine: it finds the GPUs, hands each container those that the
-// scheduler chose for it, and reports what they use.
+// Package nodeagent runs the node agent on a real machine: it finds the GPUs, gives each container those that the
+// scheduler chose for it, and reports what they use. This package has the loops and the watches. Package agent lists the parts.
 package nodeagent
 
 import (
@@ -42,7 +42,7 @@ const (
 	stalledAfter = 2 * time.Minute
 	// lockRetry is the time between two attempts to lock the state's folder.
 	lockRetry = 100 * time.Millisecond
-	// enforceInterval is the longest time between two looks for containers that are due to be stopped.
+	// enforceInterval is the longest time between two checks for containers that are due to be stopped.
 	enforceInterval = 5 * time.Second
 	// retireTimeout bounds the last write.
 	retireTimeout = 2 * time.Second
@@ -59,7 +59,7 @@ type Options struct {
 	// HealthAddress is where /healthz and /readyz are served.
 	HealthAddress  string
 	SampleInterval time.Duration
-	// StopOnBadCheckpoint has a checkpoint that cannot be used end the agent, and not be rebuilt.
+	// StopOnBadCheckpoint makes the agent exit if its checkpoint cannot be used. Otherwise the checkpoint is rebuilt.
 	StopOnBadCheckpoint bool
 	// Metrics is where /metrics is served, if anywhere.
 	Metrics metrics.Endpoint
@@ -74,7 +74,7 @@ type runner struct {
 	sampling atomic.Pointer[time.Time]
 }
 
-// Run serves until ctx ends. It fails only on its own options: whatever is wrong with the machine or the cluster becomes a condition.
+// Run serves until ctx ends. It returns an error only for bad options. Problems with the machine or the cluster become conditions.
 func Run(ctx context.Context, config *rest.Config, options Options) error {
 	api, err := newClient(config)
 	if err != nil {
@@ -97,7 +97,7 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 	r := &runner{Options: options, changed: make(chan struct{}, 1)}
 	r.agent = agent.New(options.Settings, agent.Dependencies{
 		Driver: options.Driver, Host: options.Machine, MPS: mps.Remote{Dir: options.Settings.MPSDir},
-		Checkpoint: checkpoint.NewManager(file, stored), Client: api, Clock: clock.RealClock{}, Changed: r.poke,
+		Checkpoint: checkpoint.NewManager(file, stored), Client: api, Clock: clock.RealClock{}, Changed: r.requestPublish,
 	})
 	if file.Problem != nil {
 		r.agent.Rebuilding(file.Problem, file.Remedy)
@@ -109,7 +109,8 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 	}
 	defer stopMetrics()
 
-	sampled, server := make(chan struct{}), &http.Server{Handler: r.probes(), ReadHeaderTimeout: time.Minute}
+	sampled := make(chan struct{})
+	server := &http.Server{Handler: r.probes(), ReadHeaderTimeout: time.Minute}
 	defer server.Close()
 	// Nothing waits for these at the end, since a driver or a disk can hang.
 	go func() { _ = server.Serve(probes) }() // It ends only by Close.
@@ -119,7 +120,7 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 	watch(ctx, api, options.Settings.Node, r.agent)
 
 	var running sync.WaitGroup
-	running.Go(func() { r.beat(ctx) })
+	running.Go(func() { r.renewLease(ctx) })
 	running.Go(func() {
 		select {
 		case <-sampled:
@@ -139,8 +140,8 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 	return nil
 }
 
-// lockState waits until no other agent uses the folder. It locks the folder itself, which a full or read-only disk allows.
-// One that cannot be made is locked once it can, and a condition tells of it until then.
+// lockState waits until no other agent uses the folder. It locks the folder itself, which works on a full or read-only disk.
+// If the folder cannot be created, it keeps trying in the background, and a condition reports the problem meanwhile.
 func lockState(ctx context.Context, dir string) (unlock func()) {
 	lock := flock.New(dir, flock.SetFlag(os.O_RDONLY))
 	try := func() (bool, error) {

@@ -23,9 +23,10 @@ import (
 	"quotient.dev/quotient/nodeagent/internal/enforce"
 )
 
-// newClient returns a client that knows its few kinds without asking, so that the agent starts while the API server is away.
+// newClient returns a client that knows its few kinds without discovery, so that the agent starts while the API server is away.
 func newClient(config *rest.Config) (client.WithWatch, error) {
-	scheme, mapper := runtime.NewScheme(), meta.NewDefaultRESTMapper(nil)
+	scheme := runtime.NewScheme()
+	mapper := meta.NewDefaultRESTMapper(nil)
 	if err := errors.Join(corev1.AddToScheme(scheme), coordinationv1.AddToScheme(scheme), eventsv1.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)); err != nil {
 		return nil, err
 	}
@@ -42,12 +43,22 @@ func newClient(config *rest.Config) (client.WithWatch, error) {
 	return client.NewWithWatch(config, client.Options{Scheme: scheme, Mapper: mapper})
 }
 
-// watch keeps the agent told of its Node, its GPUNode, the ignored namespaces and its pods' resizes and deletions, until ctx ends.
+// watch keeps the agent informed of its Node, its GPUNode, the ignored namespaces and its pods' resizes and deletions, until ctx ends.
 func watch(ctx context.Context, api client.WithWatch, node string, a *agent.Agent) {
 	own := client.MatchingFields{metav1.ObjectNameField: node}
-	go follow(ctx, api, &corev1.NodeList{}, own, func(found []*corev1.Node) { a.SetNode(append(found, nil)[0]) })
+	go follow(ctx, api, &corev1.NodeList{}, own, func(found []*corev1.Node) {
+		var node *corev1.Node
+		if len(found) > 0 {
+			node = found[0]
+		}
+		a.SetNode(node)
+	})
 	go follow(ctx, api, &v1alpha1.GPUNodeList{}, own, func(found []*v1alpha1.GPUNode) {
-		a.GPUNodeChanged(append(found, &v1alpha1.GPUNode{})[0].ResourceVersion)
+		version := ""
+		if len(found) > 0 {
+			version = found[0].ResourceVersion
+		}
+		a.GPUNodeChanged(version)
 	})
 	go follow(ctx, api, &corev1.NamespaceList{}, client.MatchingLabels{v1alpha1.LabelIgnore: "true"}, func(found []*corev1.Namespace) {
 		names := make([]string, len(found))
@@ -57,19 +68,20 @@ func watch(ctx context.Context, api client.WithWatch, node string, a *agent.Agen
 		a.SetIgnored(names)
 	})
 	go follow(ctx, api, enforce.NewPodList(), enforce.PodsOn(node), func(found []*metav1.PartialObjectMetadata) {
-		resized, graces := map[types.UID]map[string]string{}, map[types.UID]*int64{}
+		resized := map[types.UID]map[string]string{}
+		gracePeriods := map[types.UID]*int64{}
 		for _, pod := range found {
-			graces[pod.UID] = pod.DeletionGracePeriodSeconds
+			gracePeriods[pod.UID] = pod.DeletionGracePeriodSeconds
 			if pod.Annotations != nil {
 				resized[pod.UID] = pod.Annotations
 			}
 		}
 		a.SetResized(resized)
-		a.SetPods(graces)
+		a.SetPods(gracePeriods)
 	})
 }
 
-// trimPod keeps of a pod only its identity, its grace period and what the agent needs of a resize. It leaves other kinds alone.
+// trimPod keeps only a pod's identity, its grace period and what the agent needs of a resize. It leaves other kinds alone.
 func trimPod(object any) (any, error) {
 	if pod, ok := object.(*metav1.PartialObjectMetadata); ok {
 		pod.ObjectMeta = metav1.ObjectMeta{
@@ -80,11 +92,11 @@ func trimPod(object any) (any, error) {
 	return object, nil
 }
 
-// follow calls tell with all objects that match, once they have been listed and after each change.
+// follow calls onChange with all objects that match, once they have been listed and after each change.
 func follow[T any, P interface {
 	*T
 	client.Object
-}](ctx context.Context, api client.WithWatch, empty client.ObjectList, matching client.ListOption, tell func([]P)) {
+}](ctx context.Context, api client.WithWatch, empty client.ObjectList, matching client.ListOption, onChange func([]P)) {
 	newList := func() client.ObjectList { return empty.DeepCopyObject().(client.ObjectList) }
 	informer := cache.NewSharedInformer(&cache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
@@ -107,7 +119,7 @@ func follow[T any, P interface {
 		for _, object := range informer.GetStore().List() {
 			found = append(found, object.(P))
 		}
-		tell(found)
+		onChange(found)
 	}
 	// These fail only on an informer that has started or stopped.
 	_ = informer.SetTransform(trimPod)

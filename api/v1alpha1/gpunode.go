@@ -20,11 +20,11 @@ const (
 	ConditionGPUsHealthy = "GPUsHealthy"
 	// ConditionTopologyKnown is about NUMA nodes and NICs in sysfs.
 	ConditionTopologyKnown = "TopologyKnown"
-	// ConditionUsageMeasured is false while use cannot be told by pod.
+	// ConditionUsageMeasured is false while use cannot be attributed to pods.
 	ConditionUsageMeasured = "UsageMeasured"
 	// ConditionContainersGuarded is false while a container runs that started without the agent and may see GPUs.
 	ConditionContainersGuarded = "ContainersGuarded"
-	// ConditionLimitsEnforced is false while shares are not held to their limits, or cannot start for want of MPS.
+	// ConditionLimitsEnforced is false while shares are not held to their limits, or cannot start because MPS is down.
 	ConditionLimitsEnforced = "LimitsEnforced"
 )
 
@@ -42,7 +42,7 @@ const (
 
 // Why a GPU is not healthy.
 const (
-	// GPUReasonXid is for a card that raised an Xid error that is no application's fault.
+	// GPUReasonXid is for a card that raised an Xid error that is not an application's fault.
 	GPUReasonXid = "Xid"
 	// GPUReasonECC is for a card that had an uncorrected memory error.
 	GPUReasonECC = "ECC"
@@ -54,7 +54,7 @@ const (
 	GPUReasonMIG = "MIG"
 	// GPUReasonOtherOwner is for a card that the kubelet hands out.
 	GPUReasonOtherOwner = "OtherOwner"
-	// GPUReasonUnknownModel is for a card whose TFlops cannot be told.
+	// GPUReasonUnknownModel is for a card whose TFlops are not known.
 	GPUReasonUnknownModel = "UnknownModel"
 	// GPUReasonNoCDISpec is for a card that cannot be described to the container runtime.
 	GPUReasonNoCDISpec = "NoCDISpec"
@@ -141,12 +141,12 @@ type GPUNodeStatus struct {
 
 // GPU is one card. Its `tflops` and `vram` are what pods can have of it.
 type GPU struct {
-	// UUID is the card's identity, as NVML gives it.
+	// UUID is the card's identity, as NVML reports it.
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=96
 	UUID string `json:"uuid"`
 
-	// Model is the card's name, as NVML gives it.
+	// Model is the card's name, as NVML reports it.
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=96
 	Model string `json:"model"`

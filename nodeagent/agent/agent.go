@@ -15,7 +15,7 @@
 //
 // The Agent has no lock. Each part guards its own state, and other parts read that state as snapshots that never change.
 // While a part holds its lock, it calls only the checkpoint and parts that come before it, so locks cannot deadlock. No
-// part holds its lock while it waits for the driver, the kubelet, MPS, the API server or the disk.
+// part holds its lock while it waits for the driver, the kubelet, MPS, the API server or the checkpoint's disk.
 package agent
 
 import (

@@ -11,7 +11,7 @@ import (
 
 const (
 	// formatVersion is raised only by a change of meaning, since readers skip the fields that they do not know. A later
-	// format may differ in all else, provided that it starts with its version.
+	// format may differ in everything else, provided that it starts with its version.
 	formatVersion = 1
 	// maxSize bounds the memory that a stray file can cost. A checkpoint of 1,000 containers with eight GPUs each has under 2 MiB.
 	maxSize = 8 << 20
@@ -45,11 +45,12 @@ func encode(c *Checkpoint) ([]byte, error) {
 	return fmt.Appendf(nil, `{"version":%d,"checksum":%q,"data":%s}`+"\n", formatVersion, checksum(data), data), err
 }
 
-// decode needs no more than the first maxSize+1 bytes. It does not mind a byte-order mark or white space, which an editor may have added.
+// decode needs no more than the first maxSize+1 bytes. It accepts a byte-order mark or white space, which an editor may have added.
 func decode(text []byte) (Checkpoint, error) {
 	tooLarge := len(text) > maxSize
 	text = bytes.TrimPrefix(text, []byte("\ufeff"))
-	switch version, err := versionOf(text); {
+	version, err := versionOf(text)
+	switch {
 	case version > formatVersion:
 		return Checkpoint{}, fmt.Errorf("%w, in format version %d where this one reads %d", errNewer, version, formatVersion)
 	case tooLarge:

@@ -18,8 +18,8 @@ import (
 
 const (
 	fileName = "checkpoint.json"
-	// besideName is used while fileName holds a newer release's checkpoint, as it does after a rollback.
-	besideName = "checkpoint.v1.json"
+	// rollbackName is used while fileName holds a newer release's checkpoint, as it does after a rollback.
+	rollbackName = "checkpoint.v1.json"
 )
 
 // File is a checkpoint on disk. Only one process may write to its folder.
@@ -28,8 +28,8 @@ type File struct {
 	// Problem says what was wrong with the checkpoint that Open found, and Remedy what the first Save does about it.
 	Problem error
 	Remedy  string
-	// aside is where a bad checkpoint has yet to be moved.
-	aside string
+	// movePath is where the first Save moves a bad checkpoint.
+	movePath string
 }
 
 // Open reads the checkpoint in dir, and changes nothing. It returns an empty one if there is none for this node and policy.
@@ -37,16 +37,18 @@ func Open(dir, node, policy string) (*File, Checkpoint) {
 	f := &File{path: filepath.Join(dir, fileName)}
 	c, err := read(f.path, node, policy)
 	if errors.Is(err, errNewer) {
-		f.path = filepath.Join(dir, besideName)
-		f.Problem, f.Remedy = err, "it is left as it is, and this release keeps its own in "+besideName
+		f.path = filepath.Join(dir, rollbackName)
+		f.Problem = err
+		f.Remedy = "it is left as it is, and this release keeps its own in " + rollbackName
 		c, err = read(f.path, node, policy)
 	}
 	if err != nil {
-		f.aside = f.path + time.Now().UTC().Format(".bad-20060102T150405.000000Z")
+		f.movePath = f.path + time.Now().UTC().Format(".bad-20060102T150405.000000Z")
 		if f.Problem == nil {
-			f.Problem, f.Remedy = err, "it is kept as "+filepath.Base(f.aside)
+			f.Problem = err
+			f.Remedy = "it is kept as " + filepath.Base(f.movePath)
 		} else {
-			f.Remedy += fmt.Sprintf(" (%v; it is kept as %s)", err, filepath.Base(f.aside))
+			f.Remedy += fmt.Sprintf(" (%v; it is kept as %s)", err, filepath.Base(f.movePath))
 		}
 		c = Checkpoint{Node: node, Policy: policy}
 	}
@@ -61,7 +63,7 @@ func read(path, node, policy string) (c Checkpoint, err error) {
 		c, err = decode(text)
 	}
 	switch {
-	case err != nil:
+	case err != nil: // It is wrapped below.
 	case c.Node != node:
 		err = fmt.Errorf("it was written on the node %.253q, and this is %q", c.Node, node)
 	case c.Policy != policy:
@@ -81,7 +83,7 @@ func readBounded(path string) ([]byte, error) {
 	return io.ReadAll(io.LimitReader(file, maxSize+1))
 }
 
-// Save replaces the checkpoint with one sync of the disk. Whenever it is cut short, the old one is still there.
+// Save replaces the checkpoint with one sync of the disk. If it is interrupted, the old one is still there.
 func (f *File) Save(c *Checkpoint) error {
 	text, err := encode(c)
 	if err != nil {
@@ -91,16 +93,16 @@ func (f *File) Save(c *Checkpoint) error {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
-	if f.aside != "" {
-		if err := os.Rename(f.path, f.aside); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if f.movePath != "" {
+		if err := os.Rename(f.path, f.movePath); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
-		f.aside = ""
+		f.movePath = ""
 	}
 	return host.WriteError(f.path, renameio.WriteFile(f.path, text, 0o600, renameio.WithTempDir(dir)))
 }
 
-// Settle makes the last Save outlast a power cut, and removes what earlier crashes left. No container need wait for it,
+// Settle makes the last Save survive a power cut, and removes the temporary files that earlier crashes left. No container need wait for it,
 // since a power cut ends them all.
 func (f *File) Settle() error {
 	dir, err := os.Open(filepath.Dir(f.path))

@@ -111,7 +111,7 @@ func TestANewerCheckpointIsNeverOverwrittenOrMoved(t *testing.T) {
 				same(t, "the checkpoint to start from", c, want)
 				save(t, file, frozen)
 			}
-			same(t, "the files", names(t, dir), []string{fileName, besideName})
+			same(t, "the files", names(t, dir), []string{fileName, rollbackName})
 			untouched(t, filepath.Join(dir, fileName), before)
 		})
 	}
@@ -120,7 +120,7 @@ func TestANewerCheckpointIsNeverOverwrittenOrMoved(t *testing.T) {
 func TestABadCheckpointBesideANewerOneIsSetAsideAndToldOf(t *testing.T) {
 	dir := t.TempDir()
 	write(t, dir, fileName, `{"version":2}`)
-	write(t, dir, besideName, "")
+	write(t, dir, rollbackName, "")
 	file, c := Open(dir, node, policy)
 	save(t, file, c)
 	all := names(t, dir)

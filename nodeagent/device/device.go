@@ -1,4 +1,4 @@
-// Package device says what the node agent needs to know of GPUs. Package nvml answers it on a real machine.
+// Package device says what the node agent needs to know of GPUs. Package nvml implements it on a real machine.
 package device
 
 import (
@@ -14,7 +14,7 @@ const Kind = "quotient.dev/gpu"
 // ErrNoDriver is wrapped by an error that means that the driver is not installed or not loaded.
 var ErrNoDriver = errors.New("the NVIDIA driver does not answer")
 
-// Driver is a machine's GPU driver. Its methods can be called concurrently, and none but Watch waits long for a card
+// Driver is a machine's GPU driver. Its methods can be called concurrently, and only Watch waits long for a card
 // that hangs. A driver that is missing is looked for again on each call.
 type Driver interface {
 	// Inventory probes every card. It fails only if the driver as a whole does.
@@ -80,7 +80,7 @@ type Usage struct {
 	Busy int64
 	// Listed is true if Processes is known to hold every process on the card.
 	Listed bool
-	// Timed is true if the driver tells Busy by process, so that a container with no process is known to be idle.
+	// Timed is true if the driver reports Busy by process, so that a container with no process is known to be idle.
 	Timed     bool
 	Processes []Process
 }

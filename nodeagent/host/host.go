@@ -38,11 +38,11 @@ func (m Machine) KeepSpec(spec *cdi.Spec) error {
 	if err := os.MkdirAll(m.CDIDir, 0o755); err != nil {
 		return err
 	}
-	// A runtime reads every file whose name ends in .json, and that of the temporary one does not.
+	// A runtime reads every file whose name ends in .json, and the name of the temporary file does not.
 	return WriteError(path, renameio.WriteFile(path, data, 0o644, renameio.WithTempDir(m.CDIDir)))
 }
 
-// WriteError says that err came of writing path. It drops the name of the temporary file, which differs on every attempt.
+// WriteError wraps an error from writing path. It drops the name of the temporary file, which differs on every attempt.
 func WriteError(path string, err error) error {
 	if err == nil {
 		return nil

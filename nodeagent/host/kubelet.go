@@ -16,7 +16,7 @@ import (
 type Kubelet struct {
 	// Allocatable has CPUs only under the static CPU policy, and memory only under the static memory policy.
 	Allocatable Resources
-	// Containers holds those of running pods, but for ordinary init containers, which the kubelet leaves out.
+	// Containers holds those of running pods, except for ordinary init containers, which the kubelet leaves out.
 	Containers []KubeletContainer
 }
 
@@ -49,7 +49,7 @@ type Device struct {
 // maxAnswer is the most that the kubelet may send. A device plugin that counts memory in devices makes for long lists.
 const maxAnswer = 16 << 20
 
-// Kubelet asks the kubelet. Each call has a connection of its own, so a kubelet that restarts needs no care.
+// Kubelet asks the kubelet. Each call has a connection of its own, so a restart of the kubelet needs no handling.
 func (m Machine) Kubelet(ctx context.Context) (Kubelet, error) {
 	conn, err := grpc.NewClient("passthrough:///localhost", grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxAnswer)),

@@ -25,15 +25,15 @@ type CharDevice struct {
 	Major, Minor int64
 }
 
-// NICs returns the RDMA cards by name. Devices made in software, such as Soft-RoCE's, are no cards, and virtual functions are
-// an SR-IOV plugin's to hand out. The error tells of the cards that it had to leave out.
+// NICs returns the RDMA cards by name. Devices made in software, such as Soft-RoCE's, are left out. So are virtual
+// functions, which belong to an SR-IOV plugin. The error names the cards that could not be read.
 func (m Machine) NICs() ([]NIC, error) {
 	dir := filepath.Join(m.Sys, "class", "infiniband")
 	entries, err := os.ReadDir(dir)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
-	manager, noManager := readCharDevice(filepath.Join(m.Sys, "class", "misc", "rdma_cm"))
+	manager, managerErr := readCharDevice(filepath.Join(m.Sys, "class", "misc", "rdma_cm"))
 	var nics []NIC
 	errs := []error{err}
 	for _, entry := range entries {
@@ -50,7 +50,7 @@ func (m Machine) NICs() ([]NIC, error) {
 			continue
 		}
 		nic := NIC{Name: entry.Name(), NUMANode: readNUMANodeID(pci), Up: hasActivePort(filepath.Join(dir, entry.Name(), "ports")), Devices: []CharDevice{verbs}}
-		if noManager == nil {
+		if managerErr == nil {
 			nic.Devices = append(nic.Devices, manager)
 		}
 		nics = append(nics, nic)
@@ -85,7 +85,7 @@ func readCharDevice(dir string) (CharDevice, error) {
 }
 
 func hasActivePort(dir string) bool {
-	ports, _ := os.ReadDir(dir) // A NIC whose ports cannot be read is as good as down.
+	ports, _ := os.ReadDir(dir) // A NIC whose ports cannot be read counts as down.
 	for _, port := range ports {
 		if state, _ := readLine(dir, port.Name(), "state"); strings.HasSuffix(state, " ACTIVE") {
 			return true

@@ -28,12 +28,12 @@ var (
 	nodeName      = regexp.MustCompile(`^node([0-9]{1,4})$`)
 	hugepagesName = regexp.MustCompile(`^hugepages-([0-9]{1,9})kB$`)
 	memTotal      = regexp.MustCompile(`MemTotal:\s+([0-9]{1,15}) kB`)
-	// cpuList bounds the numbers, since the library would spell out any range.
+	// cpuList bounds the numbers, because the library would expand a range of any size.
 	cpuList = regexp.MustCompile(`^([0-9]{1,4}(-[0-9]{1,4})?(,[0-9]{1,4}(-[0-9]{1,4})?)*)?$`)
 )
 
-// NUMANodes returns the NUMA nodes that have CPUs or memory, by ID. It gives all of them or none, since a part would pass
-// for a smaller machine.
+// NUMANodes returns the NUMA nodes that have CPUs or memory, by ID. It returns all of them or none, because a partial
+// list would look like a smaller machine.
 func (m Machine) NUMANodes() ([]NUMANode, error) {
 	dir := filepath.Join(m.Sys, "devices", "system", "node")
 	entries, err := os.ReadDir(dir)
@@ -50,7 +50,8 @@ func (m Machine) NUMANodes() ([]NUMANode, error) {
 		if err != nil {
 			return nil, err
 		}
-		if node.ID = int32(number(match[1])); !node.CPUs.IsEmpty() || node.Memory[corev1.ResourceMemory] > 0 {
+		node.ID = int32(number(match[1]))
+		if !node.CPUs.IsEmpty() || node.Memory[corev1.ResourceMemory] > 0 {
 			nodes = append(nodes, node)
 		}
 	}
@@ -58,7 +59,7 @@ func (m Machine) NUMANodes() ([]NUMANode, error) {
 		return nil, fmt.Errorf("%s lists no NUMA node", dir)
 	}
 	slices.SortFunc(nodes, func(a, b NUMANode) int { return cmp.Compare(a.ID, b.ID) })
-	// Only CPUs tell their socket, so a node that has none joins the first that has.
+	// Only CPUs have a socket ID, so a node without CPUs gets the socket of the first node that has some.
 	first := max(slices.IndexFunc(nodes, func(n NUMANode) bool { return !n.CPUs.IsEmpty() }), 0)
 	for i := range nodes {
 		if nodes[i].CPUs.IsEmpty() {
@@ -73,11 +74,12 @@ func (m Machine) readNUMANode(dir string) (node NUMANode, err error) {
 	if err != nil {
 		return node, err
 	}
-	if node.CPUs, err = parseCPUs(text); err != nil {
+	node.CPUs, err = parseCPUs(text)
+	if err != nil {
 		return node, fmt.Errorf("%s: %w", filepath.Join(dir, "cpulist"), err)
 	}
 	if cpus := node.CPUs.List(); len(cpus) > 0 {
-		// Some virtual machines give -1, or nothing.
+		// Some virtual machines report -1, or nothing.
 		text, _ := readLine(m.Sys, "devices", "system", "cpu", fmt.Sprint("cpu", cpus[0]), "topology", "physical_package_id")
 		node.Socket, _ = parseID(text)
 	}
@@ -132,14 +134,14 @@ func (m Machine) NUMANodeOf(pciAddress string) *int32 {
 }
 
 func readNUMANodeID(device string) *int32 {
-	text, _ := readLine(device, "numa_node") // A missing file says as little as -1 does.
+	text, _ := readLine(device, "numa_node") // A missing file means unknown, as -1 does.
 	if id, ok := parseID(text); ok {
 		return &id
 	}
 	return nil
 }
 
-// parseID returns 0 and false for all but a number from 0 up.
+// parseID returns 0 and false unless the text is a number that is not negative.
 func parseID(text string) (int32, bool) {
 	id, err := strconv.ParseUint(text, 10, 31)
 	if err != nil {

@@ -94,13 +94,13 @@ func (m Machine) AppendLine(pid int, container, path, line string) error {
 
 // Kill ends a process, provided that it is in this container.
 func (m Machine) Kill(pid int, container string) error {
-	// Where the kernel can, this holds on to the process itself, so its pid cannot pass to another after the check.
+	// This opens a pidfd where the kernel has them, so the pid cannot be reused after the check.
 	process, err := os.FindProcess(pid)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = process.Release() }()
-	// Another namespace's procfs would vouch for a pid that means another process here.
+	// In the procfs of another pid namespace, the same pid is a different process.
 	if self, err := os.Readlink(m.Proc + "/self"); err != nil || self != fmt.Sprint(os.Getpid()) {
 		return fmt.Errorf("%s is not the procfs of the agent's own pid namespace", m.Proc)
 	}

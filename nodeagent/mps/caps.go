@@ -39,17 +39,17 @@ type Mount struct {
 }
 
 // Caps returns the NAME=VALUE pairs and the mounts that make each of the share's processes a capped client of MPS. They
-// must win over the container's own.
+// must override the container's own.
 //
 // MPS has one thread percentage for all of a process's cards, so the smallest counts. It keys memory caps by the
 // process's own device numbers, and drops them all in a process that hides one of its cards with CUDA_VISIBLE_DEVICES.
 func (s Share) Caps(dir Dir) (variables []string, mounts []Mount) {
 	cards := slices.SortedFunc(slices.Values(s.Cards), func(a, b Portion) int { return cmp.Compare(a.PCIAddress, b.PCIAddress) })
-	threads, uneven := int64(100), false
+	threads := int64(100)
+	uneven := false
 	var memory []string
 	for i, c := range cards {
-		// To the nearest percent, since a limit that was asked for as one has been rounded to milli-TFlops.
-		threads = min(threads, max(gpu.Sum(gpu.Scale(c.Limits[gpu.TFlops], 200, c.Capacity[gpu.TFlops]), 1)/2, 1))
+		threads = min(threads, c.threadPercent())
 		memory = append(memory, fmt.Sprintf("%d=%dM", i, max(c.vram()/gpu.MiB, 1)))
 		uneven = uneven || c.vram() != cards[0].vram()
 	}
@@ -72,14 +72,23 @@ func (s Share) Caps(dir Dir) (variables []string, mounts []Mount) {
 // is for one card, the smallest where they differ, and is rounded down. They need no MPS.
 func (s Share) Hints() []string {
 	const steps = 10_000
-	bytes, fraction := gpu.Overflow, int64(steps)
+	bytes := gpu.Overflow
+	fraction := int64(steps)
 	for _, c := range s.Cards {
-		bytes, fraction = min(bytes, c.vram()), min(fraction, gpu.Scale(c.vram(), steps, c.Capacity[gpu.VRAM]))
+		bytes = min(bytes, c.vram())
+		fraction = min(fraction, gpu.Scale(c.vram(), steps, c.Capacity[gpu.VRAM]))
 	}
 	return []string{
 		fmt.Sprint("QUOTIENT_VRAM_BYTES=", bytes),
 		"QUOTIENT_VRAM_FRACTION=" + strconv.FormatFloat(float64(fraction)/steps, 'f', -1, 64),
 	}
+}
+
+// threadPercent returns the TFlops limit as a percentage of the card, of at least 1. It rounds to the nearest, because a
+// limit that was requested in percent has been rounded down to milli-TFlops.
+func (p Portion) threadPercent() int64 {
+	halfPercents := gpu.Scale(p.Limits[gpu.TFlops], 200, p.Capacity[gpu.TFlops])
+	return max(gpu.Sum(halfPercents, 1)/2, 1)
 }
 
 func (p Portion) vram() int64 { return min(p.Limits[gpu.VRAM], p.Capacity[gpu.VRAM]) }

@@ -28,13 +28,13 @@ const (
 	maxAnswer        = 16 << 20
 )
 
-// Remote is the agent's line to the supervisor, which alone sends commands to MPS, one at a time. Its methods can be
+// Remote is the agent's client of the supervisor. Only the supervisor sends commands to MPS, one at a time. Its methods can be
 // called concurrently. Each connects anew, so either side can restart.
 type Remote struct {
 	Dir Dir
 }
 
-// Status returns what the supervisor last saw, and does not wait for MPS. One that is silent for 2 s is Unavailable.
+// Status returns what the supervisor last saw, and does not wait for MPS. If it does not answer in 2 s, the state is Unavailable.
 func (r Remote) Status(ctx context.Context) Status {
 	var status Status
 	answer, err := r.call(ctx, askTimeout, RouteStatus, nil)
@@ -53,8 +53,8 @@ func (r Remote) Acknowledge(ctx context.Context, id uint64) error {
 	return err
 }
 
-// Terminate ends the GPU work of all of a container's clients, and of no other process. It sends no signal. After nil
-// they can be killed with no harm to their neighbours, which includes a container that has no client. After an error a
+// Terminate ends the GPU work of all of a container's clients, and of no other process. It sends no signal. If it returns
+// nil, they can be killed without harm to their neighbours; it also does so for a container with no client. After an error, a
 // kill can hang the server, which the supervisor then recovers. It can take 45 s, and calling it again is harmless.
 func (r Remote) Terminate(ctx context.Context, container string) error {
 	_, err := r.call(ctx, terminateTimeout, RouteTerminate, url.Values{"container": {container}})

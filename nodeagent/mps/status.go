@@ -11,7 +11,7 @@ import (
 // room for shares with several processes.
 const ClientLimit = 48
 
-// Supports reports whether MPS can cap a card's clients, which takes Volta or later. One that does not tell is tried.
+// Supports reports whether MPS can cap a card's clients, which takes Volta or later. A card of unknown generation is tried.
 func Supports(compute device.Compute) bool { return compute.Major == 0 || compute.Major >= 7 }
 
 // State says whether a node's MPS takes clients. A later supervisor may add states, which all mean that it does not.
@@ -20,18 +20,18 @@ type State string
 const (
 	// Ready is the one state in which a share can start with its caps.
 	Ready State = "Ready"
-	// Unavailable is expected to pass: MPS is starting or recovering, or the driver or the supervisor is away.
+	// Unavailable is expected to be temporary: MPS is starting or recovering, or the driver or the supervisor is away.
 	Unavailable State = "Unavailable"
-	// Unsupported lasts until someone changes the node: it lacks MPS's programs, multi-user mode or a fit card.
+	// Unsupported lasts until someone changes the node: it lacks MPS's programs, multi-user mode or a card that MPS supports.
 	Unsupported State = "Unsupported"
 )
 
 // Status is what the supervisor last saw. An agent reads that of a supervisor of any release, so fields are only added.
 type Status struct {
 	State State `json:"state"`
-	// Message gives the cause and the remedy of any state but Ready.
+	// Message holds the cause and the remedy of any state but Ready.
 	Message string `json:"message,omitempty"`
-	// GPUs holds the UUIDs of the cards that the server was started on. A card that becomes fit later joins once MPS is idle.
+	// GPUs holds the UUIDs of the cards that the server was started on. A card that becomes usable later joins once MPS is idle.
 	GPUs []string `json:"gpus,omitempty"`
 	// Server is the host's pid of the MPS server, or 0. It holds a little memory on each of its cards, which is no share's.
 	Server int `json:"server,omitempty"`
@@ -48,7 +48,7 @@ func (s Status) Serves(uuid string) bool { return s.State == Ready && slices.Con
 type Client struct {
 	// PID is in the host's namespace.
 	PID int `json:"pid"`
-	// Started tells the process from a later one with its pid. It is in clock ticks since the node booted.
+	// Started distinguishes the process from a later one with its pid. It is in clock ticks since the node booted.
 	Started uint64 `json:"started"`
 	// Containers holds the IDs that its cgroups had while it lived, the outermost first.
 	Containers []string `json:"containers,omitempty"`
@@ -72,7 +72,7 @@ type Incident struct {
 	ID    uint64    `json:"id"`
 	Time  time.Time `json:"time"`
 	Cause Cause     `json:"cause"`
-	// Message is fit for an event on each pod that was hit.
+	// Message is written for an event on each pod that was hit.
 	Message string `json:"message"`
 	// Clients holds those that were hit, and may be empty. Their containers may have stopped since.
 	Clients []Client `json:"clients,omitempty"`

@@ -37,7 +37,7 @@ type Options struct {
 type Driver struct {
 	options Options
 
-	// system guards the calls that concern no card, and linking those that concern two.
+	// system is the gate of the calls that concern no card. linking is the gate of those that concern two.
 	system, linking gate
 	// library is loaded and read behind the system gate.
 	library *library
@@ -64,7 +64,7 @@ func New(options Options) *Driver {
 	return &Driver{options: options, links: links{pairs: map[pair]link{}}, probed: make(chan struct{})}
 }
 
-// Close lets go of the cards. It does not wait long for a call that hangs, and later calls fail.
+// Close shuts NVML down. It does not wait long for a call that hangs, and later calls fail.
 func (d *Driver) Close() {
 	d.mu.Lock()
 	d.closed = true
@@ -72,7 +72,7 @@ func (d *Driver) Close() {
 	d.mu.Unlock()
 	if s != nil {
 		s.end()
-		s.awaitShutdown(patience)
+		s.awaitShutdown(callTimeout)
 	}
 }
 
@@ -82,16 +82,18 @@ func (d *Driver) open(ctx context.Context) (*session, int, error) {
 		session *session
 		count   int
 	}
-	o, err := pass(ctx, &d.system, func() (opened, error) {
+	o, err := runGated(ctx, &d.system, func() (opened, error) {
 		var err error
 		// A session from before the driver was reloaded fails once, and the next one works.
 		for range 2 {
 			var s *session
-			if s, err = d.currentSession(); err != nil {
+			s, err = d.currentSession()
+			if err != nil {
 				break
 			}
 			var count int
-			if count, err = s.count(); err == nil {
+			count, err = s.count()
+			if err == nil {
 				return opened{s, count}, nil
 			}
 			s.end()
@@ -115,17 +117,19 @@ func (d *Driver) currentSession() (*session, error) {
 	case s != nil && s.live():
 		return s, nil
 	case s != nil:
-		// NVML counts its users, and looks at the machine afresh only once all have left.
-		s.awaitShutdown(patience / 2)
+		// NVML counts its initializations, and scans the machine again only after all have been shut down.
+		s.awaitShutdown(callTimeout / 2)
 	}
 
 	var err error
 	if d.library == nil {
-		if d.library, err = load(d.options.DriverRoot); err != nil {
+		d.library, err = load(d.options.DriverRoot)
+		if err != nil {
 			return nil, err
 		}
 	}
-	if s, err = startSession(d.library); err != nil {
+	s, err = startSession(d.library)
+	if err != nil {
 		return nil, err
 	}
 	d.mu.Lock()

@@ -10,12 +10,12 @@ import (
 	"time"
 )
 
-// patience is how long a call may take before it counts as hanging.
-const patience = 4 * time.Second
+// callTimeout is how long a call may take before it counts as hanging.
+const callTimeout = 4 * time.Second
 
 var errHangs = errors.New("a call to the driver hangs")
 
-// gate lets one call through at a time, so that whatever hangs behind it holds one thread and no more.
+// gate lets one call through at a time, so that a card which hangs blocks only one thread.
 type gate struct {
 	mu sync.Mutex
 	// done is closed when the last call returns, and deadline is when it counts as hanging.
@@ -23,9 +23,9 @@ type gate struct {
 	deadline time.Time
 }
 
-// pass runs call behind the gate. It fails with errHangs once that call, or one ahead of it, has taken longer than
-// patience. The call then runs on, and its result is dropped.
-func pass[T any](ctx context.Context, g *gate, call func() (T, error)) (T, error) {
+// runGated runs call behind the gate. It fails with errHangs once that call, or one ahead of it, has taken longer than
+// callTimeout. The call then keeps running, and its result is dropped.
+func runGated[T any](ctx context.Context, g *gate, call func() (T, error)) (T, error) {
 	var (
 		result, none T
 		err          error
@@ -34,7 +34,8 @@ func pass[T any](ctx context.Context, g *gate, call func() (T, error)) (T, error
 		g.mu.Lock()
 		ours := g.done == nil || isClosed(g.done)
 		if ours {
-			g.done, g.deadline = make(chan struct{}), time.Now().Add(patience)
+			g.done = make(chan struct{})
+			g.deadline = time.Now().Add(callTimeout)
 		}
 		done, deadline := g.done, g.deadline
 		g.mu.Unlock()
@@ -50,7 +51,7 @@ func pass[T any](ctx context.Context, g *gate, call func() (T, error)) (T, error
 		case <-done:
 		case <-time.After(time.Until(deadline)):
 			if !isClosed(done) {
-				return none, fmt.Errorf("%w for over %v", errHangs, patience)
+				return none, fmt.Errorf("%w for over %v", errHangs, callTimeout)
 			}
 		}
 		if ours && isClosed(done) {

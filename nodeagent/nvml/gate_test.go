@@ -26,16 +26,16 @@ func TestAHangingCallIsWaitedForOnce(t *testing.T) {
 			return n, nil
 		}
 		for range 3 {
-			if _, err := pass(t.Context(), &g, call); !errors.Is(err, errHangs) {
+			if _, err := runGated(t.Context(), &g, call); !errors.Is(err, errHangs) {
 				t.Fatalf("got %v, want %v", err, errHangs)
 			}
 		}
-		if waited := time.Since(start); waited != patience {
-			t.Errorf("three callers waited for %v on the fake clock, want %v", waited, patience)
+		if waited := time.Since(start); waited != callTimeout {
+			t.Errorf("three callers waited for %v on the fake clock, want %v", waited, callTimeout)
 		}
 		close(release)
 		synctest.Wait()
-		if n, err := pass(t.Context(), &g, call); n != 2 || err != nil {
+		if n, err := runGated(t.Context(), &g, call); n != 2 || err != nil {
 			t.Errorf("once it returned, got call %d and %v, want call 2", n, err)
 		}
 	})
@@ -50,12 +50,12 @@ func TestSlowCallsTakeTurns(t *testing.T) {
 		)
 		for i := range 3 {
 			wg.Go(func() {
-				got, err := pass(t.Context(), &g, func() (int, error) {
+				got, err := runGated(t.Context(), &g, func() (int, error) {
 					defer inside.Add(-1)
 					if inside.Add(1) > 1 {
 						t.Error("two calls are behind the gate")
 					}
-					time.Sleep(patience - time.Second)
+					time.Sleep(callTimeout - time.Second)
 					return i, nil
 				})
 				if got != i || err != nil {
@@ -73,7 +73,7 @@ func TestACallerCanLeave(t *testing.T) {
 		defer close(release)
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
-		_, err := pass(ctx, &gate{}, func() (int, error) { <-release; return 0, nil })
+		_, err := runGated(ctx, &gate{}, func() (int, error) { <-release; return 0, nil })
 		if !errors.Is(err, context.DeadlineExceeded) {
 			t.Errorf("got %v, want %v", err, context.DeadlineExceeded)
 		}

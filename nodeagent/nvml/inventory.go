@@ -15,14 +15,14 @@ import (
 // slot is one index in the driver's order.
 type slot struct {
 	gate gate
-	// last and arrivals are guarded by the Driver's lock. arrivals counts how often a card has begun to answer.
+	// last and arrivals are guarded by the Driver's lock. arrivals counts how often the card has started to answer after not answering.
 	last     reading
 	arrivals int
 	// sampled is the time of the newest sample of SM use that was read, and is guarded by the gate.
 	sampled uint64
 }
 
-// Inventory probes all cards at once. One that fails keeps the facts that it last told.
+// Inventory probes all cards at once. A card that fails keeps the facts from its last good probe.
 func (d *Driver) Inventory(ctx context.Context) (device.Inventory, error) {
 	s, count, err := d.open(ctx)
 	if err != nil {
@@ -51,7 +51,7 @@ func (d *Driver) Inventory(ctx context.Context) (device.Inventory, error) {
 	if !s.live() {
 		return device.Inventory{}, errEnded
 	}
-	// NVML may go on counting the cards of a driver that has left. If none answers, nothing is lost by starting afresh.
+	// NVML may keep counting the cards of a driver that has been unloaded. If none answers, a new session can only help.
 	if !slices.ContainsFunc(readings, func(r reading) bool { return r.answers || errors.Is(r.Problem, errHangs) }) {
 		s.end()
 	}
@@ -64,7 +64,8 @@ func (d *Driver) Inventory(ctx context.Context) (device.Inventory, error) {
 	for i, r := range readings {
 		// The cards can change places when the driver is reloaded.
 		if !r.answers && answeredAs(readings, r.UUID) {
-			r.UUID, slots[i].last = "", reading{}
+			r.UUID = ""
+			slots[i].last = reading{}
 		}
 		if r.UUID == "" {
 			inventory.Unidentified = append(inventory.Unidentified, fmt.Errorf("card %d: %w", i, r.Problem))
@@ -83,18 +84,19 @@ func answeredAs(readings []reading, uuid string) bool {
 
 func (d *Driver) probe(ctx context.Context, s *session, slot *slot, index int) reading {
 	r, err := onCard(ctx, s, slot, func() (reading, error) {
-		r, _ := d.recall(slot)
+		r, _ := d.lastReading(slot)
 		err := r.open(s, index)
 		if err == nil {
 			if !r.answers {
-				d.remember(slot, r) // The card can be named even if the rest hangs.
+				d.saveReading(slot, r) // The card can be named even if the rest hangs.
 			}
 			err = r.probe()
 		}
-		if r.answers = err == nil; !r.answers {
+		r.answers = err == nil
+		if !r.answers {
 			r.Problem = err
 		}
-		d.remember(slot, r)
+		d.saveReading(slot, r)
 		return r, nil
 	})
 	if err == nil {
@@ -103,14 +105,15 @@ func (d *Driver) probe(ctx context.Context, s *session, slot *slot, index int) r
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	r = slot.last
-	r.answers, r.Problem = false, err
+	r.answers = false
+	r.Problem = err
 	if errors.Is(err, errHangs) {
 		slot.last = r
 	}
 	return r
 }
 
-func (d *Driver) remember(slot *slot, r reading) {
+func (d *Driver) saveReading(slot *slot, r reading) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if r.answers && !slot.last.answers {
@@ -119,7 +122,7 @@ func (d *Driver) remember(slot *slot, r reading) {
 	slot.last = r
 }
 
-func (d *Driver) recall(slot *slot) (last reading, arrivals int) {
+func (d *Driver) lastReading(slot *slot) (last reading, arrivals int) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return slot.last, slot.arrivals
@@ -127,7 +130,7 @@ func (d *Driver) recall(slot *slot) (last reading, arrivals int) {
 
 // onCard runs call behind the card's gate, and within the session.
 func onCard[T any](ctx context.Context, s *session, slot *slot, call func() (T, error)) (T, error) {
-	result, err := pass(ctx, &slot.gate, func() (T, error) { return within(s, call) })
+	result, err := runGated(ctx, &slot.gate, func() (T, error) { return within(s, call) })
 	if errors.Is(err, errHangs) {
 		err = fmt.Errorf("%w; %s", err, resetRemedy)
 	}
@@ -140,11 +143,14 @@ func (d *Driver) find(s *session, uuid string) (*slot, reading, error) {
 	defer d.mu.Unlock()
 	err := fmt.Errorf("%s was not in the last inventory", uuid)
 	for _, slot := range d.slots {
-		switch r := slot.last; {
-		case r.UUID != uuid:
-		case r.answers && r.session == s:
+		r := slot.last
+		if r.UUID != uuid {
+			continue
+		}
+		if r.answers && r.session == s {
 			return slot, r, nil
-		case r.Problem != nil:
+		}
+		if r.Problem != nil {
 			err = r.Problem
 		}
 	}

@@ -17,8 +17,8 @@ const libraryName = "libnvidia-ml.so.1"
 
 // library is a loaded NVML. It is never unloaded, since the program's calls stay bound to it.
 //
-// go-nvml binds a function when it is first called, and the process dies if it is missing. So ask has before calling
-// any that load does not check.
+// go-nvml binds a function when it is first called, and the process dies if it is missing. So check with has before
+// calling any function that load does not check.
 type library struct {
 	nvml.Interface
 	file *dl.DynamicLibrary
@@ -48,7 +48,7 @@ func load(root string) (*library, error) {
 	return &library{Interface: nvml.New(nvml.WithLibraryPath(path)), file: file}, nil
 }
 
-// locate returns what to open as the library under root, or "".
+// locate returns the path of the library under root, or "".
 func locate(root string) string {
 	locator := lookup.NewLibraryLocator(lookup.WithRoot(root), lookup.WithLogger(quiet{}))
 	if found, err := locator.Locate(libraryName); err == nil && len(found) > 0 {

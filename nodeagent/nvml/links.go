@@ -9,7 +9,7 @@ import (
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
 )
 
-// relinkEvery is how many inventories an answer about NVLink lasts for. It can change: the links of an NVSwitch come up
+// relinkEvery is how many inventories pass before NVLink is checked again. The answer can change: the links of an NVSwitch come up
 // only when the fabric manager has started.
 const relinkEvery = 12
 
@@ -61,8 +61,8 @@ func (d *Driver) updateLinks(ctx context.Context, s *session, cards []reading) {
 		return
 	}
 
-	// Whatever fails leaves the last answers in place.
-	_, _ = pass(ctx, &d.linking, func() (struct{}, error) {
+	// After a failure, the previous answers are kept.
+	_, _ = runGated(ctx, &d.linking, func() (struct{}, error) {
 		return within(s, func() (struct{}, error) {
 			for _, p := range due {
 				status, ret := p[0].handle.GetP2PStatus(p[1].handle, nvml.P2P_CAPS_INDEX_NVLINK)

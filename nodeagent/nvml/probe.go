@@ -31,7 +31,7 @@ func cardError(doing string, ret nvml.Return) error {
 	return fmt.Errorf("%s: %w; %s", doing, ret, resetRemedy)
 }
 
-// fatal reports whether the result of a call means that the card is of no use, whichever call it was.
+// fatal reports whether the result of a call means that the card cannot be used, whichever call it was.
 func fatal(ret nvml.Return) bool {
 	return ret == nvml.ERROR_GPU_IS_LOST || ret == nvml.ERROR_RESET_REQUIRED
 }
@@ -50,11 +50,12 @@ func (r *reading) open(s *session, index int) error {
 		*r = reading{Card: device.Card{UUID: uuid}}
 	}
 	r.described = r.described && r.answers && r.session == s
-	r.session, r.handle = s, handle
+	r.session = s
+	r.handle = handle
 	return nil
 }
 
-// probe brings r up to date. If it fails, r keeps what it had of the rest.
+// probe brings r up to date. If it fails, the fields that it did not reach keep their values.
 func (r *reading) probe() error {
 	if !r.described {
 		if err := r.identify(); err != nil {
@@ -91,7 +92,9 @@ func (r *reading) identify() error {
 	if ret != nvml.SUCCESS {
 		return cardError("reading its PCI address", ret)
 	}
-	r.Model, r.Minor, r.PCIAddress = model, minor, sysfsAddress(pci)
+	r.Model = model
+	r.Minor = minor
+	r.PCIAddress = sysfsAddress(pci)
 	return nil
 }
 
@@ -111,7 +114,7 @@ func sysfsAddress(pci nvml.PciInfo) string {
 	return fmt.Sprintf("%04x:%s", pci.Domain, rest)
 }
 
-// describe reads the optional facts, and reports whether there is none left to ask for again.
+// describe reads the optional facts, and reports whether each was either read or is not supported.
 func (r *reading) describe() bool {
 	settled := true
 	got := func(ret nvml.Return) bool {
@@ -152,12 +155,12 @@ func setBits(mask []uint) []int32 {
 	return set
 }
 
-// memory returns the card's usable and used bytes. A driver that does not tell what it reserves counts that in both.
+// memory returns the card's usable and used bytes. If the driver does not report what it reserves, both include that.
 func (r *reading) memory() (usable, used int64, _ nvml.Return) {
 	if r.session.has("nvmlDeviceGetMemoryInfo_v2") {
-		switch m, ret := r.handle.GetMemoryInfo_v2(); ret {
-		case nvml.ERROR_NOT_SUPPORTED, nvml.ERROR_FUNCTION_NOT_FOUND, nvml.ERROR_ARGUMENT_VERSION_MISMATCH:
-		default:
+		m, ret := r.handle.GetMemoryInfo_v2()
+		unavailable := ret == nvml.ERROR_NOT_SUPPORTED || ret == nvml.ERROR_FUNCTION_NOT_FOUND || ret == nvml.ERROR_ARGUMENT_VERSION_MISMATCH
+		if !unavailable {
 			return int64(m.Total - m.Reserved), int64(m.Used), ret
 		}
 	}
@@ -169,7 +172,8 @@ func (r *reading) memory() (usable, used int64, _ nvml.Return) {
 func (r *reading) checkMemory() error {
 	r.Problem = nil
 	if r.session.has("nvmlDeviceGetTotalEccErrors") {
-		switch count, ret := r.handle.GetTotalEccErrors(nvml.MEMORY_ERROR_TYPE_UNCORRECTED, nvml.VOLATILE_ECC); {
+		count, ret := r.handle.GetTotalEccErrors(nvml.MEMORY_ERROR_TYPE_UNCORRECTED, nvml.VOLATILE_ECC)
+		switch {
 		case fatal(ret):
 			return cardError("counting its ECC errors", ret)
 		case ret == nvml.SUCCESS:
@@ -177,7 +181,8 @@ func (r *reading) checkMemory() error {
 		}
 	}
 	if r.session.has("nvmlDeviceGetRetiredPagesPendingStatus") {
-		switch pending, ret := r.handle.GetRetiredPagesPendingStatus(); {
+		pending, ret := r.handle.GetRetiredPagesPendingStatus()
+		switch {
 		case fatal(ret):
 			return cardError("reading its retired pages", ret)
 		case ret == nvml.SUCCESS && pending == nvml.FEATURE_ENABLED:
@@ -185,7 +190,8 @@ func (r *reading) checkMemory() error {
 		}
 	}
 	if r.session.has("nvmlDeviceGetRemappedRows") {
-		switch _, _, pending, failed, ret := r.handle.GetRemappedRows(); {
+		_, _, pending, failed, ret := r.handle.GetRemappedRows()
+		switch {
 		case fatal(ret):
 			return cardError("reading its remapped rows", ret)
 		case ret == nvml.SUCCESS && failed:

@@ -13,7 +13,7 @@ import (
 
 var errEnded = noDriver(errors.New("NVML was shut down"), "it is initialised again by the next probe")
 
-// session is one initialisation of NVML, and the life of the handles that it gave out. NVML is shut down once the
+// session is one initialisation of NVML, within which its handles are valid. NVML is shut down once the
 // session has ended and the last call in it has returned.
 type session struct {
 	*library
@@ -31,7 +31,8 @@ func startSession(l *library) (*session, error) {
 	}
 	s := &session{library: l, ended: make(chan struct{}), down: make(chan struct{})}
 	var ret nvml.Return
-	if s.version, ret = l.SystemGetDriverVersion(); ret != nvml.SUCCESS {
+	s.version, ret = l.SystemGetDriverVersion()
+	if ret != nvml.SUCCESS {
 		_ = l.Shutdown()
 		return nil, driverError("reading its version", ret)
 	}
@@ -46,7 +47,7 @@ func driverError(doing string, ret nvml.Return) error {
 	return noDriver(fmt.Errorf("%s: %w", doing, ret), remedy)
 }
 
-// within runs call unless the session has ended, and holds off the shutdown until it returns.
+// within runs call unless the session has ended, and delays the shutdown until it returns.
 func within[T any](s *session, call func() (T, error)) (T, error) {
 	s.mu.Lock()
 	if !s.live() {

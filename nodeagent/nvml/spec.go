@@ -27,14 +27,16 @@ func (d *Driver) Spec(ctx context.Context, uuids []string) (*cdi.Spec, map[strin
 	}
 	// nvcdi resolves links, and then expects its roots at the start of what it found.
 	options := d.options
-	options.DriverRoot, options.DevRoot = resolve(options.DriverRoot), resolve(options.DevRoot)
+	options.DriverRoot = resolve(options.DriverRoot)
+	options.DevRoot = resolve(options.DevRoot)
 	common, err := commonEdits(options, s)
 	if err != nil {
 		return nil, nil, err
 	}
 
 	uuids = slices.Compact(slices.Sorted(slices.Values(uuids)))
-	devices, errs := make([]cdi.Device, len(uuids)), make([]error, len(uuids))
+	devices := make([]cdi.Device, len(uuids))
+	errs := make([]error, len(uuids))
 	var wg sync.WaitGroup
 	for i, uuid := range uuids {
 		wg.Go(func() {
@@ -50,7 +52,8 @@ func (d *Driver) Spec(ctx context.Context, uuids []string) (*cdi.Spec, map[strin
 		return nil, nil, err
 	}
 
-	spec, failed := &cdi.Spec{Kind: device.Kind, ContainerEdits: *common}, map[string]error{}
+	spec := &cdi.Spec{Kind: device.Kind, ContainerEdits: *common}
+	failed := map[string]error{}
 	for i, uuid := range uuids {
 		if errs[i] != nil {
 			failed[uuid] = errs[i]
@@ -65,7 +68,8 @@ func (d *Driver) Spec(ctx context.Context, uuids []string) (*cdi.Spec, map[strin
 	for i := range spec.Devices {
 		d.toHost(options, &spec.Devices[i].ContainerEdits)
 	}
-	if spec.Version, err = cdi.MinimumRequiredVersion(spec); err != nil {
+	spec.Version, err = cdi.MinimumRequiredVersion(spec)
+	if err != nil {
 		return nil, nil, fmt.Errorf("choosing the CDI version: %w", err)
 	}
 	return spec, failed, nil
@@ -82,7 +86,7 @@ func resolve(path string) string {
 }
 
 func commonEdits(options Options, s *session) (*cdi.ContainerEdits, error) {
-	generator, err := newGenerator(options, borrowed{session: s})
+	generator, err := newGenerator(options, sessionNVML{session: s})
 	if err != nil {
 		return nil, err
 	}
@@ -105,7 +109,7 @@ func commonEdits(options Options, s *session) (*cdi.ContainerEdits, error) {
 }
 
 func (r *reading) cdiDevice(options Options) (cdi.Device, error) {
-	generator, err := newGenerator(options, borrowed{session: r.session, card: r.handle})
+	generator, err := newGenerator(options, sessionNVML{session: r.session, card: r.handle})
 	if err != nil {
 		return cdi.Device{}, err
 	}
@@ -128,7 +132,7 @@ func missingNode(options Options, path, flags string) error {
 	return fmt.Errorf("there is no device %s; run nvidia-modprobe %s on the node", filepath.Join(options.DevRoot, path), flags)
 }
 
-func newGenerator(options Options, library borrowed) (nvcdi.Interface, error) {
+func newGenerator(options Options, library sessionNVML) (nvcdi.Interface, error) {
 	namer, err := nvcdi.NewDeviceNamer(nvcdi.DeviceNameStrategyUUID)
 	if err != nil {
 		return nil, err
@@ -165,10 +169,11 @@ func (d *Driver) toHost(resolved Options, edits *cdi.ContainerEdits) {
 		}
 	}
 	for _, node := range edits.DeviceNodes {
-		if node.HostPath = filepath.Join(devRoot, node.Path); node.HostPath == node.Path {
+		node.HostPath = filepath.Join(devRoot, node.Path)
+		if node.HostPath == node.Path {
 			node.HostPath = ""
 		}
-		// The runtime then reads them from the node. Those of nvidia-uvm change when its module is loaded again.
+		// Without device numbers, the runtime reads them from the host. Those of nvidia-uvm change when its module is reloaded.
 		node.Major, node.Minor = 0, 0
 	}
 }
@@ -180,18 +185,18 @@ func rebase(path, from, to string) string {
 	return path
 }
 
-// borrowed lends nvcdi a session and at most one card. NVML's own search by UUID can touch the other cards.
-type borrowed struct {
+// sessionNVML is the NVML that nvcdi sees: an open session, with at most one card. NVML's own search by UUID can touch the other cards.
+type sessionNVML struct {
 	*session
 	card nvml.Device
 }
 
-func (borrowed) Init() nvml.Return     { return nvml.SUCCESS }
-func (borrowed) Shutdown() nvml.Return { return nvml.SUCCESS }
+func (sessionNVML) Init() nvml.Return     { return nvml.SUCCESS }
+func (sessionNVML) Shutdown() nvml.Return { return nvml.SUCCESS }
 
-func (b borrowed) SystemGetDriverVersion() (string, nvml.Return) { return b.version, nvml.SUCCESS }
+func (b sessionNVML) SystemGetDriverVersion() (string, nvml.Return) { return b.version, nvml.SUCCESS }
 
-func (b borrowed) DeviceGetHandleByUUID(string) (nvml.Device, nvml.Return) {
+func (b sessionNVML) DeviceGetHandleByUUID(string) (nvml.Device, nvml.Return) {
 	return wholeCard{b.card}, nvml.SUCCESS
 }
 
@@ -200,5 +205,5 @@ type wholeCard struct{ nvml.Device }
 
 func (wholeCard) IsMigDeviceHandle() (bool, nvml.Return) { return false, nvml.SUCCESS }
 
-// GetIndex is of no account, since cards are named by UUID.
+// GetIndex can return anything, because cards are named by UUID.
 func (wholeCard) GetIndex() (int, nvml.Return) { return 0, nvml.SUCCESS }

@@ -27,7 +27,8 @@ func (d *Driver) Usage(ctx context.Context, uuid string) (device.Usage, error) {
 
 func (r *reading) measure(sampled *uint64) (device.Usage, error) {
 	usage := device.Usage{VRAM: device.Unknown, Busy: device.Unknown}
-	switch _, used, ret := r.memory(); {
+	_, used, ret := r.memory()
+	switch {
 	case fatal(ret):
 		return device.Usage{}, cardError("reading its memory", ret)
 	case ret == nvml.SUCCESS:
@@ -47,7 +48,7 @@ func (r *reading) measure(sampled *uint64) (device.Usage, error) {
 	// A process with no sample is idle, unless it is a client of MPS.
 	usage.Timed = hasSamples && hasClients
 
-	// Each list gives all of a process's memory. "Not available" is all ones, and so becomes Unknown.
+	// Each list has all of a process's memory. "Not available" is all ones, and so becomes Unknown.
 	vram := map[uint32]int64{}
 	for _, p := range slices.Concat(compute, graphics, clients) {
 		bytes := max(int64(p.UsedGpuMemory), device.Unknown)
@@ -56,14 +57,15 @@ func (r *reading) measure(sampled *uint64) (device.Usage, error) {
 		}
 	}
 	for pid := range busy {
-		// If the lists are whole, a process that is not on them has exited.
+		// If the lists are complete, a process that is not on them has exited.
 		if _, listed := vram[pid]; !listed && !usage.Listed {
 			vram[pid] = device.Unknown
 		}
 	}
 	for _, pid := range slices.Sorted(maps.Keys(vram)) {
 		percent, seen := busy[pid]
-		if !seen && !usage.Timed || slices.ContainsFunc(clients, func(c nvml.ProcessInfo) bool { return c.Pid == pid }) {
+		isClient := slices.ContainsFunc(clients, func(c nvml.ProcessInfo) bool { return c.Pid == pid })
+		if isClient || (!seen && !usage.Timed) {
 			percent = device.Unknown
 		}
 		usage.Processes = append(usage.Processes, device.Process{PID: int(pid), VRAM: vram[pid], Busy: percent})
@@ -79,7 +81,7 @@ func (r *reading) list(function string, call func() ([]nvml.ProcessInfo, nvml.Re
 	return processes, ret == nvml.SUCCESS
 }
 
-// busyByProcess returns the mean SM use of each process that has samples newer than sampled, and moves that on.
+// busyByProcess returns the mean SM use of each process that has samples newer than sampled, and advances sampled.
 func (r *reading) busyByProcess(sampled *uint64) (map[uint32]int64, bool) {
 	samples, ret := r.samples(*sampled)
 	if ret != nvml.SUCCESS {
@@ -94,7 +96,8 @@ func (r *reading) busyByProcess(sampled *uint64) (map[uint32]int64, bool) {
 		}
 	}
 	for pid, count := range counts {
-		if busy[pid] = (busy[pid] + count/2) / count; busy[pid] > 100 {
+		busy[pid] = (busy[pid] + count/2) / count
+		if busy[pid] > 100 {
 			busy[pid] = device.Unknown
 		}
 	}
@@ -113,7 +116,7 @@ func (r *reading) samples(since uint64) (samples []nvml.ProcessUtilizationSample
 	}()
 	samples, ret = r.handle.GetProcessUtilization(since)
 	if ret == nvml.ERROR_INSUFFICIENT_SIZE && len(samples) == 0 {
-		return nil, nvml.ERROR_NOT_FOUND // It passes this on when the count is zero.
+		return nil, nvml.ERROR_NOT_FOUND // go-nvml returns the other error when the count is zero.
 	}
 	return samples, ret
 }

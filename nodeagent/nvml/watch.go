@@ -11,8 +11,8 @@ import (
 	"quotient.dev/quotient/nodeagent/device"
 )
 
-// pace is how long one wait for an event lasts, and so how often a failing one is tried.
-const pace = 500 * time.Millisecond
+// eventWait is how long one wait for an event lasts, and how often a wait that fails is retried.
+const eventWait = 500 * time.Millisecond
 
 // Watch calls report from its own goroutine. It does not load the driver: a card is watched from the first inventory
 // in which it answers.
@@ -26,7 +26,8 @@ func (d *Driver) Watch(ctx context.Context, report func(device.Xid)) {
 		probed := d.probed
 		for _, slot := range d.slots {
 			r := slot.last
-			if w := watchers[slot]; r.answers && r.session.live() && (w == nil || !w.watches(r)) {
+			w := watchers[slot]
+			if r.answers && r.session.live() && (w == nil || !w.watches(r)) {
 				watchers[slot] = &watcher{driver: d, slot: slot, session: r.session, uuid: r.UUID, xids: xids}
 				go watchers[slot].run(ctx)
 			}
@@ -68,15 +69,15 @@ func (w *watcher) run(ctx context.Context) {
 		defer w.replaceSet(ctx, nil)
 		for ctx.Err() == nil && s.live() {
 			// A wait can return early, with an error or without.
-			next := time.After(pace)
-			r, arrivals := w.driver.recall(w.slot)
+			next := time.After(eventWait)
+			r, arrivals := w.driver.lastReading(w.slot)
 			if r.answers && !w.watches(r) {
 				break // Another watcher takes over.
 			}
 			if r.answers && arrivals != w.registered {
 				w.register(ctx, r.handle, arrivals)
 			}
-			if w.set != nil && w.forward(ctx, pace) {
+			if w.set != nil && w.forward(ctx, eventWait) {
 				continue
 			}
 			select {
@@ -106,7 +107,7 @@ func (w *watcher) register(ctx context.Context, card nvml.Device, arrivals int) 
 	}
 }
 
-// replaceSet passes on what the old set still holds, and frees it.
+// replaceSet forwards the events that the old set still holds, and frees it.
 func (w *watcher) replaceSet(ctx context.Context, set nvml.EventSet) {
 	if w.set != nil {
 		for more := true; more && ctx.Err() == nil; {

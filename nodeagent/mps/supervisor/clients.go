@@ -14,14 +14,14 @@ import (
 )
 
 // listClients brings the list of clients up to date. A pid keeps the identity that it had when the server first listed
-// it, so a process that comes by the pid of a client which has exited is never taken for one.
+// it, so a process that reuses the pid of an exited client is never mistaken for that client.
 func (s *supervisor) listClients(ctx context.Context) error {
 	d := s.daemon
 	pids, err := s.askPIDs(ctx, "get_client_list %d", d.server.PID)
 	if err != nil {
 		return err
 	}
-	s.noteFaults(ctx) // Those that have left the list are still known.
+	s.reportFaults(ctx) // This comes first, while the clients that have just exited are still known.
 	known := s.current().Clients
 	var clients []mps.Client
 	for _, pid := range pids {
@@ -34,7 +34,7 @@ func (s *supervisor) listClients(ctx context.Context) error {
 	return nil
 }
 
-// clientOf returns a client with no start and no container if the process has gone before it was known.
+// clientOf returns the client with this pid. It has only a pid if the process exited before it could be identified.
 func (s *supervisor) clientOf(known []mps.Client, pid int) mps.Client {
 	if i := slices.IndexFunc(known, func(c mps.Client) bool { return c.PID == pid }); i >= 0 {
 		return known[i]
@@ -45,17 +45,17 @@ func (s *supervisor) clientOf(known []mps.Client, pid int) mps.Client {
 	return mps.Client{PID: pid}
 }
 
-// terminate ends the GPU work of a container's clients. The caller has the turn.
+// terminate ends the GPU work of a container's clients. The caller holds commandLock.
 func (s *supervisor) terminate(ctx context.Context, container string) error {
 	d := s.daemon
-	if d == nil || d.server.PID == 0 || !s.lives(d.server) {
+	if d == nil || d.server.PID == 0 || !s.isAlive(d.server) {
 		return nil // There is no server for a kill to harm.
 	}
-	if err := s.listClients(ctx); err != nil && s.lives(d.server) {
+	if err := s.listClients(ctx); err != nil && s.isAlive(d.server) {
 		return fmt.Errorf("MPS does not list its clients: %w", err)
 	}
 	for _, c := range s.current().Clients {
-		if !slices.Contains(c.Containers, container) || !s.lives(d.server) || d.terminated[keyOf(c)] || d.faulted[keyOf(c)] || !s.lives(c) {
+		if !slices.Contains(c.Containers, container) || !s.isAlive(d.server) || d.terminated[keyOf(c)] || d.faulted[keyOf(c)] || !s.isAlive(c) {
 			continue
 		}
 		answer, err := s.ask(ctx, terminateTimeout, "terminate_client %d %d", d.server.PID, c.PID)
@@ -65,7 +65,7 @@ func (s *supervisor) terminate(ctx context.Context, container string) error {
 		case answer == "0":
 			d.terminated[keyOf(c)] = true
 			log.FromContext(ctx).Info("Ended a client's work", "pid", c.PID)
-		case s.lives(c):
+		case s.isAlive(c):
 			return fmt.Errorf("MPS did not end the work of process %d: terminate_client answered %.100q", c.PID, answer)
 		}
 	}

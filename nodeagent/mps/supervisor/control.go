@@ -30,11 +30,12 @@ type control struct {
 	env  []string
 }
 
-// ask sends one command to the daemon, and gives its answer. The caller has the turn.
+// ask sends one command to the daemon, and returns its answer. The caller holds commandLock.
 func (s *supervisor) ask(ctx context.Context, timeout time.Duration, format string, args ...any) (string, error) {
 	command := fmt.Sprintf(format, args...)
 	cmd := exec.Command(s.daemon.path)
-	cmd.Env, cmd.Stdin = s.daemon.env, strings.NewReader(command+"\n")
+	cmd.Env = s.daemon.env
+	cmd.Stdin = strings.NewReader(command + "\n")
 	answer, err := s.execute(ctx, cmd, cmd.Start, timeout)
 	if err != nil {
 		return "", fmt.Errorf("%s: %w", command, err)
@@ -55,8 +56,8 @@ func (s *supervisor) askPIDs(ctx context.Context, format string, args ...any) ([
 	return pids, nil
 }
 
-// execute starts cmd with start, and returns what it printed. It does not wait for one that it has killed, which may be
-// stuck in the driver.
+// execute starts cmd with start, and returns what it printed. After a timeout it kills the program and does not wait for
+// it, because it may be stuck in the driver.
 func (s *supervisor) execute(ctx context.Context, cmd *exec.Cmd, start func() error, timeout time.Duration) (string, error) {
 	if err := ctx.Err(); err != nil {
 		return "", err
@@ -67,7 +68,8 @@ func (s *supervisor) execute(ctx context.Context, cmd *exec.Cmd, start func() er
 		return "", err
 	}
 	defer output.Close()
-	cmd.Stdout, cmd.Stderr = output, output
+	cmd.Stdout = output
+	cmd.Stderr = output
 	timer := s.Clock.NewTimer(timeout)
 	defer timer.Stop()
 	if err := start(); err != nil {
@@ -91,7 +93,7 @@ func (s *supervisor) execute(ctx context.Context, cmd *exec.Cmd, start func() er
 	return text, errors.Join(err, readErr)
 }
 
-// anonymousFile needs no folder, so commands work while every disk is full.
+// anonymousFile returns a file in memory, so that commands work even while every disk is full.
 func anonymousFile() (*os.File, error) {
 	fd, err := unix.MemfdCreate("output", unix.MFD_CLOEXEC)
 	if err != nil {
@@ -106,9 +108,9 @@ func parsePIDs(answer string) ([]int, error) {
 	for field := range strings.FieldsSeq(answer) {
 		pid, ok := parsePID(field)
 		if !ok {
-			return nil, fmt.Errorf("the answer %.300q is no list of processes", answer)
+			return nil, fmt.Errorf("the answer %.300q is not a list of processes", answer)
 		}
-		if pid != 0 { // It stands for a process outside the daemon's pid namespace.
+		if pid != 0 { // 0 stands for a process outside the daemon's pid namespace.
 			pids = append(pids, pid)
 		}
 	}

@@ -20,15 +20,17 @@ import (
 )
 
 const (
-	detach, multiUser = "-d", "-multiuser-server"
-	startingMessage   = "MPS is starting"
+	detach          = "-d"
+	multiUser       = "-multiuser-server"
+	startingMessage = "MPS is starting"
 
 	launchTimeout = 30 * time.Second
 	// maxDelay is the longest wait between two attempts to start.
 	maxDelay = time.Minute
-	// The programs that are killed get exitPolls × exitPoll to exit.
-	exitPolls, exitPoll = 200, 50 * time.Millisecond
-	// openFiles is above the 16,384 that NVIDIA advises for the server. Runtimes give 1,024.
+	// A program that has been killed has exitPolls × exitPoll to exit.
+	exitPolls = 200
+	exitPoll  = 50 * time.Millisecond
+	// openFiles is above the 16,384 that NVIDIA advises for the server. A container's default is 1,024.
 	openFiles = 65536
 )
 
@@ -38,22 +40,32 @@ var rejectsOption = regexp.MustCompile(`(?i)usage:|(invalid|unrecognized|unknown
 type daemon struct {
 	control
 	log serverLog
-	// server is the one that has been active, and is zero until then. asked is true once it has been told to start.
-	server mps.Client
-	asked  bool
-	// unwellSince is when the server began to start or first failed a probe, and is zero while it is active.
-	unwellSince time.Time
-	// misses counts the probes since then.
-	misses int
-	// faultSince is when the server was first seen in its present fault, if it is in one.
+	// server is zero until one has become active. startRequested is true once the daemon has been told to start one.
+	server         mps.Client
+	startRequested bool
+	// unhealthySince is when the server began to start or first failed a probe, and is zero while it is active.
+	unhealthySince time.Time
+	// failedProbes counts the probes since then.
+	failedProbes int
+	// faultSince is when the server was first seen in its current fault, if it has one.
 	faultSince time.Time
-	// faulted holds the clients that the server named as hit, and terminated those whose work it has ended.
+	// faulted holds the clients that the server named as hit by a fault. terminated holds those whose work it has ended.
 	faulted, terminated map[processKey]bool
-	// surveyed is when the cards were last listed.
-	surveyed time.Time
+	// cardsListed is when the cards were last listed.
+	cardsListed time.Time
 }
 
-// start launches a control daemon on the cards that are fit for it.
+// forgetServer resets all that is known of a server that has died, so that another is started.
+func (d *daemon) forgetServer(now time.Time) {
+	d.server = mps.Client{}
+	d.startRequested = false
+	d.unhealthySince = now
+	d.failedProbes = 0
+	d.faultSince = time.Time{}
+	d.log.failed = false
+}
+
+// start launches a control daemon on the cards that it can serve.
 func (s *supervisor) start(ctx context.Context) error {
 	if err := s.killAll(); err != nil {
 		return err
@@ -62,7 +74,7 @@ func (s *supervisor) start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	uuids, err := fitCards(inventory)
+	uuids, err := servableCards(inventory)
 	if err != nil {
 		return err
 	}
@@ -76,21 +88,23 @@ func (s *supervisor) start(ctx context.Context) error {
 	// The server does not start if it can see a card that it cannot serve.
 	program.env = append(program.env, "CUDA_VISIBLE_DEVICES="+strings.Join(uuids, ","))
 	cmd := exec.Command(program.path, detach, multiUser)
-	cmd.Env, cmd.Dir = program.env, "/"
-	switch output, err := s.execute(ctx, cmd, func() error { return s.startWithShm(cmd) }, launchTimeout); {
+	cmd.Env = program.env
+	cmd.Dir = "/"
+	output, err := s.execute(ctx, cmd, func() error { return s.startWithShm(cmd) }, launchTimeout)
+	switch {
 	case rejectsOption.MatchString(output):
 		return unsupported("the %s of driver %s does not take %s, and says %.200q; %s", controlProgram, inventory.DriverVersion, multiUser, output, multiUserRemedy)
 	case err != nil:
 		return fmt.Errorf("starting %s: %w; see the log of the MPS pod", controlProgram, err)
 	}
 	now := s.Clock.Now()
-	s.daemon = &daemon{control: program, unwellSince: now, surveyed: now, faulted: map[processKey]bool{}, terminated: map[processKey]bool{}}
+	s.daemon = &daemon{control: program, unhealthySince: now, cardsListed: now, faulted: map[processKey]bool{}, terminated: map[processKey]bool{}}
 	s.update(ctx, func(status *mps.Status) { status.GPUs = uuids })
 	return nil
 }
 
-// fitCards returns the UUIDs of the cards that MPS can serve now.
-func fitCards(inventory device.Inventory) (uuids []string, err error) {
+// servableCards returns the UUIDs of the cards that MPS can serve now.
+func servableCards(inventory device.Inventory) (uuids []string, err error) {
 	broken := len(inventory.Unidentified)
 	for _, card := range inventory.Cards {
 		switch {
@@ -136,7 +150,7 @@ func (s *supervisor) dropDaemon(ctx context.Context) {
 	}
 }
 
-// restart replaces a daemon that has served. It leaves no gap that it can avoid, since CUDA runs uncapped without one.
+// restart replaces the daemon without any delay, because CUDA runs uncapped while there is none.
 func (s *supervisor) restart(ctx context.Context, cause mps.Cause, what string) {
 	s.stop(ctx, cause, what)
 	s.tryStart(ctx)
@@ -149,7 +163,7 @@ func (s *supervisor) tryStart(ctx context.Context) {
 	}
 }
 
-// retry reports why MPS did not start, and waits twice as long as the last time.
+// retry reports why MPS did not start, and schedules the next attempt after twice the last delay.
 func (s *supervisor) retry(ctx context.Context, err error) {
 	state := mps.Unavailable
 	if errors.As(err, new(unsupportedError)) {

@@ -15,13 +15,15 @@ import (
 const faultMessage = "a share of the same GPU, maybe this one, had a fatal fault, and this container's processes lost their CUDA contexts; " +
 	"those that do not exit are killed, so that the GPU can serve again"
 
-// noteFaults reports the clients that the server's log names as hit. No command names them, and a fault whose clients
-// all exit can come and go between two probes.
-func (s *supervisor) noteFaults(ctx context.Context) {
-	d, known := s.daemon, s.current().Clients
+// reportFaults reports the clients that the server's log names as hit. No command lists them, and if they all exit,
+// a fault can begin and end between two probes.
+func (s *supervisor) reportFaults(ctx context.Context) {
+	d := s.daemon
+	known := s.current().Clients
 	var hit []mps.Client
 	for _, pid := range s.readLogs(ctx) {
-		if c := s.clientOf(known, pid); !d.faulted[keyOf(c)] && !d.terminated[keyOf(c)] {
+		c := s.clientOf(known, pid)
+		if !d.faulted[keyOf(c)] && !d.terminated[keyOf(c)] {
 			d.faulted[keyOf(c)] = true
 			hit = append(hit, c)
 		}
@@ -29,7 +31,7 @@ func (s *supervisor) noteFaults(ctx context.Context) {
 	s.report(ctx, mps.Faulted, faultMessage, hit)
 }
 
-// clearFault gets the server out of a fault. It takes no new client on any card until those that were hit have exited.
+// clearFault gets the server out of a fault. The server takes no new client on any card until those that were hit have exited.
 func (s *supervisor) clearFault(ctx context.Context) {
 	d := s.daemon
 	if d.faultSince.IsZero() {
@@ -42,11 +44,12 @@ func (s *supervisor) clearFault(ctx context.Context) {
 	}
 	hit := slices.DeleteFunc(slices.Clone(s.current().Clients), func(c mps.Client) bool { return !d.faulted[keyOf(c)] })
 	for _, c := range hit {
-		if err := kill(c.PID, func() bool { return s.lives(c) }); err != nil {
+		if err := kill(c.PID, func() bool { return s.isAlive(c) }); err != nil {
 			log.FromContext(ctx).Error(err, "Could not kill a client that a fault hit", "pid", c.PID)
 		}
 	}
-	if d.misses++; d.misses >= minMisses && waited >= s.FaultGrace+s.HangTimeout {
+	d.failedProbes++
+	if d.failedProbes >= minFailedProbes && waited >= s.FaultGrace+s.HangTimeout {
 		s.restart(ctx, mps.Faulted, fmt.Sprintf("the node's MPS was restarted after a fatal GPU fault that did not clear within %s", s.FaultGrace+s.HangTimeout))
 	}
 }

@@ -21,7 +21,7 @@ var (
 	libraryDirs = []string{"usr/lib64", "usr/lib/*-linux-gnu", "usr/lib/*-linux-gnu/nvidia/*", "lib64", "usr/local/nvidia/lib64", "usr/lib", "lib"}
 )
 
-// unsupportedError is a reason that only a change to the node removes.
+// unsupportedError is an error that lasts until someone changes the node.
 type unsupportedError struct{ error }
 
 func unsupported(format string, args ...any) error {
@@ -31,9 +31,11 @@ func unsupported(format string, args ...any) error {
 // install fills a folder with links to MPS's programs and to the libraries of this version of the driver. Putting the
 // driver's own folders on the search paths would give the programs the host's C library with this image's loader.
 func (s *supervisor) install(version string) (control, error) {
-	dir, links := s.path("driver"), driverLibraries(s.DriverRoot, version)
+	dir := s.path("driver")
+	links := driverLibraries(s.DriverRoot, version)
 	for _, name := range []string{controlProgram, serverProgram} {
-		if links[name] = findProgram(s.DriverRoot, name); links[name] == "" {
+		links[name] = findProgram(s.DriverRoot, name)
+		if links[name] == "" {
 			return control{}, unsupported("there is no %s under %s; install the driver's compute utilities, or correct --driver-root", name, s.DriverRoot)
 		}
 	}
@@ -53,7 +55,7 @@ func (s *supervisor) install(version string) (control, error) {
 			return control{}, err
 		}
 	}
-	// Nothing else is inherited: a cap or a device order that is set for the daemon holds for every client.
+	// Nothing else is inherited: a cap or a device order that is set for the daemon applies to every client.
 	return control{path: filepath.Join(dir, controlProgram), env: []string{
 		searchPath("PATH", dir), searchPath("LD_LIBRARY_PATH", dir), "CUDA_MPS_PIPE_DIRECTORY=" + s.Dir.Pipe(), s.logVariable(),
 	}}, nil
@@ -67,7 +69,7 @@ func searchPath(variable, first string) string {
 
 func findProgram(root, name string) string {
 	for _, dir := range programDirs {
-		path := follow(root, filepath.Join(root, dir, name))
+		path := resolveLink(root, filepath.Join(root, dir, name))
 		if info, err := os.Lstat(path); err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0 {
 			return path
 		}
@@ -75,8 +77,8 @@ func findProgram(root, name string) string {
 	return ""
 }
 
-// follow follows a link, which if it is absolute starts at root.
-func follow(root, path string) string {
+// resolveLink resolves a symbolic link. An absolute target is taken as relative to root.
+func resolveLink(root, path string) string {
 	const maxLinks = 8
 	for range maxLinks {
 		target, err := os.Readlink(path)
@@ -93,20 +95,22 @@ func follow(root, path string) string {
 }
 
 // driverLibraries returns the files beside this version's libcuda, by the names that they are loaded under. It returns none
-// if there is no such file, and the loader may then still know of one.
+// if there is no such libcuda; the loader may still find one by itself.
 func driverLibraries(root, version string) map[string]string {
-	links, suffix := map[string]string{}, ".so."+version
+	links := map[string]string{}
+	suffix := ".so." + version
 	for _, pattern := range libraryDirs {
 		found, _ := filepath.Glob(filepath.Join(root, pattern, "libcuda"+suffix))
 		if len(found) == 0 {
 			continue
 		}
-		dir := filepath.Dir(found[len(found)-1]) // It is x86_64's, where i386 has one too.
+		dir := filepath.Dir(found[len(found)-1]) // If both i386 and x86_64 have one, the last is x86_64's.
 		entries, _ := os.ReadDir(dir)
 		for _, entry := range entries {
 			if stem, ok := strings.CutSuffix(entry.Name(), suffix); ok {
-				path := follow(root, filepath.Join(dir, entry.Name()))
-				links[entry.Name()], links[stem+".so.1"] = path, path
+				path := resolveLink(root, filepath.Join(dir, entry.Name()))
+				links[entry.Name()] = path
+				links[stem+".so.1"] = path
 			}
 		}
 		break
@@ -114,7 +118,7 @@ func driverLibraries(root, version string) map[string]string {
 	return links
 }
 
-// emptyFolder makes a folder, or empties the one that is there, which containers may have mounted.
+// emptyFolder creates a folder, or empties it. It never replaces the folder, because containers may have it mounted.
 func emptyFolder(dir string) error {
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return err

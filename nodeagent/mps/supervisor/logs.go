@@ -15,7 +15,7 @@ import (
 
 const (
 	logDir = "log"
-	// keptLog is how much of the end of each log stays, and how much is read in one probe.
+	// keptLog is how many bytes at the end of each log are kept, and the most that one probe reads.
 	keptLog = 1 << 20
 )
 
@@ -44,7 +44,8 @@ func (l *serverLog) take(line string) int {
 	if pid, ok := parsePID(text); ok && l.listing {
 		return pid
 	}
-	l.listing, l.last = strings.Contains(text, "clients have a sticky error"), text
+	l.listing = strings.Contains(text, "clients have a sticky error")
+	l.last = text
 	l.failed = l.failed || failsToStart.MatchString(text)
 	return 0
 }
@@ -55,7 +56,7 @@ func (s *supervisor) readLogs(ctx context.Context) (hit []int) {
 	for _, name := range []string{"control.log", "server.log"} {
 		file, err := os.OpenFile(s.path(logDir, name), os.O_RDWR, 0)
 		if err != nil {
-			continue // MPS makes each when it first has something to say.
+			continue // MPS creates each log when it first writes to it.
 		}
 		size, _ := file.Seek(0, io.SeekEnd)
 		if name == "server.log" {
@@ -66,7 +67,7 @@ func (s *supervisor) readLogs(ctx context.Context) (hit []int) {
 				}
 			}
 		}
-		// Every probe is logged, in memory. A hole frees that without a race with the writer, where the file system can make one.
+		// MPS logs every probe, and the logs are in memory. Punching a hole frees the old part without racing with the writer.
 		if size > keptLog {
 			_ = unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, 0, size-keptLog)
 		}
@@ -77,7 +78,7 @@ func (s *supervisor) readLogs(ctx context.Context) (hit []int) {
 
 // next returns the whole lines that have been added.
 func (l *serverLog) next(file io.ReaderAt, size int64) string {
-	if size < l.offset { // A new server has begun the file again.
+	if size < l.offset { // A new server has truncated the file.
 		l.offset = 0
 	}
 	l.offset = max(l.offset, size-keptLog)

@@ -14,48 +14,49 @@ import (
 )
 
 const (
-	// The states of a server that get_server_status tells. Any other is one that should pass.
-	active, fault = "ACTIVE", "FAULT"
+	// These are answers of get_server_status. Any other state is expected to be temporary.
+	active = "ACTIVE"
+	fault  = "FAULT"
 
 	// serverTimeout is how long a server may take to start, which is slow on many cards that are not in persistence mode.
 	serverTimeout = 2 * time.Minute
-	// minMisses keeps one slow command from restarting MPS, however late it was sent.
-	minMisses = 3
-	// surveyInterval is the time between two looks for cards that have become fit.
-	surveyInterval = time.Minute
+	// minFailedProbes keeps a single slow command from restarting MPS.
+	minFailedProbes = 3
+	// cardCheckInterval is the time between two checks for more cards that MPS can serve.
+	cardCheckInterval = time.Minute
 )
 
 var errServerGone = errors.New("the server has exited")
 
-// probe looks at MPS once, and repairs what it must.
+// probe checks MPS once, and recovers it if needed.
 func (s *supervisor) probe(ctx context.Context) {
 	d := s.daemon
-	s.noteFaults(ctx)
+	s.reportFaults(ctx)
 	if d.server.PID == 0 {
 		s.awaitServer(ctx)
 		return
 	}
 	state, err := s.askServer(ctx)
 	switch {
-	case ctx.Err() != nil:
+	case ctx.Err() != nil: // The supervisor is stopping.
 	case err != nil && s.daemonDied():
 		s.restart(ctx, mps.Died, "the node's MPS control daemon died")
-	case err != nil && (errors.Is(err, errServerGone) || !s.lives(d.server)):
+	case err != nil && (errors.Is(err, errServerGone) || !s.isAlive(d.server)):
 		// The daemon stays, so that no process starts uncapped meanwhile.
 		const what = "the node's MPS server died"
 		s.setState(ctx, mps.Unavailable, what+", and another is starting")
 		s.loseClients(ctx, mps.Died, what)
-		d.server, d.asked, d.unwellSince, d.misses, d.faultSince, d.log.failed = mps.Client{}, false, s.Clock.Now(), 0, time.Time{}, false
+		d.forgetServer(s.Clock.Now())
 		s.awaitServer(ctx)
 	case err != nil:
-		s.miss(ctx, err)
+		s.probeFailed(ctx, err)
 	case state == fault:
 		s.clearFault(ctx)
 	case state != active:
-		s.miss(ctx, fmt.Errorf("the server's status is %.100q", state))
+		s.probeFailed(ctx, fmt.Errorf("the server's status is %.100q", state))
 	default:
 		s.ready(ctx)
-		s.survey(ctx)
+		s.restartForNewCards(ctx)
 	}
 }
 
@@ -66,25 +67,25 @@ func (s *supervisor) askServer(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if !slices.Contains(servers, server.PID) || !s.lives(server) {
+	if !slices.Contains(servers, server.PID) || !s.isAlive(server) {
 		return "", errServerGone
 	}
 	state, err := s.ask(ctx, commandTimeout, "get_server_status %d", server.PID)
 	if err != nil {
 		return "", err
 	}
-	if err := s.listClients(ctx); err != nil && state != fault { // A fault is cleared with the last list, if need be.
+	if err := s.listClients(ctx); err != nil && state != fault { // The previous list is enough to clear a fault.
 		return "", err
 	}
 	return state, nil
 }
 
-// awaitServer has the daemon start a server now and not for its first client, so that Ready means that one can run.
+// awaitServer makes the daemon start a server now. By default it would wait for its first client, and Ready would prove nothing.
 func (s *supervisor) awaitServer(ctx context.Context) {
 	d := s.daemon
 	err := s.findServer(ctx)
 	switch {
-	case ctx.Err() != nil:
+	case ctx.Err() != nil: // The supervisor is stopping.
 	case err == nil:
 		s.update(ctx, func(status *mps.Status) { status.Server = d.server.PID })
 		s.ready(ctx)
@@ -94,18 +95,19 @@ func (s *supervisor) awaitServer(ctx context.Context) {
 		s.retry(ctx, fmt.Errorf("the MPS server did not start, and says %.300q; see the log of the MPS pod", d.log.last))
 	case s.daemonDied():
 		s.retry(ctx, fmt.Errorf("the MPS control daemon exited as it started (%w); see control.log in %s", err, s.path(logDir)))
-	case s.Clock.Since(d.unwellSince) >= serverTimeout:
+	case s.Clock.Since(d.unhealthySince) >= serverTimeout:
 		s.retry(ctx, fmt.Errorf("the MPS server did not start within %s (%w); see the log of the MPS pod", serverTimeout, err))
 	}
 }
 
-// findServer takes the daemon's server for its own once that is active.
+// findServer asks the daemon to start a server if it has none, and records the server once it is active.
 func (s *supervisor) findServer(ctx context.Context) error {
 	d := s.daemon
 	servers, err := s.askPIDs(ctx, "get_server_list")
-	if err == nil && len(servers) == 0 && !d.asked {
-		if _, err = s.ask(ctx, commandTimeout, "start_server -uid %d", os.Geteuid()); err == nil {
-			d.asked = true
+	if err == nil && len(servers) == 0 && !d.startRequested {
+		_, err = s.ask(ctx, commandTimeout, "start_server -uid %d", os.Geteuid())
+		if err == nil {
+			d.startRequested = true
 			servers, err = s.askPIDs(ctx, "get_server_list")
 		}
 	}
@@ -133,35 +135,39 @@ func (s *supervisor) findServer(ctx context.Context) error {
 
 func (s *supervisor) ready(ctx context.Context) {
 	d := s.daemon
-	d.unwellSince, d.misses, d.faultSince, s.delay = time.Time{}, 0, time.Time{}, 0
+	d.unhealthySince = time.Time{}
+	d.failedProbes = 0
+	d.faultSince = time.Time{}
+	s.delay = 0
 	s.setState(ctx, mps.Ready, "")
 }
 
-// miss keeps new shares away at once, and restarts MPS only when it has failed for long, since that hits every client.
-func (s *supervisor) miss(ctx context.Context, err error) {
+// probeFailed keeps new shares away at once. It restarts MPS only after HangTimeout, because a restart hits every client.
+func (s *supervisor) probeFailed(ctx context.Context, err error) {
 	d := s.daemon
-	if d.misses++; d.unwellSince.IsZero() {
-		d.unwellSince = s.Clock.Now()
+	d.failedProbes++
+	if d.unhealthySince.IsZero() {
+		d.unhealthySince = s.Clock.Now()
 	}
-	if d.misses >= minMisses && s.Clock.Since(d.unwellSince) >= s.HangTimeout {
+	if d.failedProbes >= minFailedProbes && s.Clock.Since(d.unhealthySince) >= s.HangTimeout {
 		s.restart(ctx, mps.Hung, fmt.Sprintf("the node's MPS was restarted after it had failed for %s (%v)", s.HangTimeout, err))
 		return
 	}
 	s.setState(ctx, mps.Unavailable, fmt.Sprintf("MPS failed a probe (%v), and is restarted if that lasts for %s", err, s.HangTimeout))
 }
 
-// survey restarts an idle server when a card has become fit, since a server keeps the cards that it started on.
-func (s *supervisor) survey(ctx context.Context) {
+// restartForNewCards restarts an idle server if it could serve another card, because a server keeps the cards that it started on.
+func (s *supervisor) restartForNewCards(ctx context.Context) {
 	status := s.current()
-	if len(status.Clients) > 0 || s.Clock.Since(s.daemon.surveyed) < surveyInterval {
+	if len(status.Clients) > 0 || s.Clock.Since(s.daemon.cardsListed) < cardCheckInterval {
 		return
 	}
-	s.daemon.surveyed = s.Clock.Now()
+	s.daemon.cardsListed = s.Clock.Now()
 	inventory, err := s.Inventory(ctx)
 	if err != nil {
-		return // The agent reports the driver's troubles.
+		return // The agent reports the driver's errors.
 	}
-	uuids, _ := fitCards(inventory)
+	uuids, _ := servableCards(inventory)
 	added := slices.ContainsFunc(uuids, func(uuid string) bool { return !slices.Contains(status.GPUs, uuid) })
 	if added && s.listClients(ctx) == nil && len(s.current().Clients) == 0 {
 		s.restart(ctx, mps.Died, "MPS is restarting to serve another card")

@@ -15,7 +15,7 @@ import (
 	"quotient.dev/quotient/nodeagent/mps"
 )
 
-// processKey tells a process from every other since the node booted.
+// processKey identifies a process among all since the node booted.
 type processKey struct {
 	pid     int
 	started uint64
@@ -36,22 +36,24 @@ func identify(pid int) (mps.Client, error) {
 	if err != nil {
 		return mps.Client{}, err
 	}
-	// A first thread that has exited shows as a zombie while the others run.
-	if after, err := process.Stat(); err != nil || after.Starttime != before.Starttime || after.State == "Z" && after.NumThreads <= 1 {
+	// A process whose first thread has exited shows as a zombie, even while its other threads run.
+	after, err := process.Stat()
+	exited := after.State == "Z" && after.NumThreads <= 1
+	if err != nil || exited || after.Starttime != before.Starttime {
 		return mps.Client{}, fmt.Errorf("process %d has exited", pid)
 	}
 	return mps.Client{PID: pid, Started: before.Starttime, Containers: containers}, nil
 }
 
-// lives reports whether the client's pid is still its own.
-func (s *supervisor) lives(c mps.Client) bool {
+// isAlive reports whether the client still runs, and its pid has not been reused.
+func (s *supervisor) isAlive(c mps.Client) bool {
 	now, err := s.Identify(c.PID)
 	return err == nil && now.Started == c.Started
 }
 
-// kill ends a process, provided that check still holds once the pid can no longer pass to another.
+// kill ends a process, provided that check returns true. It opens the process first, so that the pid cannot be reused in between.
 func kill(pid int, check func() bool) error {
-	process, err := os.FindProcess(pid) // Where the kernel can, this holds on to the process itself.
+	process, err := os.FindProcess(pid) // This opens a pidfd, where the kernel has them.
 	if err != nil {
 		return err
 	}
@@ -66,7 +68,7 @@ func kill(pid int, check func() bool) error {
 }
 
 // owns reports whether a process is one of MPS's programs that runs on this folder. The daemon detaches itself, and may
-// be an earlier supervisor's, so it is known by the log folder in its environment, which its servers inherit.
+// be an earlier supervisor's, so it is recognized by the log folder in its environment, which its servers inherit.
 func (s *supervisor) owns(p procfs.Proc) bool {
 	// The name comes first, since reading the environment of a process that is stuck can hang.
 	if name, err := p.Comm(); err != nil || !strings.HasPrefix(name, "nvidia-cuda-mps") {
@@ -81,7 +83,7 @@ func (s *supervisor) owned() ([]procfs.Proc, error) {
 	return slices.DeleteFunc(all, func(p procfs.Proc) bool { return !s.owns(p) }), err
 }
 
-// daemonDied is false where that cannot be told.
+// daemonDied reports whether the control daemon is known to have exited.
 func (s *supervisor) daemonDied() bool {
 	owned, err := s.owned()
 	return err == nil && !slices.ContainsFunc(owned, func(p procfs.Proc) bool {

@@ -19,18 +19,18 @@ import (
 
 const (
 	recordFile = "clients.json"
-	// maxIncidents is how many wait for an agent that is away. The oldest go first.
+	// maxIncidents is how many are kept for an agent that is away. The oldest are dropped first.
 	maxIncidents = 64
 )
 
-// record is what a supervisor leaves to the next, which may be of another release.
+// record is what a supervisor saves for the next one, which may be of another release.
 type record struct {
 	LastID    uint64         `json:"lastID,omitempty"`
 	Clients   []mps.Client   `json:"clients,omitempty"`
 	Incidents []mps.Incident `json:"incidents,omitempty"`
 }
 
-// load takes over from the last supervisor. If that had clients, it was killed, and their server with it.
+// load reads the previous supervisor's record. If that still lists clients, the supervisor was killed, and their server with it.
 func (s *supervisor) load(ctx context.Context) {
 	var r record
 	data, err := os.ReadFile(s.path(recordFile))
@@ -44,7 +44,9 @@ func (s *supervisor) load(ctx context.Context) {
 		return
 	}
 	s.update(ctx, func(status *mps.Status) {
-		s.lastID, status.Incidents, status.Clients = r.LastID, r.Incidents, r.Clients
+		s.lastID = r.LastID
+		status.Incidents = r.Incidents
+		status.Clients = r.Clients
 	})
 	s.loseClients(ctx, mps.Died, "the node's MPS pod was restarted")
 }
@@ -76,7 +78,8 @@ func (s *supervisor) setState(ctx context.Context, state mps.State, message stri
 		if status.State != state || status.Message != message {
 			log.FromContext(ctx).Info("MPS changed its state", "state", state, "message", message)
 		}
-		status.State, status.Message = state, message
+		status.State = state
+		status.Message = message
 	})
 }
 
@@ -94,14 +97,17 @@ func (s *supervisor) report(ctx context.Context, cause mps.Cause, message string
 	})
 }
 
-// loseClients records that the server has gone. Its clients are told of, and left running.
+// loseClients records that the server has gone. Its clients are reported, and left running.
 func (s *supervisor) loseClients(ctx context.Context, cause mps.Cause, what string) {
 	clients := s.current().Clients
 	if d := s.daemon; d != nil {
 		clients = slices.DeleteFunc(slices.Clone(clients), func(c mps.Client) bool { return d.terminated[keyOf(c)] || d.faulted[keyOf(c)] })
 	}
 	s.report(ctx, cause, what+", and this container's processes lost their CUDA contexts; restart them to use the GPU again", clients)
-	s.update(ctx, func(status *mps.Status) { status.Server, status.Clients = 0, nil })
+	s.update(ctx, func(status *mps.Status) {
+		status.Server = 0
+		status.Clients = nil
+	})
 }
 
 func (s *supervisor) acknowledge(ctx context.Context, id uint64) {

@@ -22,7 +22,7 @@ const stalledAfter = 5 * time.Minute
 func (s *supervisor) agentRoutes(ctx context.Context) http.Handler {
 	routes := http.NewServeMux()
 	routes.HandleFunc(mps.RouteStatus, func(w http.ResponseWriter, _ *http.Request) {
-		_ = json.NewEncoder(w).Encode(s.current()) // An agent that has left asks again.
+		_ = json.NewEncoder(w).Encode(s.current()) // If this fails, the agent asks again.
 	})
 	routes.HandleFunc(mps.RouteAcknowledge, func(w http.ResponseWriter, r *http.Request) {
 		id, err := strconv.ParseUint(r.FormValue("id"), 10, 64)
@@ -39,12 +39,12 @@ func (s *supervisor) agentRoutes(ctx context.Context) http.Handler {
 			return
 		}
 		select {
-		case s.turn <- struct{}{}:
-			defer func() { <-s.turn }()
+		case s.commandLock <- struct{}{}:
+			defer func() { <-s.commandLock }()
 		case <-r.Context().Done():
 			return
 		}
-		// A command goes on if the agent stops waiting, so that the next is not sent on top of it.
+		// A command continues if the agent stops waiting, so that the next is not sent on top of it.
 		if err := s.terminate(log.IntoContext(ctx, log.FromContext(ctx).WithValues("container", container)), container); err != nil {
 			http.Error(w, err.Error(), http.StatusServiceUnavailable)
 		}
@@ -52,7 +52,7 @@ func (s *supervisor) agentRoutes(ctx context.Context) http.Handler {
 	return routes
 }
 
-// healthRoutes answers the kubelet. A node that cannot have MPS counts as ready, so that it holds up no rollout.
+// healthRoutes answers the kubelet. A node that cannot have MPS counts as ready, so that it does not block a rollout.
 func (s *supervisor) healthRoutes() http.Handler {
 	routes := http.NewServeMux()
 	routes.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {

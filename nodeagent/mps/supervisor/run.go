@@ -63,26 +63,26 @@ func Defaults() Options {
 
 type supervisor struct {
 	Options
-	// turn is held by whoever talks to MPS, and guards the fields up to mu.
-	turn chan struct{}
-	// daemon is nil while none runs. retryAt is when one is next started, and delay the wait after that one fails.
+	// commandLock is held while talking to MPS, and guards the fields up to mu. It is a channel, so that a request can stop waiting.
+	commandLock chan struct{}
+	// daemon is nil while none runs. retryAt is when one is next started, and delay is the last wait between two attempts.
 	daemon  *daemon
 	retryAt time.Time
 	delay   time.Duration
 
 	mu     sync.Mutex
 	status mps.Status
-	// lastID is that of the newest incident, and saved what the record's file holds.
+	// lastID is the ID of the newest incident, and saved is what the record's file holds.
 	lastID uint64
 	saved  []byte
 	// probing is when the probe that is under way began.
 	probing time.Time
 }
 
-// Run supervises until ctx ends, and then stops MPS. It fails only on its own options: whatever is wrong with the machine
-// is in the status that it serves.
+// Run supervises until ctx ends, and then stops MPS. It returns an error only for bad options. Problems with the machine
+// are reported in the status that it serves.
 func Run(ctx context.Context, options Options) error {
-	s := &supervisor{Options: options, turn: make(chan struct{}, 1), status: mps.Status{State: mps.Unavailable, Message: startingMessage}}
+	s := &supervisor{Options: options, commandLock: make(chan struct{}, 1), status: mps.Status{State: mps.Unavailable, Message: startingMessage}}
 	if err := os.MkdirAll(string(s.Dir), 0o755); err != nil {
 		return fmt.Errorf("%w; check --mps-dir", err)
 	}
@@ -119,7 +119,7 @@ func Run(ctx context.Context, options Options) error {
 		case <-s.Clock.After(s.ProbeInterval):
 		}
 	}
-	s.turn <- struct{}{} // It is never given back.
+	s.commandLock <- struct{}{} // It is never released.
 	s.stop(context.WithoutCancel(ctx), mps.Died, "the node's MPS pod was stopped")
 	return nil
 }
@@ -128,8 +128,8 @@ func Run(ctx context.Context, options Options) error {
 func (s *supervisor) step(ctx context.Context) {
 	s.setProbing(s.Clock.Now())
 	defer s.setProbing(time.Time{})
-	s.turn <- struct{}{}
-	defer func() { <-s.turn }()
+	s.commandLock <- struct{}{}
+	defer func() { <-s.commandLock }()
 	if s.daemon == nil && !s.Clock.Now().Before(s.retryAt) {
 		s.tryStart(ctx)
 	}

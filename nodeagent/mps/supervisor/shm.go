@@ -18,8 +18,8 @@ const (
 	mountRemedy = "run the MPS pod privileged, and check --shm-size"
 )
 
-// mountShm returns the shared memory a tmpfs of its own, so that shares cannot fill the node's /run. It is never unmounted:
-// the next server must have the one that running containers have.
+// mountShm mounts a separate tmpfs for the shared memory, so that shares cannot fill the node's /run. It is never unmounted:
+// the next server must use the one that running containers have mounted.
 func (s *supervisor) mountShm() error {
 	if err := os.MkdirAll(s.Dir.Shm(), 0o755); err != nil {
 		return err

@@ -193,7 +193,7 @@ spec:
                       maxLength: 1024
                       type: string
                     model:
-                      description: Model is the card's name, as NVML gives it.
+                      description: Model is the card's name, as NVML reports it.
                       maxLength: 96
                       minLength: 1
                       type: string
@@ -228,7 +228,7 @@ spec:
                       pattern: ^[0-9]+(\.[0-9]+)?([mkMGTPE]|[KMGTPE]i|e[0-9]{1,2})?$
                       x-kubernetes-int-or-string: true
                     uuid:
-                      description: UUID is the card's identity, as NVML gives it.
+                      description: UUID is the card's identity, as NVML reports it.
                       maxLength: 96
                       minLength: 1
                       type: string

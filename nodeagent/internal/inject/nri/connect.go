@@ -95,7 +95,7 @@ func serve(ctx context.Context, socket, cdiDir string, agent Agent) error {
 	return errors.New("it closed the NRI connection; see its log")
 }
 
-// logger keeps NRI's account of each connection out of the ordinary log.
+// logger logs NRI's own messages at a verbose level, except for errors.
 type logger struct{ to logr.Logger }
 
 func (l logger) Debugf(_ context.Context, format string, args ...any) { l.log(2, format, args...) }

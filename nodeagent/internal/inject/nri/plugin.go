@@ -1,6 +1,6 @@
-// Package nri is the agent's NRI plugin. It tells the agent of containers, and turns its grants into changes to them.
+// Package nri is the agent's NRI plugin. It tells the agent about containers, and applies each inject.Grant to its container.
 //
-// It is no device plugin because one of those is never told which pod it serves.
+// Quotient does not use a device plugin, because a device plugin is never told which pod it serves.
 package nri
 
 import (
@@ -26,7 +26,7 @@ import (
 )
 
 const (
-	// markGranted is the annotation on a container that was given GPUs. The runtime keeps it, and so outlasts any checkpoint.
+	// markGranted is the annotation on a container that was given GPUs. The runtime keeps it, so it survives a lost checkpoint.
 	markGranted = v1alpha1.KeyPrefix + "gpus"
 	// markCapped is on one that was also given the caps of MPS.
 	markCapped = v1alpha1.KeyPrefix + "capped"
@@ -34,13 +34,13 @@ const (
 	messagePath = "io.kubernetes.container.terminationMessagePath"
 	// variableNICs names a container's RDMA cards.
 	variableNICs = "QUOTIENT_NICS"
-	// deviceMounts is where NVIDIA's runtime can be set to take the names of mounts for those of GPUs.
+	// deviceMounts is the folder in which NVIDIA's runtime can be configured to read the names of mounts as names of GPUs.
 	deviceMounts = "/var/run/nvidia-container-devices"
 )
 
 // Agent is the part of agent.Agent that follows the runtime.
 type Agent interface {
-	Synchronize(listed []containers.Description, unfit error)
+	Synchronize(listed []containers.Description, runtimeErr error)
 	Disconnected(error)
 	Create(context.Context, containers.Description) (inject.Grant, error)
 	Start(id string) error
@@ -52,16 +52,16 @@ type Agent interface {
 type plugin struct {
 	agent  Agent
 	cdiDir string
-	// unfit is why this runtime can be given no GPU.
-	unfit error
+	// runtimeErr is set if this runtime cannot inject GPUs.
+	runtimeErr error
 }
 
 func (p *plugin) Configure(_ context.Context, _, runtime, version string) (api.EventMask, error) {
 	if runtime == "v2" { // The first releases of containerd 2.0 call themselves so.
 		runtime = "containerd"
 	}
-	p.unfit = manifests.CheckRuntime(runtime, version)
-	return 0, nil // All that the plugin has methods for.
+	p.runtimeErr = manifests.CheckRuntime(runtime, version)
+	return 0, nil // 0 subscribes to every event that the plugin has a method for.
 }
 
 func (p *plugin) Synchronize(_ context.Context, pods []*api.PodSandbox, all []*api.Container) ([]*api.ContainerUpdate, error) {
@@ -75,7 +75,7 @@ func (p *plugin) Synchronize(_ context.Context, pods []*api.PodSandbox, all []*a
 			listed = append(listed, describe(byID[c.GetPodSandboxId()], c))
 		}
 	}
-	p.agent.Synchronize(listed, p.unfit)
+	p.agent.Synchronize(listed, p.runtimeErr)
 	return nil, nil
 }
 
@@ -102,7 +102,7 @@ func (p *plugin) StopContainer(_ context.Context, _ *api.PodSandbox, c *api.Cont
 	return nil, nil
 }
 
-// RemoveContainer is all that comes for a container that never ran.
+// RemoveContainer is the only event for a container that never ran.
 func (p *plugin) RemoveContainer(_ context.Context, _ *api.PodSandbox, c *api.Container) error {
 	p.agent.Stop(c.GetId())
 	return nil
@@ -138,13 +138,14 @@ func namesAGPU(m *api.Mount) bool {
 	return ok && name != workload.NoDevices
 }
 
-// isOwnShm tells a volume or the host's /dev/shm from the one that a runtime keeps in the folder of the pod's sandbox.
+// isOwnShm distinguishes a volume or the host's /dev/shm from the one that a runtime keeps in the folder of the pod's sandbox.
 func isOwnShm(m *api.Mount, sandbox string) bool {
 	return path.Clean(m.GetDestination()) == mps.ShmPath && m.GetType() != "tmpfs" && !slices.Contains(strings.Split(m.GetSource(), "/"), sandbox)
 }
 
 func adjustment(c *api.Container, grant *inject.Grant) *api.ContainerAdjustment {
-	adjust, uuids := &api.ContainerAdjustment{}, strings.Join(grant.GPUs, ",")
+	adjust := &api.ContainerAdjustment{}
+	uuids := strings.Join(grant.GPUs, ",")
 	for _, m := range c.GetMounts() {
 		if namesAGPU(m) {
 			adjust.RemoveMount(m.GetDestination())

@@ -18,31 +18,33 @@ import (
 )
 
 const (
-	// variablesKind is the kind of the CDI devices that do nothing but set variables, and specPrefix starts their files' names.
-	variablesKind, specPrefix = v1alpha1.KeyPrefix + "variables", "quotient.dev-variables-"
+	// variablesKind is the kind of the CDI devices that only set variables.
+	variablesKind = v1alpha1.KeyPrefix + "variables"
+	// specPrefix starts the names of their files.
+	specPrefix = "quotient.dev-variables-"
 	// noticeDelay lets the runtime notice a new spec. If it has not, the container fails and the kubelet tries again.
 	noticeDelay = 20 * time.Millisecond
-	// specLife is how long a spec outlasts its last use. The runtime reads it only while it creates the container.
+	// specLife is how long a spec is kept after its last use. The runtime reads it only while it creates the container.
 	specLife = 10 * time.Minute
 )
 
-// setVariables returns a container these NAME=VALUE pairs, whatever its image, its pod or an earlier plugin says. If both
+// setVariables sets these NAME=VALUE pairs in a container, whatever its image, its pod or an earlier plugin says. If both
 // the image and the pod set one, containerd lists it twice, NRI replaces only the first, and the last one counts. Those
 // are also set through CDI, whose edits come after both.
 func setVariables(adjust *api.ContainerAdjustment, c *api.Container, variables []string, cdiDir string) error {
-	var contested []string
+	var duplicated []string
 	for _, variable := range variables {
 		name, value, _ := strings.Cut(variable, "=")
 		adjust.RemoveEnv(name) // Otherwise an earlier plugin's value would be a conflict.
 		adjust.AddEnv(name, value)
 		if values := valuesOf(c, name); len(values) > 1 && values[len(values)-1] != value {
-			contested = append(contested, variable)
+			duplicated = append(duplicated, variable)
 		}
 	}
-	if len(contested) == 0 {
+	if len(duplicated) == 0 {
 		return nil
 	}
-	name, err := keepSpec(cdiDir, contested)
+	name, err := keepSpec(cdiDir, duplicated)
 	if err != nil {
 		return fmt.Errorf("setting the variables of container %s: %w; check --cdi-dir", c.GetName(), err)
 	}
@@ -61,7 +63,8 @@ func valuesOf(c *api.Container, name string) (values []string) {
 
 // keepSpec returns the name of the CDI device that sets these variables, and writes its spec unless one is there.
 func keepSpec(dir string, variables []string) (string, error) {
-	name, now := fmt.Sprintf("v%.16x", sha256.Sum256([]byte(strings.Join(variables, "\x00")))), time.Now()
+	name := fmt.Sprintf("v%.16x", sha256.Sum256([]byte(strings.Join(variables, "\x00"))))
+	now := time.Now()
 	path := filepath.Join(dir, specPrefix+name+".json")
 	if os.Chtimes(path, now, now) == nil {
 		return name, nil
@@ -73,7 +76,7 @@ func keepSpec(dir string, variables []string) (string, error) {
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return "", err
 	}
-	sweep(dir, now.Add(-specLife))
+	removeOldSpecs(dir, now.Add(-specLife))
 	if err := renameio.WriteFile(path, data, 0o644, renameio.WithTempDir(dir)); err != nil {
 		return "", host.WriteError(path, err)
 	}
@@ -81,8 +84,8 @@ func keepSpec(dir string, variables []string) (string, error) {
 	return name, nil
 }
 
-// sweep removes the specs that were last used before this time. One that stays does no harm, and is tried again.
-func sweep(dir string, before time.Time) {
+// removeOldSpecs removes the specs that were last used before this time. One that stays does no harm, and is tried again.
+func removeOldSpecs(dir string, before time.Time) {
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
 		if info, err := entry.Info(); err == nil && strings.HasPrefix(entry.Name(), specPrefix) && info.ModTime().Before(before) {
