@@ -160,12 +160,12 @@ func hash(text string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(te
 // pod returns a pod that the scheduler gave a share of a card, and its container.
 func (n *node) pod(name string, card int, gib int64) (*api.PodSandbox, *api.Container) {
 	amounts, sizes := gpu.Amounts{10_000, gib << 30}, gpu.Sizes{{Value: 10_000}, {Value: gib << 30}}
-	claims, err := workload.Set{Claims: []workload.Claim{{
+	claims, err := workload.RequestSet{GPURequests: []workload.GPURequest{{
 		Containers: []string{"main"}, Dialect: "quotient", Count: 1, NUMA: workload.NUMAPrefer, Placement: workload.PlacementPack,
 		Requests: sizes, Limits: sizes, Price: workload.Price{Requests: amounts, Limits: amounts},
 	}}}.Encode()
 	check(n, err)
-	allocation, err := workload.Allocation{Claims: []workload.AllocatedClaim{{Containers: []string{"main"}, GPUs: []workload.AllocatedGPU{{UUID: uuid(card), Requests: amounts}}}}}.Encode()
+	allocation, err := workload.Allocation{Assignments: []workload.Assignment{{Containers: []string{"main"}, GPUs: []workload.AllocatedGPU{{UUID: uuid(card), Requests: amounts}}}}}.Encode()
 	check(n, err)
 	// The agent stops a container whose pod the API server lacks.
 	stored := objects.Pod(name, objects.OnNode(n.name), objects.Scheduler(v1alpha1.SchedulerName))
