@@ -23,6 +23,7 @@ import (
 	clientfake "k8s.io/client-go/kubernetes/fake"
 	toolscache "k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/events"
+	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
@@ -33,6 +34,7 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/dialect"
+	"quotient.dev/quotient/internal/eviction"
 	"quotient.dev/quotient/internal/manager"
 	"quotient.dev/quotient/internal/pricing"
 	"quotient.dev/quotient/quota"
@@ -145,7 +147,7 @@ func (c *fakeCluster) addSyncer() {
 	inventory, err := inventory.NewWatcher(c.t.Context(), c.cache, pricing.Config{Reference: objects.Card})
 	must(c.t, err)
 	dialects := dialect.Options{WholeGPUResources: []string{"example.com/gpu"}}
-	o := &syncerRunner{leases: c.leases, listPods: c.listPods, podSource: podstore.Source(c.pods.list, c.watchPods, dialects.WholeGPUResources...), options: Options{Namespace: "quotient-system", Dialects: dialects, Inventory: inventory, Metrics: c.metrics, Store: c, Watches: &c.watches}}
+	o := &syncerRunner{clock: clock.RealClock{}, podAPI: eviction.API{Client: c.leases}, leases: c.leases, listPods: c.listPods, podSource: podstore.Source(c.pods.list, c.watchPods, dialects.WholeGPUResources...), options: Options{Namespace: "quotient-system", Dialects: dialects, Inventory: inventory, Metrics: c.metrics, Store: c, Watches: &c.watches}}
 	must(c.t, o.addTo(c.t.Context(), c))
 }
 

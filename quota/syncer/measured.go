@@ -18,7 +18,7 @@ import (
 	"quotient.dev/quotient/internal/heartbeat"
 )
 
-// leaseWait bounds how long a new leader waits for the agents' Leases. Admission must not hang on what only measured use needs.
+// leaseWait bounds how long a new leader waits for the agents' Leases. Only measured use needs them, so admission must not wait longer.
 const leaseWait = 5 * time.Second
 
 // measuredIndex finds the GPUNodes that measure pods of a namespace.
@@ -70,7 +70,7 @@ func (m measurement) quantity(d gpu.Dimension) *resource.Quantity {
 // measured adds up what nodes report of the namespace's pods, unless their agents are silent. It leaves out what none reports.
 func (s *syncer) measured(ctx context.Context, namespace string) (*v1alpha1.Resources, error) {
 	var nodes v1alpha1.GPUNodeList
-	if err := s.client.List(ctx, &nodes, client.MatchingFields{measuredIndex: namespace}, client.UnsafeDisableDeepCopy); err != nil {
+	if err := s.runner.client.List(ctx, &nodes, client.MatchingFields{measuredIndex: namespace}, client.UnsafeDisableDeepCopy); err != nil {
 		return nil, fmt.Errorf("listing GPUNodes: %w", err)
 	}
 	var sum measurement
@@ -101,9 +101,9 @@ func (s *syncer) gpuNodeHandler() handler.Funcs {
 
 // followAgents syncs the namespaces that a node measures when its agent's silence starts or ends.
 func (s *syncer) followAgents(ctx context.Context, q syncQueue) (err error) {
-	s.agents, err = heartbeat.Watch(ctx, s.leases, s.options.Namespace, func(name string, _ bool) {
+	s.agents, err = heartbeat.Watch(ctx, s.runner.leases, s.runner.options.Namespace, func(name string, _ bool) {
 		var node v1alpha1.GPUNode
-		if err := s.client.Get(ctx, client.ObjectKey{Name: name}, &node, client.UnsafeDisableDeepCopy); client.IgnoreNotFound(err) != nil {
+		if err := s.runner.client.Get(ctx, client.ObjectKey{Name: name}, &node, client.UnsafeDisableDeepCopy); client.IgnoreNotFound(err) != nil {
 			log.FromContext(ctx).Error(err, "Could not read a GPUNode after its agent went silent or came back", "node", name)
 		}
 		s.enqueue(q, nodeDelay, measuredNamespaces(&node)...)

@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	clienttesting "k8s.io/client-go/testing"
+	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
@@ -82,7 +83,7 @@ func (q namesQueue) AddAfter(r reconcile.Request, _ time.Duration) { q.names[r.N
 
 func TestAGPUNodesUpdateSyncsOnlyTheNamespacesWhoseUseChanged(t *testing.T) {
 	q := namesQueue{names: map[string]bool{}}
-	new(syncer).gpuNodeHandler().Update(t.Context(), event.UpdateEvent{
+	(&syncer{backlog: newBacklog(clock.RealClock{})}).gpuNodeHandler().Update(t.Context(), event.UpdateEvent{
 		ObjectOld: measuring("n", "steady", "1Gi", "swapped", "1Gi", "swapped", "2Gi", "grown", "1Gi", "gone", "0"),
 		ObjectNew: measuring("n", "steady", "1024Mi", "swapped", "2Gi", "swapped", "1Gi", "grown", "2Gi", "new", "0"),
 	}, q)

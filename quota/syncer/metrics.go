@@ -24,7 +24,7 @@ var (
 )
 
 // collector reports only on the leader, so that a sum over replicas counts each quota once.
-type collector struct{ *syncerRunner }
+type collector struct{ runner *syncerRunner }
 
 func (collector) Describe(out chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{quotaDesc, infoDesc, readyDesc, lagDesc, evictionsDesc} {
@@ -33,12 +33,12 @@ func (collector) Describe(out chan<- *prometheus.Desc) {
 }
 
 func (c collector) Collect(out chan<- prometheus.Metric) {
-	s := c.holder.Load()
+	s := c.runner.current.Load()
 	if s == nil {
 		return
 	}
 	metrics.Gauge(out, lagDesc, s.backlog.lag().Seconds())
-	quotas, _ := quota.ListForScrape(c.client)
+	quotas, _ := quota.ListForScrape(c.runner.client)
 	namespaces := sets.New[string]()
 	for i := range quotas {
 		q := &quotas[i]
@@ -52,13 +52,14 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		}
 	}
 	for namespace := range namespaces {
-		metrics.Counter(out, evictionsDesc, s.lines.evictions(namespace), namespace)
+		metrics.Counter(out, evictionsDesc, s.queue.Evictions(namespace), namespace)
 	}
 }
 
 // figures returns what is known of one of a quota's totals, by the label "type".
 func figures(q *v1alpha1.GPUResourceQuota, total budget.Cap) map[string]int64 {
-	calculator, known := budget.NewCalculator(q), map[string]int64{}
+	calculator := budget.NewCalculator(q)
+	known := map[string]int64{}
 	if allowed, capped := calculator.Allowed(total); capped {
 		known["cap"], known["threshold"] = allowed, calculator.AlertsAt(allowed)
 	}
@@ -70,7 +71,9 @@ func figures(q *v1alpha1.GPUResourceQuota, total budget.Cap) map[string]int64 {
 	if q.Status.Queued != nil {
 		known["queued"] = total.Used(gpu.UsageFromAPI(q.Status.Queued.Usage))
 	}
-	if d, _ := total.Dimension(); (total == budget.TotalTFlopsRequest || total == budget.TotalVRAMRequest) && q.Status.Measured != nil {
+	isRequest := total == budget.TotalTFlopsRequest || total == budget.TotalVRAMRequest
+	if isRequest && q.Status.Measured != nil {
+		d, _ := total.Dimension()
 		if measured, ok := d.ValueIn(*q.Status.Measured); ok {
 			known["measured"] = measured
 		}

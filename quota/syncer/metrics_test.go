@@ -7,6 +7,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"k8s.io/utils/clock"
+
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/budget"
 	"quotient.dev/quotient/internal/gpu"
@@ -141,7 +143,7 @@ func TestLagIsTheAgeOfTheOldestChangeThatIsNotCounted(t *testing.T) {
 
 func TestAChangeDuringASyncIsLeftForTheNext(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var b backlog
+		b := newBacklog(clock.RealClock{})
 		b.note(team)
 		b.begin(team)
 		pass(time.Second)

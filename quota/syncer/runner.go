@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
@@ -30,6 +29,7 @@ import (
 	"quotient.dev/quotient/quota/internal/podstore"
 	"quotient.dev/quotient/quota/inventory"
 	"quotient.dev/quotient/quota/podstream"
+	"quotient.dev/quotient/quota/queue"
 )
 
 const (
@@ -51,7 +51,7 @@ type Options struct {
 	Inventory *inventory.Watcher
 	// Dialects reads pods that admission never saw.
 	Dialects dialect.Options
-	// Metrics, if set, gets the metrics of the quotas and of the syncer.
+	// Metrics, if set, registers the metrics of the quotas and of the syncer.
 	Metrics prometheus.Registerer
 	// Store, if set, is this replica's. It then keeps its ledgers short with what the syncer sees of pods.
 	Store PodFollower
@@ -59,7 +59,7 @@ type Options struct {
 	Watches *manager.Watches
 }
 
-// syncerRunner is what outlasts a term as leader. Each term has a syncer of its own, which knows as little as one in a new process.
+// syncerRunner holds the dependencies that leadership terms share. Each term has a new syncer, which knows nothing of the last.
 type syncerRunner struct {
 	options   Options
 	client    client.Client
@@ -70,10 +70,12 @@ type syncerRunner struct {
 	leases    kubernetes.Interface
 	listPods  podstore.Lister
 	podSource *toolscache.ListWatch
-	evict     func(ctx context.Context, pod *metav1.ObjectMeta, dryRun bool) error
-	running   controller.Options
-	// holder is nil while this replica does not lead.
-	holder atomic.Pointer[syncer]
+	podAPI    queue.PodAPI
+	clock     clock.PassiveClock
+	// controllerOptions configures each term's controller.
+	controllerOptions controller.Options
+	// current is nil while this replica does not lead.
+	current atomic.Pointer[syncer]
 }
 
 // Add has the manager run the syncer while it is the leader.
@@ -88,55 +90,67 @@ func Add(ctx context.Context, mgr ctrlmanager.Manager, options Options) error {
 	if err != nil {
 		return err
 	}
-	o := &syncerRunner{options: options, leases: api, listPods: pods.List, podSource: podstore.Source(pods.List, pods.Watch, options.Dialects.WholeGPUResources...)}
-	o.evict = func(ctx context.Context, pod *metav1.ObjectMeta, dryRun bool) error {
-		return eviction.API{Client: api}.EvictPod(ctx, pod, dryRun)
+	r := &syncerRunner{
+		options: options, leases: api, podAPI: eviction.API{Client: api}, clock: clock.RealClock{},
+		listPods: pods.List, podSource: podstore.Source(pods.List, pods.Watch, options.Dialects.WholeGPUResources...),
 	}
-	return o.addTo(ctx, mgr)
+	return r.addTo(ctx, mgr)
 }
 
-func (o *syncerRunner) addTo(ctx context.Context, mgr ctrlmanager.Manager) error {
-	o.client, o.live, o.informers, o.ledgers, o.recorder = mgr.GetClient(), mgr.GetAPIReader(), mgr.GetCache(), ledger.NewAPI(mgr), mgr.GetEventRecorder("quotient-syncer")
-	o.running = controller.Options{MaxConcurrentReconciles: syncWorkers, ReconciliationTimeout: syncTimeout, SkipNameValidation: new(true)}
-	o.running.DefaultFromConfig(mgr.GetControllerOptions())
+func (r *syncerRunner) addTo(ctx context.Context, mgr ctrlmanager.Manager) error {
+	r.client = mgr.GetClient()
+	r.live = mgr.GetAPIReader()
+	r.informers = mgr.GetCache()
+	r.ledgers = ledger.NewAPI(mgr)
+	r.recorder = boundedRecorder{mgr.GetEventRecorder("quotient-syncer")}
+	r.controllerOptions = controller.Options{
+		MaxConcurrentReconciles: syncWorkers, ReconciliationTimeout: syncTimeout, SkipNameValidation: new(true),
+	}
+	r.controllerOptions.DefaultFromConfig(mgr.GetControllerOptions())
 	if err := mgr.GetFieldIndexer().IndexField(ctx, &v1alpha1.GPUNode{}, measuredIndex, measuredNamespaces); err != nil {
 		return fmt.Errorf("indexing GPUNodes: %w", err)
 	}
-	if err := mgr.Add(o); err != nil {
+	if err := mgr.Add(r); err != nil {
 		return err
 	}
-	return metrics.Register(o.options.Metrics, collector{o}, metrics.Leader("controller", func() bool { return o.holder.Load() != nil }))
+	return metrics.Register(r.options.Metrics, collector{r}, metrics.Leader("controller", func() bool { return r.current.Load() != nil }))
 }
 
 // Start runs a syncer for one term.
-func (o *syncerRunner) Start(term context.Context) error {
-	s := &syncer{syncerRunner: o, podWatch: o.podSource, lines: lines{all: map[string]*line{}}, pacer: pacer{last: map[string]pace{}}}
-	s.pods = &podCounter{live: o.listPods, inventory: o.options.Inventory.Inventory, dialects: o.options.Dialects, recorder: o.recorder, newest: map[string]podView{}}
-	s.settler = ledger.NewSettler(o.ledgers, s.pods, s.inForce, clock.RealClock{})
+func (r *syncerRunner) Start(term context.Context) error {
+	s := &syncer{runner: r, podWatch: r.podSource, pacer: newPacer(r.clock), backlog: newBacklog(r.clock)}
+	s.pods = &podCounter{
+		live: r.listPods, inventory: r.options.Inventory.Inventory, dialects: r.options.Dialects, recorder: r.recorder, clock: r.clock,
+		newest: map[string]podView{},
+	}
+	s.settler = ledger.NewSettler(r.ledgers, s.pods, s.inForce, r.clock)
+	s.queue = queue.New(queue.Options{Writer: r.client, Live: r.live, Pods: r.podAPI, Recorder: r.recorder, Clock: r.clock})
 
-	if watches := o.options.Watches; watches != nil {
-		s.podWatch = watches.Follow("Pod", o.podSource)
-		defer watches.Forget("Pod") // What has cost the lease may have broken the watch too, and a standby needs none.
+	if watches := r.options.Watches; watches != nil {
+		s.podWatch = watches.Follow("Pod", r.podSource)
+		defer watches.Forget("Pod") // A standby needs no watch, and the fault that ended the term may have broken it.
 	}
 
-	options := o.running
+	options := r.controllerOptions
+	options.Reconciler = s
 	// A namespace admits nothing new while its count is stuck, so retries stay close together.
-	options.Reconciler, options.RateLimiter = s, workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](20*time.Millisecond, 2*time.Second)
+	options.RateLimiter = workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](20*time.Millisecond, 2*time.Second)
 	c, err := controller.NewUnmanaged("quota-syncer", options)
 	if err != nil {
 		return err
 	}
-	for _, source := range s.sources(termCache{o.informers}) {
+	for _, source := range s.sources(termCache{r.informers}) {
 		if err := c.Watch(source); err != nil {
 			return err
 		}
 	}
-	o.holder.Store(s)
-	defer o.holder.Store(nil)
+	r.current.Store(s)
+	defer r.current.Store(nil)
 	return c.Start(term)
 }
 
-// termCache gives informers that drop a handler once the context that they were asked for in ends. It would keep its syncer's pods in memory.
+// termCache returns informers that remove a term's event handlers when that term ends.
+// A handler that stayed would keep its syncer's pods in memory.
 type termCache struct{ cache.Cache }
 
 func (c termCache) GetInformer(term context.Context, kind client.Object, options ...cache.InformerGetOption) (cache.Informer, error) {
@@ -152,7 +166,7 @@ type termInformer struct {
 func (i termInformer) AddEventHandlerWithOptions(h toolscache.ResourceEventHandler, options toolscache.HandlerOptions) (toolscache.ResourceEventHandlerRegistration, error) {
 	registration, err := i.Informer.AddEventHandlerWithOptions(h, options)
 	if err == nil {
-		i.atEnd(func() { _ = i.RemoveEventHandler(registration) }) // It fails only for another informer's.
+		i.atEnd(func() { _ = i.RemoveEventHandler(registration) }) // That fails only for another informer's handler.
 	}
 	return registration, err
 }

@@ -72,10 +72,12 @@ func (s *syncer) sources(informers cache.Cache) []source.Source {
 
 // followPods syncs the namespaces whose GPU pods change. The controller runs no worker before its sources have started.
 func (s *syncer) followPods(ctx context.Context, q syncQueue) (err error) {
-	// A pod that comes and goes between two counts frees its reservation at once. After the commit window that would go anyway.
-	s.pods.store, err = podstore.Watch(ctx, s.podWatch, manager.CommitWindow, func(namespace string) { s.enqueue(q, settleDelay, namespace) }, s.options.Dialects.WholeGPUResources...)
-	if err == nil && s.options.Store != nil {
-		s.options.Store.FollowPods(ctx, s.pods.store)
+	changed := func(namespace string) { s.enqueue(q, settleDelay, namespace) }
+	// The store remembers deletions, so that a pod which comes and goes between two counts frees its reservation at once.
+	// It need not remember them past the commit window, when the reservation expires anyway.
+	s.pods.store, err = podstore.Watch(ctx, s.podWatch, manager.CommitWindow, changed, s.runner.options.Dialects.WholeGPUResources...)
+	if err == nil && s.runner.options.Store != nil {
+		s.runner.options.Store.FollowPods(ctx, s.pods.store)
 	}
 	return err
 }
@@ -83,7 +85,7 @@ func (s *syncer) followPods(ctx context.Context, q syncQueue) (err error) {
 // followInventory syncs every namespace with a ledger when nodes change, since that can change what pods cost.
 func (s *syncer) followInventory(ctx context.Context, q syncQueue) error {
 	changed := make(chan struct{}, 1)
-	s.options.Inventory.OnChange(func() {
+	s.runner.options.Inventory.OnChange(func() {
 		select {
 		case changed <- struct{}{}:
 		default:
@@ -97,7 +99,7 @@ func (s *syncer) followInventory(ctx context.Context, q syncQueue) error {
 			case <-changed:
 			}
 			var ledgers v1alpha1.GPULedgerList
-			if err := s.client.List(ctx, &ledgers, client.UnsafeDisableDeepCopy); err != nil {
+			if err := s.runner.client.List(ctx, &ledgers, client.UnsafeDisableDeepCopy); err != nil {
 				log.FromContext(ctx).Error(err, "Could not list the ledgers to count again after a node changed")
 			}
 			for i := range ledgers.Items {

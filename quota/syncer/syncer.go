@@ -1,8 +1,11 @@
+// Package syncer counts each namespace's pods into its ledger, runs its queue, writes its quotas' status and raises their alerts.
+// Only the leader runs it.
 package syncer
 
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -12,29 +15,31 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/budget"
 	"quotient.dev/quotient/internal/heartbeat"
+	"quotient.dev/quotient/internal/plan"
 	"quotient.dev/quotient/internal/routing"
 	"quotient.dev/quotient/quota"
 	"quotient.dev/quotient/quota/internal/ledger"
+	"quotient.dev/quotient/quota/queue"
 )
 
 // +kubebuilder:rbac:groups="",resources=pods,verbs=list;watch
 // +kubebuilder:rbac:groups="",resources=namespaces,verbs=list;watch
 // +kubebuilder:rbac:groups=quotient.dev,resources=gpuresourcequotas/status,verbs=update
 // +kubebuilder:rbac:groups=quotient.dev,resources=gpuledgers,verbs=create;delete
-// +kubebuilder:rbac:groups=events.k8s.io,resources=events,verbs=create;patch
 
-// syncer settles each namespace's ledger, lets its queue move, and writes its quotas' status. Its requests are named after namespaces.
+// syncer is the reconciler of one term as leader. Its requests are named after namespaces.
 type syncer struct {
-	*syncerRunner
+	runner   *syncerRunner
 	podWatch *toolscache.ListWatch
 	pods     *podCounter
 	settler  *ledger.Settler
-	lines    lines
-	pacer    pacer
+	queue    *queue.Queue
+	pacer    *pacer
+	backlog  *backlog
 	// agents is set by a source, and so before any worker runs.
-	agents  *heartbeat.Watcher
-	backlog backlog
+	agents *heartbeat.Watcher
 }
 
 // Reconcile works from the namespace's current state, so running it twice is the same as running it once.
@@ -48,13 +53,14 @@ func (s *syncer) Reconcile(ctx context.Context, request reconcile.Request) (reco
 		s.backlog.counted(request.Name)
 	}
 	if errors.Is(err, ledger.ErrContended) || apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err) {
-		return reconcile.Result{RequeueAfter: settleDelay}, nil // Someone else was quicker, or the cache is behind.
+		return reconcile.Result{RequeueAfter: settleDelay}, nil // Another writer came first, or the cache is behind.
 	}
 	return reconcile.Result{RequeueAfter: wait}, err
 }
 
+// sync brings one namespace up to date. It returns the time after which it must run again even if nothing changes, or 0 for never.
 func (s *syncer) sync(ctx context.Context, name string) (time.Duration, error) {
-	quotas, err := quota.List(ctx, s.client, name)
+	quotas, err := quota.List(ctx, s.runner.client, name)
 	if err != nil {
 		return 0, err
 	}
@@ -65,56 +71,92 @@ func (s *syncer) sync(ctx context.Context, name string) (time.Duration, error) {
 		return s.releaseAll(ctx, name)
 	}
 	var namespace corev1.Namespace
-	if err := s.client.Get(ctx, client.ObjectKey{Name: name}, &namespace); err != nil {
+	if err := s.runner.client.Get(ctx, client.ObjectKey{Name: name}, &namespace); err != nil {
 		return 0, err
 	}
-	if routing.Ignored(&namespace, s.options.Namespace) {
+	if routing.Ignored(&namespace, s.runner.options.Namespace) {
 		if err := s.dropLedger(ctx, name, true); err != nil {
 			return 0, err
 		}
 		wait, err := s.releaseAll(ctx, name)
-		return wait, errors.Join(err, s.publish(ctx, quotas, ignoredStatus))
+		return wait, errors.Join(err, s.writeStatus(ctx, quotas, ignoredStatus))
 	}
+	return s.syncInForce(ctx, &namespace, quotas)
+}
 
-	began := time.Now()
-	settled, wait, err := s.settler.Settle(ctx, &namespace, quotas.UIDs())
+// syncInForce is sync for a namespace whose quotas apply.
+func (s *syncer) syncInForce(ctx context.Context, namespace *corev1.Namespace, quotas budget.Quotas) (time.Duration, error) {
+	name, clock := namespace.Name, s.runner.clock
+
+	// 1. Count the pods into the ledger.
+	began := clock.Now()
+	settled, wait, err := s.settler.Settle(ctx, namespace, quotas.UIDs())
 	if err != nil {
 		return 0, err
 	}
-	settling, wait := time.Since(began), sooner(wait, s.pods.nextEnd(name))
-	queued, due, err := s.release(ctx, name, quotas, settled, s.pods.view(name).pods)
+	apiTime := clock.Since(began)
+	wait = plan.Sooner(wait, s.pods.untilNextChargeEnds(name))
+
+	// 2. Run the queue. It waits for the webhooks, so its time says nothing of the API server's speed.
+	inventory, err := s.runner.options.Inventory.Inventory(ctx)
 	if err != nil {
 		return 0, err
 	}
-	began, wait = time.Now().Add(-settling), sooner(wait, due) // Lifts wait for the webhooks, and say nothing of the API server's pace.
+	cycle := s.queue.Cycle(ctx, queue.Namespace{Name: name, Quotas: quotas, Ledger: settled, Inventory: inventory, Pods: s.pods.view(name).forQueue})
+	wait = plan.Sooner(wait, cycle.RequeueAfter)
+
+	// 3. Write each quota's status, which raises or clears its alert.
+	began = clock.Now()
 	measured, err := s.measured(ctx, name)
 	if err != nil {
 		return 0, err
 	}
-	count := count{ledger.BalanceOf(settled), queued, measured, settled.Spec.State == v1alpha1.LedgerClosed, s.pods.doubts(name)}
-	if err := s.publish(ctx, quotas, count.status); err != nil {
+	use := namespaceUse{
+		balance: ledger.BalanceOf(settled), queued: cycle.Status, measured: measured,
+		recovering: settled.Spec.State == v1alpha1.LedgerClosed, inexact: s.pods.inexact(name),
+	}
+	if err := s.writeStatus(ctx, quotas, use.status); err != nil {
 		return 0, err
 	}
-	s.pacer.counted(settled, time.Since(began), len(s.lines.of(name).lifted) > 0)
+	s.pacer.counted(settled, apiTime+clock.Since(began), cycle.Moving)
 	if settled.Spec.State == v1alpha1.LedgerOpening {
 		wait = time.Millisecond // The quotas are marked now, so it can open.
 	}
 	return wait, nil
 }
 
-// dropLedger deletes a ledger that is no longer kept up. Unless the namespace is ignored, it first makes sure that no quota is left.
+// releaseAll releases the pods that still wait in a namespace in which no quota is in force.
+func (s *syncer) releaseAll(ctx context.Context, namespace string) (time.Duration, error) {
+	var gated []*queue.Pod
+	for _, pod := range s.pods.store.In(namespace) {
+		if pod.Gated {
+			gated = append(gated, &queue.Pod{Pod: pod, Unpacked: pod.Unpack()})
+		}
+	}
+	if len(gated) == 0 {
+		s.queue.Forget(namespace)
+		return 0, nil
+	}
+	inventory, err := s.runner.options.Inventory.Inventory(ctx)
+	if err != nil {
+		return 0, err
+	}
+	return s.queue.Cycle(ctx, queue.Namespace{Name: namespace, Inventory: inventory, Pods: slices.Values(gated)}).RequeueAfter, nil
+}
+
+// dropLedger deletes a ledger that is no longer needed. Unless the namespace is ignored, it first makes sure that no quota is left.
 func (s *syncer) dropLedger(ctx context.Context, name string, ignored bool) error {
 	s.settler.Forget(name)
 	s.pods.forget(name)
 	s.pacer.forget(name)
 	var l v1alpha1.GPULedger
-	if err := s.client.Get(ctx, client.ObjectKey{Name: name}, &l); err != nil {
+	if err := s.runner.client.Get(ctx, client.ObjectKey{Name: name}, &l); err != nil {
 		return client.IgnoreNotFound(err)
 	}
 	if !ignored {
-		if quotas, err := quota.List(ctx, s.live, name); err != nil || len(quotas) > 0 {
+		if quotas, err := quota.List(ctx, s.runner.live, name); err != nil || len(quotas) > 0 {
 			return err
 		}
 	}
-	return s.ledgers.Delete(ctx, &l)
+	return s.runner.ledgers.Delete(ctx, &l)
 }

@@ -302,7 +302,7 @@ func TestAReplicaThatLeadsAgainCountsAfreshAndKeepsNothingOfItsLastTerm(t *testi
 		c.lead(term)
 		first := c.run("first", 16)
 		follow()
-		former := c.added.(*syncerRunner).holder.Load()
+		former := c.added.(*syncerRunner).current.Load()
 		depose()
 		follow()
 		wantSame(t, "the Store has the pods", (*c.followsPods.Load()).Err() == nil, false)

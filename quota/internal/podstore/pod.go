@@ -2,6 +2,7 @@ package podstore
 
 import (
 	"maps"
+	"slices"
 	"sync"
 	"time"
 	"unique"
@@ -12,9 +13,11 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
+	schedulinghelpers "k8s.io/component-helpers/scheduling/corev1"
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/dialect"
+	"quotient.dev/quotient/internal/plan"
 	"quotient.dev/quotient/internal/pricing"
 	"quotient.dev/quotient/internal/workload"
 )
@@ -26,10 +29,14 @@ type Pod struct {
 	Version string
 	// Gated is true while it has the quota's gate.
 	Gated bool
+	// Ready is true while its condition Ready is.
+	Ready    bool
+	Priority int32
 
 	namespace, node unique.Handle[string]
 	// shared and labels are pods in Kubernetes' binary encoding. They are apart because each pod of an indexed Job has labels of its own.
 	shared, labels unique.Handle[string]
+	revision       unique.Handle[plan.Revision]
 	allocation     *string
 	created        int64
 	// deletion is nil unless the pod is being deleted.
@@ -50,6 +57,7 @@ func pack(pod *corev1.Pod, wholeGPUResources ...string) *Pod {
 	}
 	p := &Pod{
 		Name: pod.Name, UID: pod.UID, Version: pod.ResourceVersion, Gated: workload.Gated(pod),
+		Ready: isReady(pod), Priority: schedulinghelpers.PodPriority(pod), revision: unique.Make(plan.RevisionOf(pod)),
 		namespace: unique.Make(pod.Namespace), node: unique.Make(pod.Spec.NodeName), created: pod.CreationTimestamp.Unix(),
 	}
 	if pod.DeletionTimestamp != nil {
@@ -68,9 +76,14 @@ func pack(pod *corev1.Pod, wholeGPUResources ...string) *Pod {
 		return nil
 	}
 	p.labels = intern(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Labels: trimmed.Labels}})
-	trimmed.ObjectMeta, trimmed.Spec.NodeName = metav1.ObjectMeta{Annotations: trimmed.Annotations}, ""
+	trimmed.ObjectMeta = metav1.ObjectMeta{Annotations: trimmed.Annotations}
+	trimmed.Spec.NodeName = ""
 	p.shared = intern(trimmed)
 	return p
+}
+
+func isReady(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue })
 }
 
 func intern(pod *corev1.Pod) unique.Handle[string] {
@@ -89,15 +102,26 @@ func (p *Pod) Unpack() *corev1.Pod {
 			panic(err) // It is what intern encoded.
 		}
 	}
-	pod.Namespace, pod.Name, pod.UID, pod.ResourceVersion, pod.Spec.NodeName = p.namespace.Value(), p.Name, p.UID, p.Version, p.node.Value()
+	pod.Namespace, pod.Name = p.namespace.Value(), p.Name
+	pod.UID, pod.ResourceVersion = p.UID, p.Version
+	pod.Spec.NodeName = p.node.Value()
 	pod.CreationTimestamp = metav1.Unix(p.created, 0)
-	if p.deletion != nil {
-		pod.DeletionTimestamp = p.deletion.timestamp
-	}
+	pod.DeletionTimestamp = p.DeletionTimestamp()
 	if p.allocation != nil {
 		metav1.SetMetaDataAnnotation(&pod.ObjectMeta, v1alpha1.AnnotationAllocation, *p.allocation)
 	}
 	return pod
+}
+
+// Revision returns the pod's Deployment and template hash. Unpack leaves out the owner that they come from.
+func (p *Pod) Revision() plan.Revision { return p.revision.Value() }
+
+// DeletionTimestamp returns nil unless the pod is being deleted.
+func (p *Pod) DeletionTimestamp() *metav1.Time {
+	if p.deletion == nil {
+		return nil
+	}
+	return p.deletion.timestamp
 }
 
 // ChargedUntil returns what workload.ChargedUntil did for the whole pod. Unpack leaves out fields that it reads.

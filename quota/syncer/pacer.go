@@ -4,6 +4,8 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/utils/clock"
+
 	"quotient.dev/quotient/api/v1alpha1"
 )
 
@@ -14,12 +16,17 @@ const (
 	maxYield = time.Second
 )
 
-// pacer spaces the counts of namespaces in which pods are being admitted, since each of the syncer's writes costs a webhook an attempt.
+// pacer slows the counts of namespaces in which pods are being admitted. Each of the syncer's writes can make a webhook's write conflict.
 type pacer struct {
+	clock clock.PassiveClock
+
 	mu   sync.Mutex
 	last map[string]pace
 }
 
+func newPacer(clock clock.PassiveClock) *pacer { return &pacer{clock: clock, last: map[string]pace{}} }
+
+// pace holds a ledger's generation at its last count, and the earliest time for the next.
 type pace struct {
 	generation int64
 	next       time.Time
@@ -29,21 +36,21 @@ type pace struct {
 func (p *pacer) left(namespace string) time.Duration {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return time.Until(p.last[namespace].next)
+	return p.last[namespace].next.Sub(p.clock.Now())
 }
 
-// counted notes a count, and how long its calls took. A queue that moves needs the next one soon.
+// counted records a count, and how long its calls took. A queue that moves needs the next one soon.
 func (p *pacer) counted(settled *v1alpha1.GPULedger, took time.Duration, queueMoves bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	var pause time.Duration
 	if len(settled.Spec.Reservations) > 0 {
-		pause = min(2*took, maxYield) // On a slow API server the syncer must not win most attempts.
+		pause = min(2*took, maxYield) // On a slow API server the syncer must leave most writes to the webhooks.
 		if settled.Generation > p.last[settled.Name].generation+burstWrites && !queueMoves {
 			pause = max(pause, burstPause)
 		}
 	}
-	p.last[settled.Name] = pace{settled.Generation, time.Now().Add(pause)}
+	p.last[settled.Name] = pace{settled.Generation, p.clock.Now().Add(pause)}
 }
 
 func (p *pacer) forget(namespace string) {

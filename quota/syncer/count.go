@@ -2,7 +2,6 @@ package syncer
 
 import (
 	"context"
-	"fmt"
 	"sync"
 	"time"
 
@@ -10,13 +9,15 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 	"k8s.io/client-go/tools/events"
+	"k8s.io/utils/clock"
 
 	"quotient.dev/quotient/internal/dialect"
-	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/plan"
 	"quotient.dev/quotient/internal/pricing"
 	"quotient.dev/quotient/internal/reason"
 	"quotient.dev/quotient/quota/internal/ledger"
 	"quotient.dev/quotient/quota/internal/podstore"
+	"quotient.dev/quotient/quota/queue"
 )
 
 // podCounter tells the Settler what pods cost.
@@ -27,9 +28,10 @@ type podCounter struct {
 	inventory func(context.Context) (*pricing.Inventory, error)
 	dialects  dialect.Options
 	recorder  events.EventRecorder
+	clock     clock.PassiveClock
 
 	mu sync.Mutex
-	// newest holds each namespace's newest view, since pricing every pod again on every count would dominate.
+	// newest holds each namespace's newest view, since pricing every pod again on every count would take most of the time.
 	newest map[string]podView
 }
 
@@ -39,14 +41,20 @@ type podView struct {
 	pods    map[types.UID]*pricedPod
 }
 
+// forQueue iterates over the view's pods.
+func (v podView) forQueue(yield func(*queue.Pod) bool) {
+	for _, p := range v.pods {
+		if !yield(&p.pod) {
+			return
+		}
+	}
+}
+
 // pricedPod is never changed, so views share it.
 type pricedPod struct {
-	*podstore.Pod
-	// queued is the pod, unpacked, for as long as it has the gate.
-	queued    *corev1.Pod
+	pod queue.Pod
+	// inventory is the one that it was priced on.
 	inventory *pricing.Inventory
-	// usage is what it costs, and asked what it would if it were not queued.
-	usage, asked gpu.Usage
 	// problem is what has been reported about the pod.
 	problem string
 	// guessed is true if it is priced on a card that is not known.
@@ -60,7 +68,7 @@ func (c *podCounter) Version() string { return c.store.Version() }
 func (c *podCounter) Deleted(uid types.UID) bool { return c.store.Deleted(uid) }
 
 func (c *podCounter) Cached(ctx context.Context, namespace string) (map[types.UID]ledger.Seen, error) {
-	// After a live list the watch may be behind. Going by both in turn would report a pod again and again, and flap the status.
+	// After a live list the watch may be behind. Using the two in turn would report a pod again and again, and make the status flap.
 	version := c.Version()
 	order, err := resourceversion.CompareResourceVersion(version, c.view(namespace).version)
 	stale := err == nil && order < 0
@@ -91,15 +99,16 @@ func (c *podCounter) count(ctx context.Context, namespace string, pods []*podsto
 	before := c.view(namespace).pods
 	priced := make(map[types.UID]*pricedPod, len(pods))
 	usage := make(map[types.UID]ledger.Seen, len(pods))
-	now := time.Now()
+	now := c.clock.Now()
 	for _, packed := range pods {
 		p := before[packed.UID]
 		if until := packed.ChargedUntil(); !until.IsZero() && !now.Before(until) {
-			p = &pricedPod{Pod: packed, abandoned: true}
-		} else if p == nil || p.Version != packed.Version || p.inventory != inventory {
+			p = &pricedPod{pod: queue.Pod{Pod: packed}, abandoned: true}
+		} else if p == nil || p.pod.Version != packed.Version || p.inventory != inventory {
 			p = c.price(packed, inventory, p, stale)
 		}
-		priced[p.UID], usage[p.UID] = p, ledger.Seen{Usage: p.usage, Version: p.Version}
+		priced[packed.UID] = p
+		usage[packed.UID] = ledger.Seen{Usage: p.pod.Usage, Version: packed.Version}
 	}
 
 	if !stale {
@@ -110,47 +119,51 @@ func (c *podCounter) count(ctx context.Context, namespace string, pods []*podsto
 	return usage, nil
 }
 
-func (c *podCounter) price(packed *podstore.Pod, inventory *pricing.Inventory, before *pricedPod, quiet bool) *pricedPod {
+// price prices one version of a pod. Unless that is stale, it reports a problem that the version before did not have.
+func (c *podCounter) price(packed *podstore.Pod, inventory *pricing.Inventory, before *pricedPod, stale bool) *pricedPod {
 	pod := packed.Unpack()
 	charge := inventory.Charge(pod, c.dialects)
-	p := &pricedPod{Pod: packed, inventory: inventory, usage: charge.Current.Total, asked: charge.Asked.Total, guessed: charge.Guessed}
+	p := &pricedPod{pod: queue.Pod{Pod: packed, Usage: charge.Current.Total, Asked: charge.Asked.Total}, inventory: inventory, guessed: charge.Guessed}
 	if packed.Gated {
-		p.queued = pod
+		p.pod.Unpacked = pod
 	}
-	if problem := charge.Problem; problem != nil && !quiet {
-		if p.problem = fmt.Sprintf("%.900s", problem); before == nil || p.problem != before.problem {
-			c.recorder.Eventf(pod, nil, corev1.EventTypeWarning, reason.EventUnreadableGPUClaims, "Count", "%s", p.problem)
-		}
+	if charge.Problem == nil || stale {
+		return p
+	}
+	p.problem = reason.EventNote(charge.Problem.Error()) // It stays in memory, and may quote a large annotation.
+	if before == nil || p.problem != before.problem {
+		c.recorder.Eventf(pod, nil, corev1.EventTypeWarning, reason.EventUnreadableGPUClaims, eventAction, "%s", p.problem)
 	}
 	return p
 }
 
-// nextEnd returns the time until the next charge in the newest view ends by itself, or 0 if none will. No event announces that.
-func (c *podCounter) nextEnd(namespace string) (wait time.Duration) {
+// untilNextChargeEnds returns the time until a Terminating pod stops being charged, or 0 if none will. No watch announces that.
+func (c *podCounter) untilNextChargeEnds(namespace string) (wait time.Duration) {
+	now := c.clock.Now()
 	for _, p := range c.view(namespace).pods {
-		if until := p.ChargedUntil(); !until.IsZero() && !p.abandoned {
-			wait = sooner(wait, max(time.Until(until), time.Second)) // While the watch is behind, the view may be overdue for long.
+		if until := p.pod.ChargedUntil(); !until.IsZero() && !p.abandoned {
+			wait = plan.Sooner(wait, max(until.Sub(now), time.Second)) // While the watch is behind, the time may stay in the past for long.
 		}
 	}
 	return wait
 }
 
-// doubts counts the pods whose charge may be above what they hold.
-type doubts struct {
+// inexactPods counts the pods whose charge may be above what they hold.
+type inexactPods struct {
 	// unreadable pods are charged from their spec or for whole GPUs, and guessed ones for a card that is not known.
 	unreadable, guessed int32
 }
 
-func (c *podCounter) doubts(namespace string) (d doubts) {
+func (c *podCounter) inexact(namespace string) (pods inexactPods) {
 	for _, p := range c.view(namespace).pods {
 		if p.problem != "" {
-			d.unreadable++
+			pods.unreadable++
 		}
 		if p.guessed {
-			d.guessed++
+			pods.guessed++
 		}
 	}
-	return d
+	return pods
 }
 
 func (c *podCounter) forget(namespace string) {

@@ -1,0 +1,45 @@
+package plan
+
+import (
+	"cmp"
+	"slices"
+
+	"quotient.dev/quotient/internal/budget"
+)
+
+// namedHolders is the number of pods that a waiting pod is told of by name.
+const namedHolders = 3
+
+// Holders says which of a namespace's pods hold the most of one cap.
+type Holders struct {
+	Cap budget.Cap
+	// Largest has the largest first, and Others counts the pods that it leaves out.
+	Largest []Share
+	Others  int
+}
+
+// Share is how much of a cap one pod holds.
+type Share struct {
+	Pod    string
+	Amount int64
+}
+
+func largestHolders(limit budget.Cap, lists ...[]Holder) Holders {
+	found := Holders{Cap: limit}
+	largerFirst := func(a, b Share) int { return cmp.Or(cmp.Compare(b.Amount, a.Amount), cmp.Compare(a.Pod, b.Pod)) }
+	for _, holders := range lists {
+		for i := range holders {
+			share := Share{Pod: holders[i].Name, Amount: limit.Used(holders[i].Usage)}
+			if share.Amount == 0 {
+				continue
+			}
+			at, _ := slices.BinarySearchFunc(found.Largest, share, largerFirst)
+			found.Largest = slices.Insert(found.Largest, at, share)
+			if len(found.Largest) > namedHolders {
+				found.Largest = found.Largest[:namedHolders]
+				found.Others++
+			}
+		}
+	}
+	return found
+}
