@@ -108,9 +108,9 @@ func counts(ledger *v1alpha1.GPULedger, quotas []types.UID) bool {
 	return slices.ContainsFunc(quotas, func(uid types.UID) bool { return slices.Contains(ledger.Spec.Quotas, uid) })
 }
 
-// edited reports whether anyone but Quotient has written the ledger, which may then lack use or reservations. An older release leaves no stamp.
+// edited reports whether anyone but Quotient has written the ledger, which may then lack use or reservations.
 func edited(ledger *v1alpha1.GPULedger) bool {
-	return ledger.Spec.Stamp != 0 && ledger.Spec.Stamp != ledger.Generation
+	return ledger.Spec.Stamp != ledger.Generation
 }
 
 // notOlder reports whether resource version a is known to be b or later.

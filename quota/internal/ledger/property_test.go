@@ -28,6 +28,8 @@ type protocol struct {
 	reopenAtOnce bool
 	// keepWatermark has a replica move reservations into use and leave the watermark.
 	keepWatermark bool
+	// editsUnnoticed has an edit by hand look like one of Quotient's writes, as it would without the stamp.
+	editsUnnoticed bool
 	// repeatedReviews is the weight of reviews that repeat the UID of an admitted pod.
 	repeatedReviews int
 }
@@ -185,7 +187,7 @@ func TestVariantThatTidiesWithoutTheWatermarkExceedsTheQuota(t *testing.T) {
 }
 
 func TestVariantWithoutAStampExceedsTheQuota(t *testing.T) {
-	wantExceeded(t, protocol{rewrite: func(spec *v1alpha1.GPULedgerSpec) { spec.Stamp = 0 }})
+	wantExceeded(t, protocol{editsUnnoticed: true})
 }
 
 func TestVariantThatReopensALostLedgerAtOnceExceedsTheQuota(t *testing.T) {

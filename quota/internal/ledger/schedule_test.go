@@ -244,7 +244,11 @@ func (s *simulation) loseLedger() {
 	case s.server.ledger() == nil:
 	case s.random.IntN(3) == 0:
 		s.log("the ledger is emptied by hand")
-		s.server.tamper(func(spec *v1alpha1.GPULedgerSpec) { spec.Used, spec.Reservations = v1alpha1.Usage{}, nil })
+		edit := s.server.tamper
+		if s.protocol.editsUnnoticed {
+			edit = s.server.edit
+		}
+		edit(func(spec *v1alpha1.GPULedgerSpec) { spec.Used, spec.Reservations = v1alpha1.Usage{}, nil })
 	default:
 		s.log("the ledger is deleted")
 		s.server.deleteLedger()

@@ -199,13 +199,12 @@ func TestAnEditedLedgerAdmitsNothingAndIsReplacedLikeALostOne(t *testing.T) {
 	f.wantOpen(16)
 }
 
-func TestALedgerOfAnOlderReleaseStaysOpen(t *testing.T) {
+func TestAnEditThatRemovesTheStampIsFoundToo(t *testing.T) {
 	f := openFixture(t)
 	f.tamper(func(spec *v1alpha1.GPULedgerSpec) { spec.Stamp = 0 })
-	f.run("new", 8)
-	f.watch.catchUp()
+	f.wantAnswer(ask("new", 8), ErrClosed)
 	f.settle()
-	f.wantOpen(8)
+	wantEqual(t, "the state", f.ledger().Spec.State, v1alpha1.LedgerClosed)
 }
 
 func TestAWatermarkAheadOfALiveListIsRebuilt(t *testing.T) {
