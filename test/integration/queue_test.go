@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -285,4 +286,37 @@ func TestAJobOfTwoHundredCompletesInRoomForTenWhileTheLeaderIsKilledTwice(t *tes
 		t.Errorf("at most %d pods were charged, want %d; there are %d pods, and the denials %q", most, room, len(tm.pods()), denials)
 	}
 	tm.awaitUsed("0", "0", 0)
+}
+
+func TestARestartThatWaitsForItsOwnOldPodsHoldsUpNobody(t *testing.T) {
+	t.Parallel()
+	tm := newTeam(t)
+	tm.addQueue("10Gi")
+	template, labels := tm.pod("", objects.VRAM("4Gi")), map[string]string{"app": "web"}
+	web := &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Name: "web"}, Spec: appsv1.DeploymentSpec{
+		Replicas: new(int32(2)), Selector: &metav1.LabelSelector{MatchLabels: labels},
+		Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: labels, Annotations: template.Annotations}, Spec: template.Spec},
+	}}
+	awaitWeb := func() {
+		t.Helper()
+		eventually(t, func() error {
+			must(t, tm.Get(tm.ctx, client.ObjectKeyFromObject(web), web))
+			if s := web.Status; s.ObservedGeneration != web.Generation || s.Replicas != 2 || s.UpdatedReplicas != 2 || s.AvailableReplicas != 2 {
+				return fmt.Errorf("the Deployment's status is %s", asJSON(s))
+			}
+			return nil
+		})
+	}
+	must(t, tm.Create(tm.ctx, web))
+	awaitWeb()
+	must(t, tm.Patch(tm.ctx, web, merge(`{"spec":{"template":{"metadata":{"annotations":{"kubectl.kubernetes.io/restartedAt":"now"}}}}}`)))
+	eventually(t, func() error { return contains(asJSON(tm.quota("q").Status.Queued), `"head":"web-`) })
+
+	tm.awaitRunning(tm.admit("small", objects.VRAM("1Gi")))
+	tm.awaitEvent("Queued", "Deployment web", "maxUnavailable")
+	eventually(t, func() error {
+		return contains(asJSON(tm.quota("q").Status.Queued), `"reason":"RolloutStuck"`, "maxUnavailable")
+	})
+	must(t, tm.Patch(tm.ctx, web, merge(`{"spec":{"strategy":{"rollingUpdate":{"maxUnavailable":1}}}}`)))
+	awaitWeb()
 }
