@@ -58,7 +58,7 @@ type GPULedgerSpec struct {
 	// +kubebuilder:validation:Pattern=`^[1-9][0-9]*$`
 	Watermark string `json:"watermark,omitempty"`
 
-	// Stamp is the `metadata.generation` that Quotient's last write led to. If the two differ, someone else has edited the
+	// Stamp is the `metadata.generation` that Quotient's last write produced. If the two differ, someone else has edited the
 	// ledger, and it is replaced like a lost one.
 	// +optional
 	// +kubebuilder:validation:Minimum=0

@@ -119,7 +119,7 @@ type QueueStatus struct {
 	// +kubebuilder:validation:MaxLength=253
 	Head string `json:"head,omitempty"`
 
-	// Priority is the head's, while room is being kept for it.
+	// Priority is the head's priority. It is set only while room is being kept for the head.
 	// +optional
 	Priority *int32 `json:"priority,omitempty"`
 
@@ -222,7 +222,7 @@ type GPUResourceQuotaStatus struct {
 }
 
 // AvailablePercent holds percentages with two decimals, from "0.00" to "100.00".
-// An absent cap gives "100.00", and a cap of 0 gives "0.00".
+// It is "100.00" for an absent cap, and "0.00" for a cap of 0.
 type AvailablePercent struct {
 	// RequestsTFlops is what is left of `total.requests.tflops`.
 	// +kubebuilder:validation:MaxLength=6

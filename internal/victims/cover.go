@@ -10,8 +10,8 @@ import (
 type Shortfall struct {
 	Missing int64
 	Frees   []int64 // by candidate
-	// helpers holds the candidates that free any, those that free the most first.
-	helpers []int
+	// contributors holds the candidates that free some of it, those that free the most first.
+	contributors []int
 }
 
 // Cover looks for the fewest victims that make up some shortfalls, by branch and bound. Of equal ones it takes the earlier candidates.
@@ -23,31 +23,33 @@ type Cover struct {
 	found   bool
 
 	shortfalls []Shortfall
-	lowest     int64 // the lowest priority of any helper
+	lowest     int64 // the lowest priority of any contributor
 	chosen     []int
-	// settled marks the candidates that are chosen, or that an earlier branch has tried.
-	settled []bool
-	drawn   map[string]int // by budget
-	steps   int
+	// decided marks the candidates that are chosen, or that an earlier branch has tried.
+	decided   []bool
+	evictions map[string]int // by budget
+	steps     int
 }
 
-// Improve looks for better victims for these shortfalls than it has found for any before.
+// Improve searches for victims that make up these shortfalls, in at most this many steps. It keeps them if they beat those of earlier calls.
 func (c *Cover) Improve(shortfalls []Shortfall, steps int) {
 	c.lowest = math.MaxInt32
 	for k := range shortfalls {
 		s := &shortfalls[k]
 		for i, frees := range s.Frees {
 			if frees > 0 {
-				s.helpers, c.lowest = append(s.helpers, i), min(c.lowest, c.priority(i))
+				s.contributors = append(s.contributors, i)
+				c.lowest = min(c.lowest, c.priority(i))
 			}
 		}
-		slices.SortStableFunc(s.helpers, func(i, j int) int {
+		slices.SortStableFunc(s.contributors, func(i, j int) int {
 			return cmp.Or(cmp.Compare(s.Frees[j], s.Frees[i]), cmp.Compare(c.priority(i), c.priority(j)))
 		})
 	}
-	// The first descent takes a step for each victim, and is always paid for.
-	c.shortfalls, c.steps = shortfalls, steps+len(c.Candidates)
-	c.settled, c.drawn = make([]bool, len(c.Candidates)), map[string]int{}
+	c.shortfalls = shortfalls
+	c.steps = steps + len(c.Candidates) // The first solution takes a step for each victim, and is always searched for.
+	c.decided = make([]bool, len(c.Candidates))
+	c.evictions = map[string]int{}
 	c.branch(0)
 }
 
@@ -67,19 +69,20 @@ func (c *Cover) branch(sum int64) {
 			worst, more = &c.shortfalls[k], least
 		}
 	}
-	if c.found && cmp.Or(cmp.Compare(len(c.chosen)+more, len(c.best)), cmp.Compare(sum+int64(more)*c.lowest, c.bestSum)) >= 0 {
-		return
+	leastCount, leastSum := len(c.chosen)+more, sum+int64(more)*c.lowest
+	if c.found && cmp.Or(cmp.Compare(leastCount, len(c.best)), cmp.Compare(leastSum, c.bestSum)) >= 0 {
+		return // This branch cannot beat the best so far.
 	}
 	if worst == nil {
 		c.best, c.bestSum, c.found = slices.Clone(c.chosen), sum, true
 		return
 	}
 	var tried []int
-	for _, i := range worst.helpers {
-		if c.settled[i] || !c.affords(i) {
+	for _, i := range worst.contributors {
+		if c.decided[i] || !c.budgetAllows(i) {
 			continue
 		}
-		c.settled[i] = true
+		c.decided[i] = true
 		if c.steps > 0 && !slices.ContainsFunc(tried, func(j int) bool { return c.noWorse(j, i) }) {
 			c.steps--
 			c.chosen = append(c.chosen, i)
@@ -91,43 +94,43 @@ func (c *Cover) branch(sum int64) {
 		tried = append(tried, i)
 	}
 	for _, i := range tried {
-		c.settled[i] = false
+		c.decided[i] = false
 	}
 }
 
 // evict counts candidate i as gone, or with a sign of -1 as back.
 func (c *Cover) evict(i, sign int) {
-	c.drawn[c.Candidates[i].Budget] += sign
+	c.evictions[c.Candidates[i].Budget] += sign
 	for k := range c.shortfalls {
 		c.shortfalls[k].Missing -= int64(sign) * c.shortfalls[k].Frees[i]
 	}
 }
 
-func (c *Cover) affords(i int) bool {
+func (c *Cover) budgetAllows(i int) bool {
 	budget := c.Candidates[i].Budget
-	return budget == "" || c.drawn[budget] < c.Allowed[budget]
+	return budget == "" || c.evictions[budget] < c.Allowed[budget]
 }
 
 // leastFor returns the fewest further victims that would make up s, were it the only shortfall.
 func (c *Cover) leastFor(s *Shortfall) (least int, possible bool) {
 	missing := s.Missing
-	var borrowed []string
-	for _, i := range s.helpers {
+	var counted []string
+	for _, i := range s.contributors {
 		if missing <= 0 {
 			break
 		}
-		if c.settled[i] || !c.affords(i) {
+		if c.decided[i] || !c.budgetAllows(i) {
 			continue
 		}
 		if budget := c.Candidates[i].Budget; budget != "" {
-			c.drawn[budget]++
-			borrowed = append(borrowed, budget)
+			c.evictions[budget]++
+			counted = append(counted, budget)
 		}
 		missing -= s.Frees[i]
 		least++
 	}
-	for _, budget := range borrowed {
-		c.drawn[budget]--
+	for _, budget := range counted {
+		c.evictions[budget]--
 	}
 	return least, missing <= 0
 }

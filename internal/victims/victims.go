@@ -13,17 +13,17 @@ const MaxSteps = 10_000
 // Candidate is a pod that may be evicted.
 type Candidate struct {
 	Priority int32
-	// Budget names the disruption budget that an eviction draws on, or is empty.
+	// Budget names the disruption budget that an eviction counts against, or is empty.
 	Budget string
 }
 
-// Choice is whom there is to choose from. At most Allowed[b] victims have the budget b.
+// Choice holds the pods to choose from. At most Allowed[b] victims have the budget b.
 type Choice struct {
 	Candidates []Candidate
 	Allowed    map[string]int
 }
 
-// Choose returns the indices of the victims. fewest gives the best victims out of a pool, and enough says whether evicting some will do.
+// Choose returns the indices of the victims. fewest returns the best victims out of a pool, and enough reports whether evicting some will do.
 //
 // It takes the choice whose highest priority is lowest, then the one with the fewest victims, then the one with the
 // lowest sum of priorities. Where the search reaches its bounds it takes the best so far. Every victim is needed.
@@ -38,7 +38,7 @@ func (c Choice) Choose(fewest func(pool []int) ([]int, bool), enough func(victim
 		}
 	}
 	slices.SortStableFunc(evictable, func(i, j int) int { return cmp.Compare(c.priority(i), c.priority(j)) })
-	var ends []int
+	var ends []int // where each priority ends in evictable
 	for k, i := range evictable {
 		if k+1 == len(evictable) || c.priority(evictable[k+1]) > c.priority(i) {
 			ends = append(ends, k+1)
@@ -47,7 +47,8 @@ func (c Choice) Choose(fewest func(pool []int) ([]int, bool), enough func(victim
 	// Each success of the binary search is at a lower priority than the one before.
 	_ = sort.Search(len(ends), func(k int) bool {
 		found, possible := fewest(evictable[:ends[k]])
-		if possible = possible && enough(found); possible {
+		possible = possible && enough(found)
+		if possible {
 			victims, ok = found, true
 		}
 		return possible

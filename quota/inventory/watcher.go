@@ -29,7 +29,7 @@ type Watcher struct {
 	listener func()
 }
 
-// NewWatcher makes a Watcher on a cache that has not been started.
+// NewWatcher returns a Watcher on a cache that has not been started.
 func NewWatcher(ctx context.Context, informers cache.Cache, config pricing.Config) (*Watcher, error) {
 	w := &Watcher{config: config, reader: informers}
 	for _, kind := range []client.Object{&corev1.Node{}, &v1alpha1.GPUNode{}} {
@@ -52,7 +52,7 @@ func NewWatcher(ctx context.Context, informers cache.Cache, config pricing.Confi
 	return w, nil
 }
 
-// OnChange has f, in place of the last one, called whenever the Inventory may have changed. It must be quick.
+// OnChange sets the one function that is called whenever the Inventory may have changed. That function must be quick.
 func (w *Watcher) OnChange(f func()) {
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -45,7 +45,7 @@ type Client struct {
 	pages *semaphore.Weighted
 }
 
-// New makes a Client.
+// New returns a Client.
 func New(config *rest.Config, through *http.Client) (*Client, error) {
 	info, _ := runtime.SerializerInfoForMediaType(scheme.Codecs.SupportedMediaTypes(), runtime.ContentTypeProtobuf)
 	info.Serializer = podSerializer{info.Serializer}
@@ -82,7 +82,8 @@ func (c *Client) List(ctx context.Context, namespace, fieldSelector string, visi
 		if p.Continue == "" {
 			return p.ResourceVersion, nil
 		}
-		options.Limit, options.Continue = min(pageBytes/max(p.largest, 1)+1, longestPage), p.Continue
+		options.Limit = min(pageBytes/max(p.largest, 1)+1, longestPage)
+		options.Continue = p.Continue
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"quotient.dev/quotient/internal/reason"
 	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/plugin/internal/cmdutil"
 )
@@ -58,12 +59,16 @@ func run(ctx context.Context, env *cmdutil.Env, args []string) error {
 		name := pod.Namespace + "/" + pod.Name
 		if !workload.Gated(pod) {
 			fmt.Fprintln(env.Out, cmdutil.Text(name+" does not wait for its quota"))
-		} else if err := api.Patch(ctx, pod, client.RawPatch(types.StrategicMergePatchType, workload.UngatePatch(""))); apierrors.IsNotFound(err) {
+			continue
+		}
+		err := api.Patch(ctx, pod, client.RawPatch(types.StrategicMergePatchType, workload.UngatePatch("")))
+		switch {
+		case apierrors.IsNotFound(err):
 			fmt.Fprintln(env.Out, cmdutil.Text(name+" has gone"))
-		} else if err != nil {
+		case err != nil:
 			refused = cmdutil.ErrReported
-			fmt.Fprintln(env.ErrOut, cmdutil.Text(name+" stays in the queue: "+err.Error()))
-		} else {
+			fmt.Fprintln(env.ErrOut, cmdutil.Text(name+" stays in the queue: "+reason.Strip(err.Error())))
+		default:
 			fmt.Fprintln(env.Out, cmdutil.Text(name+" released"))
 		}
 	}

@@ -29,9 +29,9 @@ const (
 
 // API reads and writes ledgers, with the API server's errors. A ledger is named after its namespace.
 type API interface {
-	// Cached gives the ledger as a watch last showed it, or nil. It must not be changed.
+	// Cached returns the ledger as a watch last showed it, or nil. It must not be changed.
 	Cached(ctx context.Context, namespace string) *v1alpha1.GPULedger
-	// Get gives the ledger as it is now.
+	// Get returns the ledger as it is now.
 	Get(ctx context.Context, namespace string) (*v1alpha1.GPULedger, error)
 	// Create and Update leave the stored object in ledger. Update fails if the ledger has changed since it was read.
 	Create(ctx context.Context, ledger *v1alpha1.GPULedger) error
@@ -40,11 +40,11 @@ type API interface {
 	Delete(ctx context.Context, ledger *v1alpha1.GPULedger) error
 }
 
-// BalanceOf adds a ledger up.
-func BalanceOf(ledger *v1alpha1.GPULedger) budget.Balance { return open(ledger).Balance }
+// BalanceOf returns a ledger's use and the sum of its reservations.
+func BalanceOf(ledger *v1alpha1.GPULedger) budget.Balance { return addUp(ledger).Balance }
 
-// books is a ledger in the form in which it is added up.
-type books struct {
+// totals is a ledger in the form in which it is added up.
+type totals struct {
 	budget.Balance
 	// largest holds the largest reservation for each slot.
 	largest map[slot]gpu.Usage
@@ -76,8 +76,8 @@ func usageOf(r *v1alpha1.Reservation) gpu.Usage {
 	return usage
 }
 
-func open(ledger *v1alpha1.GPULedger) *books {
-	b := &books{budget.Balance{Used: gpu.UsageFromAPI(ledger.Spec.Used)}, map[slot]gpu.Usage{}, map[slot]int{}}
+func addUp(ledger *v1alpha1.GPULedger) *totals {
+	b := &totals{Balance: budget.Balance{Used: gpu.UsageFromAPI(ledger.Spec.Used)}, largest: map[slot]gpu.Usage{}, entries: map[slot]int{}}
 	for i := range ledger.Spec.Reservations {
 		r := &ledger.Spec.Reservations[i]
 		b.add(slotOfReservation(r), usageOf(r))
@@ -85,7 +85,7 @@ func open(ledger *v1alpha1.GPULedger) *books {
 	return b
 }
 
-func (b *books) add(s slot, usage gpu.Usage) {
+func (b *totals) add(s slot, usage gpu.Usage) {
 	before := b.largest[s]
 	b.entries[s]++
 	b.largest[s] = before.Max(usage)
@@ -93,18 +93,18 @@ func (b *books) add(s slot, usage gpu.Usage) {
 }
 
 // without returns the balance that a write for this slot adds to.
-func (b *books) without(s slot) budget.Balance {
+func (b *totals) without(s slot) budget.Balance {
 	return budget.Balance{Used: b.Used, Reserved: b.Reserved.Subtract(b.largest[s])}
 }
 
 // Updates returns what is reserved for an update of each pod's version.
 func Updates(ledger *v1alpha1.GPULedger) func(uid types.UID, version string) gpu.Usage {
-	b := open(ledger)
+	b := addUp(ledger)
 	return func(uid types.UID, version string) gpu.Usage { return b.largest[slot{uid: uid, version: version}] }
 }
 
-// counts reports whether one of these quotas has been there ever since the ledger was last counted.
-func counts(ledger *v1alpha1.GPULedger, quotas []types.UID) bool {
+// countedUnder reports whether one of these quotas has been there ever since the ledger was last counted.
+func countedUnder(ledger *v1alpha1.GPULedger, quotas []types.UID) bool {
 	return slices.ContainsFunc(quotas, func(uid types.UID) bool { return slices.Contains(ledger.Spec.Quotas, uid) })
 }
 
@@ -123,6 +123,7 @@ func notOlder(a, b string) bool {
 func withSpec(ledger *v1alpha1.GPULedger, spec v1alpha1.GPULedgerSpec) *v1alpha1.GPULedger {
 	next := &v1alpha1.GPULedger{ObjectMeta: *ledger.ObjectMeta.DeepCopy(), Spec: spec}
 	// One empty entry clears the managed fields, and the API server then spends no time on keeping them.
-	next.ManagedFields, next.Spec.Stamp = []metav1.ManagedFieldsEntry{{}}, ledger.Generation+1
+	next.ManagedFields = []metav1.ManagedFieldsEntry{{}}
+	next.Spec.Stamp = ledger.Generation + 1
 	return next
 }

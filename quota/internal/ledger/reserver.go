@@ -19,7 +19,7 @@ import (
 	"quotient.dev/quotient/internal/gpu"
 )
 
-// Reasons for which a ledger takes no reservation. All but ErrOverflow pass by themselves.
+// Reasons for which a ledger takes no reservation. All but ErrOverflow are temporary.
 var (
 	ErrNotCounted = errors.New("the namespace's GPU use has not been counted yet")
 	ErrClosed     = errors.New("the namespace's GPU ledger is being rebuilt, which takes up to 90 s")
@@ -50,14 +50,14 @@ type Request struct {
 	Attempt types.UID
 	// Quotas holds the UIDs of the namespace's quotas.
 	Quotas []types.UID
-	// Check gives the reason why the pod does not fit on top of a balance, if there is one. It may be called many times.
+	// Check returns the reason why the pod does not fit on top of a balance, if there is one. It may be called many times.
 	Check func(budget.Balance) error
 	// DryRun decides without storing anything.
 	DryRun bool
 }
 
 func (r Request) owns(reservation v1alpha1.Reservation) bool {
-	return ticketOf(&reservation) == ticket{r.UID, r.Attempt}
+	return keyOf(&reservation) == reservationKey{r.UID, r.Attempt}
 }
 
 func (r Request) reservation() v1alpha1.Reservation {
@@ -82,11 +82,11 @@ type Reserver struct {
 	clock clock.Clock
 
 	mu     sync.Mutex
-	queues map[string]*queue
+	queues map[string]*namespaceQueue
 }
 
-// queue is the state of one busy namespace. The Reserver's lock guards it.
-type queue struct {
+// namespaceQueue is the state of one busy namespace. The Reserver's lock guards it.
+type namespaceQueue struct {
 	waiting []*call
 	wake    chan struct{}
 	// last is the newest ledger that this replica has read or written, and lastErr why its last attempt failed.
@@ -96,13 +96,13 @@ type queue struct {
 
 type call struct {
 	Request
-	gone   <-chan struct{}
-	answer chan outcome
+	cancelled <-chan struct{}
+	answer    chan outcome
 }
 
-// NewReserver makes a Reserver.
+// NewReserver returns a Reserver.
 func NewReserver(api API, clock clock.Clock) *Reserver {
-	return &Reserver{api: api, clock: clock, queues: map[string]*queue{}}
+	return &Reserver{api: api, clock: clock, queues: map[string]*namespaceQueue{}}
 }
 
 // Latest returns the newest ledger known without asking the API server, or nil. It must not be changed.
@@ -123,7 +123,7 @@ func (r *Reserver) Reserve(ctx context.Context, namespace string, request Reques
 	r.mu.Lock()
 	q := r.queues[namespace]
 	if q == nil {
-		q = &queue{wake: make(chan struct{}, 1)}
+		q = &namespaceQueue{wake: make(chan struct{}, 1)}
 		r.queues[namespace] = q
 		go r.serve(context.WithoutCancel(ctx), namespace, q)
 	}
@@ -144,8 +144,8 @@ func (r *Reserver) Reserve(ctx context.Context, namespace string, request Reques
 	}
 }
 
-// serve works off a namespace's queue, and ends when that has been idle for a while.
-func (r *Reserver) serve(ctx context.Context, namespace string, q *queue) {
+// serve answers a namespace's requests, and ends when there has been none for a while.
+func (r *Reserver) serve(ctx context.Context, namespace string, q *namespaceQueue) {
 	reread := false
 	for {
 		batch := r.take(namespace, q)
@@ -186,16 +186,16 @@ func (r *Reserver) serve(ctx context.Context, namespace string, q *queue) {
 			r.clock.Sleep(rand.N(min(took/2, retryPause) + 1))
 		case err != nil:
 			r.clock.Sleep(retryPause)
-		case took > retryPause: // After a slow write the next request is sure to come before they are done.
+		case took > retryPause: // After a slow write, pause even with no request pending: one will arrive before the others have written.
 			r.clock.Sleep(min(2*took, maxPause))
-		case busy: // They can afford to miss a few of these.
+		case busy: // Requests are pending: pause for one write's latency, so that other replicas can win the update.
 			r.clock.Sleep(took)
 		}
 	}
 }
 
 // take waits for calls whose callers are still there. It returns nil, and removes the queue, if none comes.
-func (r *Reserver) take(namespace string, q *queue) []*call {
+func (r *Reserver) take(namespace string, q *namespaceQueue) []*call {
 	for idle := false; ; {
 		r.mu.Lock()
 		batch := slices.DeleteFunc(q.waiting, (*call).abandoned)
@@ -222,7 +222,7 @@ func (r *Reserver) take(namespace string, q *queue) []*call {
 
 func (c *call) abandoned() bool {
 	select {
-	case <-c.gone:
+	case <-c.cancelled:
 		return true
 	default:
 		return false
@@ -245,7 +245,8 @@ func commit(ctx context.Context, api API, namespace string, guess *v1alpha1.GPUL
 		} else if err != nil {
 			return nil, nil, err
 		}
-		if outcomes, next = decide(live, requests); next == nil {
+		outcomes, next = decide(live, requests)
+		if next == nil {
 			return outcomes, live, nil
 		}
 	}
@@ -255,9 +256,9 @@ func commit(ctx context.Context, api API, namespace string, guess *v1alpha1.GPUL
 	return outcomes, next, nil
 }
 
-// decide answers the requests in order. It returns the ledger to store before those answers hold, or nil if none was reserved.
+// decide answers the requests in order. It returns the ledger to store before those answers may be given, or nil if none was reserved.
 func decide(ledger *v1alpha1.GPULedger, requests []Request) ([]outcome, *v1alpha1.GPULedger) {
-	b := open(ledger)
+	b := addUp(ledger)
 	var next *v1alpha1.GPULedger
 	reservations := ledger.Spec.Reservations
 	outcomes := make([]outcome, len(requests))
@@ -269,7 +270,8 @@ func decide(ledger *v1alpha1.GPULedger, requests []Request) ([]outcome, *v1alpha
 		if err == nil {
 			err = b.checkEntry(reservations, own, request.slot())
 		}
-		if outcomes[i] = (outcome{balance, err}); err != nil || request.DryRun {
+		outcomes[i] = outcome{balance, err}
+		if err != nil || request.DryRun {
 			continue
 		}
 		if next == nil {
@@ -293,7 +295,7 @@ func refusal(ledger *v1alpha1.GPULedger, balance budget.Balance, request Request
 	switch {
 	case ledger.Spec.State == v1alpha1.LedgerClosed || edited(ledger):
 		return ErrClosed
-	case ledger.Spec.State != v1alpha1.LedgerOpen || !counts(ledger, request.Quotas):
+	case ledger.Spec.State != v1alpha1.LedgerOpen || !countedUnder(ledger, request.Quotas):
 		return ErrNotCounted
 	}
 	if err := request.Check(balance); err != nil {
@@ -307,7 +309,7 @@ func refusal(ledger *v1alpha1.GPULedger, balance budget.Balance, request Request
 }
 
 // checkEntry returns the reason why the reservations cannot take one for a slot, or nil. It replaces the one at index own, unless that is -1.
-func (b *books) checkEntry(reservations []v1alpha1.Reservation, own int, s slot) error {
+func (b *totals) checkEntry(reservations []v1alpha1.Reservation, own int, s slot) error {
 	switch {
 	case own >= 0 && slotOfReservation(&reservations[own]) != s:
 		return ErrUIDTaken

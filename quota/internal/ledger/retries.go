@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	// storePatience is how long an admitted pod may take to be stored before it is taken as refused.
-	storePatience = 3 * time.Second
+	// storeTimeout is how long an admitted pod may take to be stored before it is taken as refused.
+	storeTimeout = 3 * time.Second
 	// nameLease is how long a name that was given to one retry is kept from the next, since the first may succeed.
 	nameLease = 250 * time.Millisecond
 	// firstPoll is the first pause between two looks for a pod. Later ones grow to nameLease.
@@ -44,7 +44,7 @@ type Retries struct {
 	leased *cache.Expiring
 }
 
-// NewRetries makes a Retries for the ledgers of a Reserver.
+// NewRetries returns a Retries for the ledgers of a Reserver.
 func NewRetries(reserver *Reserver, exists PodExists) *Retries {
 	return &Retries{reserver: reserver, exists: exists, leased: cache.NewExpiringWithClock(reserver.clock)}
 }
@@ -57,15 +57,16 @@ type sibling struct {
 }
 
 // Name returns the name of a refused pod with this generateName, for a new pod to take, or "" if there is none.
-// While the last such pod to be admitted is neither stored nor known to be refused, it waits for up to storePatience.
+// While the last such pod to be admitted is neither stored nor known to be refused, it waits for up to storeTimeout.
 func (r *Retries) Name(ctx context.Context, namespace, generateName string) string {
 	siblings := r.siblings(ctx, namespace, generateName)
 	if len(siblings) == 0 {
 		return ""
 	}
-	last, began := siblings[0], r.reserver.clock.Now()
+	last := siblings[0]
+	began := r.reserver.clock.Now()
 	for pause := firstPoll; ctx.Err() == nil; pause = min(2*pause, nameLease) {
-		overdue := r.reserver.clock.Since(began) >= storePatience
+		overdue := r.reserver.clock.Since(began) >= storeTimeout
 		if !r.missing(ctx, namespace, last.name) {
 			return ""
 		}

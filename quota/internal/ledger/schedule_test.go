@@ -53,7 +53,7 @@ func runSchedule(p protocol, seed uint64, happened map[string]int, keepHistory b
 	random := rand.New(rand.NewPCG(seed, 0))
 	s := &simulation{
 		protocol: p, random: random, clock: clocktesting.NewFakePassiveClock(time.Unix(0, 0)), server: newAPIServer(),
-		firstReserved: map[ticket]time.Time{}, faults: oneOf(random, 0, 5, 20), names: oneOf(random, 2, 4, 1000), happened: happened,
+		firstReserved: map[reservationKey]time.Time{}, faults: oneOf(random, 0, 5, 20), names: oneOf(random, 2, 4, 1000), happened: happened,
 	}
 	if keepHistory {
 		s.history = []string{}
@@ -160,7 +160,7 @@ func (s *simulation) storePod() {
 	if !ok {
 		return
 	}
-	since, reserved := s.firstReserved[ticket{p.uid, p.request().Attempt}]
+	since, reserved := s.firstReserved[reservationKey{p.uid, p.request().Attempt}]
 	switch {
 	case reserved && s.clock.Since(since) >= storedWithin:
 		s.log("%v is too late to be stored", p)

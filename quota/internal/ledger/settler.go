@@ -21,8 +21,8 @@ import (
 )
 
 const (
-	// watchPatience is how long a watch may stay behind the watermark before a live list stands in for it.
-	watchPatience = time.Second
+	// watchLagLimit is how long a watch may stay behind the watermark before a live list stands in for it.
+	watchLagLimit = time.Second
 	// auditInterval is how often a live list checks on the watch even if nothing seems wrong.
 	auditInterval = 5 * time.Minute
 	// maxAttempts bounds the writes of one Settle.
@@ -38,14 +38,14 @@ type Seen struct {
 	Version string
 }
 
-// ticket names a reservation for as long as its 90 s run.
-type ticket struct{ pod, attempt types.UID }
+// reservationKey identifies a reservation, so that its 90 s can be timed.
+type reservationKey struct{ pod, attempt types.UID }
 
-func ticketOf(r *v1alpha1.Reservation) ticket { return ticket{r.UID, r.Update.Attempt} }
+func keyOf(r *v1alpha1.Reservation) reservationKey { return reservationKey{r.UID, r.Update.Attempt} }
 
 // Pods tells what a namespace's GPU pods cost, by UID. Finished pods are there, at no cost.
 type Pods interface {
-	// Version gives the resource version that the watch's store has reached.
+	// Version returns the resource version that the watch's store has reached.
 	Version() string
 	// Cached lists that store.
 	Cached(ctx context.Context, namespace string) (map[types.UID]Seen, error)
@@ -58,7 +58,7 @@ type Pods interface {
 // InForce reports, from a live read, whether one of a namespace's quotas has been marked as having a ledger.
 type InForce func(ctx context.Context, namespace string) (bool, error)
 
-// Settler keeps ledgers in step with pods. One should run at a time, but a deposed one that goes on does no harm.
+// Settler keeps ledgers in step with pods. One should run at a time, but a former leader's that keeps running does no harm.
 // It times everything on its own clock from when it first sees it, so a successor only ever waits longer.
 type Settler struct {
 	api     API
@@ -72,16 +72,16 @@ type Settler struct {
 	timers map[string]*timers
 }
 
-// timers holds when the Settler first saw the things of one ledger that it has to wait out.
+// timers holds the start of each period that the Settler has to wait out for one ledger.
 type timers struct {
 	ledger       types.UID
 	appeared     time.Time
 	audited      time.Time
 	behindSince  time.Time
-	reservations map[ticket]time.Time
+	reservations map[reservationKey]time.Time
 }
 
-// NewSettler makes a Settler.
+// NewSettler returns a Settler.
 func NewSettler(api API, pods Pods, inForce InForce, clock clock.PassiveClock) *Settler {
 	return &Settler{api: api, pods: pods, inForce: inForce, clock: clock, closedFor: manager.CommitWindow, timers: map[string]*timers{}}
 }
@@ -93,15 +93,15 @@ func (s *Settler) Forget(namespace string) {
 	delete(s.timers, namespace)
 }
 
-// plan is one view of the pods, and what to do with it.
-type plan struct {
+// settlement is one view of the pods, and what to do with it.
+type settlement struct {
 	pods map[types.UID]Seen
 	// The view holds every change up to version lo, and none after hi.
 	lo, hi string
 	// live is true for a view from the API server, and false for the watch's.
 	live bool
 	// expired holds the reservations whose time was up before the view was taken.
-	expired map[ticket]bool
+	expired map[reservationKey]bool
 	// foreign is a watermark that the API server has not reached, so it came from another cluster's backup.
 	foreign string
 	state   v1alpha1.LedgerState
@@ -130,16 +130,18 @@ func (s *Settler) Settle(ctx context.Context, namespace *corev1.Namespace, quota
 	}
 
 	t := s.observe(ledger)
-	p, err := s.plan(ctx, ledger, t, quotas[:min(len(quotas), maxQuotas)])
+	p, err := s.prepare(ctx, ledger, t, quotas[:min(len(quotas), maxQuotas)])
 	if err != nil {
 		return nil, 0, err
 	}
 	if p != nil {
-		if ledger, err = s.store(ctx, ledger, p); err != nil {
+		ledger, err = s.store(ctx, ledger, p)
+		if err != nil {
 			return nil, 0, err
 		}
 		if p.live { // Only now, since a failed write would lose what the list found.
-			t.audited, t.behindSince = s.clock.Now(), time.Time{}
+			t.audited = s.clock.Now()
+			t.behindSince = time.Time{}
 		}
 	}
 	return ledger, s.nextDeadline(ledger, s.observe(ledger)), nil
@@ -156,10 +158,11 @@ func (s *Settler) observe(ledger *v1alpha1.GPULedger) *timers {
 	}
 	s.mu.Unlock()
 
-	seen := make(map[ticket]time.Time, len(ledger.Spec.Reservations))
+	seen := make(map[reservationKey]time.Time, len(ledger.Spec.Reservations))
 	for _, r := range ledger.Spec.Reservations {
-		key := ticketOf(&r)
-		if seen[key] = t.reservations[key]; seen[key].IsZero() {
+		key := keyOf(&r)
+		seen[key] = t.reservations[key]
+		if seen[key].IsZero() {
 			seen[key] = now
 		}
 	}
@@ -167,23 +170,25 @@ func (s *Settler) observe(ledger *v1alpha1.GPULedger) *timers {
 	return t
 }
 
-// plan takes a view of the pods: the watch's where that will do, else a live one. It returns nil if there is nothing to do yet.
-func (s *Settler) plan(ctx context.Context, ledger *v1alpha1.GPULedger, t *timers, quotas []types.UID) (*plan, error) {
+// prepare takes a view of the pods: the watch's where that will do, else a live one. It returns nil if there is nothing to do yet.
+func (s *Settler) prepare(ctx context.Context, ledger *v1alpha1.GPULedger, t *timers, quotas []types.UID) (*settlement, error) {
 	state, err := s.nextState(ctx, ledger, t)
 	if err != nil {
 		return nil, err
 	}
-	p := &plan{state: state, quotas: quotas, expired: map[ticket]bool{}}
+	p := &settlement{state: state, quotas: quotas, expired: map[reservationKey]bool{}}
 	for key, since := range t.reservations {
 		if s.clock.Since(since) >= manager.CommitWindow {
 			p.expired[key] = true
 		}
 	}
 
-	if state == ledger.Spec.State && counts(ledger, quotas) && len(p.expired) == 0 && s.clock.Since(t.audited) < auditInterval {
+	watchWillDo := state == ledger.Spec.State && countedUnder(ledger, quotas) && len(p.expired) == 0 && s.clock.Since(t.audited) < auditInterval
+	if watchWillDo {
 		// The store moves while it is listed, so it takes both versions to say what the list holds.
 		p.lo = s.pods.Version()
-		if p.pods, err = s.pods.Cached(ctx, ledger.Name); err != nil {
+		p.pods, err = s.pods.Cached(ctx, ledger.Name)
+		if err != nil {
 			return nil, err
 		}
 		p.hi = s.pods.Version()
@@ -194,15 +199,17 @@ func (s *Settler) plan(ctx context.Context, ledger *v1alpha1.GPULedger, t *timer
 		if t.behindSince.IsZero() {
 			t.behindSince = s.clock.Now()
 		}
-		if s.clock.Since(t.behindSince) < watchPatience {
+		if s.clock.Since(t.behindSince) < watchLagLimit {
 			return nil, nil
 		}
 	}
 
-	if p.pods, p.lo, err = s.pods.Live(ctx, ledger.Name); err != nil {
+	p.pods, p.lo, err = s.pods.Live(ctx, ledger.Name)
+	if err != nil {
 		return nil, fmt.Errorf("listing pods: %w", err)
 	}
-	p.hi, p.live = p.lo, true
+	p.hi = p.lo
+	p.live = true
 	if !notOlder(p.lo, ledger.Spec.Watermark) {
 		p.foreign = ledger.Spec.Watermark
 	}
@@ -231,26 +238,26 @@ func (s *Settler) nextState(ctx context.Context, ledger *v1alpha1.GPULedger, t *
 }
 
 // follows reports whether the view holds every pod whose reservation the ledger has dropped.
-func (p *plan) follows(ledger *v1alpha1.GPULedger) bool {
+func (p *settlement) follows(ledger *v1alpha1.GPULedger) bool {
 	watermark := ledger.Spec.Watermark
 	return notOlder(p.hi, p.lo) && (watermark == p.foreign || notOlder(p.lo, watermark))
 }
 
 // settles reports whether the view shows what became of the write that a reservation is for.
-func (p *plan) settles(r *v1alpha1.Reservation) bool {
+func (p *settlement) settles(r *v1alpha1.Reservation) bool {
 	pod, seen := p.pods[r.UID]
 	return seen && (r.Update.Version == "" || pod.Version != r.Update.Version && notOlder(pod.Version, r.Update.Version))
 }
 
-// apply returns the ledger that the plan leads to, or nil if that says nothing new.
-func (s *Settler) apply(p *plan, ledger *v1alpha1.GPULedger) *v1alpha1.GPULedger {
+// apply returns the ledger that the settlement leads to, or nil if nothing would change.
+func (s *Settler) apply(p *settlement, ledger *v1alpha1.GPULedger) *v1alpha1.GPULedger {
 	var used gpu.Usage
 	for _, pod := range p.pods {
 		used = used.Add(pod.Usage)
 	}
 	spec := v1alpha1.GPULedgerSpec{State: p.state, Quotas: slices.Clone(p.quotas), Used: used.API(), Watermark: p.hi}
 	for _, r := range ledger.Spec.Reservations {
-		if !p.settles(&r) && !p.expired[ticketOf(&r)] && !s.pods.Deleted(r.UID) {
+		if !p.settles(&r) && !p.expired[keyOf(&r)] && !s.pods.Deleted(r.UID) {
 			spec.Reservations = append(spec.Reservations, r)
 		}
 	}
@@ -262,8 +269,8 @@ func (s *Settler) apply(p *plan, ledger *v1alpha1.GPULedger) *v1alpha1.GPULedger
 	return withSpec(ledger, spec)
 }
 
-// store writes the plan. A view stays good while webhooks add reservations, so a conflict only costs a new read.
-func (s *Settler) store(ctx context.Context, ledger *v1alpha1.GPULedger, p *plan) (*v1alpha1.GPULedger, error) {
+// store writes the settlement. A view stays good while webhooks add reservations, so a conflict only costs a new read.
+func (s *Settler) store(ctx context.Context, ledger *v1alpha1.GPULedger, p *settlement) (*v1alpha1.GPULedger, error) {
 	planned := ledger
 	for range maxAttempts {
 		next := s.apply(p, ledger)
@@ -279,7 +286,8 @@ func (s *Settler) store(ctx context.Context, ledger *v1alpha1.GPULedger, p *plan
 		} else if !apierrors.IsConflict(err) {
 			return nil, err
 		}
-		if ledger, err = s.api.Get(ctx, ledger.Name); err != nil {
+		ledger, err = s.api.Get(ctx, ledger.Name)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -293,7 +301,7 @@ func (s *Settler) nextDeadline(ledger *v1alpha1.GPULedger, t *timers) time.Durat
 		wait = min(wait, s.closedFor-s.clock.Since(t.appeared))
 	}
 	if !t.behindSince.IsZero() {
-		wait = min(wait, watchPatience/4)
+		wait = min(wait, watchLagLimit/4)
 	}
 	for _, since := range t.reservations {
 		wait = min(wait, manager.CommitWindow-s.clock.Since(since))

@@ -310,7 +310,7 @@ func TestALedgerThatWasNotStoredIsNeverReturned(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			f := openFixture(t)
 			f.settler.api = onUpdate{f, func(_ context.Context, ledger *v1alpha1.GPULedger) error { return c.update(f, ledger) }}
-			p := &plan{pods: map[types.UID]Seen{"a": {Usage: gi(4)}}, lo: "99", hi: "99", state: v1alpha1.LedgerOpen, quotas: quotas}
+			p := &settlement{pods: map[types.UID]Seen{"a": {Usage: gi(4)}}, lo: "99", hi: "99", state: v1alpha1.LedgerOpen, quotas: quotas}
 			if ledger, err := f.settler.store(t.Context(), f.ledger(), p); ledger != nil || !errors.Is(err, c.want) {
 				t.Errorf("got %v and %v, want no ledger and %v", shown{ledger}, err, c.want)
 			}

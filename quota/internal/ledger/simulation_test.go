@@ -37,7 +37,7 @@ type simulation struct {
 	// inFlight holds the writes whose senders have given up on them.
 	inFlight []*v1alpha1.GPULedger
 	// firstReserved is when each UID was first in the stored ledger, from which its 90 s run.
-	firstReserved map[ticket]time.Time
+	firstReserved map[reservationKey]time.Time
 	// faults is the chance, in percent, that a call fails.
 	faults int
 	names  int
@@ -111,8 +111,8 @@ func (s *simulation) land(ledger *v1alpha1.GPULedger) error {
 		return err
 	}
 	for _, r := range ledger.Spec.Reservations {
-		if _, known := s.firstReserved[ticketOf(&r)]; !known {
-			s.firstReserved[ticketOf(&r)] = s.clock.Now()
+		if _, known := s.firstReserved[keyOf(&r)]; !known {
+			s.firstReserved[keyOf(&r)] = s.clock.Now()
 		}
 	}
 	return nil

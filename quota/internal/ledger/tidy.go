@@ -10,11 +10,11 @@ import (
 	"quotient.dev/quotient/internal/gpu"
 )
 
-// Stored gives a resource version at which a pod was stored, or "" if none is known.
+// Stored returns a resource version at which a pod was stored, or "" if none is known.
 type Stored func(namespace, name string, uid types.UID) string
 
-// Tidying has each update also move into use the reservations of new pods that are stored by now. What a write costs
-// the API server grows with its reservations, and in a burst the Settler is many writes behind.
+// Tidying returns an API whose updates also settle the reservations of new pods that are stored by now.
+// A write costs the API server more the more reservations it has, and in a burst the Settler is many writes behind.
 func Tidying(api API, stored Stored) API { return tidying{api, stored} }
 
 type tidying struct {
@@ -31,7 +31,8 @@ func (t tidying) Update(ctx context.Context, ledger *v1alpha1.GPULedger) error {
 		if version == "" || r.Update.Version != "" {
 			return false
 		}
-		if used = used.Add(usageOf(&r)); !notOlder(spec.Watermark, version) {
+		used = used.Add(usageOf(&r))
+		if !notOlder(spec.Watermark, version) {
 			spec.Watermark = version
 		}
 		return true

@@ -72,7 +72,7 @@ func pack(pod *corev1.Pod, wholeGPUResources ...string) *Pod {
 		// Network plugins give each pod annotations of its own.
 		maps.DeleteFunc(trimmed.Annotations, func(key, _ string) bool { return !pricedKeys().Has(key) })
 	}
-	if !bound(trimmed, wholeGPUResources) {
+	if !shrink(trimmed, wholeGPUResources) {
 		return nil
 	}
 	p.labels = intern(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Labels: trimmed.Labels}})

@@ -32,10 +32,10 @@ type Store struct {
 }
 
 // Watch fills a Store from a Source, and keeps it current until ctx ends. It calls changed, which must not use the Store, for each change
-// to a namespace's GPU pods. It remembers for this long that a pod has gone.
+// to a namespace's GPU pods. It remembers each deletion for the time given.
 func Watch(ctx context.Context, source *toolscache.ListWatch, remember time.Duration, changed func(namespace string), wholeGPUResources ...string) (*Store, error) {
 	s := &Store{wholeGPUResources: wholeGPUResources, changed: changed, remember: remember, filled: make(chan struct{}), pods: map[string]map[string]*Pod{}, deleted: map[types.UID]time.Time{}}
-	go toolscache.NewReflectorWithOptions(listing{source}, &corev1.Pod{}, feed{s}, toolscache.ReflectorOptions{Name: "GPU pods"}).RunWithContext(ctx)
+	go toolscache.NewReflectorWithOptions(plainListWatch{source}, &corev1.Pod{}, reflectorStore{s}, toolscache.ReflectorOptions{Name: "GPU pods"}).RunWithContext(ctx)
 	select {
 	case <-s.filled:
 		return s, nil
@@ -44,10 +44,10 @@ func Watch(ctx context.Context, source *toolscache.ListWatch, remember time.Dura
 	}
 }
 
-// listing has a reflector call List, and not stream the first state.
-type listing struct{ *toolscache.ListWatch }
+// plainListWatch has a reflector call List, and not stream the first state.
+type plainListWatch struct{ *toolscache.ListWatch }
 
-func (listing) IsWatchListSemanticsUnSupported() bool { return true }
+func (plainListWatch) IsWatchListSemanticsUnSupported() bool { return true }
 
 // Version returns the resource version that the Store has reached.
 func (s *Store) Version() string {
@@ -81,7 +81,7 @@ func (s *Store) Deleted(uid types.UID) bool {
 	return ok
 }
 
-// put files a pod in place of any other of its name.
+// put stores a pod in place of any other of its name.
 func (s *Store) put(p *Pod) {
 	namespace := p.namespace.Value()
 	if old := s.pods[namespace][p.Name]; old != nil && old.UID != p.UID {
@@ -97,10 +97,12 @@ func (s *Store) put(p *Pod) {
 
 func (s *Store) remove(p *Pod, gone bool) {
 	namespace := p.namespace.Value()
-	if delete(s.pods[namespace], p.Name); len(s.pods[namespace]) == 0 {
+	delete(s.pods[namespace], p.Name)
+	if len(s.pods[namespace]) == 0 {
 		delete(s.pods, namespace)
 	}
-	if now := time.Now(); gone {
+	if gone {
+		now := time.Now()
 		s.deleted[p.UID] = now
 		if now.Sub(s.pruned) > s.remember {
 			maps.DeleteFunc(s.deleted, func(_ types.UID, at time.Time) bool { return now.Sub(at) > s.remember })
@@ -110,13 +112,13 @@ func (s *Store) remove(p *Pod, gone bool) {
 	s.changed(namespace)
 }
 
-// feed is the Store as a reflector writes to it.
-type feed struct{ *Store }
+// reflectorStore is the Store as a reflector writes to it.
+type reflectorStore struct{ *Store }
 
-var _ toolscache.ReflectorBookmarkStore = feed{}
+var _ toolscache.ReflectorBookmarkStore = reflectorStore{}
 
 // at makes a change that brings the Store to a version.
-func (f feed) at(version string, change func()) error {
+func (f reflectorStore) at(version string, change func()) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	change()
@@ -124,11 +126,11 @@ func (f feed) at(version string, change func()) error {
 	return nil
 }
 
-func (feed) Resync() error                   { return nil }
-func (f feed) Bookmark(version string) error { return f.at(version, func() {}) }
-func (f feed) Add(object any) error          { return f.Update(object) }
+func (reflectorStore) Resync() error                   { return nil }
+func (f reflectorStore) Bookmark(version string) error { return f.at(version, func() {}) }
+func (f reflectorStore) Add(object any) error          { return f.Update(object) }
 
-func (f feed) Update(object any) error {
+func (f reflectorStore) Update(object any) error {
 	pod := object.(*corev1.Pod) // The reflector checks the type.
 	if p := pack(pod, f.wholeGPUResources...); p != nil {
 		return f.at(p.Version, func() { f.put(p) })
@@ -136,9 +138,9 @@ func (f feed) Update(object any) error {
 	return f.drop(pod, false)
 }
 
-func (f feed) Delete(object any) error { return f.drop(object.(*corev1.Pod), true) }
+func (f reflectorStore) Delete(object any) error { return f.drop(object.(*corev1.Pod), true) }
 
-func (f feed) drop(pod *corev1.Pod, gone bool) error {
+func (f reflectorStore) drop(pod *corev1.Pod, gone bool) error {
 	return f.at(pod.ResourceVersion, func() {
 		if old := f.pods[pod.Namespace][pod.Name]; old != nil {
 			f.remove(old, gone)
@@ -146,8 +148,9 @@ func (f feed) drop(pod *corev1.Pod, gone bool) error {
 	})
 }
 
-func (f feed) Replace(objects []any, version string) error {
-	pods, listed := make([]*Pod, len(objects)), make(map[types.UID]bool, len(objects))
+func (f reflectorStore) Replace(objects []any, version string) error {
+	pods := make([]*Pod, len(objects))
+	listed := make(map[types.UID]bool, len(objects))
 	for i, object := range objects {
 		pods[i] = object.(*Pod)
 		listed[pods[i].UID] = true

@@ -32,39 +32,43 @@ func weight(pod *corev1.Pod) int {
 	return pod.Size() + 2*spec.Affinity.Size() + len(containers)*containerWeight + entries*entryWeight
 }
 
-// bound keeps a tenant from filling the leader's memory with a few large pods, and reports whether the trimmed pod is to be kept at all.
+// shrink keeps a tenant from filling the leader's memory with a few large pods, and reports whether the trimmed pod is to be kept at all.
 //
-// Of a large pod that was admitted it keeps the claims, which say what it costs. The queue then takes it as a pod without labels that
+// Of a large pod that was admitted it keeps the GPU requests, which say what it costs. The queue then takes it as a pod without labels that
 // any node would suit. A large pod that admission never saw is priced from its spec, so it stays whole if it asks for a GPU.
-func bound(pod *corev1.Pod, wholeGPUResources []string) (keep bool) {
+func shrink(pod *corev1.Pod, wholeGPUResources []string) (keep bool) {
 	if weight(pod) <= maxWeight {
 		return true
 	}
 	spec := &pod.Spec
-	text, admitted := pod.Annotations[v1alpha1.AnnotationClaims]
-	set, err := workload.Decode(text, spec)
-	if err != nil {
-		gpuRequests, _ := dialect.Existing(pod, dialect.Options{WholeGPUResources: wholeGPUResources}, admitted)
+	parsed := workload.Parse(pod)
+	set := parsed.RequestSet
+	if !parsed.Admitted {
+		unreadable := parsed.RequestsErr != nil
+		gpuRequests, _ := dialect.Existing(pod, dialect.Options{WholeGPUResources: wholeGPUResources}, unreadable)
 		return len(gpuRequests) > 0
 	}
 	maps.DeleteFunc(pod.Annotations, func(key, _ string) bool { return key != v1alpha1.AnnotationClaims })
 	for _, c := range workload.Containers(spec) {
 		c.Resources.Limits = nil
 	}
-	unclaimed := func(c corev1.Container) bool {
-		return !slices.ContainsFunc(set.GPURequests, func(k workload.GPURequest) bool { return slices.Contains(k.Containers, c.Name) })
+	hasNoGPU := func(c corev1.Container) bool {
+		return !slices.ContainsFunc(set.GPURequests, func(r workload.GPURequest) bool { return slices.Contains(r.Containers, c.Name) })
 	}
-	spec.InitContainers, spec.Containers = slices.DeleteFunc(spec.InitContainers, unclaimed), slices.DeleteFunc(spec.Containers, unclaimed)
+	spec.InitContainers = slices.DeleteFunc(spec.InitContainers, hasNoGPU)
+	spec.Containers = slices.DeleteFunc(spec.Containers, hasNoGPU)
 	// What matters of the gates is whether the pod has the quota's, and whether it has another.
 	gates := workload.OtherGates(pod)
-	if gates = slices.Clone(gates[:min(len(gates), 1)]); workload.Gated(pod) {
+	gates = slices.Clone(gates[:min(len(gates), 1)])
+	if workload.Gated(pod) {
 		gates = append(gates, workload.Gate)
 	}
-	if spec.SchedulingGates = gates; weight(pod) <= maxWeight {
+	spec.SchedulingGates = gates
+	if weight(pod) <= maxWeight {
 		return true
 	}
 	pod.Labels, spec.NodeSelector, spec.Affinity, spec.Tolerations = nil, nil, nil, nil
-	// Each of up to 64 claims repeats the pod's lists of cards. Its price already allows for them.
+	// Each of up to 64 requests repeats the pod's lists of cards. Its price already allows for them.
 	for i := range set.GPURequests {
 		c := &set.GPURequests[i]
 		c.Models, c.ExcludedModels, c.UUIDs, c.ExcludedUUIDs = nil, nil, nil, nil
