@@ -17,15 +17,15 @@ import (
 )
 
 const (
-	// ledgerPatience is how long a pod waits for its namespace's ledger to open, as when it is applied together with its quota.
-	ledgerPatience = 4 * time.Second
+	// ledgerOpenTimeout is how long a pod waits for its namespace's ledger to open, as when it is applied together with its quota.
+	ledgerOpenTimeout = 4 * time.Second
 )
 
 // Admit charges a new pod to its namespace, unless that would exceed an enforcing quota. The pod must have its name and UID.
 // It returns nil only once the charge is stored; a dry run stores nothing, and a namespace without a quota costs no API call.
 // Admitting a pod twice charges it once. One with a scheduling gate is not charged, and is refused only if it cannot wait for room.
 //
-// Its error wraps an *budget.ExceededError for each quota that the pod does not fit, or ErrUnavailable, or says that a sum overflows
+// Its error wraps a *budget.ExceededError for each quota that the pod does not fit, or ErrUnavailable, or says that a sum overflows
 // or that the queue is full. The warnings tell of quotas in Warn mode that the pod exceeds. Those never deny: if there are no
 // others, a pod whose charge cannot be stored is admitted with a warning, and counted once it is seen.
 func (s *Store) Admit(ctx context.Context, pod *corev1.Pod, cost workload.Cost, dryRun bool) ([]string, error) {
@@ -41,16 +41,16 @@ func (s *Store) Admit(ctx context.Context, pod *corev1.Pod, cost workload.Cost, 
 // checkAlone decides on a new pod that another controller's gate holds. It is refused only if a quota could not hold it even when empty,
 // or if the queue that it would join is full.
 func (s *Store) checkAlone(ctx context.Context, pod *corev1.Pod, cost workload.Cost, dryRun bool) error {
-	set, err := List(ctx, s.quotas, pod.Namespace)
+	quotas, err := List(ctx, s.quotas, pod.Namespace)
 	if err != nil {
 		return fmt.Errorf("%w; %w", err, ErrUnavailable)
 	}
-	refusals := set.Exceeded(cost, budget.Balance{})
+	refusals := quotas.Exceeded(cost, budget.Balance{})
 	if !dryRun {
-		s.denials.add(set, refusals)
+		s.denials.add(quotas, refusals)
 	}
 	if refusals == nil && workload.Gated(pod) {
-		_, err := set.QueueRoom(pod, 0)
+		_, err := quotas.QueueRoom(pod, 0)
 		return err
 	}
 	return refusals.OrNil()
@@ -74,16 +74,16 @@ func (s *Store) AdmitUpdate(ctx context.Context, u Update) ([]string, error) {
 	if more == (workload.Cost{}) {
 		return nil, nil
 	}
-	set, err := List(ctx, s.quotas, u.Pod.Namespace)
+	quotas, err := List(ctx, s.quotas, u.Pod.Namespace)
 	if err != nil {
 		return nil, fmt.Errorf("%w; %w", err, ErrUnavailable)
 	}
-	alone := set.Exceeded(u.After, budget.Balance{})
+	alone := quotas.Exceeded(u.After, budget.Balance{})
 	if workload.Held(u.Pod) {
 		return nil, alone.OrNil()
 	}
 	// A running pod is older than those of its own priority that wait, and so comes before them.
-	if head := set.QueueHead(); head != nil && more.Total.Workers == 0 && *head.Priority > schedulinghelpers.PodPriority(u.Pod) {
+	if head := quotas.QueueHead(); head != nil && more.Total.Workers == 0 && *head.Priority > schedulinghelpers.PodPriority(u.Pod) {
 		return nil, reason.RoomKeptForQueue.Errorf("the pod cannot grow while the quota's room is kept for pod %s, whose priority of %d is higher; resize it once that has started", head.Head, *head.Priority)
 	}
 	warnings, err := s.reserve(ctx, u.Pod.Namespace, ledger.Request{UID: u.Pod.UID, Name: u.Pod.Name, Version: u.Version, Attempt: u.Attempt, DryRun: u.DryRun}, more)
@@ -98,28 +98,28 @@ func (s *Store) AdmitUpdate(ctx context.Context, u Update) ([]string, error) {
 
 // enqueue decides on a new pod that has the gate. Each quota acts in its own mode, so one that does not queue still denies.
 func (s *Store) enqueue(ctx context.Context, pod *corev1.Pod, cost workload.Cost, dryRun bool) ([]string, error) {
-	set, err := List(ctx, s.quotas, pod.Namespace)
+	quotas, err := List(ctx, s.quotas, pod.Namespace)
 	if err != nil {
 		return nil, fmt.Errorf("%w; %w", err, ErrUnavailable)
 	}
 	balance := s.lastBalance(ctx, pod.Namespace)
-	if set.ExceededWhileQueued(cost, balance) != nil {
-		// A refusal rests on a live read, where there is a ledger to read.
-		balance, _ = s.reserver.Reserve(ctx, pod.Namespace, ledger.Request{Quotas: set.UIDs(), DryRun: true, Check: func(budget.Balance) error { return nil }})
-		if refusals := set.ExceededWhileQueued(cost, balance); refusals != nil {
+	if quotas.ExceededWhileQueued(cost, balance) != nil {
+		// The cached balance may be behind, so read the ledger before refusing. A dry run does that.
+		balance, _ = s.reserver.Reserve(ctx, pod.Namespace, ledger.Request{Quotas: quotas.UIDs(), DryRun: true, Check: func(budget.Balance) error { return nil }})
+		if refusals := quotas.ExceededWhileQueued(cost, balance); refusals != nil {
 			if !dryRun {
-				s.denials.add(set, refusals)
+				s.denials.add(quotas, refusals)
 			}
 			return nil, refusals
 		}
 	}
-	if _, err := set.QueueRoom(pod, 0); err != nil {
+	if _, err := quotas.QueueRoom(pod, 0); err != nil {
 		return nil, err
 	}
-	warnings := overWarnings(set, cost, balance)
-	if full := set.Exceeded(cost, balance); full != nil {
+	warnings := warningsFor(quotas, cost, balance)
+	if full := quotas.Exceeded(cost, balance); full != nil {
 		warnings = append(warnings, fmt.Sprintf("the pod is queued until quota %s has room for it (%s); kubectl quotient explain gives its place", full[0].Quota, full[0].Breaches[0]))
-	} else if head := set.QueueHead(); head != nil && !set.OutranksQueue(pod) {
+	} else if head := quotas.QueueHead(); head != nil && !quotas.OutranksQueue(pod) {
 		warnings = append(warnings, fmt.Sprintf("the pod is queued behind %s, which waits for room; kubectl quotient explain gives its place", head.Head))
 	}
 	return warnings, nil
@@ -127,40 +127,43 @@ func (s *Store) enqueue(ctx context.Context, pod *corev1.Pod, cost workload.Cost
 
 // reserve completes a request with this cost and the namespace's quotas, and has it stored.
 func (s *Store) reserve(ctx context.Context, namespace string, request ledger.Request, cost workload.Cost) ([]string, error) {
-	deadline := s.clock.Now().Add(ledgerPatience)
+	deadline := s.clock.Now().Add(ledgerOpenTimeout)
 	for pause := 10 * time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
-		set, err := List(ctx, s.quotas, namespace)
+		quotas, err := List(ctx, s.quotas, namespace)
 		if err != nil {
 			return nil, fmt.Errorf("%w; %w", err, ErrUnavailable)
-		} else if len(set) == 0 {
+		} else if len(quotas) == 0 {
 			return nil, nil
 		}
-		request.Usage, request.Quotas = cost.Total, set.UIDs()
-		request.Check = func(balance budget.Balance) error { return set.Exceeded(cost, balance).OrNil() }
+		request.Usage = cost.Total
+		request.Quotas = quotas.UIDs()
+		request.Check = func(balance budget.Balance) error { return quotas.Exceeded(cost, balance).OrNil() }
 		balance, err := s.reserver.Reserve(ctx, namespace, request)
 
 		refusals, exceeded := errors.AsType[budget.ExceededErrors](err)
 		if exceeded && !request.DryRun && request.Version == "" { // A pod whose gate stays has not been denied.
-			s.denials.add(set, refusals)
+			s.denials.add(quotas, refusals)
 		}
-		passing := errors.Is(err, ledger.ErrNotCounted) || errors.Is(err, ledger.ErrClosed) || errors.Is(err, ledger.ErrFull)
-		switch left := deadline.Sub(s.clock.Now()); {
+		temporary := errors.Is(err, ledger.ErrNotCounted) || errors.Is(err, ledger.ErrClosed) || errors.Is(err, ledger.ErrFull)
+		left := deadline.Sub(s.clock.Now())
+		switch {
 		case err == nil:
-			return overWarnings(set, cost, balance), nil
-		case passing && left > 0 && ctx.Err() == nil:
+			return warningsFor(quotas, cost, balance), nil
+		case temporary && left > 0 && ctx.Err() == nil:
 			s.clock.Sleep(min(pause, left))
-		case set.FirstEnforcing() == nil:
-			return []string{fmt.Sprintf("the pod was not checked against quota %s, which only warns: %v", set[0].Name, err)}, nil
+		case quotas.FirstEnforcing() == nil:
+			return []string{fmt.Sprintf("the pod was not checked against quota %s, which only warns: %v", quotas[0].Name, err)}, nil
 		case exceeded || errors.Is(err, ledger.ErrOverflow):
 			return nil, err
 		default:
-			return nil, fmt.Errorf("the pod cannot be checked against quota %s yet: %w; %w", set.FirstEnforcing().Name, err, ErrUnavailable)
+			return nil, fmt.Errorf("the pod cannot be checked against quota %s yet: %w; %w", quotas.FirstEnforcing().Name, err, ErrUnavailable)
 		}
 	}
 }
 
-func overWarnings(set budget.Quotas, cost workload.Cost, balance budget.Balance) (warnings []string) {
-	_, exceeded := set.RoomBeforeWarning(cost, balance)
+// warningsFor returns a warning for each quota in Warn mode that the pod exceeds.
+func warningsFor(quotas budget.Quotas, cost workload.Cost, balance budget.Balance) (warnings []string) {
+	_, exceeded := quotas.RoomBeforeWarning(cost, balance)
 	for _, e := range exceeded {
 		warnings = append(warnings, e.Summary()+" (admitted, since the quota only warns)")
 	}

@@ -44,7 +44,7 @@ func (d *denials) add(set budget.Quotas, refusals budget.ExceededErrors) {
 	for _, e := range refusals {
 		uid := set[slices.IndexFunc(set, func(q v1alpha1.GPUResourceQuota) bool { return q.Name == e.Quota })].UID
 		if d.counts[uid] == nil {
-			d.prune() // Nobody may ever scrape.
+			d.prune() // Do not rely on a scrape to do this, since there may be none.
 			d.counts[uid] = map[budget.Cap]int64{}
 		}
 		for _, b := range e.Breaches {
@@ -64,7 +64,7 @@ func (d *denials) prune() budget.Quotas {
 
 func (*denials) Describe(out chan<- *prometheus.Desc) { out <- denialsDesc }
 
-// Collect gives a 0 for each cap that has denied nothing, since a rate would miss the first denial of a new series.
+// Collect reports a 0 for each cap that has denied nothing, since a rate would miss the first denial of a new series.
 func (d *denials) Collect(out chan<- prometheus.Metric) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -90,8 +90,9 @@ func timeWrites(api ledger.API) timedLedgers {
 }
 
 func (l timedLedgers) Update(ctx context.Context, next *v1alpha1.GPULedger) error {
-	began, result := time.Now(), "stored"
+	began := time.Now()
 	err := l.API.Update(ctx, next)
+	result := "stored"
 	if apierrors.IsConflict(err) {
 		result = "conflict"
 	} else if err != nil {

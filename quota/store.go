@@ -40,7 +40,7 @@ type Store struct {
 	pods atomic.Pointer[podstore.Store]
 }
 
-// NewStore makes a Store on a cluster whose cache has not been started.
+// NewStore returns a Store on a cluster whose cache has not been started.
 func NewStore(ctx context.Context, c cluster.Cluster) (*Store, error) {
 	for _, kind := range []client.Object{&v1alpha1.GPUResourceQuota{}, &v1alpha1.GPULedger{}} {
 		if _, err := c.GetCache().GetInformer(ctx, kind); err != nil {
@@ -88,17 +88,16 @@ func List(ctx context.Context, reader client.Reader, namespace string) (budget.Q
 
 // Terms returns a namespace's terms, without a call to the API server.
 func (s *Store) Terms(ctx context.Context, namespace string) (budget.Terms, error) {
-	set, err := List(ctx, s.quotas, namespace)
-	return set.Terms(sync.OnceValue(func() budget.Balance { return s.lastBalance(ctx, namespace) })), err
+	quotas, err := List(ctx, s.quotas, namespace)
+	return quotas.Terms(sync.OnceValue(func() budget.Balance { return s.lastBalance(ctx, namespace) })), err
 }
 
 // RetryName returns the name that a new pod with this generateName should take, or "" to let the API server generate one.
 // It is the name of an earlier pod that was admitted and then refused by something else, whose reservation the new pod then shares.
 // It may wait for up to 3 s to learn what became of that pod.
 func (s *Store) RetryName(ctx context.Context, namespace, generateName string) string {
-	set, err := List(ctx, s.quotas, namespace)
-	queues := set.AnyQueues()
-	if err != nil || len(set) == 0 || queues { // A pod that is queued reserves nothing when it is created.
+	quotas, err := List(ctx, s.quotas, namespace)
+	if err != nil || len(quotas) == 0 || quotas.AnyQueues() { // A pod that is queued reserves nothing when it is created.
 		return ""
 	}
 	return s.retries.Name(ctx, namespace, generateName)
