@@ -153,7 +153,7 @@ spec:
                 x-kubernetes-list-type: atomic
               stamp:
                 description: |-
-                  Stamp is the `metadata.generation` that Quotient's last write led to. If the two differ, someone else has edited the
+                  Stamp is the `metadata.generation` that Quotient's last write produced. If the two differ, someone else has edited the
                   ledger, and it is replaced like a lost one.
                 format: int64
                 minimum: 0

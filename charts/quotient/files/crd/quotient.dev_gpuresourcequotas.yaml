@@ -450,8 +450,8 @@ spec:
                     maxLength: 1024
                     type: string
                   priority:
-                    description: Priority is the head's, while room is being kept
-                      for it.
+                    description: Priority is the head's priority. It is set only while
+                      room is being kept for the head.
                     format: int32
                     type: integer
                   reason:
