@@ -89,11 +89,10 @@ func (c Calculator) AvailablePercent(used gpu.Usage) v1alpha1.AvailablePercent {
 // Summary returns the columns of `kubectl get`, such as "12Gi/16Gi".
 func (c Calculator) Summary(used gpu.Usage) v1alpha1.QuotaSummary {
 	column := func(limit Cap) string {
-		of := "-"
 		if allowed, capped := c.Allowed(limit); capped {
-			of = limit.Abbreviate(allowed)
+			return limit.AbbreviateUse(limit.Used(used), allowed)
 		}
-		return limit.Abbreviate(limit.Used(used)) + "/" + of
+		return limit.Abbreviate(limit.Used(used)) + "/-"
 	}
 	return v1alpha1.QuotaSummary{
 		RequestsTFlops: column(TotalTFlopsRequest), RequestsVRAM: column(TotalVRAMRequest),

@@ -144,3 +144,21 @@ func (c Cap) Abbreviate(amount int64) string {
 	}
 	return c.Describe(amount)
 }
+
+// AbbreviateUse formats use against the cap's value for a table, such as "12Gi/16Gi". The two read the same only if they are equal.
+func (c Cap) AbbreviateUse(used, allowed int64) string {
+	usedText, allowedText := c.Abbreviate(used), c.Abbreviate(allowed)
+	if used == allowed || usedText != allowedText {
+		return usedText + "/" + allowedText
+	}
+	d, _ := c.Dimension() // Plain numbers are never rounded.
+	if d == gpu.TFlops || used < gpu.GiB {
+		return d.Format(used) + "/" + d.Format(allowed)
+	}
+	// The exact number of bytes would be hard to read, so the larger is rounded up to the next 0.01Gi.
+	const lastDigit = gpu.GiB/100 + 1
+	if used > allowed {
+		return c.Abbreviate(gpu.Sum(used, lastDigit)) + "/" + allowedText
+	}
+	return usedText + "/" + c.Abbreviate(gpu.Sum(allowed, lastDigit))
+}
