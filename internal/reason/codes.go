@@ -88,6 +88,7 @@ const (
 	ContainerProblem  Code = "ContainerProblem"
 	Starting          Code = "Starting"
 	Failed            Code = "Failed"
+	Abandoned         Code = "Abandoned"
 )
 
 // Why a workload has fewer pods than it wants.

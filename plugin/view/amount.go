@@ -1,6 +1,7 @@
 package view
 
 import (
+	"cmp"
 	"strconv"
 
 	"quotient.dev/quotient/api/v1alpha1"
@@ -13,7 +14,7 @@ type Amount struct {
 	value     int64
 }
 
-// count is the dimension of what is neither compute nor memory.
+// count is the dimension of a plain number, such as a number of pods.
 const count gpu.Dimension = -1
 
 func amountOf(d gpu.Dimension, r *v1alpha1.Resources) *Amount {
@@ -50,7 +51,7 @@ func (a *Amount) Rank() int64 {
 	return a.value
 }
 
-// plus adds those of the two that are known.
+// plus returns the sum. If one of the two is not known, it returns the other.
 func (a *Amount) plus(b *Amount) *Amount {
 	switch {
 	case a == nil:
@@ -61,7 +62,7 @@ func (a *Amount) plus(b *Amount) *Amount {
 	return &Amount{a.dimension, gpu.Sum(a.value, b.value)}
 }
 
-// maxPercent stands for any larger share too, such as that of a cap of 0.
+// maxPercent also stands for any larger share, such as any use of a cap of 0.
 const maxPercent = 999
 
 // percent rounds down, so that only what is full has 100. It is nil unless both are known.
@@ -121,21 +122,33 @@ func (u *Uses) of(d gpu.Dimension) *Use {
 	return &u.VRAM
 }
 
-func (u *Uses) request(amounts gpu.Amounts) {
+func (u *Uses) addRequested(amounts gpu.Amounts) {
 	for _, d := range gpu.Dimensions {
 		u.of(d).Requested = u.of(d).Requested.plus(&Amount{d, amounts[d]})
 	}
 }
 
-// idleBelow is the percentage of a request under which its holder is idle.
+// idleBelow is the percentage of its request under which a pod or a team is idle.
 const idleBelow = 5
 
-// Busy is the share of the requested TFlops that is measured, or that of the VRAM where TFlops do not tell.
-func (u *Uses) Busy() *int64 {
-	if busy := u.TFlops.MeasuredPercent(); busy != nil {
-		return busy
-	}
-	return u.VRAM.MeasuredPercent()
+// Activity says how much of its request a running pod, or a team, uses.
+type Activity struct {
+	// BusyPercent is Uses.Busy.
+	BusyPercent *int64 `json:"busyPercent,omitempty"`
+	// Idle is never true while BusyPercent is not known.
+	Idle bool `json:"idle,omitempty"`
 }
 
-func (u *Uses) idle() bool { return u.Busy() != nil && *u.Busy() < idleBelow }
+// Busy returns the share of the requested TFlops that is measured, or that of the VRAM where no TFlops are requested.
+// It is nil unless the TFlops are measured, since a pod can be busy with very little VRAM.
+func (u *Uses) Busy() *int64 {
+	if u.TFlops.Measured == nil {
+		return nil
+	}
+	return cmp.Or(u.TFlops.MeasuredPercent(), u.VRAM.MeasuredPercent())
+}
+
+func (u *Uses) activity() Activity {
+	busy := u.Busy()
+	return Activity{BusyPercent: busy, Idle: busy != nil && *busy < idleBelow}
+}

@@ -2,25 +2,25 @@ package view
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/placement"
 	"quotient.dev/quotient/internal/pricing"
+	"quotient.dev/quotient/internal/reason"
 	"quotient.dev/quotient/internal/workload"
 )
 
-// The states of a node and of a card. A card can also have its GPUNode's reason, such as Xid.
+// The states of a node.
 const (
+	// Ready is a card's state too.
 	Ready = "Ready"
-	// Unknown is for one that only its pods tell of.
+	// Unknown is for a node or a card that is known only from the pods on it.
 	Unknown = "Unknown"
 
 	NodeSilent       = "Silent"
@@ -30,47 +30,27 @@ const (
 	NodeDevicePlugin = "DevicePlugin"
 	NodeUnmanaged    = "Unmanaged"
 	NodeUnpublished  = "Unpublished"
-
-	CardExcluded = "Excluded"
 )
 
 // Node is a node that has GPUs or GPU pods.
 type Node struct {
-	Name    string `json:"name"`
-	Model   string `json:"model,omitempty"`
-	State   string `json:"state"`
-	Message string `json:"message,omitempty"`
+	Name  string `json:"name"`
+	Model string `json:"model,omitempty"`
+	State string `json:"state"`
+	// ReasonCode and Message say why the state is not Ready.
+	ReasonCode reason.Code `json:"reasonCode,omitempty"`
+	Message    string      `json:"message,omitempty"`
 	// Partial is true if not every namespace's pods were read, so that more may be requested than is shown.
 	Partial bool `json:"partial,omitempty"`
 	Pods    int  `json:"pods"`
-	// GPUs counts its cards and what its device plugin offers, and GPUsInUse those of them that pods hold.
+	// GPUs counts the node's cards and what its device plugin offers. GPUsInUse counts those of them that pods hold.
 	GPUs      *int64 `json:"gpus,omitempty"`
 	GPUsInUse int64  `json:"gpusInUse"`
 	Uses
-	// Percent is the largest share that is requested of its TFlops, its VRAM or a device plugin's resource.
+	// Percent is the largest share that is requested of the node's TFlops, its VRAM or a device plugin's resource.
 	Percent *int64   `json:"percent,omitempty"`
 	Cards   []Card   `json:"cards,omitempty"`
 	Devices []Device `json:"devices,omitempty"`
-}
-
-// Card is one GPU.
-type Card struct {
-	UUID    string `json:"uuid"`
-	Model   string `json:"model,omitempty"`
-	State   string `json:"state"`
-	Message string `json:"message,omitempty"`
-	// Faulty is true if it is out of use because it is broken, and not by an admin's choice.
-	Faulty bool `json:"faulty,omitempty"`
-	Uses
-	Holders []Holder `json:"holders,omitempty"`
-}
-
-// Holder is a pod's part of a card.
-type Holder struct {
-	Namespace string  `json:"namespace"`
-	Name      string  `json:"name"`
-	TFlops    *Amount `json:"tflops"`
-	VRAM      *Amount `json:"vram"`
 }
 
 // Device is one resource of a device plugin. Which card is behind which unit of it is not known.
@@ -80,44 +60,34 @@ type Device struct {
 	Requested   int64  `json:"requested"`
 }
 
-// nodeParts is all that tells of one node. Any of it may be missing.
-type nodeParts struct {
-	object *corev1.Node
-	gpus   *v1alpha1.GPUNode
-	pods   []*Pod
-	silent bool
-	// card is what its labels name.
-	card string
+// nodeFacts is all that was read about one node. Any of it may be missing.
+type nodeFacts struct {
+	node    *corev1.Node
+	gpuNode *v1alpha1.GPUNode
+	pods    []*Pod
+	silent  bool
+	// labelledModel is the GPU model that the node's labels name.
+	labelledModel string
 }
 
+// buildNodes returns the fullest node first. It also sets the Fault of each pod that has one.
 func buildNodes(in *Objects, inventory *pricing.Inventory, pods []Pod, silent map[string]bool) []Node {
-	parts := map[string]*nodeParts{}
-	of := func(name string) *nodeParts {
-		if parts[name] == nil {
-			parts[name] = &nodeParts{silent: silent[name], card: inventory.CardOf(name)}
+	nodes := []Node{}
+	for name, facts := range gatherNodeFacts(in, inventory, pods, silent) {
+		n := Node{
+			Name:    name,
+			Partial: in.Namespace != "" || in.hides(Pods),
+			Pods:    len(facts.pods),
+			Devices: devicesOf(facts.node, facts.pods),
 		}
-		return parts[name]
-	}
-	for i := range in.GPUNodes {
-		of(in.GPUNodes[i].Name).gpus = &in.GPUNodes[i]
-	}
-	for i := range pods {
-		if p := &pods[i]; p.Node != "" {
-			of(p.Node).pods = append(of(p.Node).pods, p)
+		n.addCards(facts)
+		n.Model = n.modelName(facts)
+		n.countGPUs(facts)
+		n.sumAmounts(facts)
+		if !n.Partial {
+			n.setPercentages()
 		}
-	}
-	for i := range in.Nodes {
-		if n := &in.Nodes[i]; parts[n.Name] != nil || isManaged(n) || inventory.CardOf(n.Name) != "" || len(devicesOf(n, nil)) > 0 {
-			of(n.Name).object = n
-		}
-	}
-
-	nodes := make([]Node, 0, len(parts))
-	for name, p := range parts {
-		n := Node{Name: name, Partial: in.Namespace != "" || in.hides(Pods), Pods: len(p.pods), Devices: devicesOf(p.object, p.pods)}
-		n.addCards(p)
-		n.sum(p)
-		n.State, n.Message = n.state(p, in.hides(GPUNodes))
+		n.setHealth(facts, in.hides(GPUNodes))
 		nodes = append(nodes, n)
 	}
 	slices.SortFunc(nodes, func(a, b Node) int {
@@ -126,18 +96,44 @@ func buildNodes(in *Objects, inventory *pricing.Inventory, pods []Pod, silent ma
 	return nodes
 }
 
-func isManaged(n *corev1.Node) bool { return n.Labels[v1alpha1.LabelManaged] == "true" }
+// gatherNodeFacts leaves out the nodes that have neither GPUs nor GPU pods.
+func gatherNodeFacts(in *Objects, inventory *pricing.Inventory, pods []Pod, silent map[string]bool) map[string]*nodeFacts {
+	all := map[string]*nodeFacts{}
+	factsOf := func(name string) *nodeFacts {
+		if all[name] == nil {
+			all[name] = &nodeFacts{silent: silent[name], labelledModel: inventory.CardOf(name)}
+		}
+		return all[name]
+	}
+	for i := range in.GPUNodes {
+		factsOf(in.GPUNodes[i].Name).gpuNode = &in.GPUNodes[i]
+	}
+	for i := range pods {
+		if pods[i].Node != "" {
+			facts := factsOf(pods[i].Node)
+			facts.pods = append(facts.pods, &pods[i])
+		}
+	}
+	for i := range in.Nodes {
+		node := &in.Nodes[i]
+		hasGPUs := placement.IsManaged(node) || inventory.CardOf(node.Name) != "" || len(devicesOf(node, nil)) > 0
+		if hasGPUs || all[node.Name] != nil {
+			factsOf(node.Name).node = node
+		}
+	}
+	return all
+}
 
-func devicesOf(n *corev1.Node, pods []*Pod) []Device {
-	if n == nil {
+func devicesOf(node *corev1.Node, pods []*Pod) []Device {
+	if node == nil {
 		return nil
 	}
 	var devices []Device
-	for name, q := range n.Status.Allocatable {
-		if !workload.IsDeviceResource(string(name)) || q.Sign() <= 0 {
+	for name, allocatable := range node.Status.Allocatable {
+		if !workload.IsDeviceResource(string(name)) || allocatable.Sign() <= 0 {
 			continue
 		}
-		d := Device{Resource: string(name), Allocatable: gpu.Scaled(q, 0)}
+		d := Device{Resource: string(name), Allocatable: gpu.Scaled(allocatable, 0)}
 		for _, p := range pods {
 			d.Requested = gpu.Sum(d.Requested, gpu.Scaled(p.devices[name], 0))
 		}
@@ -147,157 +143,105 @@ func devicesOf(n *corev1.Node, pods []*Pod) []Device {
 	return devices
 }
 
-// lent reports whether a card is handed out by something other than Quotient.
-func (c *Card) lent() bool {
-	return c.State == v1alpha1.GPUReasonOtherOwner || c.State == v1alpha1.GPUReasonMIG
-}
-
-func newCard(g *v1alpha1.GPU, p *nodeParts) Card {
-	c := Card{UUID: g.UUID, Model: g.Model, State: Ready}
-	if !g.Healthy {
-		c.State, c.Message = cmp.Or(g.Reason, "Unhealthy"), g.Message
-		c.Faulty = !c.lent()
-	}
-	if !c.lent() {
-		c.request(gpu.Amounts{})
-		if slices.Contains(p.gpus.Spec.ExcludedGPUs, g.UUID) {
-			c.State, c.Faulty = CardExcluded, false
-		}
-	}
-	for _, d := range gpu.Dimensions {
-		if capacity := gpu.AmountsFromAPI(g.Amounts)[d]; capacity > 0 {
-			c.of(d).Capacity = &Amount{d, capacity}
-		}
-		if !p.silent {
-			c.of(d).Measured = amountOf(d, g.Measured)
-		}
-	}
-	return c
-}
-
 // addCards lists the published cards in their order, and then any others that pods hold.
-func (n *Node) addCards(p *nodeParts) {
-	if p.gpus != nil {
-		for i := range p.gpus.Status.GPUs {
-			n.Cards = append(n.Cards, newCard(&p.gpus.Status.GPUs[i], p))
+func (n *Node) addCards(facts *nodeFacts) {
+	if facts.gpuNode != nil {
+		for i := range facts.gpuNode.Status.GPUs {
+			n.Cards = append(n.Cards, newCard(facts.gpuNode, &facts.gpuNode.Status.GPUs[i], facts.silent))
 		}
 	}
-	for _, pod := range p.pods {
+	for _, pod := range facts.pods {
 		for _, uuid := range slices.Sorted(maps.Keys(pod.cards)) {
 			i := slices.IndexFunc(n.Cards, func(c Card) bool { return c.UUID == uuid })
 			if i < 0 {
-				i, n.Cards = len(n.Cards), append(n.Cards, Card{UUID: uuid, State: Unknown})
+				i = len(n.Cards)
+				n.Cards = append(n.Cards, Card{UUID: uuid, State: Unknown})
 			}
-			c, held := &n.Cards[i], pod.cards[uuid]
-			c.request(held)
-			c.Holders = append(c.Holders, Holder{pod.Namespace, pod.Name, &Amount{gpu.TFlops, held[gpu.TFlops]}, &Amount{gpu.VRAM, held[gpu.VRAM]}})
+			n.Cards[i].addHolder(pod, pod.cards[uuid])
 		}
 	}
 }
 
-func (n *Node) sum(p *nodeParts) {
+// modelName returns the models of the node's cards, or else the one that its labels name.
+func (n *Node) modelName(facts *nodeFacts) string {
 	var models []string
-	var gpus int64
 	for i := range n.Cards {
-		c := &n.Cards[i]
-		if len(c.Holders) > 0 {
+		if model := n.Cards[i].Model; model != "" && !slices.Contains(models, model) {
+			models = append(models, model)
+		}
+	}
+	if len(models) > 0 || facts.node == nil {
+		return strings.Join(models, ", ")
+	}
+	return cmp.Or(facts.node.Labels[v1alpha1.LabelGPUModel], facts.node.Labels[pricing.LabelProduct], facts.labelledModel)
+}
+
+func (n *Node) countGPUs(facts *nodeFacts) {
+	var total int64
+	for i := range n.Cards {
+		card := &n.Cards[i]
+		if len(card.Holders) > 0 {
 			n.GPUsInUse++
 		}
-		if c.State != Unknown && (!c.lent() || len(n.Devices) == 0) {
-			gpus++
-		}
-		if c.Model != "" && !slices.Contains(models, c.Model) {
-			models = append(models, c.Model)
+		countedAsDevice := card.hasOtherOwner() && len(n.Devices) > 0
+		if card.published != nil && !countedAsDevice {
+			total++
 		}
 	}
-	if n.Model = strings.Join(models, ", "); n.Model == "" && p.object != nil {
-		n.Model = cmp.Or(p.object.Labels[v1alpha1.LabelGPUModel], p.object.Labels[pricing.LabelProduct], p.card)
+	for _, device := range n.Devices {
+		total = gpu.Sum(total, device.Allocatable)
+		n.GPUsInUse = gpu.Sum(n.GPUsInUse, device.Requested)
 	}
-	n.request(gpu.Amounts{})
-	for _, pod := range p.pods {
-		if len(pod.cards) == 0 {
-			n.request(pod.cost.Requests)
-		}
+	for _, pod := range facts.pods {
 		if pod.CountOnly && len(n.Devices) == 0 {
 			n.GPUsInUse += pod.GPUs
 		}
 	}
-	for _, d := range gpu.Dimensions {
-		n.sumCards(d)
-	}
-	for _, d := range n.Devices {
-		gpus, n.GPUsInUse = gpu.Sum(gpus, d.Allocatable), gpu.Sum(n.GPUsInUse, d.Requested)
-		n.notePercent(&Amount{count, d.Requested}, &Amount{count, d.Allocatable})
-	}
-	if gpus > 0 {
-		n.GPUs = &gpus
+	if total > 0 {
+		n.GPUs = &total
 	}
 }
 
-// sumCards leaves the measured use unknown unless every working card has one, since a part must not pass for the whole.
-func (n *Node) sumCards(d gpu.Dimension) {
-	sum, unmeasured := n.of(d), false
-	for i := range n.Cards {
-		c := &n.Cards[i]
-		use := c.of(d)
-		if !n.Partial {
+// sumAmounts leaves the measured use unknown unless every working card has one, since a part would be taken for the whole.
+func (n *Node) sumAmounts(facts *nodeFacts) {
+	n.addRequested(gpu.Amounts{})
+	for _, pod := range facts.pods {
+		if len(pod.cards) == 0 {
+			n.addRequested(pod.cost.Requests)
+		}
+	}
+	for _, d := range gpu.Dimensions {
+		sum := n.of(d)
+		allMeasured := true
+		for i := range n.Cards {
+			use := n.Cards[i].of(d)
+			sum.Requested = sum.Requested.plus(use.Requested)
+			sum.Capacity = sum.Capacity.plus(use.Capacity)
+			sum.Measured = sum.Measured.plus(use.Measured)
+			if use.Measured == nil && !n.Cards[i].Faulty {
+				allMeasured = false
+			}
+		}
+		if !allMeasured {
+			sum.Measured = nil
+		}
+	}
+}
+
+// setPercentages says how full the node and each of its cards are.
+func (n *Node) setPercentages() {
+	var shares []*int64
+	for _, d := range gpu.Dimensions {
+		for i := range n.Cards {
+			use := n.Cards[i].of(d)
 			use.Percent = fullness(use.Requested, use.Capacity)
 		}
-		sum.Requested, sum.Capacity, sum.Measured = sum.Requested.plus(use.Requested), sum.Capacity.plus(use.Capacity), sum.Measured.plus(use.Measured)
-		unmeasured = unmeasured || use.Measured == nil && !c.Faulty
+		sum := n.of(d)
+		sum.Percent = fullness(sum.Requested, sum.Capacity)
+		shares = append(shares, sum.Percent)
 	}
-	if unmeasured {
-		sum.Measured = nil
+	for _, device := range n.Devices {
+		shares = append(shares, percent(&Amount{count, device.Requested}, &Amount{count, device.Allocatable}))
 	}
-	sum.Percent = n.notePercent(sum.Requested, sum.Capacity)
-}
-
-// notePercent returns a share that is requested, and keeps the largest.
-func (n *Node) notePercent(requested, capacity *Amount) *int64 {
-	if n.Partial {
-		return nil
-	}
-	share := fullness(requested, capacity)
-	if Rank(share) > Rank(n.Percent) {
-		n.Percent = share
-	}
-	return share
-}
-
-func (n *Node) state(p *nodeParts, gpuNodesHidden bool) (state, message string) {
-	var ready *metav1.Condition
-	if p.gpus != nil {
-		ready = meta.FindStatusCondition(p.gpus.Status.Conditions, v1alpha1.ConditionReady)
-	}
-	faulty := 0
-	for i := range n.Cards {
-		if n.Cards[i].Faulty {
-			faulty++
-		}
-	}
-	switch known := p.object != nil; {
-	case known && slices.ContainsFunc(p.object.Status.Conditions, isNotReady):
-		return NodeNotReady, "Its kubelet is not Ready."
-	case p.silent:
-		return NodeSilent, "Its agent has stopped renewing its Lease, so it takes no GPU pod and its measurements have lapsed. Check that quotient-agent runs there."
-	case ready != nil && ready.Status != metav1.ConditionTrue:
-		return NodeNotReady, clip(cmp.Or(ready.Message, ready.Reason))
-	case faulty > 0:
-		return NodeDegraded, fmt.Sprintf("Unhealthy GPUs: %d of %d.", faulty, len(n.Cards))
-	case known && p.object.Spec.Unschedulable:
-		return NodeCordoned, "It takes no new pod until it is uncordoned."
-	case len(n.Devices) > 0:
-		return NodeDevicePlugin, "A device plugin hands out its GPUs. Quotient counts its pods, and does not know their cards."
-	case known && !isManaged(p.object):
-		return NodeUnmanaged, "It lacks the label " + v1alpha1.LabelManaged + "=true, and no device plugin offers its GPUs."
-	case p.gpus != nil && len(p.gpus.Status.GPUs) > 0:
-		return Ready, ""
-	case !gpuNodesHidden && (known || p.gpus != nil):
-		return NodeUnpublished, "No agent has published its GPUs yet. Check that quotient-agent runs there."
-	}
-	return Unknown, ""
-}
-
-func isNotReady(c corev1.NodeCondition) bool {
-	return c.Type == corev1.NodeReady && c.Status != corev1.ConditionTrue
+	n.Percent = slices.MaxFunc(shares, func(a, b *int64) int { return cmp.Compare(Rank(a), Rank(b)) })
 }

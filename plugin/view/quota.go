@@ -9,7 +9,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/budget"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/reason"
 )
 
 // The states of a quota. The first that holds is its state.
@@ -18,24 +20,21 @@ const (
 	QuotaOver     = "Over"
 	QuotaFull     = "Full"
 	QuotaAlert    = "Alert"
-	// QuotaClosed is for one with a cap of 0.
+	// QuotaClosed is for a quota with a cap of 0.
 	QuotaClosed = "Closed"
 	QuotaOK     = "OK"
 	// QuotaNone is for a namespace that has GPU pods and no quota.
 	QuotaNone = "NoQuota"
 )
 
-// The resources that a quota caps in total.
-const (
-	RequestsTFlops = "requests.tflops"
-	RequestsVRAM   = "requests.vram"
-	LimitsTFlops   = "limits.tflops"
-	LimitsVRAM     = "limits.vram"
-	Workers        = "workers"
+// The keys of Quota.Resources.
+var (
+	RequestsTFlops = budget.TotalTFlopsRequest.Resource()
+	RequestsVRAM   = budget.TotalVRAMRequest.Resource()
+	LimitsTFlops   = budget.TotalTFlopsLimit.Resource()
+	LimitsVRAM     = budget.TotalVRAMLimit.Resource()
+	Workers        = budget.TotalWorkers.Resource()
 )
-
-// defaultThreshold is the CRD's default.
-const defaultThreshold = 95
 
 // Quota is one quota, or a namespace that lacks one.
 type Quota struct {
@@ -44,16 +43,20 @@ type Quota struct {
 	Description string               `json:"description,omitempty"`
 	Enforcement v1alpha1.Enforcement `json:"enforcement,omitempty"`
 	State       string               `json:"state"`
-	// Message says why it is not ready.
-	Message          string           `json:"message,omitempty"`
-	ThresholdPercent int64            `json:"thresholdPercent"`
-	Resources        map[string]Gauge `json:"resources"`
-	// Fullest names the resource that is nearest its cap, and Percent is that one's.
+	// Message says why the quota is not ready.
+	Message          string `json:"message,omitempty"`
+	ThresholdPercent int64  `json:"thresholdPercent"`
+	// Alert is true if any resource has reached the threshold, so also when the state is Full or Over.
+	Alert     bool             `json:"alert,omitempty"`
+	Resources map[string]Gauge `json:"resources"`
+	// Fullest names the resource that is nearest its cap, and Percent is the share of that cap that is used.
 	Fullest string `json:"fullest,omitempty"`
 	Percent *int64 `json:"percent,omitempty"`
-	// Running is the sum over the running pods that are measured. Waiting and count-only pods must not pass for idle ones.
+	// Running is the sum over the running pods that are measured, so that waiting and count-only pods do not look idle.
 	Running Uses `json:"running"`
-	Idle    bool `json:"idle,omitempty"`
+	Activity
+	// Faults counts the namespace's pods by the code of their Fault.
+	Faults map[reason.Code]int `json:"faults,omitempty"`
 	// Queued is set while pods wait for room.
 	Queued *v1alpha1.QueueStatus `json:"queued,omitempty"`
 }
@@ -64,43 +67,74 @@ type Gauge struct {
 	Cap      *Amount `json:"cap,omitempty"`
 	Reserved *Amount `json:"reserved,omitempty"`
 	Measured *Amount `json:"measured,omitempty"`
-	// Percent is the share of the cap that is used, and Alert is true if that has reached the threshold.
+	// Percent is the share of the cap that is used, rounded down.
 	Percent *int64 `json:"percent,omitempty"`
-	Alert   bool   `json:"alert,omitempty"`
+	// Alert is true if use has reached the threshold, and Over if it is above the cap.
+	Alert bool `json:"alert,omitempty"`
+	Over  bool `json:"over,omitempty"`
+
+	limit budget.Cap
 }
 
-// tally is the sum over a namespace's pods.
-type tally struct {
+// String returns use against the cap, such as "12Gi/16Gi".
+func (g Gauge) String() string {
+	if g.Used == nil || g.Cap == nil {
+		return g.Used.String() + "/" + g.Cap.String()
+	}
+	return g.limit.AbbreviateUse(g.Used.value, g.Cap.value)
+}
+
+// podTotals is the sum over a namespace's pods.
+type podTotals struct {
 	cost    gpu.Usage
 	running Uses
+	faults  map[reason.Code]int
+	// hasUnknownTFlops is true if a running pod may be busy without showing in running.
+	hasUnknownTFlops bool
+}
+
+func (t *podTotals) add(p *Pod) {
+	if p.abandoned {
+		return
+	}
+	t.cost = t.cost.Add(p.cost)
+	if p.Fault != nil {
+		if t.faults == nil {
+			t.faults = map[reason.Code]int{}
+		}
+		t.faults[p.Fault.ReasonCode]++
+	}
+	if p.State != PodRunning {
+		return
+	}
+	t.hasUnknownTFlops = t.hasUnknownTFlops || p.hasUnknownTFlops()
+	for _, d := range gpu.Dimensions {
+		use, sum := p.of(d), t.running.of(d)
+		if use.Measured != nil {
+			sum.Requested = sum.Requested.plus(use.Requested)
+			sum.Measured = sum.Measured.plus(use.Measured)
+		}
+	}
 }
 
 func buildQuotas(in *Objects, pods []Pod) []Quota {
-	tallies := map[string]tally{}
+	totals := map[string]podTotals{}
 	for i := range pods {
-		p := &pods[i]
-		t := tallies[p.Namespace]
-		if !p.abandoned {
-			t.cost = t.cost.Add(p.cost)
-		}
-		for _, d := range gpu.Dimensions {
-			if use, sum := p.of(d), t.running.of(d); p.State == PodRunning && use.Measured != nil {
-				sum.Requested, sum.Measured = sum.Requested.plus(use.Requested), sum.Measured.plus(use.Measured)
-			}
-		}
-		tallies[p.Namespace] = t
+		t := totals[pods[i].Namespace]
+		t.add(&pods[i])
+		totals[pods[i].Namespace] = t
 	}
 
-	quotas, budgeted := []Quota{}, map[string]bool{}
+	quotas := []Quota{}
+	hasQuota := map[string]bool{}
 	for i := range in.Quotas {
 		object := &in.Quotas[i]
-		quotas, budgeted[object.Namespace] = append(quotas, newQuota(object, tallies[object.Namespace].running)), true
+		quotas = append(quotas, newQuota(object, totals[object.Namespace]))
+		hasQuota[object.Namespace] = true
 	}
-	for namespace, t := range tallies {
-		if !budgeted[namespace] && !in.hides(Quotas) {
-			quotas = append(quotas, Quota{
-				Namespace: namespace, State: QuotaNone, Running: t.running, Idle: t.running.idle(), Resources: t.gauges(),
-			})
+	for namespace, t := range totals {
+		if !hasQuota[namespace] && !in.hides(Quotas) {
+			quotas = append(quotas, withoutQuota(namespace, t))
 		}
 	}
 	slices.SortFunc(quotas, func(a, b Quota) int {
@@ -109,80 +143,112 @@ func buildQuotas(in *Objects, pods []Pod) []Quota {
 	return quotas
 }
 
-func (t *tally) gauges() map[string]Gauge {
-	gauges := map[string]Gauge{}
-	measured := [len(resources)]*Amount{t.running.TFlops.Measured, t.running.VRAM.Measured}
-	for i, used := range usageAmounts(new(t.cost.API())) {
-		gauges[resources[i]] = Gauge{Used: used, Measured: measured[i]}
+// withoutQuota returns the row of a namespace that has GPU pods and no quota.
+func withoutQuota(namespace string, pods podTotals) Quota {
+	q := Quota{Namespace: namespace, State: QuotaNone, Resources: map[string]Gauge{}}
+	for _, limit := range budget.TotalCaps() {
+		q.Resources[limit.Resource()] = Gauge{Used: amountFor(limit, limit.Used(pods.cost)), limit: limit}
 	}
-	return gauges
+	q.addPods(pods, nil)
+	return q
 }
 
-var resources = [...]string{RequestsTFlops, RequestsVRAM, LimitsTFlops, LimitsVRAM, Workers}
-
-// amounts returns an amount for each of the resources.
-func amounts(requests, limits *v1alpha1.Resources, workers *int32) [len(resources)]*Amount {
-	var pods *Amount
-	if workers != nil {
-		pods = &Amount{count, max(int64(*workers), 0)}
-	}
-	return [...]*Amount{amountOf(gpu.TFlops, requests), amountOf(gpu.VRAM, requests), amountOf(gpu.TFlops, limits), amountOf(gpu.VRAM, limits), pods}
-}
-
-func usageAmounts(u *v1alpha1.Usage) [len(resources)]*Amount {
-	if u == nil {
-		return amounts(nil, nil, nil)
-	}
-	both := func(a v1alpha1.Amounts) *v1alpha1.Resources {
-		return &v1alpha1.Resources{TFlops: &a.TFlops, VRAM: &a.VRAM}
-	}
-	return amounts(both(u.Requests), both(u.Limits), &u.Workers)
-}
-
-func newQuota(object *v1alpha1.GPUResourceQuota, running Uses) Quota {
-	total, status := &object.Spec.Total, &object.Status
+func newQuota(object *v1alpha1.GPUResourceQuota, pods podTotals) Quota {
+	calculator := budget.NewCalculator(object)
+	status := &object.Status
 	q := Quota{
-		Namespace: object.Namespace, Name: object.Name, Description: clip(object.Annotations[annotationDescription]),
-		Enforcement: cmp.Or(object.Spec.Enforcement, v1alpha1.EnforcementEnforce), ThresholdPercent: defaultThreshold,
-		Resources: map[string]Gauge{}, Running: running, Idle: running.idle(),
+		Namespace:        object.Namespace,
+		Name:             object.Name,
+		Description:      truncate(object.Annotations[annotationDescription]),
+		Enforcement:      cmp.Or(object.Spec.Enforcement, v1alpha1.EnforcementEnforce),
+		ThresholdPercent: calculator.ThresholdPercent(),
+		Resources:        map[string]Gauge{},
 	}
 	if status.Queued != nil && status.Queued.Workers > 0 {
-		q.Queued = status.Queued
+		q.Queued = status.Queued.DeepCopy()
+		q.Queued.Message = readable(q.Queued.Message)
 	}
-	if total.AlertThresholdPercent != nil {
-		q.ThresholdPercent = int64(*total.AlertThresholdPercent)
-	}
-	caps, measured := amounts(&total.Requests, &total.Limits, total.MaxWorkers), amounts(status.Measured, nil, nil)
-	if status.Measured == nil { // The status follows the nodes' reports by a second or two.
-		measured[0], measured[1] = running.TFlops.Measured, running.VRAM.Measured
-	}
-	used, reserved := usageAmounts(status.Used), usageAmounts(status.Reserved)
-	var over, alert, closed bool
-	for i, name := range resources {
-		g := Gauge{Used: used[i], Cap: caps[i], Reserved: reserved[i], Measured: measured[i], Percent: percent(used[i], caps[i])}
-		g.Alert = g.Used.Rank() > 0 && Rank(g.Percent) >= q.ThresholdPercent
-		q.Resources[name] = g
-		if Rank(g.Percent) > Rank(q.Percent) {
-			q.Fullest, q.Percent = name, g.Percent
+	var fullest Gauge
+	for _, limit := range budget.TotalCaps() {
+		g := newGauge(calculator, limit, status)
+		q.Resources[limit.Resource()] = g
+		q.Alert = q.Alert || g.Alert
+		if g.fullerThan(fullest) {
+			fullest = g
+			q.Fullest, q.Percent = limit.Resource(), g.Percent
 		}
-		over, alert, closed = over || g.Cap != nil && g.Used.Rank() > g.Cap.value, alert || g.Alert, closed || g.Cap.Rank() == 0
 	}
-
-	switch ready := meta.FindStatusCondition(status.Conditions, v1alpha1.ConditionReady); {
-	case ready == nil:
-		q.State, q.Message = QuotaNotReady, "Its use has not been counted yet. If that lasts, run kubectl quotient doctor."
-	case ready.Status != metav1.ConditionTrue:
-		q.State, q.Message = QuotaNotReady, clip(ready.Message)
-	case over:
-		q.State = QuotaOver
-	case Rank(q.Percent) >= 100:
-		q.State = QuotaFull
-	case alert:
-		q.State = QuotaAlert
-	case closed:
-		q.State = QuotaClosed
-	default:
-		q.State = QuotaOK
-	}
+	q.addPods(pods, status.Measured)
+	q.State, q.Message = q.state(status)
 	return q
+}
+
+func newGauge(calculator budget.Calculator, limit budget.Cap, status *v1alpha1.GPUResourceQuotaStatus) Gauge {
+	g := Gauge{limit: limit}
+	if allowed, capped := calculator.Allowed(limit); capped {
+		g.Cap = amountFor(limit, allowed)
+	}
+	if status.Reserved != nil {
+		g.Reserved = amountFor(limit, limit.Used(gpu.UsageFromAPI(*status.Reserved)))
+	}
+	if status.Used != nil {
+		used := gpu.UsageFromAPI(*status.Used)
+		g.Used = amountFor(limit, limit.Used(used))
+		g.Percent = percent(g.Used, g.Cap)
+		g.Alert = calculator.Alerts(limit, used)
+		g.Over = calculator.Over(limit, used)
+	}
+	return g
+}
+
+// fullerThan tells two gauges at 100% apart by which is over its cap.
+func (g Gauge) fullerThan(other Gauge) bool {
+	return Rank(g.Percent) > Rank(other.Percent) || g.Over && !other.Over
+}
+
+// amountFor returns a value in the unit of a cap.
+func amountFor(limit budget.Cap, value int64) *Amount {
+	if d, ok := limit.Dimension(); ok {
+		return &Amount{d, value}
+	}
+	return &Amount{count, value}
+}
+
+// addPods sets what is known from the namespace's pods. reported is the measured use in the quota's status.
+func (q *Quota) addPods(pods podTotals, reported *v1alpha1.Resources) {
+	q.Running, q.Faults = pods.running, pods.faults
+	tflops, vram := q.Resources[RequestsTFlops], q.Resources[RequestsVRAM]
+	tflops.Measured, vram.Measured = amountOf(gpu.TFlops, reported), amountOf(gpu.VRAM, reported)
+	if reported == nil { // The status follows the nodes' reports by a second or two.
+		tflops.Measured, vram.Measured = q.Running.TFlops.Measured, q.Running.VRAM.Measured
+	}
+	// If the measured pods do next to nothing, all of the team's work may be in those that are not measured.
+	if pods.hasUnknownTFlops && q.Running.activity().Idle {
+		q.Running.TFlops = Use{}
+		tflops.Measured = nil
+	}
+	q.Activity = q.Running.activity()
+	q.Resources[RequestsTFlops], q.Resources[RequestsVRAM] = tflops, vram
+}
+
+func (q *Quota) state(status *v1alpha1.GPUResourceQuotaStatus) (state, message string) {
+	ready := meta.FindStatusCondition(status.Conditions, v1alpha1.ConditionReady)
+	switch {
+	case ready == nil:
+		return QuotaNotReady, "Its use has not been counted yet. If that lasts, run kubectl quotient doctor."
+	case ready.Status != metav1.ConditionTrue:
+		return QuotaNotReady, readable(ready.Message)
+	case q.Resources[q.Fullest].Over:
+		return QuotaOver, ""
+	case Rank(q.Percent) >= 100:
+		return QuotaFull, ""
+	case q.Alert:
+		return QuotaAlert, ""
+	}
+	for _, g := range q.Resources {
+		if g.Cap.Rank() == 0 {
+			return QuotaClosed, ""
+		}
+	}
+	return QuotaOK, ""
 }

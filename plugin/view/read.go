@@ -35,8 +35,8 @@ const (
 
 // Scope says what to read.
 type Scope struct {
-	// Namespace is that of the quotas and pods, or empty for all. Own is Quotient's.
-	Namespace, Own string
+	// Namespace is that of the quotas and pods, or empty for all. QuotientNamespace is where the agents' Leases are.
+	Namespace, QuotientNamespace string
 	// Selector, if set, picks pods.
 	Selector labels.Selector
 }
@@ -54,7 +54,7 @@ func (s Scope) Query(kind Kind) (client.ObjectList, *client.ListOptions) {
 	case Nodes:
 		return &corev1.NodeList{}, &client.ListOptions{}
 	}
-	return &coordinationv1.LeaseList{}, &client.ListOptions{Namespace: s.Own}
+	return &coordinationv1.LeaseList{}, &client.ListOptions{Namespace: s.QuotientNamespace}
 }
 
 // pageSize bounds how many objects are in memory untrimmed.
@@ -67,7 +67,8 @@ func Read(ctx context.Context, c client.Reader, s Scope, required Kind, others .
 		if kind == "" {
 			continue
 		}
-		if err := in.read(ctx, c, s, kind); apierrors.IsForbidden(err) && kind != required {
+		err := in.read(ctx, c, s, kind)
+		if apierrors.IsForbidden(err) && kind != required {
 			in.Hidden = append(in.Hidden, kind)
 		} else if err != nil {
 			return nil, fmt.Errorf("listing %s: %w", kind, err)
@@ -77,22 +78,25 @@ func Read(ctx context.Context, c client.Reader, s Scope, required Kind, others .
 }
 
 func (o *Objects) read(ctx context.Context, c client.Reader, s Scope, kind Kind) error {
-	for next := ""; ; {
+	continueToken := ""
+	for {
 		list, options := s.Query(kind)
-		options.Limit, options.Continue = pageSize, next
+		options.Limit, options.Continue = pageSize, continueToken
 		if err := c.List(ctx, list, options); err != nil {
 			return err
 		}
-		if err := meta.EachListItem(list, func(object runtime.Object) error { o.Add(Trim(object)); return nil }); err != nil {
-			return err
-		}
-		if next = list.GetContinue(); next == "" {
+		err := meta.EachListItem(list, func(object runtime.Object) error {
+			o.Add(Trim(object))
 			return nil
+		})
+		continueToken = list.GetContinue()
+		if err != nil || continueToken == "" {
+			return err
 		}
 	}
 }
 
-// Add takes in an object of any of the kinds, and leaves out anything else.
+// Add keeps an object of any of the kinds. It ignores anything else, and pods that cannot ask for a GPU.
 func (o *Objects) Add(object any) {
 	switch object := object.(type) {
 	case *v1alpha1.GPUResourceQuota:
@@ -138,13 +142,17 @@ func Trim(object any) any {
 
 func trimPod(object *corev1.Pod) *corev1.Pod {
 	pod := pricing.TrimPod(object)
-	if status := &object.Status; pod.Status.Phase == corev1.PodPending {
-		pod.Status.Conditions, pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses = status.Conditions, status.InitContainerStatuses, status.ContainerStatuses
+	if pod.Status.Phase == corev1.PodPending {
+		pod.Status.Conditions = object.Status.Conditions
+		pod.Status.InitContainerStatuses = object.Status.InitContainerStatuses
+		pod.Status.ContainerStatuses = object.Status.ContainerStatuses
 	} else if workload.ResizePending(object) != "" {
-		pod.Status.Conditions = status.Conditions
+		pod.Status.Conditions = object.Status.Conditions
 	}
 	if pod.DeletionTimestamp != nil { // workload.ChargedUntil reads these.
-		pod.DeletionGracePeriodSeconds, pod.Spec, pod.Status.Conditions = object.DeletionGracePeriodSeconds, object.Spec, object.Status.Conditions
+		pod.DeletionGracePeriodSeconds = object.DeletionGracePeriodSeconds
+		pod.Spec = object.Spec
+		pod.Status.Conditions = object.Status.Conditions
 	}
 	return pod
 }

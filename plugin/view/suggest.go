@@ -16,21 +16,27 @@ type Suggestion struct {
 	Peak v1alpha1.PeakUse `json:"peak"`
 }
 
-// Watched returns for how long that holds.
+// Watched returns how long the agent has been looking for the peak.
 func (s *Suggestion) Watched(now time.Time) time.Duration { return now.Sub(s.Peak.Since.Time) }
 
-// steps holds what a suggestion is rounded up to, and least the smallest that there is: a CUDA context needs about that much VRAM.
-var steps, least = gpu.Amounts{gpu.TFlop, 256 * gpu.MiB}, gpu.Amounts{gpu.TFlop, gpu.GiB}
+var (
+	// suggestionSteps holds what a suggestion is rounded up to.
+	suggestionSteps = gpu.Amounts{gpu.TFlop, 256 * gpu.MiB}
+	// smallestSuggestion is about what a CUDA context needs.
+	smallestSuggestion = gpu.Amounts{gpu.TFlop, gpu.GiB}
+)
 
-// suggest leaves a quarter above the peak. It returns nil if nothing is worth giving back.
+// suggest returns a request that is a quarter above the peak, or nil if nothing is worth giving back.
 func suggest(requested gpu.Amounts, peak *v1alpha1.PeakUse) *Suggestion {
 	var smaller [2]string
 	for _, d := range gpu.Dimensions {
-		measured := d.Of(peak.Resources)
-		if measured == nil || d.Value(*measured) > requested[d]/2 {
+		measured, known := d.ValueIn(peak.Resources)
+		if !known || measured > requested[d]/2 {
 			continue
 		}
-		if amount := max((gpu.Scale(d.Value(*measured), 5, 4)+steps[d]-1)/steps[d]*steps[d], least[d]); amount < requested[d] {
+		step := suggestionSteps[d]
+		roundedUp := (gpu.Scale(measured, 5, 4) + step - 1) / step * step
+		if amount := max(roundedUp, smallestSuggestion[d]); amount < requested[d] {
 			smaller[d] = d.Format(amount)
 		}
 	}

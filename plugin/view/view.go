@@ -12,6 +12,7 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/heartbeat"
+	"quotient.dev/quotient/internal/reason"
 	"quotient.dev/quotient/plugin/internal/cmdutil"
 )
 
@@ -41,7 +42,7 @@ type Model struct {
 	Notes []string `json:"notes"`
 }
 
-// Build makes the model as of now, which decides whose agent is silent and whose charge has ended. It changes none of the objects.
+// Build returns the model. now decides which agents are silent and which pods are no longer charged. It changes none of the objects.
 func Build(in *Objects, now time.Time) Model {
 	silent := map[string]bool{}
 	for i := range in.Leases {
@@ -51,7 +52,9 @@ func Build(in *Objects, now time.Time) Model {
 	}
 	inventory := cmdutil.Inventory(in.Nodes, in.GPUNodes)
 	pods := buildPods(in, inventory, silent, now)
-	return Model{Namespace: in.Namespace, Quotas: buildQuotas(in, pods), Nodes: buildNodes(in, inventory, pods, silent), Pods: pods, Notes: notes(in, pods)}
+	nodes := buildNodes(in, inventory, pods, silent)
+	quotas := buildQuotas(in, pods) // It counts the faults that buildNodes has found.
+	return Model{Namespace: in.Namespace, Quotas: quotas, Nodes: nodes, Pods: pods, Notes: notes(in, pods)}
 }
 
 func notes(in *Objects, pods []Pod) []string {
@@ -66,7 +69,7 @@ func notes(in *Objects, pods []Pod) []string {
 		all = append(all, "You may not list GPUNodes, so the cards' sizes and health and each pod's measured use are not shown. "+
 			"An admin can bind you to the ClusterRole quotient-node-viewer.")
 	} else if in.hides(Leases) && len(in.GPUNodes) > 0 {
-		all = append(all, "You may not list the agents' Leases, so a silent node's last measurements pass for current ones.")
+		all = append(all, "You may not list the agents' Leases, so a silent node's last measurements are shown as if they were current.")
 	}
 	if in.hides(Nodes) && slices.ContainsFunc(pods, func(p Pod) bool { return p.CountOnly }) {
 		all = append(all, "You may not list Nodes, so count-only pods are shown at their price on admission, which can be above what their cards cost.")
@@ -82,12 +85,17 @@ const annotationDescription = "kubernetes.io/description"
 // maxText is the most characters of a description or a message.
 const maxText = 1000
 
-func clip(text string) string {
-	count := 0
+// truncate cuts a text to maxText characters.
+func truncate(text string) string {
+	characters := 0
 	for i := range text {
-		if count++; count > maxText {
+		if characters == maxText {
 			return text[:i] + "…"
 		}
+		characters++
 	}
 	return text
 }
+
+// readable returns one of Quotient's messages without its reason tags, and cut to maxText characters.
+func readable(message string) string { return truncate(reason.Strip(message)) }

@@ -54,7 +54,7 @@ func TestTopShowsEachUserWhatTheirRightsAllow(t *testing.T) {
 	dead := merge(`{"metadata":{"annotations":{%q:"dead"}}}`, simnode.AnnotationAgent)
 	must(t, admin.Patch(tm.ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: node.Name}}, dead))
 	tm.awaitTop("node "+node.Name, "18Gi/48Gi - 2 Silent")
-	tm.awaitTop("pods", "busy 1 -/50 -/12Gi Running idle 1 -/25 -/6Gi Running")
+	tm.awaitTop("pods", "busy 1 -/50 -/12Gi Running,AgentSilent idle 1 -/25 -/6Gi Running,AgentSilent")
 }
 
 func TestTopCountsADevicePluginsGPUs(t *testing.T) {

@@ -20,9 +20,9 @@ import (
 )
 
 type options struct {
-	address, own string
-	port         int
-	all          bool
+	address, quotientNamespace string
+	port                       int
+	all                        bool
 }
 
 // NewCommand returns `dashboard`.
@@ -47,7 +47,7 @@ and else your own. Other users of this machine can open the page too.`,
 	command.Flags().StringVar(&o.address, "address", "127.0.0.1", "the loopback address to listen on")
 	command.Flags().IntVarP(&o.port, "port", "p", 8484, "the port to listen on; 0 picks a free one")
 	command.Flags().BoolVarP(&o.all, "all-namespaces", "A", false, "show every namespace, and fail if you may not")
-	command.Flags().StringVar(&o.own, "quotient-namespace", v1alpha1.DefaultNamespace, "the namespace that Quotient is installed in")
+	command.Flags().StringVar(&o.quotientNamespace, "quotient-namespace", v1alpha1.DefaultNamespace, "the namespace that Quotient is installed in")
 	return command
 }
 
@@ -85,7 +85,7 @@ func run(ctx context.Context, env *cmdutil.Env, o options) error {
 	if err != nil {
 		return err
 	}
-	f, err := newFeed(ctx, c, view.Scope{Namespace: namespace, Own: o.own}, !explicit && !o.all)
+	f, err := newFeed(ctx, c, view.Scope{Namespace: namespace, QuotientNamespace: o.quotientNamespace}, !explicit && !o.all)
 	if err != nil {
 		return err
 	}

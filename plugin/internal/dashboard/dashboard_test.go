@@ -85,7 +85,7 @@ func TestItShowsAsMuchAsTheUserMaySee(t *testing.T) {
 			return apierrors.NewForbidden(schema.GroupResource{}, "", errors.New("not yours"))
 		}})
 		got := outcome{Fails: true}
-		if f, err := newFeed(t.Context(), c, view.Scope{Namespace: tc.namespace, Own: "own"}, tc.widen); err == nil {
+		if f, err := newFeed(t.Context(), c, view.Scope{Namespace: tc.namespace, QuotientNamespace: "own"}, tc.widen); err == nil {
 			got = outcome{Namespace: f.scope.Namespace, Hidden: f.hidden}
 		}
 		if diff := cmp.Diff(tc.want, got); diff != "" {

@@ -21,10 +21,10 @@ import (
 )
 
 const (
-	// Frames are at least minPause apart, and restFactor times as long as the last one took to make.
-	minPause   = time.Second
-	restFactor = 5
-	// A watch on a server that hangs only goes quiet, so the server is asked for a sign of life.
+	// The pause between two frames is at least minPause, and at least pauseFactor times as long as the first took to make.
+	minPause    = time.Second
+	pauseFactor = 5
+	// A watch on a server that hangs reports no error, so the feed also probes the server with a small list.
 	probeEvery   = 5 * time.Second
 	probeTimeout = 15 * time.Second
 )
@@ -38,8 +38,8 @@ type feed struct {
 	sources []*source
 
 	changed atomic.Bool
-	// contact is the last probe's outcome.
-	contact health
+	// probeHealth is the last probe's outcome.
+	probeHealth health
 
 	mu        sync.Mutex
 	last      *frame
@@ -63,14 +63,18 @@ type content struct {
 // newFeed finds out what the user may see. With widen, that is every namespace if they may list it all.
 func newFeed(ctx context.Context, c client.WithWatch, s view.Scope, widen bool) (*feed, error) {
 	f := &feed{client: c, scope: s}
-	if everywhere := (view.Scope{Own: s.Own}); widen && probe(ctx, c, everywhere, view.Quotas) == nil && probe(ctx, c, everywhere, view.Pods) == nil {
+	everywhere := view.Scope{QuotientNamespace: s.QuotientNamespace}
+	if widen && probe(ctx, c, everywhere, view.Quotas) == nil && probe(ctx, c, everywhere, view.Pods) == nil {
 		f.scope = everywhere
 	}
 	for _, kind := range []view.Kind{view.Quotas, view.Pods, view.GPUNodes, view.Nodes, view.Leases} {
-		switch err := probe(ctx, c, f.scope, kind); {
+		// Whoever asks for every namespace must at least be able to list its quotas.
+		required := kind == view.Quotas && f.scope.Namespace == ""
+		err := probe(ctx, c, f.scope, kind)
+		switch {
 		case err == nil:
 			f.sources = append(f.sources, newSource(kind, &f.changed))
-		case apierrors.IsForbidden(err) && (f.scope.Namespace != "" || kind != view.Quotas):
+		case apierrors.IsForbidden(err) && !required:
 			f.hidden = append(f.hidden, kind)
 		default:
 			return nil, fmt.Errorf("listing %s: %w", kind, err)
@@ -90,7 +94,7 @@ func probe(ctx context.Context, c client.Reader, s view.Scope, kind view.Kind) e
 	return c.List(ctx, list, options)
 }
 
-// run lasts until ctx ends.
+// run follows the cluster until ctx ends.
 func (f *feed) run(ctx context.Context) {
 	for _, s := range f.sources {
 		go s.follow(ctx, f.client, f.scope)
@@ -101,8 +105,8 @@ func (f *feed) run(ctx context.Context) {
 			return
 		case <-time.After(probeEvery):
 		}
-		f.contact.note(probe(ctx, f.client, f.scope, f.sources[0].kind))
-		f.changed.Store(true) // A Lease runs out with no event.
+		f.probeHealth.note(probe(ctx, f.client, f.scope, f.sources[0].kind))
+		f.changed.Store(true) // A Lease expires without any event.
 	}
 }
 
@@ -111,7 +115,11 @@ func (f *feed) current() *frame {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	began := time.Now()
-	if began.Before(f.notBefore) || !f.changed.Swap(false) && f.last != nil {
+	if began.Before(f.notBefore) {
+		return f.last
+	}
+	changed := f.changed.Swap(false)
+	if !changed && f.last != nil {
 		return f.last
 	}
 	c := f.content(began)
@@ -123,17 +131,19 @@ func (f *feed) current() *frame {
 		f.last = &frame{data}
 	}
 	if c.Model != nil {
-		f.notBefore = time.Now().Add(max(minPause, restFactor*time.Since(began)))
+		f.notBefore = time.Now().Add(max(minPause, pauseFactor*time.Since(began)))
 	}
 	return f.last
 }
 
 func (f *feed) content(now time.Time) content {
 	c := content{Context: f.context, Hidden: f.hidden}
-	in, listed := &view.Objects{Namespace: f.scope.Namespace, Hidden: f.hidden}, true
-	failures := []*failure{f.contact.Load()}
+	in := &view.Objects{Namespace: f.scope.Namespace, Hidden: f.hidden}
+	listed := true
+	failures := []*failure{f.probeHealth.Load()}
 	for _, s := range f.sources {
-		listed, failures = listed && s.listed.Load(), append(failures, s.health.Load())
+		listed = listed && s.listed.Load()
+		failures = append(failures, s.health.Load())
 		for _, object := range s.List() {
 			in.Add(object)
 		}
@@ -142,15 +152,16 @@ func (f *feed) content(now time.Time) content {
 		if failed == nil {
 			continue
 		}
-		// The clock stops with the news, or every agent would seem to have gone silent.
+		// The model is built as of the last contact. Otherwise every Lease would expire, and every agent would look silent.
 		if failed.since.Before(now) {
 			now = failed.since
 		}
 		err := failed.err
-		if apierrors.IsNotFound(err) { // Of a list, that says that its kind has gone.
+		if apierrors.IsNotFound(err) { // For a list, this means that the CRD was deleted.
 			err = &meta.NoKindMatchError{}
 		}
-		c.Problem, c.Since = cmp.Or(c.Problem, cmdutil.Line(err)), now
+		c.Problem = cmp.Or(c.Problem, cmdutil.Line(err))
+		c.Since = now
 	}
 	if listed {
 		c.Model = new(view.Build(in, now))
@@ -167,7 +178,8 @@ type failure struct {
 }
 
 func (h *health) note(err error) {
-	switch before := h.Load(); {
+	before := h.Load()
+	switch {
 	case err == nil || errors.Is(err, context.Canceled):
 		h.Store(nil)
 	case before != nil:

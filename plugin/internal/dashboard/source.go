@@ -19,7 +19,7 @@ import (
 	"quotient.dev/quotient/plugin/view"
 )
 
-// source holds the trimmed objects of one kind. Unlike an informer it tells of every failure, a refused connection too.
+// source holds the trimmed objects of one kind. Unlike an informer, it reports every failure, including a refused connection.
 type source struct {
 	cache.Store
 	kind    view.Kind
@@ -34,18 +34,18 @@ func newSource(kind view.Kind, changed *atomic.Bool) *source {
 
 func trim(object any) (any, error) { return view.Trim(object), nil }
 
-// Transformer has the reflector trim what it gathers for Replace.
+// Transformer makes the reflector trim the objects that it collects for Replace.
 func (*source) Transformer() cache.TransformFunc { return trim }
 
 func (s *source) Add(object any) error { return s.Update(object) }
 
 func (s *source) Update(object any) error {
-	defer s.touch(object)
+	defer s.markChanged(object)
 	return s.Store.Update(object)
 }
 
 func (s *source) Delete(object any) error {
-	defer s.touch(object)
+	defer s.markChanged(object)
 	return s.Store.Delete(object)
 }
 
@@ -56,7 +56,8 @@ func (s *source) Replace(objects []any, version string) error {
 	return err
 }
 
-func (s *source) touch(object any) {
+// markChanged ignores pods that cannot ask for a GPU, which are most of a cluster's.
+func (s *source) markChanged(object any) {
 	if pod, ok := object.(*corev1.Pod); !ok || dialect.MayAsk(pod) {
 		s.changed.Store(true)
 	}
@@ -70,11 +71,12 @@ func (s *source) note(doing string, err error) {
 	s.changed.Store(true)
 }
 
-// follow lists and watches until ctx ends. Only a watch that opens ends a failure, since a list alone goes out of date.
+// follow lists and watches until ctx ends. A failure is cleared only once a watch opens, since a list alone goes out of date.
 func (s *source) follow(ctx context.Context, c client.WithWatch, scope view.Scope) {
 	query := func(raw metav1.ListOptions) (client.ObjectList, *client.ListOptions) {
 		list, options := scope.Query(s.kind)
-		options.Raw, options.Limit, options.Continue = &raw, raw.Limit, raw.Continue
+		options.Raw = &raw
+		options.Limit, options.Continue = raw.Limit, raw.Continue
 		return list, options
 	}
 	cache.NewReflectorWithOptions(&cache.ListWatch{

@@ -77,6 +77,7 @@ var remedies = map[reason.Code]string{
 	reason.StoppedOverVRAM:   "Raise the VRAM that the pod asks for, or hold its processes together below QUOTIENT_VRAM_BYTES.",
 	reason.OutlivedPod:       "Its GPUs were free for other pods once the pod had ended. Make the program exit on SIGTERM within the grace period, and do not delete the pod with --force.",
 	reason.ContainerProblem:  "This is not about its GPU request; see `kubectl describe pod` and `kubectl logs`.",
+	reason.Abandoned:         "Bring its node back, or delete the Node if it is gone for good.",
 	reason.Starting:          "Look again in a moment.",
 	reason.Failed:            "See `kubectl describe` and `kubectl logs`.",
 	reason.Suspended:         "Resume it, or wait for the queueing system that holds it.",

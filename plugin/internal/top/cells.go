@@ -10,8 +10,13 @@ import (
 // barCells is the length of a bar, each cell of which is a tenth.
 const barCells = 10
 
-// filled rounds down, so that only what is full looks full, but shows the smallest use too.
-func filled(percent int64) int { return int(min(max(percent*barCells/100, min(percent, 1)), barCells)) }
+// filledCells rounds down, so that only what is full looks full. Any use of 1% or more fills at least one cell.
+func filledCells(percent int64) int {
+	if percent <= 0 {
+		return 0
+	}
+	return int(min(max(percent*barCells/100, 1), barCells))
+}
 
 func cells(n int) string { return strings.Repeat("#", n) + strings.Repeat(".", barCells-n) }
 
@@ -20,7 +25,7 @@ func bar(percent *int64) string {
 	if percent == nil {
 		return strings.Repeat(" ", len(bar(new(int64(0)))))
 	}
-	return fmt.Sprintf("[%s] %3d%%", cells(filled(*percent)), *percent)
+	return fmt.Sprintf("[%s] %3d%%", cells(filledCells(*percent)), *percent)
 }
 
 // markedBar is a bar with the threshold marked: "[#########|.]  92%". It passes the mark only once the alert is on.
@@ -29,17 +34,17 @@ func markedBar(g view.Gauge, threshold int64) string {
 		return " " + bar(nil)
 	}
 	mark := int(min(max(threshold, 0), 100) * barCells / 100)
-	n := min(filled(*g.Percent), mark)
+	n := min(filledCells(*g.Percent), mark)
 	if g.Alert {
-		n = min(max(filled(*g.Percent), mark+1), barCells)
+		n = min(max(filledCells(*g.Percent), mark+1), barCells)
 	}
 	return fmt.Sprintf("[%s|%s] %3d%%", cells(n)[:mark], cells(n)[mark:], *g.Percent)
 }
 
 func against(a, b *view.Amount) string { return a.String() + "/" + b.String() }
 
-// both returns TFlops and VRAM in one cell.
-func both(tflops, vram *view.Amount) string {
+// tflopsAndVRAM returns TFlops and VRAM in one cell.
+func tflopsAndVRAM(tflops, vram *view.Amount) string {
 	if tflops == nil && vram == nil {
 		return "-"
 	}

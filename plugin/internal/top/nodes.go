@@ -32,7 +32,7 @@ GPUS is those that pods hold against all. MEASURED is the TFlops and VRAM that a
   # Who holds each card of one node
   kubectl quotient top node h100-0`,
 		},
-		noun: "GPU node", none: "Quotient's agent publishes those labelled quotient.dev/managed=true.",
+		noun: "GPU node", emptyHint: "Quotient's agent publishes those labelled quotient.dev/managed=true.",
 		read: readNodes,
 		name: func(n *view.Node) (string, string) { return "", n.Name },
 		orders: map[string]func(*view.Node) int64{
@@ -46,7 +46,9 @@ GPUS is those that pods hold against all. MEASURED is the TFlops and VRAM that a
 
 // readNodes counts the pods of every namespace, or else those of the user's own.
 func readNodes(ctx context.Context, c client.Reader, s view.Scope) (view.Model, []view.Node, error) {
-	if model, err := build(ctx, c, view.Scope{Own: s.Own}, view.Pods, view.GPUNodes, view.Nodes, view.Leases); !apierrors.IsForbidden(err) {
+	everywhere := view.Scope{QuotientNamespace: s.QuotientNamespace}
+	model, err := build(ctx, c, everywhere, view.Pods, view.GPUNodes, view.Nodes, view.Leases)
+	if !apierrors.IsForbidden(err) {
 		return model, model.Nodes, err
 	}
 	in, err := view.Read(ctx, c, s, "", view.Pods, view.GPUNodes, view.Nodes, view.Leases)
@@ -57,7 +59,7 @@ func readNodes(ctx context.Context, c client.Reader, s view.Scope) (view.Model, 
 		return view.Model{}, nil, fmt.Errorf("you may list neither GPUNodes nor the pods of namespace %s; "+
 			"name your namespace with -n, or ask an admin to bind you to the ClusterRole quotient-node-viewer", s.Namespace)
 	}
-	model := view.Build(in, time.Now())
+	model = view.Build(in, time.Now())
 	model.Notes = append(model.Notes, fmt.Sprintf("You may not list every namespace's pods, so only those of %s are counted.", s.Namespace))
 	return model, model.Nodes, nil
 }
@@ -80,7 +82,8 @@ func nodeBar(n *view.Node, u *view.Use) string {
 func printNodes(out io.Writer, nodes []view.Node, o options) error {
 	table := cmdutil.NewTable(out, o.row("", []string{"NAME", "GPUS", "TFLOPS", "VRAM", "MEASURED", "PODS", "STATE"}, "MODEL", "DEVICE-PLUGIN", "MESSAGE")...)
 	for i := range nodes {
-		n, gpus := &nodes[i], "-"
+		n := &nodes[i]
+		gpus := "-"
 		if n.GPUs != nil {
 			gpus = strconv.FormatInt(*n.GPUs, 10)
 		}
@@ -90,36 +93,39 @@ func printNodes(out io.Writer, nodes []view.Node, o options) error {
 		}
 		table.Row(o.row("", []string{
 			n.Name, fmt.Sprintf("%s%d/%s", atLeast(n), n.GPUsInUse, gpus), nodeBar(n, &n.TFlops), nodeBar(n, &n.VRAM),
-			both(n.TFlops.Measured, n.VRAM.Measured), atLeast(n) + strconv.Itoa(n.Pods), n.State,
+			tflopsAndVRAM(n.TFlops.Measured, n.VRAM.Measured), atLeast(n) + strconv.Itoa(n.Pods), n.State,
 		}, cmp.Or(n.Model, "-"), cmp.Or(strings.Join(devices, ", "), "-"), cmp.Or(n.Message, "-"))...)
 	}
-	if err := table.Flush(); err != nil || o.name == "" || len(nodes[0].Cards) == 0 {
+	if err := table.Flush(); err != nil {
 		return err
+	}
+	if o.name == "" || len(nodes[0].Cards) == 0 {
+		return nil
 	}
 	fmt.Fprintln(out)
 	return printCards(out, &nodes[0], o)
 }
 
-// shortUUID is enough of a UUID to tell a node's cards apart.
-const shortUUID = len("GPU-01234567")
+// shortUUIDLength is enough of a UUID to tell a node's cards apart.
+const shortUUIDLength = len("GPU-01234567")
 
-// printCards gives each holder of a card a line.
+// printCards prints a line for each holder of each card.
 func printCards(out io.Writer, n *view.Node, o options) error {
 	table := cmdutil.NewTable(out, o.row("", []string{"GPU", "TFLOPS", "VRAM", "MEASURED", "STATE", "HELD BY"}, "MESSAGE")...)
 	for i := range n.Cards {
 		c := &n.Cards[i]
 		var holders []string
 		for _, h := range c.Holders {
-			holders = append(holders, fmt.Sprintf("%s/%s (%s)", h.Namespace, h.Name, both(h.TFlops, h.VRAM)))
+			holders = append(holders, fmt.Sprintf("%s/%s (%s)", h.Namespace, h.Name, tflopsAndVRAM(h.TFlops, h.VRAM)))
 		}
 		if holders == nil {
 			holders = []string{"-"}
 		}
 		uuid := c.UUID
 		if !o.wide() {
-			uuid = fmt.Sprintf("%.*s", shortUUID, uuid)
+			uuid = fmt.Sprintf("%.*s", shortUUIDLength, uuid)
 		}
-		table.Row(o.row("", []string{uuid, nodeBar(n, &c.TFlops), nodeBar(n, &c.VRAM), both(c.TFlops.Measured, c.VRAM.Measured), c.State, holders[0]},
+		table.Row(o.row("", []string{uuid, nodeBar(n, &c.TFlops), nodeBar(n, &c.VRAM), tflopsAndVRAM(c.TFlops.Measured, c.VRAM.Measured), c.State, holders[0]},
 			cmp.Or(c.Message, "-"))...)
 		for _, holder := range holders[1:] {
 			table.Row(o.row("", []string{"", "", "", "", "", holder}, "")...)

@@ -27,14 +27,15 @@ func pods() subject[view.Pod] {
 			Short: "Show what each GPU pod really uses against what it requests",
 			Long: `Show what each GPU pod really uses against what it requests, on all its GPUs, largest first.
 
-"-" is not known: the pod does not run yet, is count-only, or is on a node whose agent is silent.`,
+"-" is not known: the pod does not run yet, is count-only, is on a node whose agent is silent, or has a share that is too
+small for the driver to measure. Queued pods come last, in the order of their queue.`,
 			Example: `  # The pods of one app, with their nodes and why they wait
   kubectl quotient top pods -l app=trainer -o wide
 
   # The pods that hold the most that they do not use
   kubectl quotient top pods -A --sort-by unused`,
 		},
-		noun: "GPU pod", namespaced: true, selectable: true, none: "Those that have finished are left out.",
+		noun: "GPU pod", namespaced: true, selectable: true, emptyHint: "Those that have finished are left out.",
 		read: func(ctx context.Context, c client.Reader, s view.Scope) (view.Model, []view.Pod, error) {
 			model, err := build(ctx, c, s, view.Pods, view.GPUNodes, view.Nodes, view.Leases)
 			for i := range model.Pods {
@@ -59,27 +60,15 @@ func pods() subject[view.Pod] {
 func printPods(out io.Writer, pods []view.Pod, o options) error {
 	table := cmdutil.NewTable(out, o.row("NAMESPACE", []string{"NAME", "GPUS", "TFLOPS(MEASURED/REQUESTED)", "VRAM(MEASURED/REQUESTED)", "STATE"},
 		"NODE", "MODELS", "REASON")...)
-	drawn := func(u *view.Use) string { return bar(u.MeasuredPercent()) + " " + against(u.Measured, u.Requested) }
+	useWithBar := func(u *view.Use) string { return bar(u.MeasuredPercent()) + " " + against(u.Measured, u.Requested) }
 	for i := range pods {
 		p := &pods[i]
-		state := p.State
-		if p.Place > 0 {
-			state = "Queued"
-			if o.selector == "" { // Its place among some of the pods would mislead.
-				state = fmt.Sprintf("Queued(#%d)", p.Place)
-			}
+		var fault string
+		if p.Fault != nil {
+			fault = p.Fault.Message
 		}
-		if p.Resizing != "" {
-			state += ",Resizing"
-		}
-		if p.CountOnly {
-			state += ",CountOnly"
-		}
-		if p.Idle {
-			state += ",Idle"
-		}
-		table.Row(o.row(p.Namespace, []string{p.Name, strconv.FormatInt(p.GPUs, 10), drawn(&p.TFlops), drawn(&p.VRAM), state},
-			cmp.Or(p.Node, "-"), cmp.Or(strings.Join(p.Models, ","), "-"), cmp.Or(p.Reason, p.Resizing, "-"))...)
+		table.Row(o.row(p.Namespace, []string{p.Name, strconv.FormatInt(p.GPUs, 10), useWithBar(&p.TFlops), useWithBar(&p.VRAM), podState(p, o)},
+			cmp.Or(p.Node, "-"), cmp.Or(strings.Join(p.Models, ","), "-"), cmp.Or(p.Reason, fault, p.Resizing, "-"))...)
 	}
 	if err := table.Flush(); err != nil {
 		return err
@@ -88,25 +77,54 @@ func printPods(out io.Writer, pods []view.Pod, o options) error {
 	return nil
 }
 
-// mostSuggestions keeps them from pushing the table off the screen.
-const mostSuggestions = 10
+// podState returns the STATE column.
+func podState(p *view.Pod, o options) string {
+	state := p.State
+	if p.Place > 0 {
+		state = "Queued"
+		if o.selector == "" { // With a selector, the place is only that among the selected pods.
+			state = fmt.Sprintf("Queued(#%d)", p.Place)
+		}
+	}
+	if p.Fault != nil {
+		state += "," + string(p.Fault.ReasonCode)
+	}
+	if p.Resizing != "" {
+		state += ",Resizing"
+	}
+	if p.CountOnly {
+		state += ",CountOnly"
+	}
+	if p.Idle {
+		state += ",Idle"
+	}
+	return state
+}
+
+// maxSuggestions keeps the suggestions from pushing the table off the screen.
+const maxSuggestions = 10
 
 func printSuggestions(out io.Writer, pods []view.Pod) {
 	pods = slices.DeleteFunc(slices.Clone(pods), func(p view.Pod) bool { return p.Suggestion == nil })
 	if len(pods) > 0 {
 		fmt.Fprintln(out, "\nThese have never used more than half of their requests, and could give the rest back with no restart:")
 	}
-	for _, p := range pods[:min(len(pods), mostSuggestions)] {
-		s, command, peaks := p.Suggestion, "  kubectl quotient resize -n "+p.Namespace+" "+p.Name, []string{}
+	for _, p := range pods[:min(len(pods), maxSuggestions)] {
+		s := p.Suggestion
+		command := "kubectl quotient resize -n " + p.Namespace + " " + p.Name
+		var peaks []string
 		if s.TFlops != "" {
-			command, peaks = command+" --tflops-request "+s.TFlops, append(peaks, gpu.TFlops.Describe(gpu.TFlops.Value(*s.Peak.TFlops))+" TFlops")
+			command += " --tflops-request " + s.TFlops
+			peaks = append(peaks, gpu.TFlops.Describe(gpu.TFlops.Value(*s.Peak.TFlops))+" TFlops")
 		}
 		if s.VRAM != "" {
-			command, peaks = command+" --vram-request "+s.VRAM, append(peaks, gpu.VRAM.Describe(gpu.VRAM.Value(*s.Peak.VRAM)))
+			command += " --vram-request " + s.VRAM
+			peaks = append(peaks, gpu.VRAM.Describe(gpu.VRAM.Value(*s.Peak.VRAM)))
 		}
-		fmt.Fprintf(out, "  %s   # at most %s in %s\n", cmdutil.Text(strings.TrimSpace(command)), strings.Join(peaks, " and "), duration.HumanDuration(s.Watched(time.Now())))
+		watched := duration.HumanDuration(s.Watched(time.Now()))
+		fmt.Fprintf(out, "  %s   # at most %s in %s\n", cmdutil.Text(command), strings.Join(peaks, " and "), watched)
 	}
-	if more := len(pods) - mostSuggestions; more > 0 {
+	if more := len(pods) - maxSuggestions; more > 0 {
 		fmt.Fprintf(out, "  # and %d more, which -o json lists\n", more)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -32,7 +33,7 @@ BUSY is the share of their TFlops that the running pods use. "-" is no cap, or n
   # Those who hold the most that they do not use
   kubectl quotient top quota -A --sort-by unused`,
 		},
-		noun: "GPUResourceQuota", namespaced: true, none: "An admin sets a budget by applying one.",
+		noun: "GPUResourceQuota", namespaced: true, emptyHint: "An admin sets a budget by applying one.",
 		read: func(ctx context.Context, c client.Reader, s view.Scope) (view.Model, []view.Quota, error) {
 			model, err := build(ctx, c, s, view.Quotas, view.Pods, view.GPUNodes, view.Nodes, view.Leases)
 			return model, model.Quotas, err
@@ -51,36 +52,47 @@ func printQuotas(out io.Writer, quotas []view.Quota, o options) error {
 		"TFLOPS-LIMITS", "VRAM-LIMITS", "RESERVED", "THRESHOLD", "MESSAGE")...)
 	for i := range quotas {
 		q := &quotas[i]
-		use := func(resource string) string { return against(q.Resources[resource].Used, q.Resources[resource].Cap) }
-		drawn := func(resource string) string {
+		use := func(resource string) string { return q.Resources[resource].String() }
+		useWithBar := func(resource string) string {
 			return markedBar(q.Resources[resource], q.ThresholdPercent) + " " + use(resource)
 		}
-		tflops, vram, threshold := q.Resources[view.RequestsTFlops], q.Resources[view.RequestsVRAM], &q.ThresholdPercent
+		tflops, vram := q.Resources[view.RequestsTFlops], q.Resources[view.RequestsVRAM]
+		threshold := &q.ThresholdPercent
 		if q.State == view.QuotaNone {
 			threshold = nil
 		}
 		table.Row(o.row(q.Namespace, []string{
-			cmp.Or(q.Name, "<none>"), drawn(view.RequestsTFlops), drawn(view.RequestsVRAM), use(view.Workers),
-			both(tflops.Measured, vram.Measured), percentCell(q.Running.Busy()), quotaState(q),
-		}, use(view.LimitsTFlops), use(view.LimitsVRAM), both(tflops.Reserved, vram.Reserved), percentCell(threshold), cmp.Or(q.Message, "-"))...)
+			cmp.Or(q.Name, "<none>"), useWithBar(view.RequestsTFlops), useWithBar(view.RequestsVRAM), use(view.Workers),
+			tflopsAndVRAM(tflops.Measured, vram.Measured), percentCell(q.BusyPercent), quotaState(q),
+		}, use(view.LimitsTFlops), use(view.LimitsVRAM), tflopsAndVRAM(tflops.Reserved, vram.Reserved), percentCell(threshold), cmp.Or(q.Message, "-"))...)
 	}
 	return table.Flush()
 }
 
-// quotaState names the cap behind an alert, since that may be one without a bar.
+// quotaState returns the STATE column. It names the cap behind an alert, since that may be one without a bar.
 func quotaState(q *view.Quota) string {
-	state := q.State
-	if q.Resources[q.Fullest].Alert && state != view.QuotaNotReady {
-		state = fmt.Sprintf("%s(%s)", state, q.Fullest)
+	atRisk := 0
+	for _, pods := range q.Faults {
+		atRisk += pods
+	}
+	var words []string
+	switch {
+	case q.Alert && q.State != view.QuotaNotReady:
+		words = append(words, fmt.Sprintf("%s(%s)", q.State, q.Fullest))
+	case q.State != view.QuotaOK || atRisk == 0:
+		words = append(words, q.State)
+	}
+	if atRisk > 0 {
+		words = append(words, fmt.Sprintf("AtRisk(%d)", atRisk))
 	}
 	if q.Enforcement == v1alpha1.EnforcementWarn {
-		state += ",WarnOnly"
+		words = append(words, "WarnOnly")
 	}
 	if q.Queued != nil {
-		state += fmt.Sprintf(",Queued(%d)", q.Queued.Workers)
+		words = append(words, fmt.Sprintf("Queued(%d)", q.Queued.Workers))
 	}
 	if q.Idle {
-		state += ",Idle"
+		words = append(words, "Idle")
 	}
-	return state
+	return strings.Join(words, ",")
 }

@@ -48,22 +48,24 @@ type subject[T any] struct {
 	// help holds the command's names and texts.
 	help *cobra.Command
 	noun string
-	// namespaced gives it -A, and selectable -l.
+	// namespaced adds the flag -A, and selectable adds -l.
 	namespaced, selectable bool
 	read                   func(context.Context, client.Reader, view.Scope) (view.Model, []T, error)
-	// name gives a row's namespace and name.
+	// name returns a row's namespace and name.
 	name func(*T) (string, string)
 	// orders are the values of --sort-by besides name. The largest comes first.
 	orders map[string]func(*T) int64
 	print  func(io.Writer, []T, options) error
-	// none says what to do if there is no row.
-	none string
+	// emptyHint says what to do if there is no row.
+	emptyHint string
 }
 
 type options struct {
-	output                      cmdutil.Output
-	all                         bool
-	name, sortBy, selector, own string
+	output                 cmdutil.Output
+	all                    bool
+	name, sortBy, selector string
+	// quotientNamespace is where the agents' Leases are.
+	quotientNamespace string
 }
 
 func (o options) wide() bool { return o.output == cmdutil.Wide }
@@ -86,7 +88,7 @@ func (s subject[T]) command(env *cmdutil.Env) *cobra.Command {
 	c.RunE = func(c *cobra.Command, args []string) error {
 		if len(args) > 0 {
 			o.name = strings.TrimSpace(args[0])
-			// As `kubectl get -o name` prints it.
+			// `kubectl get -o name` prints the kind and a slash before a name.
 			if _, name, ok := strings.Cut(o.name, "/"); ok {
 				o.name = name
 			}
@@ -110,7 +112,7 @@ func (s subject[T]) command(env *cmdutil.Env) *cobra.Command {
 	c.Flags().StringVar(&o.sortBy, "sort-by", "", "order by one of "+strings.Join(s.orderNames(), ", ")+" (default: fullest first)")
 	// It fails only for a flag that is missing.
 	_ = c.RegisterFlagCompletionFunc("sort-by", cobra.FixedCompletions(s.orderNames(), cobra.ShellCompDirectiveNoFileComp))
-	c.Flags().StringVar(&o.own, "quotient-namespace", v1alpha1.DefaultNamespace, "the namespace that Quotient is installed in")
+	c.Flags().StringVar(&o.quotientNamespace, "quotient-namespace", v1alpha1.DefaultNamespace, "the namespace that Quotient is installed in")
 	if s.namespaced {
 		c.Flags().BoolVarP(&o.all, "all-namespaces", "A", false, "show every namespace")
 	}
@@ -131,7 +133,8 @@ func (s subject[T]) orderNames() []string {
 
 // order reads --sort-by. Rows that it finds equal stay fullest first.
 func (s subject[T]) order(text string) (func(a, b T) int, error) {
-	switch key := strings.ToLower(strings.TrimSpace(text)); {
+	key := strings.ToLower(strings.TrimSpace(text))
+	switch {
 	case key == "":
 		return func(T, T) int { return 0 }, nil
 	case key == "name":
@@ -159,7 +162,7 @@ func (s subject[T]) fetch(ctx context.Context, env *cmdutil.Env, o options) (vie
 	if err != nil {
 		return view.Model{}, nil, err
 	}
-	return s.read(ctx, c, view.Scope{Namespace: namespace, Own: o.own, Selector: selector})
+	return s.read(ctx, c, view.Scope{Namespace: namespace, QuotientNamespace: o.quotientNamespace, Selector: selector})
 }
 
 func (s subject[T]) run(ctx context.Context, env *cmdutil.Env, o options) error {
@@ -173,10 +176,15 @@ func (s subject[T]) run(ctx context.Context, env *cmdutil.Env, o options) error 
 	}
 	var where, elsewhere string
 	if model.Namespace != "" && s.namespaced {
-		where, elsewhere = " in namespace "+model.Namespace, " -A looks in every namespace."
+		where = " in namespace " + model.Namespace
+		elsewhere = " -A looks in every namespace."
 	}
 	if o.name != "" {
-		if rows = slices.DeleteFunc(rows, func(row T) bool { _, name := s.name(&row); return name != o.name }); len(rows) == 0 {
+		rows = slices.DeleteFunc(rows, func(row T) bool {
+			_, name := s.name(&row)
+			return name != o.name
+		})
+		if len(rows) == 0 {
 			missing := fmt.Sprintf("found no %s named %.253q%s; leave the name out to see those that there are", s.noun, o.name, where)
 			return errors.New(strings.Join(append([]string{missing}, model.Notes...), ". "))
 		}
@@ -186,7 +194,7 @@ func (s subject[T]) run(ctx context.Context, env *cmdutil.Env, o options) error 
 		if len(rows) > 0 {
 			err = s.print(env.Out, rows, o)
 		} else {
-			fmt.Fprintln(env.ErrOut, cmdutil.Text(fmt.Sprintf("Found no %s%s. %s%s", s.noun, where, s.none, elsewhere)))
+			fmt.Fprintln(env.ErrOut, cmdutil.Text(fmt.Sprintf("Found no %s%s. %s%s", s.noun, where, s.emptyHint, elsewhere)))
 		}
 		for _, note := range model.Notes {
 			fmt.Fprintln(env.ErrOut, "note:", cmdutil.Text(note))

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
@@ -18,6 +19,7 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/heartbeat"
 	"quotient.dev/quotient/internal/manager"
 	"quotient.dev/quotient/plugin/internal/cmdutil"
 	"quotient.dev/quotient/plugin/view"
@@ -120,6 +122,30 @@ old 1 -/65 -/15Gi Running,CountOnly`,
 		}
 		if diff := cmp.Diff(want, got); diff != "" || errOut != "" || err != nil {
 			t.Errorf("top %s: %v %s\n%s", args, err, errOut, diff)
+		}
+	}
+}
+
+func TestTablesMarkFaultsAndTellUseFromItsCap(t *testing.T) {
+	node, gpuNode := objects.ManagedNode("n", 1, objects.Card)
+	pod := objects.Pod("p", objects.VRAM("1Gi"), objects.OnNode("n"), objects.Scheduler(v1alpha1.SchedulerName))
+	pod.Namespace, pod.Status.Phase = "a", corev1.PodRunning
+	over := quotaUsing("b", 100)
+	over.Status.Used.Requests.VRAM = gpu.VRAM.Quantity(100*gpu.GiB + gpu.MiB)
+	var in view.Objects
+	for _, object := range []any{node, gpuNode, pod, quotaUsing("a", 1), over, heartbeat.Lease("", node, time.Second, time.Now().Add(-time.Hour))} {
+		in.Add(object)
+	}
+	model := view.Build(&in, time.Now())
+
+	var out strings.Builder
+	if err := errors.Join(printQuotas(&out, model.Quotas, options{}), printPods(&out, model.Pods, options{}), printCards(&out, &model.Nodes[0], options{})); err != nil {
+		t.Fatal(err)
+	}
+	got := strings.Join(strings.Fields(out.String()), " ")
+	for _, want := range []string{"100.01Gi/100Gi 1/- - - Over(requests.vram)", "1Gi/100Gi 1/- - - AtRisk(1)", "Running,AgentSilent", "0/24Gi - Silent"} {
+		if !strings.Contains(got, want) {
+			t.Errorf("the tables lack %q:\n%s", want, out.String())
 		}
 	}
 }

@@ -1,0 +1,127 @@
+package view
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/placement"
+	"quotient.dev/quotient/internal/reason"
+)
+
+// setHealth sets the state of a node, and marks the cards and pods that a fault affects.
+func (n *Node) setHealth(facts *nodeFacts, gpuNodesHidden bool) {
+	obstacle := placement.CheckGPUNode(facts.gpuNode, facts.silent)
+	n.State, n.ReasonCode, n.Message = n.state(facts, obstacle, gpuNodesHidden)
+
+	if n.State == NodeSilent || n.State == NodeNotReady {
+		for i := range n.Cards {
+			if card := &n.Cards[i]; card.State == Ready {
+				card.State, card.ReasonCode = n.State, n.ReasonCode
+			}
+		}
+	}
+	for _, pod := range facts.pods {
+		if code, message := n.faultOf(pod, facts, obstacle); code != "" {
+			pod.setFault(code, message)
+		}
+	}
+}
+
+// state returns the most serious thing that is true of a node. obstacle is the scheduler's verdict on its GPUNode.
+func (n *Node) state(facts *nodeFacts, obstacle *placement.Obstacle, gpuNodesHidden bool) (string, reason.Code, string) {
+	if facts.kubeletNotReady() {
+		return NodeNotReady, reason.NodeNotReady, "Its kubelet is not Ready."
+	}
+	if obstacle == nil {
+		obstacle = placement.CheckAllocations(facts.gpuNode, facts.allocations)
+	}
+	switch obstacle.Kind() {
+	case placement.NoObstacle, placement.GPUsUnpublished:
+	case placement.AgentSilent:
+		return NodeSilent, obstacle.Code, "Its agent has stopped renewing its Lease, so it takes no GPU pod and has no measurements. Check that quotient-agent runs there."
+	default:
+		return NodeNotReady, obstacle.Code, readable("It takes no GPU pod: " + obstacle.Detail)
+	}
+	if faulty := n.faultyCards(); faulty > 0 {
+		return NodeDegraded, reason.UnhealthyGPUs, fmt.Sprintf("Unhealthy GPUs: %d of %d.", faulty, len(n.Cards))
+	}
+	if facts.node != nil {
+		switch {
+		case facts.node.Spec.Unschedulable:
+			return NodeCordoned, reason.NodeNotReady, "It takes no new pod until it is uncordoned."
+		case len(n.Devices) > 0:
+			return NodeDevicePlugin, reason.DevicePluginOnNode, "A device plugin hands out its GPUs. Quotient counts its pods, and does not know their cards."
+		case !placement.IsManaged(facts.node):
+			return NodeUnmanaged, reason.NodeUnmanaged, "It lacks the label " + v1alpha1.LabelManaged + "=true, and no device plugin offers its GPUs."
+		}
+	}
+	if obstacle == nil {
+		return Ready, "", ""
+	}
+	onlyPodsNameIt := facts.node == nil && facts.gpuNode == nil
+	if gpuNodesHidden || onlyPodsNameIt {
+		return Unknown, "", ""
+	}
+	return NodeUnpublished, obstacle.Code, "No agent has published its GPUs yet. Check that quotient-agent runs there."
+}
+
+// faultOf returns what is wrong with the node or the cards of one of a node's pods. The code is empty if nothing is.
+func (n *Node) faultOf(pod *Pod, facts *nodeFacts, obstacle *placement.Obstacle) (reason.Code, string) {
+	switch {
+	case facts.kubeletNotReady():
+		return reason.NodeNotReady, "Its node's kubelet is not Ready, so it may not be running."
+	case pod.CountOnly: // It does not depend on Quotient's agent.
+		return "", ""
+	case obstacle.Kind() == placement.AgentSilent:
+		return obstacle.Code, "Its node's agent is silent, so the health of its GPUs and its use are not known."
+	}
+	for i := range n.Cards {
+		card := &n.Cards[i]
+		if _, holds := pod.cards[card.UUID]; !holds {
+			continue
+		}
+		// A card that an admin has excluded is not Faulty, but is as broken for the pod that is still on it.
+		if card.published != nil && !card.published.Healthy {
+			return reason.UnhealthyGPUs, fmt.Sprintf("Its card %s is unhealthy (%s).", card.UUID, cmp.Or(card.published.Reason, CardUnhealthy))
+		}
+		if card.published == nil && obstacle == nil {
+			return reason.UnhealthyGPUs, fmt.Sprintf("Its node no longer lists its card %s.", card.UUID)
+		}
+	}
+	if obstacle.Kind() == placement.GPUNodeNotReady {
+		return obstacle.Code, "Its node's GPUNode is not Ready."
+	}
+	return "", ""
+}
+
+func (n *Node) faultyCards() int {
+	faulty := 0
+	for i := range n.Cards {
+		if n.Cards[i].Faulty {
+			faulty++
+		}
+	}
+	return faulty
+}
+
+// allocations yields what placement.CheckAllocations needs to know of each pod.
+func (f *nodeFacts) allocations(yield func(*metav1.ObjectMeta, placement.AllocationState) bool) {
+	for _, pod := range f.pods {
+		if !yield(pod.meta, pod.allocation) {
+			return
+		}
+	}
+}
+
+func (f *nodeFacts) kubeletNotReady() bool {
+	return f.node != nil && slices.ContainsFunc(f.node.Status.Conditions, isNotReady)
+}
+
+func isNotReady(c corev1.NodeCondition) bool {
+	return c.Type == corev1.NodeReady && c.Status != corev1.ConditionTrue
+}
