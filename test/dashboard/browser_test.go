@@ -15,6 +15,7 @@ import (
 	"github.com/chromedp/cdproto/network"
 	"github.com/chromedp/cdproto/runtime"
 	"github.com/chromedp/chromedp"
+	"github.com/chromedp/chromedp/kb"
 
 	"quotient.dev/quotient/test/internal/expect"
 )
@@ -49,7 +50,8 @@ func open(t *testing.T, url string) *tab {
 	ctx, stop = chromedp.NewContext(ctx)
 	t.Cleanup(stop)
 	p := &tab{t: t, ctx: ctx}
-	must(t, chromedp.Listen(ctx, func(event any) { p.see(event, url) }))
+	origin, _, _ := strings.Cut(url, "#")
+	must(t, chromedp.Listen(ctx, func(event any) { p.see(event, origin) }))
 	t.Cleanup(func() {
 		if complaints := p.takeComplaints(); len(complaints) > 0 || p.requests == 0 {
 			t.Errorf("after %d requests the page has these complaints: %q", p.requests, complaints)
@@ -128,6 +130,27 @@ func (p *tab) awaitText(selector string, parts ...string) {
 	})
 }
 
+// expect checks the value of an expression now, for what needs no new frame.
+func (p *tab) expect(expression, want string) {
+	p.t.Helper()
+	if got := p.eval("%s", expression); got != want {
+		p.t.Errorf("%.200s is %q, want %q", expression, got, want)
+	}
+}
+
+// expectAll checks the texts of all the elements that a selector picks.
+func (p *tab) expectAll(selector string, want ...string) {
+	p.t.Helper()
+	p.expect(fmt.Sprintf(`[...document.querySelectorAll(%q)].map(e => e.textContent).join(" | ")`, selector), strings.Join(want, " | "))
+}
+
+// filter replaces the text of the filter by typing.
+func (p *tab) filter(text string) {
+	p.t.Helper()
+	p.eval(`document.querySelector("#search").select()`)
+	p.do(chromedp.Focus(chromedp.CSS("#search")), chromedp.KeyEvent(kb.Backspace+text))
+}
+
 func (p *tab) click(selector string) {
 	p.t.Helper()
 	p.do(chromedp.Click(chromedp.CSS(selector)))
@@ -151,7 +174,11 @@ func (p *tab) look(name string) {
 		if folder := os.Getenv("QUOTIENT_SCREENSHOTS"); folder != "" {
 			for _, scheme := range []string{"dark", "light"} {
 				p.prefer(scheme)
-				picture, err := chromedp.Run(p.ctx, chromedp.FullScreenshot(100))
+				screenshot := chromedp.FullScreenshot(100)
+				if p.eval(`document.querySelector("dialog").open`) == "true" { // The side panel covers only the window.
+					screenshot = chromedp.CaptureScreenshot()
+				}
+				picture, err := chromedp.Run(p.ctx, screenshot)
 				must(p.t, err)
 				must(p.t, os.WriteFile(filepath.Join(folder, fmt.Sprintf("%s-%d-%s.png", name, width, scheme)), picture, 0o644))
 			}

@@ -1,15 +1,9 @@
 package dashboard
 
 import (
-	"encoding/json"
 	"fmt"
 	"math/rand/v2"
-	"net/http"
-	"net/http/httptest"
-	"net/http/httputil"
-	"net/url"
 	"testing"
-	"time"
 
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
@@ -59,36 +53,7 @@ func largeCluster(t *testing.T) *view.Objects {
 	return in
 }
 
-// serveModels serves the plugin's page with a stream that the test feeds, since a sandbox of this size takes minutes.
-func serveModels(t *testing.T) (address string, send func(*view.Objects)) {
-	plugin, _ := serve(t)
-	target, err := url.Parse(plugin)
-	must(t, err)
-	frames, mux := make(chan []byte, 1), http.NewServeMux()
-	mux.Handle("/", httputil.NewSingleHostReverseProxy(target))
-	mux.HandleFunc("/events", func(w http.ResponseWriter, r *http.Request) {
-		w.Header().Set("Content-Type", "text/event-stream")
-		for {
-			select {
-			case frame := <-frames:
-				fmt.Fprintf(w, "data: %s\n\n", frame)
-				w.(http.Flusher).Flush()
-			case <-r.Context().Done():
-				return
-			}
-		}
-	})
-	server := httptest.NewServer(mux)
-	t.Cleanup(server.Close)
-	return server.URL + "/", func(in *view.Objects) {
-		frame, err := json.Marshal(map[string]any{"model": view.Build(in, time.Now())})
-		must(t, err)
-		frames <- frame
-	}
-}
-
 func TestALargeClusterStaysUsable(t *testing.T) {
-	prepare(t)
 	address, send := serveModels(t)
 	in := largeCluster(t)
 	breakCard := func(node int) {

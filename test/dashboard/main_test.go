@@ -1,4 +1,4 @@
-// Package dashboard tests the plugin's page in headless Chromium, with the real plugin on a real control plane.
+// Package dashboard tests the plugin's page in headless Chromium, with the real plugin on a real control plane or on models that a test makes.
 package dashboard
 
 import (
@@ -24,7 +24,7 @@ import (
 
 var must, eventually = expect.Must, expect.Eventually
 
-// The tests share a sandbox without nodes, and run one at a time.
+// The tests that run the plugin share a sandbox without nodes, and run one at a time.
 var (
 	root    string
 	cluster *sandbox.Sandbox
@@ -63,8 +63,8 @@ var start = sync.OnceValue(func() (err error) {
 	return err
 })
 
-// prepare starts the sandbox for a test, which it skips without Chromium unless QUOTIENT_REQUIRE_TOOLS is set.
-func prepare(t *testing.T) {
+// requireChromium skips a test without Chromium, unless QUOTIENT_REQUIRE_TOOLS is set.
+func requireChromium(t *testing.T) {
 	t.Helper()
 	if chromium() == "" {
 		const why = "it needs chromium on PATH; on Debian, run: apt-get install chromium"
@@ -73,11 +73,24 @@ func prepare(t *testing.T) {
 		}
 		t.Skipf("skipping %s: %s", t.Name(), why)
 	}
+}
+
+// prepare starts the sandbox for a test.
+func prepare(t *testing.T) {
+	t.Helper()
+	requireChromium(t)
 	must(t, start())
 }
 
 // serve runs the plugin until stop is called or the test ends, and returns the address that it prints.
 func serve(t *testing.T, args ...string) (url string, stop func()) {
+	t.Helper()
+	url, _, stop = serveProcess(t, args...)
+	return url, stop
+}
+
+// serveProcess is serve for a test that signals the plugin.
+func serveProcess(t *testing.T, args ...string) (url string, process *os.Process, stop func()) {
 	t.Helper()
 	ctx, cancel := context.WithCancel(context.Background())
 	plugin := child.Command(ctx, filepath.Join(root, "kubectl-quotient"), append([]string{"dashboard", "--port=0", "--kubeconfig", cluster.Kubeconfig()}, args...)...)
@@ -94,5 +107,5 @@ func serve(t *testing.T, args ...string) (url string, stop func()) {
 	t.Cleanup(stop)
 	line, err := bufio.NewReader(out).ReadString('\n')
 	must(t, err)
-	return regexp.MustCompile(`http://\S+`).FindString(line), stop
+	return regexp.MustCompile(`http://\S+`).FindString(line), plugin.Process, stop
 }

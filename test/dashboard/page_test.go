@@ -7,7 +7,10 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"sync"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
@@ -176,6 +179,26 @@ func TestThePageOutlivesTheAPIServerAndThePlugin(t *testing.T) {
 	if others := slices.DeleteFunc(p.takeComplaints(), func(text string) bool { return strings.Contains(text, "net::ERR_") }); len(others) > 0 {
 		t.Errorf("the page complains of more than the lost connection: %q", others)
 	}
+}
+
+func TestThePageIsNotLiveWhileThePluginIsSuspended(t *testing.T) {
+	prepare(t)
+	address, plugin, _ := serveProcess(t)
+	p := open(t, address)
+	// Nothing changes in this cluster, so only heartbeats can keep the page live beyond its eight seconds of patience.
+	p.eval(`window.lapses = 0, new MutationObserver(() => lapses++).observe(document.querySelector("#problem"), {childList: true})`)
+	time.Sleep(10 * time.Second)
+	p.expect("lapses", "0")
+
+	must(t, plugin.Signal(syscall.SIGSTOP))
+	resume := sync.OnceFunc(func() { must(t, plugin.Signal(syscall.SIGCONT)) })
+	t.Cleanup(resume)
+	p.awaitText("#status", "Out of date")
+	p.awaitText("#problem", "Out of date since", "suspended")
+	p.look("suspended")
+	resume()
+	p.awaitText("#status", "Live")
+	p.expectAll("#problem .banner")
 }
 
 func TestTheThemeIsTheSystemsUntilOneIsChosen(t *testing.T) {

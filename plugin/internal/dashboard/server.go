@@ -13,31 +13,34 @@ import (
 //go:embed page
 var page embed.FS
 
-// policy lets the page load only its own files, and makes the browser refuse to parse any string as markup.
-const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; base-uri 'none'; " +
+// securityPolicy lets the page load only its own files, and makes the browser refuse to parse any string as markup.
+const securityPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; base-uri 'none'; " +
 	"form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
 
 const (
-	// lookEvery is how often a stream looks for a new frame.
-	lookEvery = 200 * time.Millisecond
+	// pollInterval is how often a stream looks for a new frame.
+	pollInterval = 200 * time.Millisecond
+	// heartbeatInterval is the longest that a stream stays quiet. The page takes a longer silence to mean that this process is suspended.
+	heartbeatInterval = 2 * time.Second
 	// writeTimeout ends the stream of a browser that has stopped reading.
 	writeTimeout = 30 * time.Second
 )
 
-// newHandler serves the page, and at /events each frame that current gives.
+// newHandler serves the page, and at /events each frame that current returns.
 func newHandler(current func() *frame) http.Handler {
 	files, _ := fs.Sub(page, "page") // It fails only for a malformed path.
 	static := http.FileServerFS(files)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		header := w.Header()
-		header.Set("Content-Security-Policy", policy)
+		header.Set("Content-Security-Policy", securityPolicy)
 		header.Set("Cross-Origin-Resource-Policy", "same-origin")
 		header.Set("X-Content-Type-Options", "nosniff")
 		header.Set("Referrer-Policy", "no-referrer")
 		header.Set("Cache-Control", "no-store")
 		// Any site can point its own name at loopback, and would then share the page's origin. A tunnel may change the port.
-		switch _, local := loopback((&url.URL{Host: r.Host}).Hostname()); {
-		case !local:
+		_, isLocal := loopback((&url.URL{Host: r.Host}).Hostname())
+		switch {
+		case !isLocal:
 			http.Error(w, "The dashboard answers only to localhost and loopback addresses.", http.StatusForbidden)
 		case r.Method != http.MethodGet:
 			header.Set("Allow", http.MethodGet)
@@ -57,19 +60,27 @@ func newHandler(current func() *frame) http.Handler {
 func stream(w http.ResponseWriter, r *http.Request, current func() *frame) {
 	w.Header().Set("Content-Type", "text/event-stream")
 	control := http.NewResponseController(w)
-	var sent *frame
+	var lastFrame *frame
+	var lastWrite time.Time
 	for {
-		if next := current(); next != sent {
-			sent = next
-			_ = control.SetWriteDeadline(time.Now().Add(writeTimeout)) // A connection that is gone fails the write too.
-			if _, err := fmt.Fprintf(w, "data: %s\n\n", next.json); err != nil || control.Flush() != nil {
+		var event string
+		if next := current(); next != lastFrame {
+			lastFrame = next
+			event = "data: " + string(next.json)
+		} else if time.Since(lastWrite) >= heartbeatInterval {
+			event = "event: heartbeat\ndata:"
+		}
+		if event != "" {
+			lastWrite = time.Now()
+			_ = control.SetWriteDeadline(lastWrite.Add(writeTimeout)) // A connection that is gone fails the write too.
+			if _, err := fmt.Fprintf(w, "%s\n\n", event); err != nil || control.Flush() != nil {
 				return
 			}
 		}
 		select {
 		case <-r.Context().Done():
 			return
-		case <-time.After(lookEvery):
+		case <-time.After(pollInterval):
 		}
 	}
 }

@@ -1,58 +1,73 @@
 // The side panel of one team or one node.
 import { h } from "./dom.js";
-import { inUse } from "./map.js";
-import { amount, badge, both, busy, gauge, more, table } from "./parts.js";
-import { asks, quotaBadges } from "./sections.js";
+import { amount, tflopsAndVRAM } from "./format.js";
+import { deviceUse, gpusInUse } from "./map.js";
+import { badge, gauge } from "./parts.js";
+import { podName, podTable } from "./pods.js";
+import { quotaBadges, quotaRemarks } from "./quotas.js";
 
-export function detail(model, ui) {
-  const { team, node } = ui.open;
+const resourceLabels = {
+  "requests.tflops": "TFlops requests",
+  "requests.vram": "VRAM requests",
+  "limits.tflops": "TFlops limits",
+  "limits.vram": "VRAM limits",
+  workers: "Workers",
+};
+
+export function detail(model, { team, node, limits }) {
   return h("div.sheet",
-    h("div.head", h("h2", { id: "detail-title" }, team ?? node), h("button", { type: "button", "data-close": "" }, "Close")),
-    team ? teamDetail(model, team, ui) : nodeDetail(model, node, ui));
+    h("div.head", h("h2", { id: "detail-title" }, team || node), h("button", { type: "button", "data-close": "" }, "Close")),
+    team ? teamDetail(model, team, limits.pods) : nodeDetail(model, node, limits.pods));
 }
 
-const labelled = (label, resource, g, threshold, noCap) =>
-  h("div", h("small", label), gauge(resource, g, threshold, noCap),
-    h("small", { "aria-hidden": "true" }, g.measured !== undefined && `${amount(resource, g.measured)} measured`),
-    g.reserved > 0 && h("small", `${amount(resource, g.reserved)} more reserved`));
-
-function teamDetail(model, team, ui) {
-  const labels = { "requests.tflops": "TFlops requests", "requests.vram": "VRAM requests", "limits.tflops": "TFlops limits", "limits.vram": "VRAM limits", workers: "Workers" };
-  const quota = (q) =>
-    h("section", { key: `quota ${q.name}` },
-      h("h3", q.name, " ", quotaBadges(q)),
-      h("p.dim", [q.description, q.message, q.name && `The alert comes on at ${q.thresholdPercent}% of a cap.`].filter(Boolean).map((text) => h("small", text))),
-      h("div.pairs", Object.entries(labels).map(([resource, label]) => labelled(label, resource, q.resources[resource], q.thresholdPercent))));
-  return [model.quotas.filter((q) => q.namespace === team).map(quota), podTable(model.pods.filter((pod) => pod.namespace === team), ui, (pod) => pod.name)];
+function labelledGauge(label, resource, use, threshold, noCap) {
+  return h("div",
+    h("small", label),
+    gauge(resource, use, threshold, noCap),
+    h("small", { "aria-hidden": "true" }, use.measured !== undefined && `${amount(resource, use.measured)} measured`),
+    use.reserved > 0 && h("small", `${amount(resource, use.reserved)} more reserved`));
 }
 
-function nodeDetail(model, name, ui) {
-  const n = model.nodes.find((node) => node.name === name);
-  if (!n) return h("p", "The node is gone.");
-  const use = (label, resource, u) => labelled(label, resource, { ...u, used: u.requested, cap: u.capacity }, undefined, "size not known");
-  const card = (c) =>
-    h("section", { key: c.uuid },
-      h("h3", c.model ?? "GPU", " ", badge(c.state, c.faulty ? "bad" : undefined)),
-      h("small", c.uuid),
-      c.message && h("p.reason", c.message),
-      h("div.pairs", use("TFlops", "tflops", c.tflops), use("VRAM", "vram", c.vram)),
-      h("ul", c.holders?.map((p) => h("li.figures", h("span", `${p.namespace}/${p.name}`), h("span.dim", both(p.tflops, p.vram))))));
+function teamDetail(model, team, podLimit) {
+  const quotas = model.quotas.filter((quota) => quota.namespace === team);
+  const pods = model.pods.filter((pod) => pod.namespace === team);
+  if (quotas.length === 0 && pods.length === 0) return h("p", "This page knows of no quota and no GPU pod in that namespace.");
+  return [quotas.map(quotaSection), podTable(pods, podLimit, (pod) => pod.name)];
+}
+
+function quotaSection(quota) {
+  const gauges = Object.entries(resourceLabels).map(([resource, label]) => labelledGauge(label, resource, quota.resources[resource], quota.thresholdPercent));
+  return h("section", { key: `quota ${quota.name}` },
+    h("h3", quota.name, " ", quotaBadges(quota)),
+    h("p",
+      quota.description && h("small", quota.description),
+      quotaRemarks(quota),
+      quota.name && h("small", `The alert comes on at ${quota.thresholdPercent}% of a cap.`)),
+    h("div.pairs", gauges));
+}
+
+function nodeDetail(model, name, podLimit) {
+  const node = model.nodes.find((candidate) => candidate.name === name);
+  if (!node) return h("p", "This page knows of no GPU node of that name.");
   return [
-    h("p", badge(n.state), inUse(n), n.devices?.map((d) => h("small", `${d.resource}: ${d.requested} of ${d.allocatable}`))),
-    n.message && h("p.reason", n.message),
-    n.cards?.map(card),
-    podTable(model.pods.filter((pod) => pod.node === name), ui, (pod) => `${pod.namespace}/${pod.name}`),
+    h("p", badge(node.state), gpusInUse(node), node.devices?.map((device) => h("small", deviceUse(node, device)))),
+    node.message && h("p.reason", node.message),
+    node.cards?.map((card) => cardSection(node, card)),
+    podTable(model.pods.filter((pod) => pod.node === name), podLimit, podName),
   ];
 }
 
-function podTable(pods, ui, nameOf) {
-  const row = (pod) =>
-    h("tr", { key: nameOf(pod) },
-      h("th", { scope: "row" }, nameOf(pod), [[asks(pod), pod.node].filter(Boolean).join(" · "), pod.description, pod.reason].map((text) => text && h("small", text))),
-      h("td", busy(pod), pod.vram.measured !== undefined && h("small", both(pod.tflops.measured, pod.vram.measured))),
-      h("td", badge(pod.state), pod.idle && badge("Idle"), pod.countOnly && badge("Count-only")));
-  return h("section", { key: "pods" },
-    h("h3", "GPU pods ", h("span.count", pods.length)),
-    pods.length > 0 && table("pods", ["Pod", "Busy", "State"], pods.slice(0, ui.limits.pods).map(row)),
-    more(pods, ui.limits.pods, "pods"));
+function cardSection(node, card) {
+  const cardGauge = (label, resource) => {
+    const use = card[resource];
+    const partial = node.partial && use.requested !== undefined;
+    return labelledGauge(label, resource, { ...use, used: use.requested, cap: use.capacity, partial }, undefined, "size not known");
+  };
+  const holderLine = (holder) => h("li.figures", h("span", podName(holder)), h("span.dim", tflopsAndVRAM(holder.tflops, holder.vram)));
+  return h("section", { key: card.uuid },
+    h("h3", card.model ?? "GPU", " ", badge(card.state, card.faulty ? "bad" : undefined)),
+    h("small", card.uuid),
+    card.message && h("p.reason", card.message),
+    h("div.pairs", cardGauge("TFlops", "tflops"), cardGauge("VRAM", "vram")),
+    h("ul", card.holders?.map(holderLine)));
 }

@@ -1,129 +1,177 @@
-// Follows the plugin's stream of frames, and handles the controls.
+// Draws the page whenever a frame comes, and handles the controls.
+import { addressOf, readAddress } from "./address.js";
 import { detail } from "./detail.js";
 import { h, patch } from "./dom.js";
+import { phrases } from "./format.js";
+import { overview } from "./overview.js";
 import { badge } from "./parts.js";
-import { overview } from "./sections.js";
+import { Stream } from "./stream.js";
 
 const byId = (id) => document.getElementById(id);
 const dialog = byId("detail");
+const stream = new Stream(draw);
 
-// limits says how much of each list is drawn. Each "Show more" doubles one.
-const ui = { filter: "", order: "worst", limits: { quotas: 8, nodes: 96, waiting: 5, pods: 50 }, open: null, tile: null, paused: false };
-let frame = {};
-let lost = false;
-let stream = null;
+// view is what the address holds, and the node's tile that the Tab key leads to.
+const view = { focusedTile: null };
+let paused = false;
+let hasDrawnModel = false;
 
-function status() {
-  if (ui.paused) return badge("Paused");
-  if (lost || frame.problem) return badge("Out of date", "bad");
-  return frame.model ? badge("Live", "good") : badge("Loading");
+function statusBadge() {
+  if (paused) return badge("Paused");
+  if (stream.state === "lost" || stream.frame.problem) return badge("Out of date", "bad");
+  return stream.state === "live" && stream.frame.model ? badge("Live", "good") : badge("Loading");
 }
 
-function problem() {
-  if (lost) return "The page has lost the plugin. It picks up again once kubectl quotient dashboard runs.";
-  return frame.problem && `Out of date since ${new Date(frame.since).toLocaleTimeString()}, and trying again: ${frame.problem}`;
+function problemBanner() {
+  const { problem, since } = stream.frame;
+  const banner = (time, text) => h("p.banner.bad", `Out of date since ${new Date(time).toLocaleTimeString()}${text}`);
+  if (stream.state === "lost") {
+    return banner(since ?? stream.lastHeard, ": the page has lost the plugin. It picks up again once kubectl quotient dashboard runs and is not suspended.");
+  }
+  return problem && banner(since, `, and trying again: ${problem}`);
 }
 
 function draw() {
-  const { model } = frame;
-  patch(byId("status"), status());
-  patch(byId("pause"), ui.paused ? "Resume" : "Pause");
-  patch(byId("problem"), problem() && h("p.banner.bad", problem()));
+  const { model, context } = stream.frame;
+  patch(byId("status"), statusBadge());
+  patch(byId("pause"), paused ? "Resume" : "Pause");
+  patch(byId("problem"), problemBanner());
   if (!model) return;
-  patch(byId("where"), [frame.context, model.namespace ? `only the pods and quotas of ${model.namespace}` : "all namespaces"].filter(Boolean).join(" · "));
+
   const focused = document.activeElement;
-  patch(byId("content"), overview(frame, ui));
-  if (ui.open) patch(dialog, detail(model, ui));
-  // A node's button is replaced when the map changes its form.
+  patch(byId("where"), phrases(context, model.namespace ? `only the pods and quotas of ${model.namespace}` : "all namespaces"));
+  patch(byId("content"), overview(stream.frame, view));
+  if (!hasDrawnModel) restoreScrollPosition();
+  hasDrawnModel = true;
+  drawSidePanel(model);
+  // A node's button is replaced when the map changes between tiles and details.
   if (!focused.isConnected && focused.dataset.node) {
     document.querySelector(`button[data-node="${CSS.escape(focused.dataset.node)}"]`)?.focus({ preventScroll: true });
   }
 }
 
-// follow keeps a stream only while the page is in sight, since a browser allows a site few connections.
-function follow() {
-  stream?.close();
-  if (document.hidden || ui.paused) return;
-  const opened = (stream = new EventSource("events"));
-  opened.onmessage = (event) => {
-    const next = JSON.parse(event.data);
-    frame = { ...next, model: next.model ?? frame.model };
-    lost = false;
-    draw();
-  };
-  opened.onerror = () => {
-    // The browser's own retries stop for good after some errors.
-    opened.close();
-    setTimeout(() => stream === opened && follow(), 2000);
-    lost = true;
-    draw();
-  };
+function drawSidePanel(model) {
+  if (!view.team && !view.node) {
+    dialog.close();
+    return;
+  }
+  patch(dialog, detail(model, view));
+  if (!dialog.open) dialog.showModal();
+}
+
+// showPanel opens the side panel of a team or a node, or closes it if both are empty. The Back button undoes that.
+function showPanel(team = "", node = "") {
+  if (team === view.team && node === view.node) return;
+  Object.assign(view, { team, node });
+  history.pushState(null, "", addressOf(view));
+  draw();
+}
+
+// changeView changes the view without adding to the browser's history.
+function changeView(changes) {
+  Object.assign(view, changes);
+  draw();
+  history.replaceState(null, "", addressOf(view));
+}
+
+function followAddress() {
+  Object.assign(view, readAddress());
+  byId("search").value = view.filter;
+  byId("order").value = view.order;
+  draw();
+}
+
+// updateStream keeps a stream only while the page is in sight, since a browser allows a site few connections.
+function updateStream() {
+  if (document.hidden || paused) stream.stop();
+  else stream.start();
+  draw();
 }
 
 function onClick(event) {
-  if (event.target === dialog) return dialog.close();
   const { team, node, more, close } = event.target.closest("[data-team], [data-node], [data-more], [data-close]")?.dataset ?? {};
-  if (close !== undefined) return dialog.close();
-  if (more) ui.limits[more] *= 2;
-  else if (team || node) ui.open = { team, node };
-  else return;
-  ui.tile = node ?? ui.tile;
-  draw();
-  if (!more && !dialog.open) dialog.showModal();
+  const isOnBackdrop = event.target === dialog;
+  if (isOnBackdrop || close !== undefined) {
+    showPanel();
+  } else if (more) {
+    changeView({ limits: { ...view.limits, [more]: 2 * view.limits[more] } });
+  } else if (team || node) {
+    view.focusedTile = node ?? view.focusedTile;
+    showPanel(team, node);
+  }
 }
 
 function onKey(event) {
   if (event.ctrlKey || event.metaKey || event.altKey) return;
   if (event.key === "/" && event.target !== byId("search") && !dialog.open) {
     event.preventDefault();
-    return byId("search").focus();
+    byId("search").focus();
+  } else if (event.target.closest(".tiles")) {
+    moveAmongTiles(event);
   }
+}
+
+function moveAmongTiles(event) {
   const grid = event.target.closest(".tiles");
-  if (!grid) return;
   const tiles = [...grid.children];
   const at = tiles.indexOf(event.target);
   const columns = getComputedStyle(grid).gridTemplateColumns.split(" ").length;
-  const to = tiles[{ ArrowLeft: at - 1, ArrowRight: at + 1, ArrowUp: at - columns, ArrowDown: at + columns, Home: 0, End: tiles.length - 1 }[event.key]];
-  if (!to) return;
+  const moves = { ArrowLeft: at - 1, ArrowRight: at + 1, ArrowUp: at - columns, ArrowDown: at + columns, Home: 0, End: tiles.length - 1 };
+  const next = tiles[moves[event.key]];
+  if (!next) return;
   event.preventDefault();
-  ui.tile = to.dataset.node;
-  to.focus();
+  view.focusedTile = next.dataset.node;
+  next.focus();
   draw();
 }
 
-// stored gives what a call on localStorage does, or nothing where the browser forbids storage.
-function stored(call) {
+// unlessForbidden returns the result of a call on the browser's storage, or nothing where the browser forbids that.
+function unlessForbidden(call) {
   try {
-    return call(localStorage);
+    return call();
   } catch {
     return undefined;
   }
 }
 
-const theme = byId("theme");
-theme.value = document.documentElement.dataset.theme = stored((s) => s.getItem("theme")) ?? "system";
-theme.addEventListener("change", () => {
-  document.documentElement.dataset.theme = theme.value;
-  stored((s) => s.setItem("theme", theme.value));
-});
-for (const [id, field] of [["search", "filter"], ["order", "order"]]) {
-  ui[field] = byId(id).value; // A browser may restore it on a reload.
-  byId(id).addEventListener("input", () => {
-    ui[field] = byId(id).value;
-    draw();
-  });
+// The browser cannot restore the scroll position by itself, since the page is empty until the first frame comes.
+function restoreScrollPosition() {
+  const saved = unlessForbidden(() => JSON.parse(sessionStorage.getItem("scroll")));
+  if (saved?.address === location.href) scrollTo(0, saved.top);
 }
-byId("pause").addEventListener("click", () => {
-  ui.paused = !ui.paused;
-  follow();
-  draw();
+
+function saveScrollPosition() {
+  unlessForbidden(() => sessionStorage.setItem("scroll", JSON.stringify({ address: location.href, top: scrollY })));
+}
+
+function setTheme(theme) {
+  byId("theme").value = theme;
+  document.documentElement.dataset.theme = theme;
+}
+
+byId("theme").addEventListener("change", ({ target }) => {
+  setTheme(target.value);
+  unlessForbidden(() => localStorage.setItem("theme", target.value));
 });
+byId("search").addEventListener("input", ({ target }) => changeView({ filter: target.value }));
+byId("order").addEventListener("input", ({ target }) => changeView({ order: target.value }));
+byId("pause").addEventListener("click", () => {
+  paused = !paused;
+  updateStream();
+});
+// Escape closes the panel. The browser sends "cancel" at once, but only if the user has touched the page; "close" comes later.
+dialog.addEventListener("cancel", () => showPanel());
 dialog.addEventListener("close", () => {
-  if (!dialog.open) ui.open = null;
+  if (!dialog.open) showPanel();
 });
 document.addEventListener("click", onClick);
 document.addEventListener("keydown", onKey);
-document.addEventListener("visibilitychange", follow);
-setInterval(draw, 30000); // Ages move on.
-follow();
-draw();
+document.addEventListener("visibilitychange", updateStream);
+window.addEventListener("popstate", followAddress);
+window.addEventListener("beforeunload", saveScrollPosition); // By "pagehide", the banner about the lost stream has moved the page.
+setInterval(draw, 30000); // The ages of waiting pods change with no new frame.
+
+history.scrollRestoration = "manual";
+setTheme(unlessForbidden(() => localStorage.getItem("theme")) ?? "system");
+followAddress();
+updateStream();

@@ -1,78 +1,174 @@
 // The map of nodes. A few are drawn with the teams on each card, and many as small tiles.
 import { h } from "./dom.js";
-import { badge, colour, more, number, plural, share, signs, sum, toneOf, wordsOf } from "./parts.js";
+import { cached, matches, searchable } from "./filter.js";
+import { amount, number, phrases, plural, share, sum } from "./format.js";
+import { badge, classes, colour, labelOf, showMore, signs, toneOf } from "./parts.js";
+import { podName, searchablePod } from "./pods.js";
 
-const maxDetailed = 12;
+const maxDetailedNodes = 12;
 // maxUnits is the most of a device plugin's units that are drawn one by one.
 const maxUnits = 16;
 
-export function nodeMap(nodes, podsOn, ui) {
-  if (nodes.length <= maxDetailed) return h("ul.nodes", { key: "detailed" }, nodes.map((n) => detailed(n, podsOn.get(n.name) ?? [])));
-  const shown = nodes.slice(0, ui.limits.nodes);
+// nodeMap draws the results of findOnNode.
+export function nodeMap(results, view) {
+  if (results.length <= maxDetailedNodes) return h("ul.nodes", { key: "detailed" }, results.map(detailedNode));
+  const shown = results.slice(0, view.limits.nodes);
   // The tiles are one stop for the Tab key, and the arrow keys move among them.
-  const stop = shown.find((n) => n.name === ui.tile) ?? shown[0];
-  const states = [...Map.groupBy(nodes, (n) => n.state)].map(([state, list]) => h("span", { key: state }, badge(state), number(list.length)));
+  const tabStop = shown.find(({ node }) => node.name === view.focusedTile) ?? shown[0];
+  const byState = Map.groupBy(results, ({ node }) => node.state);
   return [
-    h("p.states", { key: "states" }, states),
-    h("div.tiles", { key: "tiles", role: "toolbar", "aria-label": "Nodes; the arrow keys move among them" }, shown.map((n) => compact(n, n === stop))),
-    more(nodes, ui.limits.nodes, "nodes"),
+    h("p.states", { key: "states" }, [...byState].map(([state, list]) => h("span", { key: state }, badge(state), number(list.length)))),
+    h("div.tiles", { key: "tiles", role: "toolbar", "aria-label": "Nodes; the arrow keys move among them" },
+      shown.map((result) => nodeTile(result, result === tabStop))),
+    showMore(results, view.limits.nodes, "nodes"),
   ];
 }
 
-export const inUse = (n) => `${n.partial ? "at least " : ""}${n.gpusInUse} of ${n.gpus === undefined ? "its GPUs" : plural(n.gpus, "GPU")} in use`;
+// findOnNode returns nothing if the filter leaves a node out. Otherwise it returns the node, its pods, and as hits the cards
+// and pods that the filter picks out. All words must be true of one pod, its card and its node: "a idle" does not find a node
+// on which team a is busy and another team is idle.
+export function findOnNode(node, pods, filter) {
+  if (filter.length === 0) return { node, pods, hits: [] };
+  const { whole, parts } = searchableNode(node, pods);
+  const hits = parts.filter(({ searchables }) => {
+    const hasAWord = filter.some((test) => searchables.some(test));
+    return hasAWord && matches(filter, whole, ...searchables);
+  });
+  return hits.length > 0 || matches(filter, whole) ? { node, pods, hits } : null;
+}
 
-// fullest names the dimension of which a card has least left.
-const fullest = (c) => (share(c.tflops.requested, c.tflops.capacity) > share(c.vram.requested, c.vram.capacity) ? "tflops" : "vram");
-const fill = (c, held = c[fullest(c)].requested) => share(held, c[fullest(c)].capacity ?? c[fullest(c)].requested);
+// searchableNode returns what is said of a whole node, and of each of its parts: a card, a pod on a card, or a pod without one.
+const searchableNode = cached((node, pods) => {
+  const devices = node.devices?.map((device) => [deviceUse(node, device), "device plugins"]);
+  const whole = searchable({ node: node.name }, "Nodes and GPUs", tileLabel(node), node.model, node.state, node.reasonCode, node.message, devices);
+  const podsByName = new Map(pods.map((pod) => [podName(pod), pod]));
+  const parts = [];
+  for (const card of node.cards ?? []) {
+    const ofCard = searchable({}, card.uuid, card.state, card.message, card.faulty && "unhealthy", cardLines(node, card));
+    parts.push({ card, searchables: [ofCard] });
+    for (const holder of card.holders ?? []) {
+      const pod = podsByName.get(podName(holder));
+      parts.push({ card, pod, searchables: [ofCard, searchablePod(pod)] });
+    }
+  }
+  const holders = new Set(parts.map(({ pod }) => pod));
+  for (const pod of pods) {
+    if (!holders.has(pod)) parts.push({ pod, searchables: [searchablePod(pod)] });
+  }
+  return { whole, parts };
+});
+
+// markOf returns the class of a card or a device. Nothing is marked on a node that matches only as a whole.
+function markOf(hits, isHit) {
+  if (hits.length === 0) return "";
+  return hits.some(isHit) ? "match" : "no-match";
+}
+
+const cardMark = (hits, card) => markOf(hits, (hit) => hit.card === card);
+const deviceMark = (hits) => markOf(hits, (hit) => hit.pod?.countOnly);
+
+// atLeast goes before a figure that other namespaces' pods may add to.
+const atLeast = (node) => (node.partial ? "at least " : "");
+
+export function gpusInUse(node) {
+  const all = node.gpus === undefined ? "its GPUs" : plural(node.gpus, "GPU");
+  return `${atLeast(node)}${node.gpusInUse} of ${all} in use`;
+}
+
+export const deviceUse = (node, device) => `${device.resource}: ${atLeast(node)}${device.requested} of ${device.allocatable}`;
+
+// fullestResource returns the resource of which a card has least left.
+function fullestResource({ tflops, vram }) {
+  return share(tflops.requested, tflops.capacity) > share(vram.requested, vram.capacity) ? "tflops" : "vram";
+}
+
+// fill returns the percentage of a card that these holders take.
+function fill(card, holders = []) {
+  const resource = fullestResource(card);
+  return share(sum(holders, (holder) => holder[resource]), card[resource].capacity ?? card[resource].requested);
+}
 
 // ownCards leaves out those that the device plugin's units stand for.
-const ownCards = (n) => (n.cards ?? []).filter((c) => !n.devices || c.tflops.requested !== undefined);
+const ownCards = (node) => (node.cards ?? []).filter((card) => !node.devices || card.tflops.requested !== undefined);
 
-function compact(n, isStop) {
-  const label = `${n.name}: ${wordsOf(n.state)}, ${inUse(n)}${n.percent === undefined ? "" : `, ${n.percent}% requested`}`;
-  const tone = toneOf(n.state);
-  const units = (d) => {
-    const count = Math.min(d.allocatable, maxUnits);
-    return Array.from({ length: count }, (_, i) => h("i", { "--share": i < (count * d.requested) / d.allocatable ? 100 : 0 }));
+function tileLabel(node) {
+  const label = `${node.name}: ${labelOf(node.state)}, ${gpusInUse(node)}`;
+  return node.percent === undefined ? label : `${label}, ${node.percent}% requested`;
+}
+
+function nodeTile({ node, hits }, isTabStop) {
+  const label = tileLabel(node);
+  const tone = toneOf(node.state);
+  const smallCard = (card) => {
+    const mark = cardMark(hits, card);
+    return card.faulty ? h("i.faulty", { class: mark }, "✕") : h("i", { class: mark, "--share": Math.ceil(fill(card, card.holders)) });
   };
-  return h("button", { key: n.name, class: tone, type: "button", "data-node": n.name, tabindex: isStop ? 0 : -1, title: label, "aria-label": label },
-    h("span.clip", tone !== "good" && signs[tone] && `${signs[tone]} `, n.name),
-    h("span.minis", ownCards(n).map((c) => (c.faulty ? h("i.faulty", "✕") : h("i", { "--share": Math.ceil(fill(c)) }))), n.devices?.map(units)));
+  const units = (device) => {
+    const count = Math.min(device.allocatable, maxUnits);
+    const taken = (count * device.requested) / device.allocatable;
+    return Array.from({ length: count }, (_, i) => (i < taken ? h("i", { class: deviceMark(hits), "--share": 100 }) : h("i", { "--share": 0 })));
+  };
+  return h("button", { key: node.name, class: tone, type: "button", "data-node": node.name, tabindex: isTabStop ? 0 : -1, title: label, "aria-label": label },
+    h("span.clip", tone !== "good" && signs[tone] && `${signs[tone]} `, node.name),
+    h("span.small-cards", { class: classes({ partial: node.partial }) }, ownCards(node).map(smallCard), node.devices?.map(units)));
 }
 
-function detailed(n, pods) {
-  return h("li", { key: n.name },
+function detailedNode({ node, pods, hits }) {
+  const isDown = toneOf(node.state) === "bad";
+  return h("li", { key: node.name },
     h("div.about",
-      h("button.link", { type: "button", "data-node": n.name, "aria-haspopup": "dialog" }, n.name),
-      h("span.dim", [n.model, inUse(n)].filter(Boolean).join(" · ")),
-      badge(n.state)),
-    h("ul.cards", { "data-node": n.name, class: n.state === "Silent" ? "lapsed" : undefined }, ownCards(n).map((c) => card(n, c)), n.devices?.map((d) => device(d, pods))),
-    n.message && toneOf(n.state) === "bad" && h("small", n.message));
+      h("button.link", { type: "button", "data-node": node.name, "aria-haspopup": "dialog" }, node.name),
+      h("span.dim", phrases(node.model, gpusInUse(node))),
+      badge(node.state)),
+    h("ul.cards", { "data-node": node.name, class: classes({ down: isDown }) },
+      ownCards(node).map((card) => detailedCard(node, card, hits)),
+      node.devices?.map((device) => detailedDevice(node, device, pods, hits))),
+    isDown && node.message && h("small", node.message));
 }
 
-function teamNames(teams) {
-  return [h("span.clip", teams[0]), teams.length > 1 && [h("span", { "aria-hidden": "true" }, `+${teams.length - 1}`), h("span.unseen", teams.slice(1).join(", "))]];
+// cardLines returns the two lines of text on a card. The first is empty where the names of its teams go.
+function cardLines(node, card) {
+  let state = "";
+  if (card.faulty) state = `✕ ${card.state}`;
+  else if (card.state !== "Ready" && card.state !== "Unknown") state = labelOf(card.state);
+
+  if (card.holders) {
+    const percent = Math.max(card.tflops.percent ?? -1, card.vram.percent ?? -1);
+    return ["", state || phrases(percent >= 0 && `${percent}%`, plural(card.holders.length, "pod"))];
+  }
+  if (!node.partial) return [state || "free", ""];
+  // Who holds it is not known, but what is measured on it may be.
+  return [state || "not known", card.vram.measured > 0 ? `${amount("vram", card.vram.measured)} in use` : ""];
 }
 
-function card(n, c) {
-  const holders = c.holders ?? [];
-  const teams = [...Map.groupBy(holders, (holder) => holder.namespace)]
-    .map(([team, parts]) => [team, sum(parts, (part) => part[fullest(c)])]).sort((a, b) => b[1] - a[1]);
-  const usable = c.state === "Ready" || c.state === "Unknown";
-  const percent = Math.max(c.tflops.percent ?? -1, c.vram.percent ?? -1);
-  const state = c.faulty ? `✕ ${c.state}` : usable ? "" : wordsOf(c.state);
-  return h("li", { key: c.uuid, class: c.faulty ? "faulty" : holders.length ? undefined : "free", title: holders.map((p) => `${p.namespace}/${p.name}`).join("\n") || undefined },
-    h("span.who", holders.length ? teamNames(teams.map(([team]) => team)) : h("span.clip", state || (n.partial ? "–" : "free"))),
-    h("small.clip", holders.length > 0 && [state, percent >= 0 && `${percent}%`, plural(holders.length, "pod")].filter(Boolean).join(" · ")),
-    c.vram.capacity
-      ? h("span.stack", { "aria-hidden": "true" }, teams.map(([team, held]) => h("i", { "--share": fill(c, held), "--team": colour(team) })))
-      : h("small.clip", "size not known"));
+function detailedCard(node, card, hits) {
+  const holders = card.holders ?? [];
+  const mark = cardMark(hits, card);
+  const foundTeams = new Set(hits.filter((hit) => hit.card === card && hit.pod).map((hit) => hit.pod.namespace));
+  const teams = [...Map.groupBy(holders, (holder) => holder.namespace)].map(([name, own]) => ({ name, fill: fill(card, own), found: foundTeams.has(name) }));
+  // Only the first team's name has room, so that is the one that the filter found, or else the largest.
+  teams.sort((a, b) => b.found - a.found || b.fill - a.fill);
+  const segment = (team) => h("i", { class: classes({ "no-match": foundTeams.size > 0 && !team.found }), "--share": team.fill, "--team": colour(team.name) });
+  const kind = classes({ faulty: card.faulty, free: !card.faulty && !node.partial && holders.length === 0 });
+  const [firstLine, secondLine] = cardLines(node, card);
+  return h("li", { key: card.uuid, class: `${kind} ${mark}`.trim(), title: holders.map(podName).join("\n") || undefined },
+    h("span.who", firstLine ? h("span.clip", { class: classes({ dim: !card.faulty }) }, firstLine) : teamNames(teams.map((team) => team.name))),
+    h("small.clip", secondLine),
+    card.vram.capacity ? stackedBar(node, teams.map(segment)) : h("small.clip", "size not known"),
+    mark === "match" && h("span.unseen", "It matches the filter."));
 }
 
-function device(d, pods) {
+function teamNames([first, ...others]) {
+  return [h("span.clip", first), others.length > 0 && [h("span", { "aria-hidden": "true" }, `+${others.length}`), h("span.unseen", others.join(", "))]];
+}
+
+const stackedBar = (node, segments) => h("span.stack", { "aria-hidden": "true", class: classes({ partial: node.partial }) }, segments);
+
+function detailedDevice(node, device, pods, hits) {
   const teams = [...new Set(pods.filter((pod) => pod.countOnly).map((pod) => pod.namespace))];
-  return h("li.device", { key: d.resource },
-    h("span.who", h("span.clip", `${d.resource}: ${d.requested} of ${d.allocatable}`)),
+  const segment = h("i", { "--share": share(device.requested, device.allocatable), "--team": teams.length === 1 ? colour(teams[0]) : "var(--dim)" });
+  return h("li.device", { key: device.resource, class: deviceMark(hits) },
+    h("span.who", h("span.clip", deviceUse(node, device))),
     h("small.clip", teams.join(", ")),
-    h("span.stack", { "aria-hidden": "true" }, h("i", { "--share": share(d.requested, d.allocatable), "--team": teams.length === 1 ? colour(teams[0]) : "var(--dim)" })));
+    stackedBar(node, segment));
 }

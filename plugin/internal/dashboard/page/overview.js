@@ -1,0 +1,103 @@
+// The page's main view. It filters and orders the quotas, the nodes and the waiting pods, and lays out their panels.
+import { h } from "./dom.js";
+import { matches, parseFilter } from "./filter.js";
+import { number } from "./format.js";
+import { findOnNode, nodeMap } from "./map.js";
+import { toneOf } from "./parts.js";
+import { inQueueOrder, isWaiting, podName, searchablePod, waitingList } from "./pods.js";
+import { podsAtRisk, quotaTable, searchableQuota } from "./quotas.js";
+import { totals } from "./totals.js";
+
+const collator = new Intl.Collator("en", { numeric: true });
+
+// sorted returns the items with the highest rank first. Those of equal rank, or all if there is none, go by name.
+function sorted(items, nameOf, rank = () => 0) {
+  return items.toSorted((a, b) => rank(b) - rank(a) || collator.compare(nameOf(a), nameOf(b)));
+}
+
+// severity puts faults first, then warnings, then what is idle.
+function severity(item) {
+  const tone = toneOf(item.state);
+  if (tone === "bad" || podsAtRisk(item) > 0) return 3;
+  if (tone === "warn") return 2;
+  return item.idle ? 1 : 0;
+}
+
+// worst ranks a quota or a node by severity, and then by how full it is. No percentage is above 999.
+const worst = (item) => severity(item) * 1001 + (item.percent ?? -1);
+
+// unused ranks by the TFlops that are requested and not measured. It is -1 where that is not known.
+const unused = ({ tflops }) => (tflops.measured === undefined ? -1 : Math.max(tflops.requested - tflops.measured, 0));
+
+export function overview({ model, hidden = [] }, view) {
+  const teams = new Set([...model.quotas, ...model.pods].map((item) => item.namespace));
+  const filter = parseFilter(view.filter, teams);
+  const unlessHidden = (kind, content) => (hidden.includes(kind) ? h("p", `You may not list ${kind}.`) : content);
+  return [
+    model.notes.length > 0 && h("aside.banner", { key: "notes", "aria-label": "What is not shown" }, h("ul", model.notes.map((note) => h("li", note)))),
+    totals(model),
+    quotaPanel(model, view, filter, unlessHidden("GPUResourceQuotas", noQuotas(model))),
+    nodePanel(model, view, filter, unlessHidden("GPUNodes", noNodes)),
+    waitingPanel(model, view, filter, unlessHidden("pods", noWaitingPods)),
+  ];
+}
+
+// matching returns the items that the filter finds.
+function matching(items, filter, searchableOf) {
+  return filter.length > 0 ? items.filter((item) => matches(filter, searchableOf(item))) : items;
+}
+
+function quotaPanel(model, view, filter, whenEmpty) {
+  const ranks = { worst, unused: (quota) => unused(quota.running) };
+  const shown = sorted(matching(model.quotas, filter, searchableQuota), (quota) => `${quota.namespace}/${quota.name ?? ""}`, ranks[view.order]);
+  const keys = [["used", "requested"], ["measured", "measured"], ["mark", "alert threshold"]];
+  const legend = h("p.legend", { "aria-hidden": "true" }, keys.map(([kind, label]) => h("span", h("i", { class: kind }), label)));
+  return panel({ id: "quotas", title: "Quotas", shown, all: model.quotas, legend, whenEmpty }, quotaTable(shown, view.limits.quotas));
+}
+
+function nodePanel(model, view, filter, whenEmpty) {
+  const podsOn = Map.groupBy(model.pods, (pod) => pod.node);
+  const found = model.nodes.map((node) => findOnNode(node, podsOn.get(node.name) ?? [], filter)).filter(Boolean);
+  const ranks = { worst: ({ node }) => worst(node), unused: ({ node }) => unused(node) };
+  const shown = sorted(found, ({ node }) => node.name, ranks[view.order]);
+  const legend = model.nodes.some((node) => node.partial)
+    ? h("p.legend", h("span", h("i.partial"), "not known: other namespaces' pods may hold it"))
+    : h("p.legend", "Each GPU fills with the larger share of its TFlops or VRAM that is requested");
+  return panel({ id: "nodes", title: "Nodes and GPUs", shown, all: model.nodes, legend, whenEmpty }, nodeMap(shown, view));
+}
+
+function waitingPanel(model, view, filter, whenEmpty) {
+  const all = model.pods.filter(isWaiting);
+  const ranks = { worst: (pod) => -Date.parse(pod.created), unused: (pod) => pod.tflops.requested };
+  const shown = inQueueOrder(sorted(matching(all, filter, searchablePod), podName, ranks[view.order]));
+  return panel({ id: "waiting", title: "Waiting pods", shown, all, whenEmpty }, waitingList(shown, view.limits.waiting));
+}
+
+function panel({ id, title, shown, all, legend, whenEmpty }, body) {
+  const count = shown.length < all.length ? `${number(shown.length)} of ${number(all.length)}` : number(all.length);
+  const empty = h("div.empty", { key: "empty" }, all.length > 0 ? h("p", "Nothing here matches the filter.") : whenEmpty);
+  return h("section.panel", { key: id, id, "aria-labelledby": `${id}-title` },
+    h("div.head", h("h2", { id: `${id}-title` }, title, " ", h("span.count", count)), shown.length > 0 && legend),
+    shown.length > 0 ? body : empty);
+}
+
+const noQuotas = (model) => [
+  h("p", "No quota yet. An admin gives a team a budget by applying one:"),
+  h("pre", [
+    "apiVersion: quotient.dev/v1alpha1",
+    "kind: GPUResourceQuota",
+    `metadata: {name: budget, namespace: ${model.namespace ?? "team-a"}}`,
+    'spec: {total: {requests: {tflops: "500", vram: 160Gi}}}',
+  ].join("\n")),
+];
+
+const noNodes = [
+  h("p", "No node has GPUs yet. Hand one to Quotient, and its agent lists the cards here:"),
+  h("pre", "kubectl label node NAME quotient.dev/managed=true"),
+];
+
+const noWaitingPods = [
+  h("p", "No GPU pod is waiting."),
+  h("p", "A pod that a quota refuses is never created. For its workload, try:"),
+  h("pre", "kubectl quotient explain deployment/NAME"),
+];

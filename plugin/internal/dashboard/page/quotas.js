@@ -1,0 +1,60 @@
+// The table of quotas.
+import { h } from "./dom.js";
+import { cached, searchable } from "./filter.js";
+import { number, phrases, plural, sum } from "./format.js";
+import { badge, busy, gauge, showMore, table, teamLink } from "./parts.js";
+
+const gaugeColumns = [["requests.tflops", "TFlops"], ["requests.vram", "VRAM"], ["workers", "Workers"]];
+const headings = ["Team", ...gaugeColumns.map(([, label]) => label), "Busy", "State"];
+
+// faultPlaces says where a pod with each fault is.
+const faultPlaces = {
+  UnhealthyGPUs: "on an unhealthy GPU",
+  AgentSilent: "on a node whose agent is silent",
+  NodeNotReady: "on a node that is not ready",
+  GPUNodeNotReady: "on a node whose GPUs are not ready",
+};
+
+export const podsAtRisk = (quota) => sum(Object.values(quota.faults ?? {}), (pods) => pods);
+
+export function quotaBadges(quota) {
+  const atRisk = podsAtRisk(quota);
+  const looksWell = quota.state === "OK";
+  return [
+    !(looksWell && atRisk > 0) && badge(quota.state),
+    atRisk > 0 && badge(`${plural(atRisk, "pod")} at risk`, "bad"),
+    quota.idle && badge("Idle"),
+    quota.enforcement === "Warn" && badge("Warns only"),
+    quota.queued && badge(`${number(quota.queued.workers)} queued`),
+  ];
+}
+
+// quotaRemarks returns a line for each thing that the badges do not explain.
+export function quotaRemarks(quota) {
+  const alertHasNoColumn = quota.alert && !gaugeColumns.some(([resource]) => resource === quota.fullest);
+  const lines = [
+    alertHasNoColumn && `${quota.fullest} at ${quota.percent}%`,
+    quota.message,
+    ...Object.entries(quota.faults ?? {}).map(([code, pods]) => `${number(pods)} ${faultPlaces[code]}`),
+    quota.queued?.head && `Next: ${quota.queued.head}. ${quota.queued.message ?? ""}`,
+  ];
+  return lines.map((text) => text && h("small", text));
+}
+
+function row(quota) {
+  return h("tr", { key: `${quota.namespace}/${quota.name}` },
+    h("th", { scope: "row" }, teamLink(quota.namespace), h("small.clip", phrases(quota.name, quota.description))),
+    gaugeColumns.map(([resource, label]) => h("td", { "data-label": label }, gauge(resource, quota.resources[resource], quota.thresholdPercent))),
+    h("td", { "data-label": "Busy" }, busy(quota, quota.resources.workers.used > 0)),
+    h("td", quotaBadges(quota), quotaRemarks(quota)));
+}
+
+export function quotaTable(quotas, limit) {
+  return [table("quotas", headings, quotas.slice(0, limit).map(row)), showMore(quotas, limit, "quotas")];
+}
+
+export const searchableQuota = cached((quota) => {
+  // A quota that is Full or Over is on alert too, and the totals count it so.
+  const codes = [quota.state !== "OK" && quota.state, quota.alert && "on alert", quota.queued?.reason, Object.keys(quota.faults ?? {})];
+  return searchable({ team: quota.namespace }, "Quotas of teams", headings, `${quota.namespace}/${quota.name ?? ""}`, row(quota), codes);
+});
