@@ -118,6 +118,18 @@ func TestPodIsNotWokenForANodeThatItCannotUse(t *testing.T) {
 	equal(t, "the pods woken without the taint", list("a"), c.woken(0))
 }
 
+func TestPodIsWokenForACordonedNodeOnlyOnceItIsUncordoned(t *testing.T) {
+	c := newCluster(t, "n1")
+	c.run("x", "24Gi", "n1")
+	c.wait("a", "24Gi")
+	node, gpuNode := objects.ManagedNode("n2", 1, objects.Card)
+	node.Spec.Unschedulable = true
+	c.publish(node, gpuNode)
+	equal(t, "the pods woken for a cordoned node", nil, c.woken(0))
+	c.republish("n2", func(node *corev1.Node, _ *v1alpha1.GPUNode) { node.Spec.Unschedulable = false })
+	equal(t, "the pods woken once it is uncordoned", list("a"), c.woken(0))
+}
+
 func TestNobodyIsWokenAtRest(t *testing.T) {
 	c := newCluster(t, "guarded", "forbidden", "unoffered")
 	c.run("x", "24Gi", "guarded", objects.Labelled("app", "x"))
