@@ -28,6 +28,9 @@ const (
 	ConditionLimitsEnforced = "LimitsEnforced"
 )
 
+// ReadyReasonAgentStopped is why a GPUNode's ConditionReady is false after its agent has shut down.
+const ReadyReasonAgentStopped = "AgentStopped"
+
 // Why ConditionLimitsEnforced is false.
 const (
 	// LimitsReasonNoMPS is for a node whose MPS server is not healthy. It takes no shares, and still takes whole GPUs.

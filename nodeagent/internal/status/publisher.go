@@ -88,7 +88,7 @@ func (p *Publisher) Write(ctx context.Context, node *corev1.Node, report *Report
 func (p *Publisher) Retire(ctx context.Context, node *corev1.Node) error {
 	p.cached = nil // The watch has ended, and there is no later call to recover from a conflict.
 	return p.writeNotReady(ctx, node, metav1.Condition{
-		Type: v1alpha1.ConditionReady, Status: metav1.ConditionFalse, Reason: "AgentStopped",
+		Type: v1alpha1.ConditionReady, Status: metav1.ConditionFalse, Reason: v1alpha1.ReadyReasonAgentStopped,
 		Message: "The node's agent has stopped. Running pods keep their GPUs, and new ones can come once it is back.",
 	})
 }

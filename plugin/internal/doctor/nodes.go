@@ -93,7 +93,8 @@ func (e examination) absence(n node) (p problem, detail string, absent bool) {
 	if n.gpus == nil || len(n.gpus.Status.Conditions)+len(n.gpus.Status.GPUs) == 0 {
 		return agentMissing, "", true
 	}
-	if ready := meta.FindStatusCondition(n.gpus.Status.Conditions, v1alpha1.ConditionReady); ready != nil && ready.Reason == "AgentStopped" {
+	ready := meta.FindStatusCondition(n.gpus.Status.Conditions, v1alpha1.ConditionReady)
+	if ready != nil && ready.Reason == v1alpha1.ReadyReasonAgentStopped {
 		return agentStopped, "it stopped " + e.age(ready.LastTransitionTime.Time) + " ago", true
 	}
 	// As for the scheduler, a node without a Lease is not silent.

@@ -80,19 +80,18 @@ func newProbes(namespace string, quotas []v1alpha1.GPUResourceQuota) []*probe {
 	}
 }
 
+// refusesTheLargestPod reports whether a quota is in force, and is sure to refuse a pod that asks for the most that a GPU can have.
 func refusesTheLargestPod(q *v1alpha1.GPUResourceQuota) bool {
 	ready := meta.FindStatusCondition(q.Status.Conditions, v1alpha1.ConditionReady)
 	if !budget.Enforces(q) || q.DeletionTimestamp != nil || ready == nil || ready.Status != metav1.ConditionTrue || ready.ObservedGeneration != q.Generation {
 		return false
 	}
-	for _, caps := range []v1alpha1.Resources{q.Spec.Total.Requests, q.Spec.Total.Limits, q.Spec.Single.MaxRequests, q.Spec.Single.MaxLimits} {
-		for _, d := range gpu.Dimensions {
-			if amount := d.Of(caps); amount != nil && d.Value(*amount) < gpu.MaxPerGPU[d] {
-				return true
-			}
-		}
+	// Whatever card the pod is priced on, it costs at least this.
+	least := workload.Cost{
+		PerGPU: workload.Price{Requests: gpu.MaxPerGPU, Limits: gpu.MaxPerGPU},
+		Total:  gpu.Usage{Requests: gpu.MaxPerGPU, Limits: gpu.MaxPerGPU},
 	}
-	return false
+	return budget.NewCalculator(q).Check(least, gpu.Usage{}, gpu.Usage{}) != nil
 }
 
 // probePod returns a pod that the restricted Pod Security Standard lets through.
