@@ -134,7 +134,7 @@ func (e *Evictor) carryOut(ctx context.Context, r Request, plan *Plan) (refused 
 	if victim, err := e.checkBudgets(ctx, plan.Victims); err != nil {
 		return victim, err
 	}
-	// 3. Send every eviction as a dry run, so that nobody goes for a plan that cannot be completed. 4. Send them for real.
+	// 3. Send every eviction as a dry run, so that nobody goes for a plan that cannot be completed. Then send them for real.
 	for _, dryRun := range []bool{true, false} {
 		for i := range plan.Victims {
 			victim := &plan.Victims[i]

@@ -198,7 +198,7 @@ func (all cases) run(t *testing.T) {
 				Balance budget.Balance
 			}
 			fresh := snapshotOf(tc.given...)
-			sameError := cmp.Comparer(func(a, b error) bool { return errors.Is(a, b) })
+			sameError := cmp.Comparer(errors.Is)
 			if diff := cmp.Diff(lists{fresh.Waiting, fresh.Balance}, lists{s.Waiting, s.Balance}, sameError); diff != "" {
 				t.Errorf("the snapshot was changed:\n%s", diff)
 			}

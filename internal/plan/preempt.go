@@ -68,7 +68,8 @@ func mayPreempt(quotas budget.Quotas, pod *corev1.Pod, exceeded budget.ExceededE
 // The freed room is kept for the head because nothing passes it: the victims' replacements queue behind.
 func (c *cycle) preemptFor(e *entry, head *Wait) {
 	s := c.snapshot
-	if head.Preemption = c.obstacleTo(e); head.Preemption != NotTried {
+	head.Preemption = c.obstacleTo(e)
+	if head.Preemption != NotTried {
 		return
 	}
 	short := c.shortageOf(e)

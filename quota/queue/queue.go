@@ -59,7 +59,7 @@ func New(options Options) *Queue {
 // queueState is what one namespace's cycles remember. A new leader starts without it, at the cost of a few writes.
 type queueState struct {
 	pods map[types.UID]*podState
-	// announcedHead is the last head that got an event, and announcedStuck holds the stuck rolling updates' pods that did.
+	// announcedHead is the last head that got an event. announcedStuck holds the pods that got one for a stuck rolling update.
 	announcedHead  types.UID
 	announcedStuck map[types.UID]bool
 	// lastStall is why the last attempt to evict failed.

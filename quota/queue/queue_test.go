@@ -78,10 +78,8 @@ func (f *fixture) wait(name, vram string, options ...objects.PodOption) *corev1.
 	return f.add(name, vram, append(options, objects.Queued)...)
 }
 
-func (f *fixture) run(name, vram string, options ...objects.PodOption) *corev1.Pod {
-	pod := f.add(name, vram, append(options, objects.Admitted, objects.OnNode("n1"))...)
-	pod.Status.Phase = corev1.PodRunning
-	return pod
+func (f *fixture) run(name, vram string, options ...objects.PodOption) {
+	f.add(name, vram, append(options, objects.Admitted, objects.OnNode("n1"))...).Status.Phase = corev1.PodRunning
 }
 
 func (f *fixture) remove(name string) {
@@ -241,10 +239,11 @@ func TestAFailingReleaseBacksOffUpTo30sAndIsReportedOnce(t *testing.T) {
 	f := newFixture(t, "8Gi")
 	f.wait("a", "8Gi")
 	f.fails["ungate a"] = errNoAnswer
-	for _, ms := range []time.Duration{250, 500, 1000, 2000, 4000, 8000, 16000, 30000, 30000} {
+	for _, ms := range []int{250, 500, 1000, 2000, 4000, 8000, 16000, 30000, 30000} {
+		backoff := time.Duration(ms) * time.Millisecond
 		f.cycle("ungate a")
-		f.same("the backoff", f.cycle().RequeueAfter, ms*time.Millisecond)
-		f.clock.Step(ms*time.Millisecond - 1)
+		f.same("the backoff", f.cycle().RequeueAfter, backoff)
+		f.clock.Step(backoff - 1)
 		f.cycle()
 		f.clock.Step(1)
 	}

@@ -38,7 +38,7 @@ func TestALargePodIsKeptSmallAndCostsTheSame(t *testing.T) {
 			pod.Spec.SchedulingGates = append(slices.Repeat([]corev1.PodSchedulingGate{{Name: "other"}}, n), workload.Gate)
 		},
 		"claims": func(pod *corev1.Pod) {
-			set, _ := workload.DecodeAlone(pod.Annotations[v1alpha1.AnnotationClaims])
+			set := workload.ParseAnnotations(pod.Annotations).RequestSet
 			set.GPURequests[0].ExcludedModels = slices.Repeat([]string{"A100-SXM4"}, n)
 			pod.Annotations[v1alpha1.AnnotationClaims], _ = set.Encode()
 		},
