@@ -66,7 +66,7 @@ var meanings = map[reason.Code]string{
 	reason.Preempted:         "it was evicted for a pod of higher priority",
 	reason.StoppedOverVRAM:   "a container was stopped for the VRAM that it used",
 	reason.ContainerProblem:  "an image, a volume or a crash holds up a container",
-	reason.Abandoned:         "It is long past its grace period, and is no longer charged.",
+	reason.Abandoned:         "it is long past its grace period, and is no longer charged",
 	reason.Starting:          "its containers are being created",
 	reason.Failed:            "it has failed",
 
