@@ -138,9 +138,9 @@ func (s *scene) run(team, name, node string, index int, busy int64, options ...o
 }
 
 // queue adds a pod that has waited for its quota for this many minutes.
-func (s *scene) queue(team, name, vram string, priority int32, minutes time.Duration) {
+func (s *scene) queue(team, name, vram string, priority int32, minutes int) {
 	pod, _ := s.admit(team, name, "H100", false, objects.VRAM(vram))
-	pod.CreationTimestamp = metav1.NewTime(time.Now().Add(-minutes * time.Minute))
+	pod.CreationTimestamp = metav1.NewTime(time.Now().Add(-time.Duration(minutes) * time.Minute))
 	pod.Spec.Priority, pod.Spec.SchedulingGates = &priority, []corev1.PodSchedulingGate{workload.Gate}
 	s.Add(pod)
 }
