@@ -40,6 +40,7 @@ func TestUseAndCapReadTheSameOnlyIfTheyAreEqual(t *testing.T) {
 	p.expectAll(quotaRow("just-over")+figures, "300.9 / 300", "▲ >100%", "20.001Gi / 20Gi", "▲ >100%")
 	p.expectAll(quotaRow("just-under")+figures, "300.2 / 300.5", "▲ 99%", "20Gi / 20.01Gi", "▲ 99%")
 	p.expectAll(quotaRow("exactly-full")+figures, "300 / 300", "▲ 100%", "20Gi / 20Gi", "▲ 100%")
+	p.expectAll(teamNames, "just-over", "exactly-full", "just-under")
 	p.look("just-over")
 }
 

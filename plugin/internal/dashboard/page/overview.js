@@ -15,9 +15,10 @@ function sorted(items, nameOf, rank = () => 0) {
   return items.toSorted((a, b) => rank(b) - rank(a) || collator.compare(nameOf(a), nameOf(b)));
 }
 
-// severity puts faults first, then warnings, then what is idle.
+// severity puts a quota that is over its cap first, then faults, then warnings, then what is idle.
 function severity(item) {
   const tone = toneOf(item.state);
+  if (item.state === "Over") return 4;
   if (tone === "bad" || podsAtRisk(item) > 0) return 3;
   if (tone === "warn") return 2;
   return item.idle ? 1 : 0;
