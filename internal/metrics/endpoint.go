@@ -44,7 +44,7 @@ func (e Endpoint) Start(ctx context.Context, cluster *rest.Config, source promet
 
 	// The server's own handler reads a global registry, so the filter replaces it. The server calls the filter once it listens.
 	listening := make(chan struct{})
-	filter := func(logr.Logger, http.Handler) (http.Handler, error) {
+	var filter metricsserver.Filter = func(logr.Logger, http.Handler) (http.Handler, error) {
 		close(listening)
 		return handler, nil
 	}
