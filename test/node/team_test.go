@@ -127,12 +127,10 @@ func (tm *team) exec(pod *corev1.Pod, container, script string) string {
 // allocated returns the cards that the scheduler chose for the first claim of a pod, once that runs.
 func (tm *team) allocated(pod *corev1.Pod) []standin.Card {
 	tm.t.Helper()
-	set, err := workload.Decode(tm.awaitRunning(pod).Annotations[v1alpha1.AnnotationClaims], &pod.Spec)
-	must(tm.t, err)
-	allocation, err := workload.DecodeAllocation(pod.Annotations[v1alpha1.AnnotationAllocation], set.GPURequests)
-	must(tm.t, err)
+	parsed := workload.Parse(tm.awaitRunning(pod))
+	must(tm.t, parsed.AllocationErr)
 	var chosen []standin.Card
-	for _, gpu := range allocation.Assignments[0].GPUs {
+	for _, gpu := range parsed.Allocation.Assignments[0].GPUs {
 		chosen = append(chosen, cards[slices.IndexFunc(cards, func(c standin.Card) bool { return c.UUID == gpu.UUID })])
 	}
 	return chosen
