@@ -72,7 +72,7 @@ func TestOnlyADryRunCanLeaveTheQuotasOutAndItIsStillVerified(t *testing.T) {
 	c.quota = objects.VRAMQuota("team", "1Gi")
 	pod, _ := c.mutate(podWith(objects.VRAM("2Gi")))
 	request := c.request(pod)
-	request.Options.Raw = []byte(`{"fieldManager":"` + workload.UngateDryRunManager + `"}`)
+	request.Options.Raw = []byte(`{"fieldManager":"` + workload.SkipQuotasFieldManager + `"}`)
 	wantRefused(t, c.validatePod(t.Context(), request), 403, "exceeded quota")
 	request.DryRun = new(true)
 	wantAllowed(t, c.validatePod(t.Context(), request))

@@ -57,7 +57,7 @@ func skipsQuotas(request admission.Request) bool {
 	var options struct {
 		FieldManager string `json:"fieldManager"`
 	}
-	return isDryRun(request) && json.Unmarshal(request.Options.Raw, &options) == nil && options.FieldManager == workload.UngateDryRunManager
+	return isDryRun(request) && json.Unmarshal(request.Options.Raw, &options) == nil && options.FieldManager == workload.SkipQuotasFieldManager
 }
 
 // altered is the error for a pod that is not as mutation would leave it.

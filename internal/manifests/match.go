@@ -87,7 +87,7 @@ const undoesARewrite = `'` + v1alpha1.AnnotationClaims + `' in oldObject.metadat
     object.spec.schedulerName != oldObject.spec.schedulerName ||
     oldObject.spec.?tolerations.orValue([]).exists(t, t.?key.orValue('') == 'nvidia.com/gpu' && !(t in object.spec.?tolerations.orValue([]))) ||
     (['', '/pod'] + (oldObject.spec.containers + oldObject.spec.?initContainers.orValue([])).map(c, '/container.' + c.name)).exists(scope,
-      object.metadata.?annotations[?'` + AnnotationRequiredPlugins + `' + scope] != oldObject.metadata.?annotations[?'` + AnnotationRequiredPlugins + `' + scope])))
+      object.metadata.?annotations[?'` + workload.AnnotationRequiredPlugins + `' + scope] != oldObject.metadata.?annotations[?'` + workload.AnnotationRequiredPlugins + `' + scope])))
 `
 
 // changesTheCharge matches the two updates that the webhooks must see: lifting a pod's last scheduling gate, and changing an amount.

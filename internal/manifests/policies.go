@@ -14,6 +14,7 @@ import (
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/reason"
 	"quotient.dev/quotient/internal/routing"
+	"quotient.dev/quotient/internal/workload"
 )
 
 // mostScanned is the most annotations that a policy loops over. The API server's cost tracking makes that take quadratic
@@ -34,7 +35,7 @@ func Policies(namespace string) []runtime.Object {
 			labels = append(labels, keys.EnablingLabel)
 		}
 	}
-	podPluginKeys := []string{AnnotationRequiredPlugins, AnnotationRequiredPlugins + "/pod"}
+	podPluginKeys := []string{workload.AnnotationRequiredPlugins, workload.AnnotationRequiredPlugins + "/pod"}
 	// The peers' keys are among them because a pod that is older than the install is charged from those.
 	fixed := "[\n  '" + strings.Join(dialect.AnnotationKeys(), "',\n  '") + "'\n]"
 
@@ -51,7 +52,7 @@ func Policies(namespace string) []runtime.Object {
 			{Name: "before", Expression: "oldObject.metadata.?annotations.orValue({})"},
 			{Name: "pluginKeys", Expression: fmt.Sprintf("'%[1]s' in variables.before && '%[2]s' in variables.before ? %[3]s +\n"+
 				"(object.spec.containers + object.spec.?initContainers.orValue([])).map(c, '%[2]s/container.' + c.name) : []\n",
-				v1alpha1.AnnotationClaims, AnnotationRequiredPlugins, list(podPluginKeys))},
+				v1alpha1.AnnotationClaims, workload.AnnotationRequiredPlugins, list(podPluginKeys))},
 			// The webhooks do not see the status subresource.
 			{Name: "checked", Expression: "request.?subResource.orValue('') == '' && " + changesTheCharge()},
 			{Name: "open", Expression: fmt.Sprintf("(variables.checked ? %s : []) +\n(request.userInfo.username == '%s' ? ['%s'] : [])\n",
@@ -85,7 +86,7 @@ func Policies(namespace string) []runtime.Object {
 				"!(variables.fixed + %s).exists(k, k in variables.sent) &&\n"+
 				"!%s.exists(k, k in object.metadata.?labels.orValue({})) &&\n"+
 				"(size(variables.sent) > %d || !variables.sent.exists(k, k.startsWith('%s') || k.startsWith('%s')))\n",
-				list([]string{v1alpha1.AnnotationClaims, v1alpha1.AnnotationAllocation}), list(podPluginKeys), list(labels), mostScanned, v1alpha1.KeyPrefix, AnnotationRequiredPlugins),
+				list([]string{v1alpha1.AnnotationClaims, v1alpha1.AnnotationAllocation}), list(podPluginKeys), list(labels), mostScanned, v1alpha1.KeyPrefix, workload.AnnotationRequiredPlugins),
 			reason.MalformedRequest, "only Quotient's scheduler may send quotient.dev/ annotations or other GPU keys with a Binding; remove them")},
 	}
 	return slices.Concat(policy("quotient-claims", claims), policy("quotient-bindings", bindings),

@@ -26,12 +26,6 @@ const (
 // Timeout is how long the API server waits for a webhook.
 const Timeout = 10 * time.Second
 
-// AnnotationRequiredPlugins lists the NRI plugins without which a pod's containers must not start.
-const AnnotationRequiredPlugins = "required-plugins.noderesource.dev"
-
-// NRIPlugin is the name of the node agent's NRI plugin.
-const NRIPlugin = "quotient"
-
 // Configuration names both the mutating and the validating webhook configuration.
 const Configuration = "quotient"
 

@@ -15,11 +15,6 @@ import (
 // VisibleDevicesPolicy names the admission policy that denies pods which take GPUs without asking for any.
 const VisibleDevicesPolicy = "quotient-visible-devices"
 
-// TakesUnchargedGPUs is the denial's text after the container's name. The policy and the webhook share it.
-const TakesUnchargedGPUs = " sets " + workload.VisibleDevices + ", which gives it GPUs that the quota of the namespace is not charged for; " +
-	"remove the variable and ask for GPUs in the resources of that container, for example with " + workload.ResourceGPU + ": 1, " +
-	"or set it to " + workload.NoDevices + " if the container needs none"
-
 // visibleDevices returns that policy and its binding. The namespace's quotas are its parameters, so the API server decides by itself,
 // and monitoring agents and device plugins that set the variable never wait for Quotient. The webhooks check new pods that have claims.
 func visibleDevices(namespace string) []runtime.Object {
@@ -42,7 +37,7 @@ func visibleDevices(namespace string) []runtime.Object {
 				"object.spec.?ephemeralContainers.orValue([]).filter(c, %[1]s &&\n  !(c in oldObject.spec.?ephemeralContainers.orValue([]))).map(c, c.name) :\n"+
 				"(object.spec.containers + object.spec.?initContainers.orValue([])).filter(c, %[1]s).map(c, c.name)\n", takes),
 		}},
-		Validations: []admissionv1.Validation{forbidAny("takers", reason.MalformedRequest, `container "`, `"`+TakesUnchargedGPUs)},
+		Validations: []admissionv1.Validation{forbidAny("takers", reason.MalformedRequest, `container "`, `"`+workload.TakesUnchargedGPUs)},
 	}
 	return policyOverParams(VisibleDevicesPolicy, spec)
 }

@@ -12,7 +12,6 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/gpu"
-	"quotient.dev/quotient/internal/manifests"
 	"quotient.dev/quotient/internal/pricing/affinity"
 	"quotient.dev/quotient/internal/workload"
 )
@@ -90,29 +89,29 @@ const maxPluginList = 1024
 
 // requirePlugin has the runtime refuse the pod's containers while the node agent is away.
 func requirePlugin(pod *corev1.Pod) error {
-	if !metav1.HasAnnotation(pod.ObjectMeta, manifests.AnnotationRequiredPlugins) {
-		metav1.SetMetaDataAnnotation(&pod.ObjectMeta, manifests.AnnotationRequiredPlugins, `["`+manifests.NRIPlugin+`"]`)
+	if !metav1.HasAnnotation(pod.ObjectMeta, workload.AnnotationRequiredPlugins) {
+		metav1.SetMetaDataAnnotation(&pod.ObjectMeta, workload.AnnotationRequiredPlugins, `["`+workload.NRIPlugin+`"]`)
 	}
 	return joinPluginLists(pod)
 }
 
 // joinPluginLists adds the node agent to every list of NRI plugins that the pod has, since NRI reads only the most specific for each container.
 func joinPluginLists(pod *corev1.Pod) error {
-	const key = manifests.AnnotationRequiredPlugins
+	const key = workload.AnnotationRequiredPlugins
 	for scoped, text := range pod.Annotations {
 		if scoped != key && !strings.HasPrefix(scoped, key+"/") {
 			continue
 		}
 		// An alias is expanded as often as it is used, so a short text could take gigabytes here and in the node's runtime.
 		if len(text) > maxPluginList || strings.Contains(text, "*") {
-			return fmt.Errorf(`annotation %.128q: a list of NRI plugins may have at most %d characters and no YAML alias; a valid example is ["%s"]`, scoped, maxPluginList, manifests.NRIPlugin)
+			return fmt.Errorf(`annotation %.128q: a list of NRI plugins may have at most %d characters and no YAML alias; a valid example is ["%s"]`, scoped, maxPluginList, workload.NRIPlugin)
 		}
 		var plugins []string
 		if err := yaml.Unmarshal([]byte(text), &plugins); err != nil {
-			return fmt.Errorf(`annotation %.128q: %.64q is not a list of NRI plugins; a valid example is ["%s"]`, scoped, text, manifests.NRIPlugin)
+			return fmt.Errorf(`annotation %.128q: %.64q is not a list of NRI plugins; a valid example is ["%s"]`, scoped, text, workload.NRIPlugin)
 		}
-		if !slices.Contains(plugins, manifests.NRIPlugin) {
-			merged, err := json.Marshal(append(plugins, manifests.NRIPlugin))
+		if !slices.Contains(plugins, workload.NRIPlugin) {
+			merged, err := json.Marshal(append(plugins, workload.NRIPlugin))
 			if err != nil {
 				return err
 			}

@@ -7,7 +7,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"quotient.dev/quotient/internal/dialect"
-	"quotient.dev/quotient/internal/manifests"
 	"quotient.dev/quotient/internal/workload"
 )
 
@@ -56,7 +55,7 @@ func namesGPUResource(c *corev1.Container, options dialect.Options) bool {
 func CheckVisibleDevices(pod *corev1.Pod, set workload.RequestSet) error {
 	for _, c := range workload.Containers(&pod.Spec) {
 		if slices.ContainsFunc(c.Env, func(env corev1.EnvVar) bool { return TakesGPUs(env) && !setByPeer(pod, set, c.Name, env) }) {
-			return fmt.Errorf("container %q%s", c.Name, manifests.TakesUnchargedGPUs)
+			return fmt.Errorf("container %q%s", c.Name, workload.TakesUnchargedGPUs)
 		}
 	}
 	return nil

@@ -55,6 +55,6 @@ func UngatePatch(version string) []byte {
 	return []byte(`{` + precondition + `"spec":{"schedulingGates":[{"$patch":"delete","name":"` + Gate.Name + `"}]}}`)
 }
 
-// UngateDryRunManager is the field manager of a dry run that the webhooks do not check against quotas. It asks whether anything else
+// SkipQuotasFieldManager is the field manager of a dry run that the webhooks do not check against quotas. It asks whether anything else
 // would refuse a pod or the lift of its gate. The API server reports only the first denial, so a quota's would hide the others.
-const UngateDryRunManager = "quotient-rehearsal"
+const SkipQuotasFieldManager = "quotient-rehearsal"

@@ -26,15 +26,6 @@ const (
 	ResourceMIGPrefix = "nvidia.com/mig-"
 )
 
-// VisibleDevices is the variable by which NVIDIA's runtime hands out GPUs. CUDA images set it to "all", and NoDevices gives none.
-const (
-	VisibleDevices = "NVIDIA_VISIBLE_DEVICES"
-	NoDevices      = "void"
-)
-
-// NoDeviceValues lists the values of VisibleDevices that give a container no GPU.
-func NoDeviceValues() []string { return []string{"", NoDevices, "none"} }
-
 // IsDeviceResource reports whether NVIDIA's device plugins offer resources of this name.
 func IsDeviceResource(name string) bool {
 	return name == ResourceGPU || name == ResourceSharedGPU || name == ResourceKataGPU || strings.HasPrefix(name, ResourceMIGPrefix)

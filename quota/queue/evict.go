@@ -74,7 +74,7 @@ func (c *cycle) makeRoom(ctx context.Context, head *corev1.Pod, snapshot *plan.S
 		},
 		Waits: workload.Queued,
 		Check: func(ctx context.Context) error {
-			err := c.ungate(ctx, head, client.DryRunAll, client.FieldOwner(workload.UngateDryRunManager))
+			err := c.ungate(ctx, head, client.DryRunAll, client.FieldOwner(workload.SkipQuotasFieldManager))
 			if err != nil && !apierrors.IsConflict(err) {
 				backoff = c.backOff(head, err)
 			}

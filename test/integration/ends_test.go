@@ -16,7 +16,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/manifests"
 	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/test/internal/simnode"
 	"quotient.dev/quotient/test/objects"
@@ -317,7 +316,7 @@ func TestAHeapOfAnnotationsNeitherStopsAPlainPodNorHidesAGPUKey(t *testing.T) {
 	manyAnnotations(share)
 	must(t, tm.Patch(tm.ctx, share, merge(`{"metadata":{"annotations":%s}}`, asJSON(share.Annotations))))
 	for _, scope := range []string{"", "/pod", "/container.main"} {
-		key := manifests.AnnotationRequiredPlugins + scope
+		key := workload.AnnotationRequiredPlugins + scope
 		// No webhook sees the status, so the refusal is the policy's.
 		must(t, forbidden(tm.Status().Patch(tm.ctx, share, merge(`{"metadata":{"annotations":{%q:"[]"}}}`, key)), key))
 	}

@@ -137,7 +137,7 @@ func TestLiftingTheGateByHandIsCheckedTheSameWay(t *testing.T) {
 	}
 	cheap := strings.ReplaceAll(tm.reread("large").Annotations[v1alpha1.AnnotationClaims], "6Gi", "1Gi")
 	must(t, forbidden(tm.Patch(tm.ctx, tm.pod("large"), merge(`{"metadata":{"annotations":{%q:%q}},"spec":{"schedulingGates":null}}`, v1alpha1.AnnotationClaims, cheap)), "Quotient derives it"))
-	must(t, forbidden(tm.Patch(tm.ctx, tm.pod("large"), merge(`{"spec":{"schedulingGates":null}}`), client.FieldOwner(workload.UngateDryRunManager)), "exceeded quota: q"))
+	must(t, forbidden(tm.Patch(tm.ctx, tm.pod("large"), merge(`{"spec":{"schedulingGates":null}}`), client.FieldOwner(workload.SkipQuotasFieldManager)), "exceeded quota: q"))
 
 	lifted := 0
 	for _, err := range concurrently(len(names), len(names), func(i int) error { return tm.lift(names[i]) }) {

@@ -125,7 +125,7 @@ func (in *inspector) createAsDryRun(ctx context.Context, t *trial, state *quotaS
 	t.answer = in.ask(func() error { return in.client.Create(ctx, t.pod, client.DryRunAll) })
 	if t.refusal != nil && t.refusal.byQuota() && state.edited {
 		t.answer = in.ask(func() error {
-			return in.client.Create(ctx, t.pod, client.DryRunAll, client.FieldOwner(workload.UngateDryRunManager))
+			return in.client.Create(ctx, t.pod, client.DryRunAll, client.FieldOwner(workload.SkipQuotasFieldManager))
 		})
 	}
 	if !t.given {

@@ -25,6 +25,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/internal/manifests"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/test/objects"
 )
 
@@ -189,7 +190,7 @@ func (r *rig) worstInputs(t *table) {
 
 	judge("A YAML alias, and 200,000 affinity terms", func() {
 		alias := "[&a " + strings.Repeat("x", 20_000) + strings.Repeat(",*a", 5000) + "]"
-		if r.create(team, objects.Pod("alias", share(0), objects.Annotated(manifests.AnnotationRequiredPlugins, alias))) == nil {
+		if r.create(team, objects.Pod("alias", share(0), objects.Annotated(workload.AnnotationRequiredPlugins, alias))) == nil {
 			wrong++
 		}
 		pod := objects.Pod("terms", share(0))

@@ -12,7 +12,7 @@ import (
 	"github.com/go-logr/logr"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"quotient.dev/quotient/internal/manifests"
+	"quotient.dev/quotient/internal/workload"
 )
 
 const (
@@ -70,7 +70,7 @@ func serve(ctx context.Context, socket, cdiDir string, agent Agent) error {
 	defer conn.Close()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	connection, err := stub.New(&plugin{agent: agent, cdiDir: cdiDir}, stub.WithLogger(logger{log.FromContext(ctx)}), stub.WithPluginName(manifests.NRIPlugin),
+	connection, err := stub.New(&plugin{agent: agent, cdiDir: cdiDir}, stub.WithLogger(logger{log.FromContext(ctx)}), stub.WithPluginName(workload.NRIPlugin),
 		stub.WithPluginIdx(index), stub.WithConnection(conn), stub.WithOnClose(cancel))
 	if err != nil {
 		return err
