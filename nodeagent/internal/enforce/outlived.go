@@ -69,7 +69,7 @@ func (e *Enforcer) SetPods(gracePeriods map[types.UID]*int64) {
 // checkOutlived marks as due each container with GPUs whose pod is gone, has finished, or is past its grace period.
 func (e *Enforcer) checkOutlived(ctx context.Context) {
 	pastGrace, missing := e.findOutlived()
-	outlived := append(pastGrace, e.confirmMissing(ctx, missing)...)
+	outlived := slices.Concat(pastGrace, e.confirmMissing(ctx, missing))
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	for _, c := range outlived {
