@@ -7,7 +7,6 @@ import (
 	"math/big"
 	"testing"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"pgregory.net/rapid"
 
 	"github.com/google/go-cmp/cmp"
@@ -168,19 +167,6 @@ func TestThreshold(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) { wantSame(t, "alert", calculator(c.spec).ThresholdReached(c.used), c.want) })
 	}
-}
-
-func TestConditions(t *testing.T) {
-	quota := objects.VRAMQuota("budget", "20Gi")
-	quota.Generation = 7
-	ready := metav1.Condition{Type: "Ready", Status: "True", ObservedGeneration: 7, Reason: "InForce", Message: "Usage is counted and the quota is in force."}
-	wantSame(t, "below", NewCalculator(quota).Conditions(vram(18).Total), []metav1.Condition{ready, {
-		Type: "AlertThresholdReached", Status: "False", ObservedGeneration: 7, Reason: "BelowAlertThreshold", Message: "Use is below 95% of every cap.",
-	}})
-	wantSame(t, "reached", NewCalculator(quota).Conditions(vram(19).Total), []metav1.Condition{ready, {
-		Type: "AlertThresholdReached", Status: "True", ObservedGeneration: 7, Reason: "AlertThresholdReached",
-		Message: "Use has reached 95% of a cap: total.max.vram.request is at 19Gi of 20Gi.",
-	}})
 }
 
 func TestUsageAddsAndSubtractsWithinItsBounds(t *testing.T) {

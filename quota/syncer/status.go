@@ -17,6 +17,7 @@ import (
 	"quotient.dev/quotient/internal/reason"
 	"quotient.dev/quotient/internal/routing"
 	"quotient.dev/quotient/quota"
+	"quotient.dev/quotient/quota/alert"
 )
 
 // namespaceUse is what is known of a namespace's use.
@@ -32,8 +33,10 @@ type namespaceUse struct {
 func (u namespaceUse) status(q *v1alpha1.GPUResourceQuota) v1alpha1.GPUResourceQuotaStatus {
 	calculator := budget.NewCalculator(q)
 	used := u.balance.Used
-	conditions := calculator.Conditions(used)
-	ready := meta.FindStatusCondition(conditions, v1alpha1.ConditionReady)
+	ready := metav1.Condition{
+		Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue, ObservedGeneration: q.Generation,
+		Reason: v1alpha1.ReasonInForce, Message: "Usage is counted and the quota is in force.",
+	}
 	if u.recovering {
 		ready.Status, ready.Reason = metav1.ConditionFalse, v1alpha1.ReasonLedgerRecovering
 		ready.Message = "The namespace's GPULedger was lost or edited. New GPU pods are refused for 90 s, until all that it had admitted can be counted."
@@ -50,16 +53,17 @@ func (u namespaceUse) status(q *v1alpha1.GPUResourceQuota) v1alpha1.GPUResourceQ
 	}
 	return v1alpha1.GPUResourceQuotaStatus{
 		Used: new(used.API()), Reserved: new(u.balance.Reserved.API()), Queued: queued, GuessedPods: u.inexact.guessed, Measured: u.measured,
-		AvailablePercent: new(calculator.AvailablePercent(used)), Summary: new(calculator.Summary(used)), Conditions: conditions,
+		AvailablePercent: new(calculator.AvailablePercent(used)), Summary: new(calculator.Summary(used)),
+		Conditions: []metav1.Condition{ready, alert.Condition(q, used)},
 	}
 }
 
 func ignoredStatus(q *v1alpha1.GPUResourceQuota) v1alpha1.GPUResourceQuotaStatus {
-	conditions := budget.NewCalculator(q).Conditions(gpu.Usage{})
-	ready := meta.FindStatusCondition(conditions, v1alpha1.ConditionReady)
-	ready.Status, ready.Reason = metav1.ConditionFalse, v1alpha1.ReasonNamespaceIgnored
-	ready.Message = routing.IgnoredNotice
-	return v1alpha1.GPUResourceQuotaStatus{Conditions: conditions}
+	ready := metav1.Condition{
+		Type: v1alpha1.ConditionReady, Status: metav1.ConditionFalse, ObservedGeneration: q.Generation,
+		Reason: v1alpha1.ReasonNamespaceIgnored, Message: routing.IgnoredNotice,
+	}
+	return v1alpha1.GPUResourceQuotaStatus{Conditions: []metav1.Condition{ready, alert.Condition(q, gpu.Usage{})}}
 }
 
 // inForce reads the mark that the ledger's protocol relies on: a Ready condition that was written while a ledger existed.
@@ -91,7 +95,7 @@ func (s *syncer) writeStatus(ctx context.Context, quotas budget.Quotas, statusOf
 			errs = append(errs, err)
 			continue
 		}
-		s.raiseOrClearAlert(before, updated)
+		alert.RecordChange(s.runner.recorder, eventAction, before, updated)
 	}
 	return errors.Join(errs...)
 }

@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/budget"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/test/objects"
 )
@@ -380,4 +381,17 @@ func TestAQuotaInAnIgnoredNamespaceSaysThatItHasNoEffect(t *testing.T) {
 		c.wantReady("True InForce")
 		c.wantDenied(8, "budget")
 	})
+}
+
+func TestConditions(t *testing.T) {
+	quota := objects.VRAMQuota("budget", "20Gi")
+	quota.Generation = 7
+	ready := metav1.Condition{Type: "Ready", Status: "True", ObservedGeneration: 7, Reason: "InForce", Message: "Usage is counted and the quota is in force."}
+	wantSame(t, "below", namespaceUse{balance: budget.Balance{Used: vram(18).Total}}.status(quota).Conditions, []metav1.Condition{ready, {
+		Type: "AlertThresholdReached", Status: "False", ObservedGeneration: 7, Reason: "BelowAlertThreshold", Message: "Use is below 95% of every cap.",
+	}})
+	wantSame(t, "reached", namespaceUse{balance: budget.Balance{Used: vram(19).Total}}.status(quota).Conditions, []metav1.Condition{ready, {
+		Type: "AlertThresholdReached", Status: "True", ObservedGeneration: 7, Reason: "AlertThresholdReached",
+		Message: "Use has reached 95% of a cap: total.max.vram.request is at 19Gi of 20Gi.",
+	}})
 }

@@ -16,13 +16,13 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/budget"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/heartbeat"
 	"quotient.dev/quotient/internal/reason"
 	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/plugin/view"
+	"quotient.dev/quotient/quota/alert"
 	"quotient.dev/quotient/test/objects"
 )
 
@@ -149,7 +149,8 @@ func (s *scene) queue(team, name, vram string, priority int32, minutes int) {
 func (s *scene) addQuota(team, description, spec string) *v1alpha1.GPUResourceQuota {
 	quota := objects.Quota("budget", spec)
 	quota.Namespace, quota.Annotations = team, map[string]string{"kubernetes.io/description": description}
-	quota.Status.Used, quota.Status.Conditions = new(s.used[team].API()), budget.NewCalculator(quota).Conditions(s.used[team])
+	quota.Status.Used = new(s.used[team].API())
+	quota.Status.Conditions = []metav1.Condition{{Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue}, alert.Condition(quota, s.used[team])}
 	s.Add(quota)
 	return &s.Quotas[len(s.Quotas)-1]
 }

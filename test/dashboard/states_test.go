@@ -68,13 +68,13 @@ func TestWithOneNamespaceNoCardReadsAsEmpty(t *testing.T) {
 	p := s.open("")
 	// research fills this card.
 	p.expectAll(cardsOf("h100-0")+"li:first-child .clip", "not known", "69.6Gi in use")
-	p.expectAll(cardsOf("legacy-0")+".who", "nvidia.com/gpu: at least 0 of 4")
+	p.expectAll(cardsOf("legacy-0")+".who", "nvidia.com/gpu: use of 4 not known")
 	p.expectAll(".cards .free")
 	const hatched = `[...document.querySelectorAll(%q)].every(e => getComputedStyle(e).backgroundImage.includes("repeating"))`
 	p.expect(fmt.Sprintf(hatched, ".cards .stack"), "true")
 	p.look("one-namespace")
 	p.click("button[data-node=h100-0]")
-	p.expectAll("dialog section:first-of-type .figures > :first-child", "at least 0 / 989", "at least 0 / 79.1Gi")
+	p.expectAll("dialog section:first-of-type .figures > :first-child", "not known / 989", "not known / 79.1Gi")
 
 	for i := range 12 {
 		s.addNode(fmt.Sprintf("l4-%d", i), 4, "L4")

@@ -65,6 +65,7 @@ var meanings = map[reason.Code]string{
 	reason.RejectedByKubelet: "the kubelet rejected it",
 	reason.Preempted:         "it was evicted for a pod of higher priority",
 	reason.StoppedOverVRAM:   "a container was stopped for the VRAM that it used",
+	reason.OutlivedPod:       "a container was stopped because it still ran after its pod had ended",
 	reason.ContainerProblem:  "an image, a volume or a crash holds up a container",
 	reason.Abandoned:         "it is long past its grace period, and is no longer charged",
 	reason.Starting:          "its containers are being created",

@@ -72,10 +72,14 @@ const atLeast = (node) => (node.partial ? "at least " : "");
 
 export function gpusInUse(node) {
   const all = node.gpus === undefined ? "its GPUs" : plural(node.gpus, "GPU");
+  if (node.partial && node.gpusInUse === 0) return `use of ${all} not known`;
   return `${atLeast(node)}${node.gpusInUse} of ${all} in use`;
 }
 
-export const deviceUse = (node, device) => `${device.resource}: ${atLeast(node)}${device.requested} of ${device.allocatable}`;
+export function deviceUse(node, device) {
+  if (node.partial && device.requested === 0) return `${device.resource}: use of ${device.allocatable} not known`;
+  return `${device.resource}: ${atLeast(node)}${device.requested} of ${device.allocatable}`;
+}
 
 // fullestResource returns the resource of which a card has least left.
 function fullestResource({ tflops, vram }) {

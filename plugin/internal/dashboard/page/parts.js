@@ -22,7 +22,7 @@ export function gauge(resource, use, threshold, noCap = "no cap") {
   const percent = use.over && use.percent === 100 ? ">100%" : `${use.percent}%`;
   return h("span.gauge",
     h("span.figures",
-      h("span", use.partial && "at least ", h("b", used), h("span.dim", use.cap === undefined ? ` · ${noCap}` : ` / ${cap}`)),
+      h("span", use.partial && use.used > 0 && "at least ", h("b", use.partial && use.used === 0 ? "not known" : used), h("span.dim", use.cap === undefined ? ` · ${noCap}` : ` / ${cap}`)),
       use.percent !== undefined && (use.alert ? h("span.warn", `▲ ${percent}`) : h("span.dim", percent)),
       use.measured !== undefined && h("span.unseen", `, measured ${amount(resource, use.measured)}`)),
     bar({ ...use, threshold }));

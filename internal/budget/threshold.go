@@ -1,0 +1,34 @@
+package budget
+
+import (
+	"slices"
+
+	"quotient.dev/quotient/internal/gpu"
+)
+
+// defaultAlertThreshold is the schema's default, for quotas that did not come from an API server.
+const defaultAlertThreshold = 95
+
+// ThresholdPercent returns the share of a cap at which the alert is raised.
+func (c Calculator) ThresholdPercent() int64 {
+	if percent, ok := number(c.quota.Spec.Total.AlertThresholdPercent); ok {
+		return percent
+	}
+	return defaultAlertThreshold
+}
+
+// AlertsAt returns the least use that raises the alert for a cap of this value. No use raises none, even under a cap of 0.
+func (c Calculator) AlertsAt(allowed int64) int64 {
+	return max(allowed-gpu.Scale(allowed, max(100-c.ThresholdPercent(), 0), 100), 1)
+}
+
+// Alerts reports whether use has reached the threshold of one cap.
+func (c Calculator) Alerts(limit Cap, used gpu.Usage) bool {
+	allowed, capped := c.Allowed(limit)
+	return capped && limit.Used(used) >= c.AlertsAt(allowed)
+}
+
+// ThresholdReached reports whether use has reached the threshold of any cap.
+func (c Calculator) ThresholdReached(used gpu.Usage) bool {
+	return slices.ContainsFunc(TotalCaps(), func(limit Cap) bool { return c.Alerts(limit, used) })
+}
