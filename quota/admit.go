@@ -45,7 +45,7 @@ func (s *Store) checkAlone(ctx context.Context, pod *corev1.Pod, cost workload.C
 	if err != nil {
 		return fmt.Errorf("%w; %w", err, ErrUnavailable)
 	}
-	refusals := quotas.Exceeded(cost, budget.Balance{})
+	refusals := quotas.ExceededAlone(cost)
 	if !dryRun {
 		s.denials.add(quotas, refusals)
 	}
@@ -78,7 +78,7 @@ func (s *Store) AdmitUpdate(ctx context.Context, u Update) ([]string, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w; %w", err, ErrUnavailable)
 	}
-	alone := quotas.Exceeded(u.After, budget.Balance{})
+	alone := quotas.ExceededAlone(u.After)
 	if workload.Held(u.Pod) {
 		return nil, alone.OrNil()
 	}

@@ -34,7 +34,7 @@ func deny(err error) admission.Response {
 		code = reason.TryAgain
 	}
 	causes := []reason.Cause{{Code: code}}
-	if exceeded, ok := errors.AsType[*quotaDenial](err); ok {
+	if exceeded, ok := errors.AsType[*deniedByQuotaError](err); ok {
 		causes = exceeded.causes()
 	}
 	response := admission.Denied(code.Tag(err.Error()))
@@ -45,8 +45,8 @@ func deny(err error) admission.Response {
 	return response
 }
 
-// quotaDenial is a quota's refusal, with how the pod came by the amounts in it.
-type quotaDenial struct {
+// deniedByQuotaError is a quota's refusal, with how the pod came by the amounts in it.
+type deniedByQuotaError struct {
 	budget.ExceededErrors
 	spec     *corev1.PodSpec
 	requests workload.RequestSet
@@ -54,16 +54,16 @@ type quotaDenial struct {
 	resize bool
 }
 
-// describeExceeded returns a quota's refusal of this pod as a *quotaDenial, and any other error as it is.
+// describeExceeded returns a quota's refusal of this pod as a *deniedByQuotaError, and any other error as it is.
 func describeExceeded(err error, pod *corev1.Pod, requests workload.RequestSet, resize bool) error {
 	if exceeded, ok := errors.AsType[budget.ExceededErrors](err); ok {
-		return &quotaDenial{exceeded, &pod.Spec, requests, resize}
+		return &deniedByQuotaError{exceeded, &pod.Spec, requests, resize}
 	}
 	return err
 }
 
 // Error returns the denial. Its first sentence has the whole cause, since many tools show no more.
-func (d *quotaDenial) Error() string {
+func (d *deniedByQuotaError) Error() string {
 	text := d.Summary()
 	if d.resize {
 		text += "; of a total, what is asked is what the resize adds"
@@ -79,7 +79,7 @@ func (d *quotaDenial) Error() string {
 	return text
 }
 
-func (d *quotaDenial) causes() []reason.Cause {
+func (d *deniedByQuotaError) causes() []reason.Cause {
 	causes := d.Causes()
 	for i := range causes {
 		causes[i].PricedOn = d.requests.PricedOn
@@ -87,12 +87,12 @@ func (d *quotaDenial) causes() []reason.Cause {
 	return causes
 }
 
-func (d *quotaDenial) asksForWholeGPUs() bool {
+func (d *deniedByQuotaError) asksForWholeGPUs() bool {
 	return !slices.ContainsFunc(d.requests.GPURequests, func(r workload.GPURequest) bool { return r.Requests != gpu.Sizes{gpu.Whole, gpu.Whole} })
 }
 
 // describeGPUs returns "2 GPUs" or "a share of 1 GPU".
-func (d *quotaDenial) describeGPUs() string {
+func (d *deniedByQuotaError) describeGPUs() string {
 	gpus := english.Plural(int(workload.PodCost(d.spec, d.requests.GPURequests).GPUs), "GPU", "")
 	if d.asksForWholeGPUs() {
 		return gpus
@@ -101,7 +101,7 @@ func (d *quotaDenial) describeGPUs() string {
 }
 
 // describeCards says which card the pod's price is that of. A pod that fits on no card is priced on the cheapest that it could use.
-func (d *quotaDenial) describeCards() string {
+func (d *deniedByQuotaError) describeCards() string {
 	models := d.requests.PricedOn
 	choosesCards := slices.ContainsFunc(d.requests.GPURequests, func(r workload.GPURequest) bool {
 		return len(r.Models)+len(r.ExcludedModels)+len(r.UUIDs)+len(r.ExcludedUUIDs) > 0

@@ -104,3 +104,6 @@ func (qs Quotas) ExceededWhileQueued(pod workload.Cost, balance Balance) Exceede
 func (qs Quotas) Has(name string) bool {
 	return slices.ContainsFunc(qs, func(q v1alpha1.GPUResourceQuota) bool { return q.Name == name })
 }
+
+// ExceededAlone returns the quotas that could not hold a pod even if they were empty. A pod behind a scheduling gate is refused only for that.
+func (qs Quotas) ExceededAlone(pod workload.Cost) ExceededErrors { return qs.Exceeded(pod, Balance{}) }

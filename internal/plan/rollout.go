@@ -14,6 +14,7 @@ import (
 	"quotient.dev/quotient/internal/budget"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/reason"
+	"quotient.dev/quotient/internal/workload"
 )
 
 // rolloutPatience is how long a new pod of a Deployment keeps its place before its rolling update can count as stuck.
@@ -54,10 +55,11 @@ type heldBy struct {
 
 // findRollouts looks for Deployments that have a waiting pod of one revision, and pods of another that hold room and are not stopping.
 func findRollouts(waiting []*Waiting, lists ...[]Holder) *rollouts {
-	newHash := map[string]string{}
+	// A pod of an old revision may have been waiting since before the update, so the youngest tells which revision is new.
+	newHash, created := map[string]string{}, map[string]time.Time{}
 	for _, w := range waiting {
-		if name := w.Revision.Deployment; name != "" && newHash[name] == "" {
-			newHash[name] = w.Revision.TemplateHash
+		if name := w.Revision.Deployment; name != "" && !w.Pod.CreationTimestamp.Time.Before(created[name]) {
+			newHash[name], created[name] = w.Revision.TemplateHash, w.Pod.CreationTimestamp.Time
 		}
 	}
 	isOld := func(h *Holder) bool { return h.Revision.TemplateHash != newHash[h.Revision.Deployment] }
@@ -114,8 +116,7 @@ func (c *cycle) waitsForOldPods(e *entry, exceeded budget.ExceededErrors, remain
 			withoutOld = withoutOld.Add(usage)
 		}
 	}
-	fitsBeside := func(used gpu.Usage) bool { return s.Quotas.Exceeded(e.cost, budget.Balance{Used: used}) == nil }
-	if fitsBeside(withOld) || !fitsBeside(withoutOld) {
+	if !NeedsOldPodsToStop(s.Quotas, e.cost, withOld, withoutOld) {
 		return "", false
 	}
 
@@ -127,4 +128,10 @@ func (c *cycle) waitsForOldPods(e *entry, exceeded budget.ExceededErrors, remain
 		return reason.QuotaExceeded, true
 	}
 	return reason.RolloutStuck, true
+}
+
+// NeedsOldPodsToStop reports whether a new pod of a rolling update could not fit even if every unrelated pod ended, but would once the
+// old pods stop. withOld is what the update's pods hold, and withoutOld what its new ones hold.
+func NeedsOldPodsToStop(quotas budget.Quotas, pod workload.Cost, withOld, withoutOld gpu.Usage) bool {
+	return quotas.Exceeded(pod, budget.Balance{Used: withOld}) != nil && quotas.Exceeded(pod, budget.Balance{Used: withoutOld}) == nil
 }

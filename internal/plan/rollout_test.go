@@ -24,6 +24,9 @@ func TestARollingUpdateThatWaitsForItsOldPodsHoldsUpNobody(t *testing.T) {
 	cases{
 		"a restart of 2 x 20Gi under 50Gi":      {[]step{queueOf(50), web1, web2, surge, small}, stuck},
 		"beside a pod whose end would not help": {[]step{queueOf(50), web1, web2, runs("job", 5), surge, small}, stuck},
+		"an old pod was queued before the restart": {
+			[]step{queueOf(50), web1, web2, waits("web-3", 20, oldWeb, aged(24*time.Hour)), surge, small},
+			outcome{Release: names("small"), PassedOver: names("web-3", "surge"), Head: "web-3", Code: reason.RolloutStuck}},
 		"under a cap on pods": {
 			[]step{quota("{enforcement: Queue, total: {maxWorkers: 2}}"), web1, web2, surge},
 			outcome{PassedOver: names("surge"), Head: "surge", Code: reason.RolloutStuck}},

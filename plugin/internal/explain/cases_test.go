@@ -73,6 +73,7 @@ func TestARolloutIsStuckOnlyIfItNeedsMoreOldPodsToStopThanMaxUnavailableAllows(t
 		"all stop first":                {replicas: 2, old: 2, oldGi: 20, newGi: 20, recreate: true},
 		"a larger pod needs two":        {replicas: 2, old: 2, oldGi: 20, newGi: 40, unavailable: "1", want: "maxUnavailable to 2,"},
 		"one is down, and it needs two": {replicas: 2, old: 1, oldGi: 20, newGi: 40, unavailable: "1", want: "maxUnavailable to 2,"},
+		"a job's end would help too":    {replicas: 2, old: 2, oldGi: 15, newGi: 15, othersGi: 15, want: "maxUnavailable to 1,"},
 		"others hold the room":          {replicas: 2, old: 2, oldGi: 5, newGi: 20, othersGi: 40},
 		"a leaving pod frees it":        {replicas: 1, old: 1, oldGi: 20, newGi: 20, leavingGi: 20},
 	} {
@@ -94,9 +95,13 @@ func TestARolloutIsStuckOnlyIfItNeedsMoreOldPodsToStopThanMaxUnavailableAllows(t
 			}
 			state := quotaState{quotas: budget.Quotas{*objects.VRAMQuota("q", "50Gi")}}
 			state.balance.Used = vramUsage(tc.old*tc.oldGi+tc.othersGi+tc.leavingGi, tc.old)
-			got, stuck := r.stuckOnQuota(state, func(pricing.Headroom) workload.Cost { return workload.Cost{Total: vramUsage(tc.newGi, 1)} })
-			if stuck != (tc.want != "") || !strings.Contains(got.Remedy, tc.want) {
-				t.Errorf("stuck is %t with %+v, want %q", stuck, got, tc.want)
+			delayed := r.delayByQuota(state, func(pricing.Headroom) workload.Cost { return workload.Cost{Total: vramUsage(tc.newGi, 1)} })
+			var got string
+			for _, c := range r.addDelay([]cause{{Remedy: "Wait."}}, delayed) {
+				got += c.Remedy
+			}
+			if strings.Contains(got, "maxUnavailable") != (tc.want != "") || !strings.Contains(got, tc.want) || strings.HasPrefix(got, "Wait.") != (tc.want == "" || tc.othersGi > 0) {
+				t.Errorf("the remedy is %q, want %q", got, tc.want)
 			}
 		})
 	}
@@ -169,22 +174,48 @@ func TestAWaitingPodIsToldWhoHoldsTheCardsAsFarAsTheReaderMaySee(t *testing.T) {
 }
 
 func TestARolloutThatWaitsForTheCardsOfItsOldPodsNamesMaxUnavailable(t *testing.T) {
-	for unavailable, stuck := range map[int32]bool{0: true, 1: false} {
-		revision := func(name, number string) metav1.ObjectMeta {
-			meta := named(name)
-			meta.Annotations = map[string]string{annotationRevision: number}
-			return meta
-		}
+	revision := func(name, number string) metav1.ObjectMeta {
+		meta := named(name)
+		meta.Annotations = map[string]string{annotationRevision: number}
+		return meta
+	}
+	for name, tc := range map[string]struct {
+		unavailable   int32
+		old, stranger string
+		names, waits  bool
+	}{
+		"only its old pod is in the way":   {old: "20Gi", names: true},
+		"another pod's end would do too":   {old: "12Gi", stranger: "12Gi", names: true, waits: true},
+		"its old pod is too small to help": {old: "1Gi", stranger: "20Gi", waits: true},
+		"the old pod is about to stop":     {unavailable: 1, old: "20Gi", waits: true},
+	} {
 		d := &appsv1.Deployment{ObjectMeta: revision("d", "2")}
-		d.Spec.Strategy.RollingUpdate = &appsv1.RollingUpdateDeployment{MaxUnavailable: new(intstr.FromInt32(unavailable))}
-		all := append(waitingCluster(t), d,
-			controlledBy(&appsv1.ReplicaSet{ObjectMeta: revision("serve", "2")}, "Deployment", "d"), controlledBy(&appsv1.ReplicaSet{ObjectMeta: revision("old", "1")}, "Deployment", "d"),
-			controlledBy(running(t, "old-1", "n", objects.VRAM("1Gi")), "ReplicaSet", "old"))
-		out := run(t, clusterOf(t, all...), "", "serve-1")
-		if strings.Contains(out, "maxUnavailable to 1") != stuck || strings.Contains(out, "Ask for less, or wait") == stuck {
-			t.Errorf("with maxUnavailable %d:\n%s", unavailable, out)
+		d.Spec.Strategy.RollingUpdate = &appsv1.RollingUpdateDeployment{MaxUnavailable: new(intstr.FromInt32(tc.unavailable))}
+		node, gpuNode := objects.ManagedNode("n", 1, objects.Card)
+		surge, _ := admitted(t, "surge", objects.VRAM("8Gi"))
+		all := []client.Object{
+			d, node, gpuNode, controlledBy(surge, "ReplicaSet", "new"), controlledBy(running(t, "old-1", "n", objects.VRAM(tc.old)), "ReplicaSet", "old"),
+			controlledBy(&appsv1.ReplicaSet{ObjectMeta: revision("new", "2")}, "Deployment", "d"), controlledBy(&appsv1.ReplicaSet{ObjectMeta: revision("old", "1")}, "Deployment", "d"),
+		}
+		if tc.stranger != "" {
+			all = append(all, running(t, "stranger", "n", objects.VRAM(tc.stranger)))
+		}
+		out := run(t, clusterOf(t, all...), "", "surge")
+		if strings.Contains(out, "maxUnavailable to 1") != tc.names || strings.Contains(out, "Ask for less, or wait") != tc.waits {
+			t.Errorf("%s:\n%s", name, out)
 		}
 	}
+}
+
+func TestAFullQuotaDeniesNoPodBehindAnotherGateAndAnOldQueueDelaysNone(t *testing.T) {
+	quota := countedQuota("{total: {requests: {vram: 10Gi}}}", vramUsage(8, 1))
+	quota.Status.Queued = &v1alpha1.QueueStatus{Head: "left", Priority: new(int32(0))}
+	explain := func(vram, gates string) string {
+		return run(t, asViewer(clusterOf(t, quota)), "{apiVersion: v1, kind: Pod, metadata: {name: p, annotations: {quotient.dev/vram-request: "+vram+"}}, spec: {containers: [{name: c}], schedulingGates: ["+gates+"]}}", "-f -")
+	}
+	wantNone(t, explain("8Gi", "{name: kueue.x-k8s.io/admission}"), "Denied")
+	wantParts(t, explain("11Gi", "{name: kueue.x-k8s.io/admission}"), "Denied", "Waiting cannot help")
+	wantNone(t, explain("2Gi", ""), "Denied", "would wait")
 }
 
 func TestAQueuedPodIsToldWhoHoldsTheQuota(t *testing.T) {

@@ -15,6 +15,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	appsv1 "k8s.io/api/apps/v1"
+
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/budget"
 	"quotient.dev/quotient/internal/dialect"
@@ -37,13 +39,14 @@ type inspector struct {
 	// warnings are the server's, to the dry run in hand.
 	warnings []string
 
-	// These hold what has been read, by namespace. In podLists and charged the empty name stands for all.
-	namespaces map[string]*corev1.Namespace
-	quotas     map[string]*quotaState
-	podLists   map[string]podList
-	charged    map[string][]chargedPod
-	queues     map[string][]*corev1.Pod
-	eventLists map[string]map[types.UID][]corev1.Event
+	// These hold what has been read, by namespace. In podLists and ranked the empty name stands for all.
+	namespaces  map[string]*corev1.Namespace
+	quotas      map[string]*quotaState
+	podLists    map[string]podList
+	ranked      map[ranking][]chargedPod
+	replicaSets map[string]*appsv1.ReplicaSetList
+	queues      map[string][]*corev1.Pod
+	eventLists  map[string]map[types.UID][]corev1.Event
 
 	hardware *hardware
 	fleet    *fleet
@@ -58,7 +61,8 @@ func newInspector(own string, now time.Time) *inspector {
 	return &inspector{
 		own: own, now: now,
 		namespaces: map[string]*corev1.Namespace{}, quotas: map[string]*quotaState{}, podLists: map[string]podList{},
-		charged: map[string][]chargedPod{}, queues: map[string][]*corev1.Pod{}, eventLists: map[string]map[types.UID][]corev1.Event{},
+		ranked: map[ranking][]chargedPod{}, replicaSets: map[string]*appsv1.ReplicaSetList{},
+		queues: map[string][]*corev1.Pod{}, eventLists: map[string]map[types.UID][]corev1.Event{},
 	}
 }
 
@@ -160,6 +164,15 @@ func (in *inspector) listPods(ctx context.Context, namespace string) ([]corev1.P
 	}
 	var list corev1.PodList
 	err := in.client.List(ctx, &list, client.InNamespace(namespace))
+	if namespace == "" { // That saves listing each namespace again.
+		byNamespace := map[string][]corev1.Pod{}
+		for i := range list.Items {
+			byNamespace[list.Items[i].Namespace] = append(byNamespace[list.Items[i].Namespace], list.Items[i])
+		}
+		for name, pods := range byNamespace {
+			in.podLists[name] = podList{pods: pods}
+		}
+	}
 	in.podLists[namespace] = podList{list.Items, err}
 	return list.Items, err
 }

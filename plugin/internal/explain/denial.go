@@ -35,6 +35,12 @@ func (r *refusal) byQuota() bool {
 	return code == reason.QuotaExceeded || code == reason.QuotaUnresolvable || code == reason.QueueFull
 }
 
+// byAnotherWebhook reports whether a webhook or a policy refused that is not Quotient's.
+func (r *refusal) byAnotherWebhook() bool {
+	code, _ := cmdutil.Denial(r.message)
+	return code == reason.OtherDenial
+}
+
 // pricedOn returns the models on which the server priced the pod, if it has named them.
 func (r *refusal) pricedOn() []string {
 	if r == nil || len(r.causes) == 0 {
@@ -66,7 +72,7 @@ func (r *refusal) explainRecorded(quotas budget.Quotas, local []cause) []cause {
 	names := strings.FieldsFunc(whole[0].Message, func(r rune) bool { return strings.ContainsRune(" ,:;", r) })
 	var causes []cause
 	var quota string
-	for _, name := range names { // Each cap follows its quota.
+	for at, name := range names { // Each cap follows its quota.
 		if budget.Cap(name).Known() {
 			c := whole[0]
 			c.Quota, c.Cap = quota, name
@@ -74,7 +80,7 @@ func (r *refusal) explainRecorded(quotas budget.Quotas, local []cause) []cause {
 				c = local[i]
 			}
 			causes = append(causes, c)
-		} else if quotas.Has(name) {
+		} else if at+1 < len(names) && budget.Cap(names[at+1]).Known() && quotas.Has(name) {
 			quota = name
 		}
 	}

@@ -7,9 +7,10 @@
 //   - About a file: file.go and forecast.go. These and owner.go try a new pod in trial.go.
 //   - About all that waits: all.go.
 //
-// What it can see is in cluster.go, and for those who may see nodes in fleet.go and fit.go. It decides nothing itself: quota.go and
-// trial.go call the code that the webhooks run, and fleet.go that of the scheduler. denial.go, wait.go and state.go read the codes that
-// the components leave. What it says is in report.go, meanings.go, reasons.go and text.go.
+// What it can see is in cluster.go, and for those who may see nodes in fleet.go and fit.go.
+// quota.go and trial.go call the code that the webhooks run, rollout.go that of the queue, and fleet.go that of the scheduler.
+// denial.go, wait.go and state.go read the codes that the components leave.
+// What it says is in report.go, meanings.go, reasons.go and text.go.
 package explain
 
 import (

@@ -76,8 +76,9 @@ func (p *manifestCheck) addOwner(ctx context.Context, r *report, k *kind, object
 	d, isDeployment := w.Object.(*appsv1.Deployment)
 	if isDeployment && r.Replicas.Existing > 0 && t.charged() && !equality.Semantic.DeepDerivative(d.Spec.Template, ownerOf(existing).template) {
 		all := p.newRollout(ctx, d, r.Replicas.Wanted, replaced, func(*corev1.Pod) bool { return true })
-		if stuck, found := all.stuckOnQuota(withOldPods, t.cost); found {
-			r.warn(stuck.Message + ". " + stuck.Remedy)
+		if delayed := all.delayByQuota(withOldPods, t.cost); delayed != nil {
+			c := all.describe(delayed)
+			r.warn(c.Message + ". " + c.Remedy)
 		}
 	}
 	if *r.Replicas.Admitted > 0 && r.Replicas.Existing == 0 && t.charged() {
@@ -102,7 +103,7 @@ func describeReapply(r *report, a answer, object *unstructured.Unstructured, exi
 		return
 	}
 	causes := a.refusal.explain(change{resize: true})
-	if len(a.refusal.causes) == 0 && !hasReason(causes, reason.WebhookDown, reason.ResourceQuota) { // It changes a field that is fixed.
+	if len(a.refusal.causes) == 0 && !hasReason(causes, reason.WebhookDown, reason.ResourceQuota) && !a.refusal.byAnotherWebhook() { // It changes a field that is fixed.
 		causes = []cause{because(reason.NameTaken, fmt.Sprintf("%.300s", causes[0].Message))}
 	}
 	r.Summary = "it exists already, and cannot be changed like this"

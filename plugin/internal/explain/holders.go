@@ -23,6 +23,8 @@ type holders struct {
 	// Count is their number, which can be above that of Pods.
 	Count int      `json:"count"`
 	Pods  []holder `json:"pods"`
+	// complete is false if there may be more in namespaces that the user cannot see.
+	complete bool
 }
 
 type holder struct {
@@ -35,34 +37,41 @@ type holder struct {
 // chargedPod is a stored pod that is charged, with its cost.
 type chargedPod struct {
 	*corev1.Pod
-	usage     gpu.Usage
-	countOnly bool
+	usage gpu.Usage
+	// taken is its part of the cap that the pods are ranked by.
+	taken int64
 }
 
-// chargedPods returns the pods of a namespace that are charged. The empty name stands for all namespaces.
-func (in *inspector) chargedPods(ctx context.Context, namespace string) []chargedPod {
-	if charged, known := in.charged[namespace]; known {
-		return charged
+// ranking names a list of charged pods: those of a namespace, or of all for the empty name, by how much they take of a cap.
+type ranking struct {
+	namespace string
+	by        budget.Cap
+}
+
+// rankedPods returns such a list, the largest first.
+func (in *inspector) rankedPods(ctx context.Context, key ranking) []chargedPod {
+	if ranked, known := in.ranked[key]; known {
+		return ranked
 	}
-	var charged []chargedPod
-	pods := in.pods(ctx, namespace)
+	var ranked []chargedPod
+	pods := in.pods(ctx, key.namespace)
 	for i := range pods {
 		if usage := in.usage(ctx, pods[i:i+1]); usage.Workers > 0 {
-			charged = append(charged, chargedPod{&pods[i], usage, pods[i].Spec.SchedulerName != v1alpha1.SchedulerName})
+			ranked = append(ranked, chargedPod{&pods[i], usage, key.by.Used(usage)})
 		}
 	}
-	in.charged[namespace] = charged
-	return charged
+	slices.SortFunc(ranked, func(a, b chargedPod) int {
+		return cmp.Or(cmp.Compare(b.taken, a.taken), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+	})
+	in.ranked[key] = ranked
+	return ranked
 }
 
-// largestHolders names the pods that take the most of a cap, and returns nil if there are none.
-func largestHolders(pods []chargedPod, by budget.Cap) *holders {
+// holdersOf names the first of some ranked pods, and returns nil if there are none.
+func holdersOf(pods []chargedPod) *holders {
 	if len(pods) == 0 {
 		return nil
 	}
-	slices.SortFunc(pods, func(a, b chargedPod) int {
-		return cmp.Or(cmp.Compare(by.Used(b.usage), by.Used(a.usage)), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
-	})
 	all := &holders{Count: len(pods)}
 	for _, p := range pods[:min(len(pods), maxHolders)] {
 		all.Pods = append(all.Pods, holder{p.Namespace, p.Name, p.Spec.NodeName, p.usage.Requests.API()})
@@ -80,7 +89,7 @@ func (in *inspector) quotaHolders(ctx context.Context, namespace string, causes 
 	if !by.Known() {
 		by = budget.TotalVRAMRequest
 	}
-	return largestHolders(slices.Clone(in.chargedPods(ctx, namespace)), by)
+	return holdersOf(in.rankedPods(ctx, ranking{namespace, by}))
 }
 
 // cardHolders names the pods on the cards that a pod waits for: those of every namespace if the user may see them, and else those of its own.
@@ -109,10 +118,15 @@ func (in *inspector) cardHolders(ctx context.Context, pod *corev1.Pod, set workl
 		}
 	}
 	var on []chargedPod
-	for _, p := range in.chargedPods(ctx, namespace) {
-		if p.Spec.NodeName != "" && p.countOnly == set.CountOnly && (nodes[p.Spec.NodeName] || !h.visible) {
+	for _, p := range in.rankedPods(ctx, ranking{namespace, budget.TotalVRAMRequest}) {
+		samePool := (p.Spec.SchedulerName != v1alpha1.SchedulerName) == set.CountOnly
+		if p.Spec.NodeName != "" && samePool && (nodes[p.Spec.NodeName] || !h.visible) {
 			on = append(on, p)
 		}
 	}
-	return largestHolders(on, budget.TotalVRAMRequest)
+	all := holdersOf(on)
+	if all != nil {
+		all.complete = namespace == ""
+	}
+	return all
 }

@@ -34,16 +34,19 @@ func (in *inspector) family(ctx context.Context, w owner) family {
 			f.members = append(f.members, ownerOf(child))
 		}
 	}
-	switch here := client.InNamespace(w.GetNamespace()); w.Object.(type) {
+	namespace := w.GetNamespace()
+	switch w.Object.(type) {
 	case *appsv1.Deployment:
-		var list appsv1.ReplicaSetList
-		in.saw(in.client.List(ctx, &list, here), "ReplicaSets", "the Deployment's pods")
-		for i := range list.Items {
-			adopt(&list.Items[i])
+		if in.replicaSets[namespace] == nil {
+			in.replicaSets[namespace] = &appsv1.ReplicaSetList{}
+			in.saw(in.client.List(ctx, in.replicaSets[namespace], client.InNamespace(namespace)), "ReplicaSets", "the Deployment's pods")
+		}
+		for i := range in.replicaSets[namespace].Items {
+			adopt(&in.replicaSets[namespace].Items[i])
 		}
 	case *batchv1.CronJob:
 		var list batchv1.JobList
-		in.saw(in.client.List(ctx, &list, here), "Jobs", "the CronJob's pods")
+		in.saw(in.client.List(ctx, &list, client.InNamespace(namespace)), "Jobs", "the CronJob's pods")
 		for i := range list.Items {
 			adopt(&list.Items[i])
 		}
@@ -194,9 +197,7 @@ func (in *inspector) whyNoPod(ctx context.Context, r *report, f family, missing 
 	r.HeldBy = in.quotaHolders(ctx, w.GetNamespace(), causes)
 	if d, isDeployment := w.Object.(*appsv1.Deployment); isDeployment && t.charged() && hasReason(causes, reason.QuotaExceeded) {
 		current := in.currentRollout(ctx, d, f)
-		if stuck, found := current.stuckOnQuota(*state, t.cost); found {
-			causes = withStuckRollout(causes, stuck)
-		}
+		causes = current.addDelay(causes, current.delayByQuota(*state, t.cost))
 	}
 	return causes
 }

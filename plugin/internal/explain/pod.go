@@ -180,10 +180,9 @@ func (in *inspector) addCardHolders(ctx context.Context, r *report, pod *corev1.
 	if r.HeldBy == nil || hasReason(r.Causes, reason.Preempting) {
 		return
 	}
-	if current, found := in.rolloutOf(ctx, pod); found {
-		if stuck, found := current.stuckOnCards(r.HeldBy); found {
-			r.Causes = withStuckRollout(r.Causes, stuck)
-		}
+	if current := in.rolloutOf(ctx, pod); current != nil {
+		asked := workload.PodCost(&pod.Spec, set.GPURequests).Total.Requests
+		r.Causes = current.addDelay(r.Causes, current.delayByCards(asked, r.HeldBy))
 	}
 }
 

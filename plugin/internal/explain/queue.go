@@ -8,8 +8,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/budget"
-	"quotient.dev/quotient/internal/pricing"
 	"quotient.dev/quotient/internal/reason"
 	"quotient.dev/quotient/internal/workload"
 )
@@ -60,20 +58,21 @@ func (in *inspector) addPlace(ctx context.Context, r *report, pod *corev1.Pod, e
 	if len(t.set.PricedOn) > 1 {
 		t.models = in.nodes(ctx).fallbackModels(t.set)
 	}
-	whenEmpty := func(cost workload.Cost) pricing.Fit { return state.quotas.Exceeded(cost, budget.Balance{}).Fit() }
-	tooLarge := state.quotas.Exceeded(t.cost(whenEmpty), budget.Balance{})
+	tooLarge := state.quotas.ExceededAlone(t.cost(state.whenEmpty))
 
 	notReleased, status := latest(events, reason.EventNotReleased), state.queueStatus()
+	isHead := status != nil && status.Head == pod.Name
+	passedOver := status == nil || standsBefore(waiting, pod.Name, status.Head)
 	switch {
-	case notReleased.Message != "":
-		queued.Message += ". " + reason.Strip(notReleased.Message)
-		queued.Remedy = remedies[reason.ReleaseRefused]
-	case status != nil && status.Head == pod.Name:
+	case isHead:
 		queued.Message += ". " + reason.Strip(status.Message)
 		if code := reason.Code(status.Reason); code != reason.QuotaExceeded && remedies[code] != "" {
 			queued.Remedy = remedies[code]
 		}
-	case status != nil && tooLarge != nil && standsBefore(waiting, pod.Name, status.Head):
+	case notReleased.Message != "" && tooLarge == nil && (passedOver || status.Priority == nil):
+		queued.Message += ". " + reason.Strip(notReleased.Message)
+		queued.Remedy = remedies[reason.ReleaseRefused]
+	case status != nil && tooLarge != nil && passedOver:
 		queued.Message += ", but a cap has been lowered below what it asks for: " + quotaCauses(tooLarge.Causes(), change{})[0].Message
 		queued.Remedy = "Resize it, or have an admin raise the cap."
 	case status != nil:
@@ -86,10 +85,9 @@ func (in *inspector) addPlace(ctx context.Context, r *report, pod *corev1.Pod, e
 	}
 
 	r.Causes = slices.Insert(r.Causes, 0, queued)
-	if current, found := in.rolloutOf(ctx, pod); found {
-		if stuck, found := current.stuckOnQuota(*state, t.cost); found {
-			r.Causes = withStuckRollout(r.Causes, stuck)
-		}
+	evictingForIt := isHead && reason.Code(status.Reason) == reason.Preempting
+	if current := in.rolloutOf(ctx, pod); current != nil && !evictingForIt {
+		r.Causes = current.addDelay(r.Causes, current.delayByQuota(*state, t.cost))
 	}
 
 	lacking := quotaCauses(state.quotas.Exceeded(t.cost(state.terms().Headroom), state.balance).Causes(), change{})

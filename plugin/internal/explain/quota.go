@@ -31,6 +31,11 @@ func (s *quotaState) terms() budget.Terms {
 	return s.quotas.Terms(func() budget.Balance { return s.balance })
 }
 
+// whenEmpty is the headroom of the quotas without any pod.
+func (s *quotaState) whenEmpty(cost workload.Cost) pricing.Fit {
+	return s.quotas.ExceededAlone(cost).Fit()
+}
+
 // pricer returns what a pod costs under this headroom, since admission falls back on cheaper models as a quota fills.
 type pricer func(pricing.Headroom) workload.Cost
 
@@ -49,8 +54,14 @@ func (s *quotaState) admit(pod *corev1.Pod, price pricer, wanted int64) outcome 
 	if err != nil {
 		return outcome{causes: []cause{because(reason.QueueFull, err.Error())}}
 	}
+	if workload.Held(pod) && !workload.Queued(pod) { // It costs nothing until another controller lifts its gate.
+		if exceeded := s.quotas.ExceededAlone(price(s.whenEmpty)); exceeded != nil {
+			return outcome{causes: quotaCauses(exceeded.Causes(), change{pods: 1})}
+		}
+		return outcome{admitted: wanted}
+	}
 	var result outcome
-	behindHead := !s.edited && s.quotas.QueueHead() != nil && !s.quotas.OutranksQueue(pod)
+	behindHead := !s.edited && s.quotas.AnyQueues() && s.quotas.QueueHead() != nil && !s.quotas.OutranksQueue(pod)
 	if !behindHead {
 		result.admitted = s.charge(price, wanted)
 	}

@@ -29,7 +29,7 @@ var remedies = map[reason.Code]string{
 	reason.InvalidObject:        "Correct the manifest as the message says.",
 	reason.NamespaceMissing:     "Create the namespace, or put it ahead of this document.",
 	reason.NameTaken:            "Delete the one that exists first, or choose another name.",
-	reason.OtherDenial:          "This does not come from Quotient's quotas or GPU keys; change what the message names.",
+	reason.OtherDenial:          "Change what the message names; it has no reason code of Quotient's.",
 
 	reason.NoRoom:             "Ask for less, or wait: the pod is tried again as soon as room appears.",
 	reason.TooLarge:           "Ask for less on each GPU, and for more GPUs if need be; waiting helps only if larger cards join.",
@@ -54,7 +54,7 @@ var remedies = map[reason.Code]string{
 	reason.NodeNotSelected:    "Check the pod's nodeSelector, affinity and tolerations.",
 	reason.NodeResources:      "This is not about GPUs: ask for less of it, or wait for other pods to end.",
 	reason.NoNodes:            "Have an admin add a node.",
-	reason.OtherWait:          "This is not about GPUs; change what the message names.",
+	reason.OtherWait:          "Change what the message names; it has no reason code of Quotient's.",
 	reason.Queued:             "Wait: pods leave the queue by priority and then by age, as others end. To go sooner, ask for less or use a higher priorityClassName.",
 	reason.SchedulingGated:    "Whoever set a gate lifts it, such as a queueing system; no scheduler looks at the pod until then.",
 	reason.SchedulerDown:      "Nothing is wrong with the pod, and it is tried again by itself; " + askDoctor + ".",

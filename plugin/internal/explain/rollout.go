@@ -13,7 +13,11 @@ import (
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"quotient.dev/quotient/internal/budget"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/plan"
 	"quotient.dev/quotient/internal/reason"
 	"quotient.dev/quotient/internal/workload"
 )
@@ -25,33 +29,39 @@ const annotationRevision = "deployment.kubernetes.io/revision"
 type rollout struct {
 	deployment *appsv1.Deployment
 	replicas   int64
-	// old holds what each pod of an earlier revision costs, the largest first, and leaving what the pods that are being deleted cost.
-	old      []gpu.Usage
-	leaving  gpu.Usage
-	oldNames map[string]bool
+	// old holds what each pod of an earlier revision costs, the largest first.
+	old []gpu.Usage
+	// oldNames and newNames hold the names of the pods that are past the quota, and are not being deleted.
+	oldNames, newNames sets.Set[string]
+	// updated is what the new pods cost, and leaving what the pods that are being deleted cost.
+	updated, leaving gpu.Usage
 	// started counts the pods of any revision that are past the quota, and bound those of them that have a node. Both are taken to become available.
 	started, bound int64
 }
 
 // newRollout sorts a Deployment's pods by whether isOld holds for them.
-func (in *inspector) newRollout(ctx context.Context, d *appsv1.Deployment, replicas int64, pods []corev1.Pod, isOld func(*corev1.Pod) bool) rollout {
-	r := rollout{deployment: d, replicas: replicas, oldNames: map[string]bool{}}
+func (in *inspector) newRollout(ctx context.Context, d *appsv1.Deployment, replicas int64, pods []corev1.Pod, isOld func(*corev1.Pod) bool) *rollout {
+	r := &rollout{deployment: d, replicas: replicas, oldNames: sets.New[string](), newNames: sets.New[string]()}
 	for i := range pods {
 		pod := &pods[i]
+		if workload.Finished(pod) || workload.Held(pod) {
+			continue
+		}
 		usage := in.usage(ctx, pods[i:i+1])
-		switch {
-		case workload.Finished(pod) || workload.Held(pod):
-		case pod.DeletionTimestamp != nil:
+		if pod.DeletionTimestamp != nil {
 			r.leaving = r.leaving.Add(usage)
-		default:
-			r.started++
-			if pod.Spec.NodeName != "" {
-				r.bound++
-			}
-			if isOld(pod) {
-				r.old = append(r.old, usage)
-				r.oldNames[pod.Name] = true
-			}
+			continue
+		}
+		r.started++
+		if pod.Spec.NodeName != "" {
+			r.bound++
+		}
+		if isOld(pod) {
+			r.old = append(r.old, usage)
+			r.oldNames.Insert(pod.Name)
+		} else {
+			r.updated = r.updated.Add(usage)
+			r.newNames.Insert(pod.Name)
 		}
 	}
 	slices.SortFunc(r.old, func(a, b gpu.Usage) int { return slices.Compare(b.Requests[:], a.Requests[:]) })
@@ -59,7 +69,7 @@ func (in *inspector) newRollout(ctx context.Context, d *appsv1.Deployment, repli
 }
 
 // currentRollout returns the rollout that a Deployment is in. It has no old pods if there is none.
-func (in *inspector) currentRollout(ctx context.Context, d *appsv1.Deployment, f family) rollout {
+func (in *inspector) currentRollout(ctx context.Context, d *appsv1.Deployment, f family) *rollout {
 	return in.newRollout(ctx, d, f.members[0].wanted, f.pods, func(pod *corev1.Pod) bool {
 		return slices.ContainsFunc(f.members[1:], func(set owner) bool {
 			return metav1.IsControlledBy(pod, set) && set.GetAnnotations()[annotationRevision] != d.Annotations[annotationRevision]
@@ -82,66 +92,91 @@ func (r *rollout) maxUnavailable() int64 {
 	return int64(missing)
 }
 
-// stuckOnQuota returns the cause if a new pod needs the room of old pods that stop only once it runs. It takes a copy of the quotas' state.
-func (r *rollout) stuckOnQuota(state quotaState, price pricer) (cause, bool) {
-	if r.recreates() {
-		return cause{}, false
-	}
+// delay says that a rollout's next pod could start if old pods stopped, and that the Deployment's controller may not stop them.
+type delay struct {
+	// obstacle and alternative are what the pod lacks, and what an admin could do about it.
+	obstacle, alternative string
+	// mustStop is the number of old pods, and needed the maxUnavailable that lets them stop.
+	mustStop, needed int64
+	// forGood is true if the end of other pods cannot help either.
+	forGood bool
+}
+
+// delayByQuota returns the delay if a new pod needs the quota of old pods, and else nil. It takes a copy of the quotas' state.
+func (r *rollout) delayByQuota(state quotaState, price pricer) *delay {
 	state.balance.Used = state.balance.Used.Subtract(r.leaving)
 	var mustStop int64
 	for state.quotas.Exceeded(price(state.terms().Headroom), state.balance) != nil {
 		if mustStop == int64(len(r.old)) {
-			return cause{}, false // It would not fit even without the old pods.
+			return nil // It would not fit even without the old pods.
 		}
 		state.balance.Used = state.balance.Used.Subtract(r.old[mustStop])
 		mustStop++
 	}
 	needed := r.replicas - (r.started - mustStop)
-	if mustStop == 0 || needed <= r.maxUnavailable() {
-		return cause{}, false
+	if r.recreates() || mustStop == 0 || needed <= r.maxUnavailable() {
+		return nil
 	}
-	return r.cause("the quota has no room for that", mustStop, needed, "raise the quota"), true
+	state.balance = budget.Balance{Used: r.updated}
+	for _, usage := range r.old {
+		state.balance.Used = state.balance.Used.Add(usage)
+	}
+	forGood := plan.NeedsOldPodsToStop(state.quotas, price(state.terms().Headroom), state.balance.Used, r.updated)
+	return &delay{"the quota has no room for that", "raise the quota", mustStop, needed, forGood}
 }
 
-// stuckOnCards returns the cause if old pods hold cards that a new pod waits for, and the controller may stop no more of them.
-func (r *rollout) stuckOnCards(held *holders) (cause, bool) {
-	needed := r.replicas - (r.bound - 1)
-	holdsCards := held != nil && slices.ContainsFunc(held.Pods, func(h holder) bool { return h.Namespace == r.deployment.Namespace && r.oldNames[h.Name] })
-	if !holdsCards || r.recreates() || r.leaving.Workers > 0 || needed <= r.maxUnavailable() {
-		return cause{}, false
+// delayByCards returns the delay if an old pod holds as much of the cards as a new pod waits for, and else nil.
+func (r *rollout) delayByCards(asked gpu.Amounts, held *holders) *delay {
+	var freesEnough bool
+	onlyOwn := held.Count == len(held.Pods)
+	for _, h := range held.Pods {
+		here := h.Namespace == r.deployment.Namespace
+		freesEnough = freesEnough || here && r.oldNames.Has(h.Name) && gpu.AmountsFromAPI(h.Requests)[gpu.VRAM] >= asked[gpu.VRAM]
+		onlyOwn = onlyOwn && here && (r.oldNames.Has(h.Name) || r.newNames.Has(h.Name))
 	}
-	return r.cause("old pods hold the cards", 1, needed, "add GPUs"), true
+	needed := r.replicas - (r.bound - 1)
+	if !freesEnough || r.recreates() || r.leaving.Workers > 0 || needed <= r.maxUnavailable() {
+		return nil
+	}
+	return &delay{"old pods hold the cards", "add GPUs", 1, needed, onlyOwn && held.complete}
 }
 
 func (r *rollout) recreates() bool {
 	return r.deployment.Spec.Strategy.Type == appsv1.RecreateDeploymentStrategyType
 }
 
-func (r *rollout) cause(obstacle string, mustStop, maxUnavailable int64, alternative string) cause {
+func (r *rollout) describe(d *delay) cause {
 	return cause{
 		Reason: reason.RolloutStuck,
 		Message: fmt.Sprintf("the rollout starts a new pod before it stops an old one, and %s: %s must stop first, and maxUnavailable allows %d of %d to be down",
-			obstacle, english.Plural(int(mustStop), "old pod", ""), r.maxUnavailable(), r.replicas),
-		Remedy: fmt.Sprintf("Set the Deployment's spec.strategy.rollingUpdate.maxUnavailable to %d, or have an admin %s. The old pods will not end by themselves.", maxUnavailable, alternative),
+			d.obstacle, english.Plural(int(d.mustStop), "old pod", ""), r.maxUnavailable(), r.replicas),
+		Remedy: fmt.Sprintf("Set the Deployment's spec.strategy.rollingUpdate.maxUnavailable to %d, or have an admin %s.", d.needed, d.alternative),
 	}
 }
 
-// withStuckRollout adds that cause to the others, and drops their remedies, which advise waiting.
-func withStuckRollout(causes []cause, stuck cause) []cause {
+// addDelay adds a delay, which may be nil, to the causes of a pod's wait. It replaces their advice to wait only if waiting cannot help.
+func (r *rollout) addDelay(causes []cause, d *delay) []cause {
+	switch {
+	case d == nil:
+		return causes
+	case !d.forGood:
+		causes[0].Remedy += fmt.Sprintf(" Or set the Deployment's spec.strategy.rollingUpdate.maxUnavailable to %d, so that its old pods make room.", d.needed)
+		return causes
+	}
 	for i := range causes {
 		causes[i].Remedy = ""
 	}
-	return append(causes, stuck)
+	return append(causes, r.describe(d))
 }
 
-// rolloutOf returns the rollout that a pod is a new pod of. It reports false if the pod has no Deployment, or is itself an old one.
-func (in *inspector) rolloutOf(ctx context.Context, pod *corev1.Pod) (rollout, bool) {
+// rolloutOf returns the rollout that a pod is a new pod of. It returns nil if the pod has no Deployment, or is itself an old one.
+func (in *inspector) rolloutOf(ctx context.Context, pod *corev1.Pod) *rollout {
 	set, d := &appsv1.ReplicaSet{}, &appsv1.Deployment{}
 	if !in.getController(ctx, pod, "ReplicaSet", set) || !in.getController(ctx, set, "Deployment", d) ||
 		set.Annotations[annotationRevision] != d.Annotations[annotationRevision] {
-		return rollout{}, false
+		return nil
 	}
-	return in.currentRollout(ctx, d, in.family(ctx, ownerOf(d))), true
+	return in.currentRollout(ctx, d, in.family(ctx, ownerOf(d)))
 }
 
 // getController reads an object's controller, and reports whether it has one of this kind that could be read.
