@@ -10,6 +10,8 @@ import (
 	"quotient.dev/quotient/nodeagent/agent"
 	"quotient.dev/quotient/nodeagent/checkpoint"
 	"quotient.dev/quotient/nodeagent/device"
+	"quotient.dev/quotient/nodeagent/mps"
+	"quotient.dev/quotient/test/simmachine"
 )
 
 // This is most useful under -race.
@@ -102,4 +104,28 @@ func TestANewContainerWaitsForOneSyncAndNotForTheDriverOrTheAPIServer(t *testing
 		equal(t, "the grant", agent.Grant{GPUs: uuids(0)}, r.run(pod("a", vram(4, 0))))
 		equal(t, "the syncs", 1, disk.syncs)
 	})
+}
+
+// faultySupervisor has a card fail while the agent waits for MPS's status.
+type faultySupervisor struct {
+	*simmachine.Machine
+	fault func()
+}
+
+func (s *faultySupervisor) Status(ctx context.Context) mps.Status {
+	s.fault()
+	return s.Machine.Status(ctx)
+}
+
+func TestACardThatFailsWhileMPSIsAskedGetsNoContainer(t *testing.T) {
+	r := newRig(t)
+	r.settings.Limits = agent.LimitsEnforce
+	supervisor := &faultySupervisor{r.machine, func() {}}
+	r.Agent = agent.New(r.settings, agent.Dependencies{
+		Driver: r.machine, Host: r.machine, MPS: supervisor, Checkpoint: checkpoint.NewManager(r.machine, checkpoint.Checkpoint{}),
+		Client: r.client(), Clock: r.clock, Changed: func() {},
+	})
+	r.connect()
+	supervisor.fault = func() { r.Xid(device.Xid{UUID: uuid(0), Code: 79}) }
+	r.refused(pod("a", vram(4, 0)), uuid(0))
 }

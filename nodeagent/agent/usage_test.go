@@ -160,7 +160,8 @@ func TestASmallShareThatReadsZeroIsUnknownAndNotIdle(t *testing.T) {
 	}{
 		"all of it would read 0":         {8, []process{uses("a/main", 0, 1, 0)}, "1Gi ?"},
 		"half of it would read 0":        {20, []process{uses("a/main", 0, 1, 0)}, "1Gi ?"},
-		"0 is under a tenth of it":       {99, []process{uses("a/main", 0, 1, 0)}, "1Gi 0"},
+		"a tenth of it would read 0":     {99, []process{uses("a/main", 0, 1, 0)}, "1Gi ?"},
+		"0 is under a twentieth of it":   {198, []process{uses("a/main", 0, 1, 0)}, "1Gi 0"},
 		"it has no process":              {8, nil, "0 0"},
 		"it reads more than 0":           {8, []process{uses("a/main", 0, 1, 1)}, "1Gi 9890m"},
 		"another container reads over 0": {20, []process{uses("a/main", 0, 1, 0), uses("a/side", 0, 1, 1)}, "2Gi 9890m"},
@@ -179,6 +180,9 @@ func TestASmallShareThatReadsZeroIsUnknownAndNotIdle(t *testing.T) {
 			equal(t, "whether the peak has TFlops", known, r.Status().Pods[0].Peak.TFlops != nil)
 			_, hasSeries := metricstest.Sum(scrape(t, r), "quotient_container_measured_tflops", "container")["main"]
 			equal(t, "whether there is a series of TFlops", known, hasSeries)
+
+			r.sample(work(uses("a/main", 0, 1, 2)))
+			equal(t, "whether the peak has TFlops once the pod has worked", true, r.Status().Pods[0].Peak.TFlops != nil)
 		})
 	}
 }

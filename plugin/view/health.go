@@ -26,7 +26,7 @@ func (n *Node) setHealth(facts *nodeFacts, gpuNodesHidden bool) {
 		}
 	}
 	for _, pod := range facts.pods {
-		if code, message := n.faultOf(pod, facts, obstacle); code != "" {
+		if code, message := n.faultOf(pod, facts, obstacle); code != "" && !pod.abandoned {
 			pod.setFault(code, message)
 		}
 	}

@@ -87,6 +87,15 @@ func TestAFaultMarksTheNodeItsCardsItsPodsAndTheirQuota(t *testing.T) {
 	}
 }
 
+func TestATeamWhosePodHasStalledOnAFailedCardIsNotIdle(t *testing.T) {
+	s := newScene(t)
+	s.run("a", use("0", "0"))
+	s.GPUNodes[0].Status.GPUs[0].Healthy = false
+	if quota := s.model().Quotas[0]; quota.Idle || quota.Faults[reason.UnhealthyGPUs] != 1 {
+		t.Errorf("the team is idle: %t, with the faults %v", quota.Idle, quota.Faults)
+	}
+}
+
 func TestUnknownTFlopsMakeNeitherAPodNorItsTeamIdle(t *testing.T) {
 	for name, tc := range map[string]struct {
 		neighbour *v1alpha1.Resources

@@ -107,7 +107,8 @@ func (t *podTotals) add(p *Pod) {
 	if p.State != PodRunning {
 		return
 	}
-	t.hasUnknownTFlops = t.hasUnknownTFlops || p.hasUnknownTFlops()
+	// A pod that has stalled on a failed card measures 0, and is not idle.
+	t.hasUnknownTFlops = t.hasUnknownTFlops || p.hasUnknownTFlops() || p.Fault != nil
 	for _, d := range gpu.Dimensions {
 		use, sum := p.of(d), t.running.of(d)
 		if use.Measured != nil {

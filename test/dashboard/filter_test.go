@@ -51,6 +51,8 @@ func TestEveryWordOnAnItemFindsThatItem(t *testing.T) {
 	p.expectAll(nodeNames, "h100-1")
 	p.expectAll(markedCards, "serving")
 	p.look("filter-unhealthy")
+	p.filter("vision unhealthy") // Its card on the same node is healthy.
+	p.expectAll(markedCards)
 	p.filter("queued")
 	p.expectAll(teamNames, "research")
 	p.expectAll(waitingNames, "hotfix", "ablation")

@@ -121,6 +121,10 @@ func (in *Injector) grantAllocation(ctx context.Context, c *containers.Container
 	if err != nil {
 		return Grant{}, err
 	}
+	hardware = in.Hardware() // A card may have failed while MPS was asked.
+	if err := checkAllocation(c.Allocation, hardware); err != nil {
+		return Grant{}, err
+	}
 
 	entry := c.Entry(hardware)
 	capacity := hardware.Capacity()

@@ -11,6 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/clock"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/nodeagent/checkpoint"
@@ -22,9 +24,9 @@ import (
 
 // minPercentForIdle is the smallest request, in percent of a card's TFlops, for which a reading of 0 is reported.
 //
-// The driver reports whole percents of the card, so 0 means anything under 1%. That is under a tenth of a request of this
-// size. It can be all of a small request: 1% of an H100 is about 10 TFlops.
-const minPercentForIdle = 10
+// The driver reports whole percents of the card, so 0 means anything under 1%. That is under 5% of a request of this size,
+// which is what the plugin calls idle. It can be all of a small request: 1% of an H100 is about 10 TFlops.
+const minPercentForIdle = 20
 
 // ContainerOnCard is a container's ID and a card's UUID.
 type ContainerOnCard struct{ ID, UUID string }
@@ -90,8 +92,9 @@ func (s *Sampler) Measure(ctx context.Context, hardware *inventory.Snapshot) {
 			next.attribute(card, known)
 		}
 	}
-	next.dropAmbiguousZeros(hardware, known)
-	next.peaks = nextPeaks(s.Snapshot().peaks, next.byPodAndCard(known), known, s.clock.Now())
+	used := next.byPodAndCard(known)
+	ambiguous := next.dropAmbiguousZeros(used, hardware, known)
+	next.peaks = nextPeaks(s.Snapshot().peaks, used, ambiguous, known, s.clock.Now())
 	s.published.Store(next)
 }
 
@@ -131,8 +134,8 @@ func (s *Snapshot) attribute(card *inventory.Card, known *containers.Snapshot) {
 }
 
 // dropAmbiguousZeros marks as unknown the TFlops of a pod whose processes on a card all read 0, if its request is too small
-// for that to mean idle. A container with no process on the card is known to be idle, and keeps its 0.
-func (s *Snapshot) dropAmbiguousZeros(hardware *inventory.Snapshot, known *containers.Snapshot) {
+// for that to mean idle. A container with no process on the card is known to be idle, and keeps its 0. It returns those pods.
+func (s *Snapshot) dropAmbiguousZeros(used map[podOnCard]Amounts, hardware *inventory.Snapshot, known *containers.Snapshot) sets.Set[types.UID] {
 	requested := map[podOnCard]int64{}
 	for _, e := range checkpoint.OnePerRequest(known.Entries) {
 		for _, g := range e.GPUs {
@@ -140,7 +143,7 @@ func (s *Snapshot) dropAmbiguousZeros(hardware *inventory.Snapshot, known *conta
 			requested[key] = gpu.Sum(requested[key], g.Amounts[gpu.TFlops])
 		}
 	}
-	used := s.byPodAndCard(known)
+	ambiguous := sets.New[types.UID]()
 	for uuid, reading := range s.Readings {
 		smallest := gpu.Scale(hardware.Card(uuid).Capacity[gpu.TFlops], minPercentForIdle, 100)
 		for _, p := range reading.Processes {
@@ -152,9 +155,11 @@ func (s *Snapshot) dropAmbiguousZeros(hardware *inventory.Snapshot, known *conta
 			if used[pod][gpu.TFlops] == 0 && requested[pod] > 0 && requested[pod] < smallest {
 				key := ContainerOnCard{c.ID, uuid}
 				s.Containers[key] = Amounts{gpu.TFlops: device.Unknown, gpu.VRAM: s.Containers[key][gpu.VRAM]}
+				ambiguous.Insert(c.Pod.UID)
 			}
 		}
 	}
+	return ambiguous
 }
 
 // byPodAndCard sums the use of the containers that still run.

@@ -40,11 +40,14 @@ export function findOnNode(node, pods, filter) {
 // searchableNode returns what is said of a whole node, and of each of its parts: a card, a pod on a card, or a pod without one.
 const searchableNode = cached((node, pods) => {
   const devices = node.devices?.map((device) => [deviceUse(node, device), "device plugins"]);
-  const whole = searchable({ node: node.name }, "Nodes and GPUs", tileLabel(node), node.model, node.state, node.reasonCode, node.message, devices);
+  // A Degraded node's reason is true only of its faulty cards, which carry those words themselves.
+  const why = [node.reasonCode, node.message];
+  const isDegraded = node.state === "Degraded";
+  const whole = searchable({ node: node.name }, "Nodes and GPUs", tileLabel(node), node.model, node.state, !isDegraded && why, devices);
   const podsByName = new Map(pods.map((pod) => [podName(pod), pod]));
   const parts = [];
   for (const card of node.cards ?? []) {
-    const ofCard = searchable({}, card.uuid, card.state, card.message, card.faulty && "unhealthy", cardLines(node, card));
+    const ofCard = searchable({}, card.uuid, card.state, card.message, card.faulty && "unhealthy", card.faulty && isDegraded && why, cardLines(node, card));
     parts.push({ card, searchables: [ofCard] });
     for (const holder of card.holders ?? []) {
       const pod = podsByName.get(podName(holder));
