@@ -37,7 +37,7 @@ type Store struct {
 	denials  *denials
 	writes   *prometheus.HistogramVec
 	// pods is set while this replica leads.
-	pods atomic.Pointer[podstore.Store]
+	pods atomic.Pointer[podstore.Cache]
 }
 
 // NewStore returns a Store on a cluster whose cache has not been started.
@@ -111,7 +111,7 @@ func (s *Store) lastBalance(ctx context.Context, namespace string) budget.Balanc
 }
 
 // FollowPods lets the Store keep its ledgers short with what the syncer sees of pods, until the syncer's term as leader ends.
-func (s *Store) FollowPods(term context.Context, pods *podstore.Store) {
+func (s *Store) FollowPods(term context.Context, pods *podstore.Cache) {
 	s.pods.Store(pods)
 	context.AfterFunc(term, func() { s.pods.CompareAndSwap(pods, nil) })
 }

@@ -30,8 +30,8 @@ func TestTheStoreLetsGoOfThePodsWhenTheirTermEnds(t *testing.T) {
 		var s Store
 		first, endFirst := context.WithCancel(t.Context())
 		second, endSecond := context.WithCancel(t.Context())
-		current := &podstore.Store{}
-		s.FollowPods(first, &podstore.Store{})
+		current := &podstore.Cache{}
+		s.FollowPods(first, &podstore.Cache{})
 		s.FollowPods(second, current)
 		endFirst()
 		synctest.Wait()

@@ -151,7 +151,7 @@ func (c *fakeCluster) addSyncer() {
 	must(c.t, o.addTo(c.t.Context(), c))
 }
 
-func (c *fakeCluster) FollowPods(term context.Context, pods *podstore.Store) {
+func (c *fakeCluster) FollowPods(term context.Context, pods *podstore.Cache) {
 	c.followsPods.Store(&term)
 	c.store.FollowPods(term, pods)
 }

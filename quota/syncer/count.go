@@ -23,7 +23,7 @@ import (
 // podCounter tells the Settler what pods cost.
 type podCounter struct {
 	// store is set by a source, and so before any worker runs.
-	store     *podstore.Store
+	store     *podstore.Cache
 	live      podstore.Lister
 	inventory func(context.Context) (*pricing.Inventory, error)
 	dialects  dialect.Options

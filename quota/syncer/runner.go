@@ -40,7 +40,7 @@ const (
 
 // PodFollower is the part of quota.Store that the syncer uses.
 type PodFollower interface {
-	FollowPods(term context.Context, pods *podstore.Store)
+	FollowPods(term context.Context, pods *podstore.Cache)
 }
 
 // Options configures the syncer.

@@ -13,8 +13,8 @@ import (
 	toolscache "k8s.io/client-go/tools/cache"
 )
 
-// Store holds the GPU pods as a watch delivers them. Its version is always in step with its content.
-type Store struct {
+// Cache holds the GPU pods as a watch delivers them. Its version is always in step with its content.
+type Cache struct {
 	// wholeGPUResources is as in dialect.Options.
 	wholeGPUResources []string
 
@@ -31,10 +31,10 @@ type Store struct {
 	pruned  time.Time
 }
 
-// Watch fills a Store from a Source, and keeps it current until ctx ends. It calls changed, which must not use the Store, for each change
+// Watch fills a Cache from a Source, and keeps it current until ctx ends. It calls changed, which must not use the Cache, for each change
 // to a namespace's GPU pods. It remembers each deletion for the time given.
-func Watch(ctx context.Context, source *toolscache.ListWatch, remember time.Duration, changed func(namespace string), wholeGPUResources ...string) (*Store, error) {
-	s := &Store{wholeGPUResources: wholeGPUResources, changed: changed, remember: remember, filled: make(chan struct{}), pods: map[string]map[string]*Pod{}, deleted: map[types.UID]time.Time{}}
+func Watch(ctx context.Context, source *toolscache.ListWatch, remember time.Duration, changed func(namespace string), wholeGPUResources ...string) (*Cache, error) {
+	s := &Cache{wholeGPUResources: wholeGPUResources, changed: changed, remember: remember, filled: make(chan struct{}), pods: map[string]map[string]*Pod{}, deleted: map[types.UID]time.Time{}}
 	go toolscache.NewReflectorWithOptions(plainListWatch{source}, &corev1.Pod{}, reflectorStore{s}, toolscache.ReflectorOptions{Name: "GPU pods"}).RunWithContext(ctx)
 	select {
 	case <-s.filled:
@@ -49,22 +49,22 @@ type plainListWatch struct{ *toolscache.ListWatch }
 
 func (plainListWatch) IsWatchListSemanticsUnSupported() bool { return true }
 
-// Version returns the resource version that the Store has reached.
-func (s *Store) Version() string {
+// Version returns the resource version that the Cache has reached.
+func (s *Cache) Version() string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.version
 }
 
 // In lists a namespace's GPU pods.
-func (s *Store) In(namespace string) []*Pod {
+func (s *Cache) In(namespace string) []*Pod {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return slices.AppendSeq(make([]*Pod, 0, len(s.pods[namespace])), maps.Values(s.pods[namespace]))
 }
 
-// VersionOf returns the resource version of a pod, or "" if the Store lacks it.
-func (s *Store) VersionOf(namespace, name string, uid types.UID) string {
+// VersionOf returns the resource version of a pod, or "" if the Cache lacks it.
+func (s *Cache) VersionOf(namespace, name string, uid types.UID) string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if p := s.pods[namespace][name]; p != nil && p.UID == uid {
@@ -74,7 +74,7 @@ func (s *Store) VersionOf(namespace, name string, uid types.UID) string {
 }
 
 // Deleted reports whether the watch has lately seen this pod go.
-func (s *Store) Deleted(uid types.UID) bool {
+func (s *Cache) Deleted(uid types.UID) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	_, ok := s.deleted[uid]
@@ -82,7 +82,7 @@ func (s *Store) Deleted(uid types.UID) bool {
 }
 
 // put stores a pod in place of any other of its name.
-func (s *Store) put(p *Pod) {
+func (s *Cache) put(p *Pod) {
 	namespace := p.namespace.Value()
 	if old := s.pods[namespace][p.Name]; old != nil && old.UID != p.UID {
 		s.remove(old, true)
@@ -95,7 +95,7 @@ func (s *Store) put(p *Pod) {
 	s.changed(namespace)
 }
 
-func (s *Store) remove(p *Pod, gone bool) {
+func (s *Cache) remove(p *Pod, gone bool) {
 	namespace := p.namespace.Value()
 	delete(s.pods[namespace], p.Name)
 	if len(s.pods[namespace]) == 0 {
@@ -112,12 +112,12 @@ func (s *Store) remove(p *Pod, gone bool) {
 	s.changed(namespace)
 }
 
-// reflectorStore is the Store as a reflector writes to it.
-type reflectorStore struct{ *Store }
+// reflectorStore is the Cache as a reflector writes to it.
+type reflectorStore struct{ *Cache }
 
 var _ toolscache.ReflectorBookmarkStore = reflectorStore{}
 
-// at makes a change that brings the Store to a version.
+// at makes a change that brings the Cache to a version.
 func (f reflectorStore) at(version string, change func()) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
