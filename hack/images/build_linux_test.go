@@ -254,7 +254,7 @@ func TestBuildRefuses(t *testing.T) {
 		"a named compiler is missing":  {compiler: "no-such-gcc", want: "CC_FOR_linux_" + foreign + `: exec: "no-such-gcc"`},
 		"a compiler for another CPU":   {compiler: "gcc", want: "not for " + foreign},
 		"a folder that is no checkout": {remove: "go.mod", want: "run this in a checkout"},
-		"source that does not compile": {flags: []string{"--arch=" + runtime.GOARCH}, remove: "internal", want: "main.go:2"},
+		"source that does not compile": {flags: []string{"--arch=" + runtime.GOARCH}, remove: "cmd/internal", want: "main.go:2"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			enterTinyCheckout(t)
