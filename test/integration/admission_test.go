@@ -262,7 +262,7 @@ func TestCountOnlyPodsKeepTheirSchedulerAndGoOnlyWhereTheyPaid(t *testing.T) {
 		t.Errorf("want the pod on the T4 by the default scheduler, with its variables untouched: %s", asJSON(pod.Spec))
 	}
 	tm.awaitUsed("65", "15Gi", 1)
-	tm.deny(tm.pod("more", objects.Limits("nvidia.com/gpu", "1")), "total.max.tflops.request: asked 65, used 65, reserved 0, allowed 100", "Tesla T4")
+	tm.deny(tm.pod("more", objects.Limits("nvidia.com/gpu", "1")), "total.max.tflops.request: asked 65, used 65, reserved 0, allowed 100", "a T4")
 }
 
 func TestABoundPodCostsItsRealCard(t *testing.T) {
