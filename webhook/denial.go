@@ -103,9 +103,7 @@ func (d *deniedByQuotaError) describeGPUs() string {
 // describeCards says which card the pod's price is that of. A pod that fits on no card is priced on the cheapest that it could use.
 func (d *deniedByQuotaError) describeCards() string {
 	models := d.requests.PricedOn
-	choosesCards := slices.ContainsFunc(d.requests.GPURequests, func(r workload.GPURequest) bool {
-		return len(r.Models)+len(r.ExcludedModels)+len(r.UUIDs)+len(r.ExcludedUUIDs) > 0
-	})
+	choosesCards := slices.ContainsFunc(d.requests.GPURequests, func(r workload.GPURequest) bool { return r.ChoosesCards() })
 	switch {
 	case len(models) > 1:
 		return fmt.Sprintf("the most expensive of %.200s", strings.Join(models, ", "))

@@ -41,15 +41,16 @@ func CutAfterTags(text string) (tagged, rest string) {
 }
 
 // EventNote shortens a text to what an event can hold. It keeps whole characters, and a tag at the end.
-func EventNote(text string) string { return shorten(text, maxEventNote) }
+func EventNote(text string) string { return Shorten(text, maxEventNote) }
 
 // EventNoteEndingIn is EventNote for a text whose ending matters most. It shortens what comes before the ending first.
 func EventNoteEndingIn(text, ending string) string {
-	ending = shorten(ending, maxEventNote*3/4)
-	return shorten(text, maxEventNote-len(ending)) + ending
+	ending = Shorten(ending, maxEventNote*3/4)
+	return Shorten(text, maxEventNote-len(ending)) + ending
 }
 
-func shorten(text string, limit int) string {
+// Shorten cuts a text to this many bytes. It keeps whole characters, and a tag at the end.
+func Shorten(text string, limit int) string {
 	if len(text) <= limit {
 		return text
 	}

@@ -150,6 +150,11 @@ func (r *GPURequest) AboveLimitOn(m gpu.Model) (gpu.Dimension, bool) {
 	return 0, false
 }
 
+// ChoosesCards reports whether the request names models or UUIDs, to use or to avoid.
+func (r *GPURequest) ChoosesCards() bool {
+	return len(r.Models)+len(r.ExcludedModels)+len(r.UUIDs)+len(r.ExcludedUUIDs) > 0
+}
+
 // AllowsModel reports whether the request's model lists let it use a card of this name. A list of exclusions overrides the other.
 func (r *GPURequest) AllowsModel(name string) bool {
 	return allows(r.Models, r.ExcludedModels, func(pattern string) bool { return gpu.Matches(pattern, name) })

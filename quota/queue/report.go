@@ -2,7 +2,6 @@ package queue
 
 import (
 	"fmt"
-	"strings"
 
 	"github.com/dustin/go-humanize/english"
 	corev1 "k8s.io/api/core/v1"
@@ -43,7 +42,7 @@ func (c *cycle) report(namespace Namespace, head *plan.Wait, d description) {
 	if head == nil {
 		return
 	}
-	status.Head, status.Reason, status.Message = head.Pod.Name, string(d.code), shorten(d.message, maxMessage)
+	status.Head, status.Reason, status.Message = head.Pod.Name, string(d.code), reason.Shorten(d.message, maxMessage)
 	if head.BlocksQueue {
 		status.Priority = new(schedulinghelpers.PodPriority(head.Pod))
 	}
@@ -154,13 +153,4 @@ func cannotEvict(err error) string {
 }
 
 // quote returns an error's text for use inside a message. It drops any tag, which would be read as the message's own.
-func quote(err error) string { return shorten(reason.Strip(err.Error()), maxQuoted) }
-
-// shorten cuts a text to this many bytes, and keeps whole characters.
-func shorten(text string, limit int) string {
-	const ellipsis = "..."
-	if len(text) <= limit {
-		return text
-	}
-	return strings.ToValidUTF8(text[:limit-len(ellipsis)], "") + ellipsis
-}
+func quote(err error) string { return reason.Shorten(reason.Strip(err.Error()), maxQuoted) }

@@ -89,7 +89,7 @@ func TestARolloutIsStuckOnlyIfItNeedsMoreOldPodsToStopThanMaxUnavailableAllows(t
 			if tc.recreate {
 				d.Spec.Strategy.Type = appsv1.RecreateDeploymentStrategyType
 			}
-			r := rollout{deployment: d, replicas: tc.replicas, started: tc.old, leaving: vramUsage(tc.leavingGi, 0)}
+			r := rollout{deployment: d, replicas: tc.replicas, leaving: vramUsage(tc.leavingGi, 0)}
 			for range tc.old {
 				r.old = append(r.old, vramUsage(tc.oldGi, 1))
 			}

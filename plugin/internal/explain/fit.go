@@ -62,7 +62,7 @@ func (f *fleet) wouldFit(pod *corev1.Pod, gpuRequests []workload.GPURequest, pai
 				break
 			}
 		}
-		if c := asked; len(c.Models)+len(c.ExcludedModels)+len(c.UUIDs)+len(c.ExcludedUUIDs) > 0 {
+		if c := asked; c.ChoosesCards() {
 			c.Models, c.ExcludedModels, c.UUIDs, c.ExcludedUUIDs = nil, nil, nil, nil
 			change := "any model or card"
 			if paidOnly {

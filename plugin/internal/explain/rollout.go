@@ -35,8 +35,8 @@ type rollout struct {
 	oldNames, newNames sets.Set[string]
 	// updated is what the new pods cost, and leaving what the pods that are being deleted cost.
 	updated, leaving gpu.Usage
-	// started counts the pods of any revision that are past the quota, and bound those of them that have a node. Both are taken to become available.
-	started, bound int64
+	// bound counts the pods of any revision that have a node.
+	bound int64
 }
 
 // newRollout sorts a Deployment's pods by whether isOld holds for them.
@@ -52,7 +52,6 @@ func (in *inspector) newRollout(ctx context.Context, d *appsv1.Deployment, repli
 			r.leaving = r.leaving.Add(usage)
 			continue
 		}
-		r.started++
 		if pod.Spec.NodeName != "" {
 			r.bound++
 		}
@@ -113,7 +112,8 @@ func (r *rollout) delayByQuota(state quotaState, price pricer) *delay {
 		state.balance.Used = state.balance.Used.Subtract(r.old[mustStop])
 		mustStop++
 	}
-	needed := r.replicas - (r.started - mustStop)
+	started := int64(len(r.old) + r.newNames.Len()) // Every pod that is past the quota is taken to become available.
+	needed := r.replicas - (started - mustStop)
 	if r.recreates() || mustStop == 0 || needed <= r.maxUnavailable() {
 		return nil
 	}
