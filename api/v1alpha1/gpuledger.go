@@ -18,7 +18,7 @@ const (
 	LedgerOpen LedgerState = "Open"
 )
 
-// GPULedger is the record against which pods and ResourceClaims are admitted. It is named after, and owned by, a namespace that has a quota.
+// GPULedger is the record against which pods and ResourceClaims are admitted. It is named after, and owned by, a namespace that has a quota or a team.
 // Only Quotient writes it.
 //
 // +kubebuilder:object:root=true
@@ -52,6 +52,15 @@ type GPULedgerSpec struct {
 	// Used is what the pods and ResourceClaims that the syncer has seen cost.
 	Used Usage `json:"used"`
 
+	// Teams names the namespace's team, and then those above it. Its use and reservations count against these.
+	// +optional
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=4
+	// +kubebuilder:validation:items:MaxLength=63
+	Teams []string `json:"teams,omitempty"`
+	// Borrowed is the part of `used` that is for pods which are marked as borrowers.
+	// +optional
+	Borrowed *Usage `json:"borrowed,omitempty"`
 	// Watermark is the pods' resource version at that count. No older view of the pods may replace it.
 	// +optional
 	// +kubebuilder:validation:MaxLength=128
@@ -113,6 +122,9 @@ type Reservation struct {
 	// +optional
 	GPUs GPUCounts `json:"gpus,omitzero"`
 
+	// Borrowed is true if the pod is marked as a borrower.
+	// +optional
+	Borrowed bool `json:"borrowed,omitempty"`
 	// Update is set for a pod that exists. The amounts are then what the update adds to its cost.
 	// For a claim it is the allocation, and the amounts are the whole cost of the devices.
 	// +optional
@@ -122,6 +134,7 @@ type Reservation struct {
 // ReservedUpdate is a lifted gate, a resize or a claim's allocation that was admitted.
 type ReservedUpdate struct {
 	// Version is the pod's resource version that the update applies to. Once the pod has a later one, the update has been stored or never will be.
+	// It is empty for a creation in a team, which has only an attempt.
 	// +kubebuilder:validation:MaxLength=128
 	Version string `json:"version"`
 

@@ -18,14 +18,14 @@ const (
 	EnforcementQueue Enforcement = "Queue"
 )
 
-// Preemption says whom a quota evicts for the first pod in its queue.
+// Preemption says which pods of a quota or a team make way for the first pod in its queue.
 // +kubebuilder:validation:Enum=Never;LowerPriority
 type Preemption string
 
 const (
 	// PreemptionNever evicts nobody.
 	PreemptionNever Preemption = "Never"
-	// PreemptionLowerPriority evicts pods of the same namespace that have a lower priority.
+	// PreemptionLowerPriority evicts pods of the same namespace or team that have a lower priority.
 	PreemptionLowerPriority Preemption = "LowerPriority"
 )
 
@@ -120,7 +120,7 @@ type QueueStatus struct {
 
 	// Head names the pod that is next.
 	// +optional
-	// +kubebuilder:validation:MaxLength=253
+	// +kubebuilder:validation:MaxLength=317
 	Head string `json:"head,omitempty"`
 
 	// Priority is the head's priority. It is set only while room is being kept for the head.
@@ -163,6 +163,10 @@ type QueueWait struct {
 	// +kubebuilder:validation:Minimum=0
 	GangSize int32 `json:"gangSize,omitempty"`
 
+	// Guarantor names the team whose guarantee has room for the workload. If that is above its own team, it starts as a borrower.
+	// +optional
+	// +kubebuilder:validation:MaxLength=63
+	Guarantor string `json:"guarantor,omitempty"`
 	// Holders names the pods of this namespace that hold the most of the room that it needs. A ResourceClaim's name starts with `resourceclaim/`.
 	// +optional
 	// +listType=atomic
@@ -269,6 +273,11 @@ type GPUResourceQuotaStatus struct {
 	// +kubebuilder:validation:MaxItems=256
 	KeptPlaces []KeptPlace `json:"keptPlaces,omitempty"`
 
+	// Teams is set on the quota `team.quotient.dev`. It has the namespace's team, and then those above it.
+	// +optional
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=4
+	Teams []TeamReport `json:"teams,omitempty"`
 	// GuessedPods is the number of pods in `used` whose price is a guess, because a node's labels name no card that is known.
 	// +optional
 	// +kubebuilder:validation:Minimum=0

@@ -42,6 +42,18 @@ const (
 	AnnotationReleasedFor = KeyPrefix + "released-for"
 )
 
+// Pod annotations for teams.
+const (
+	// AnnotationBorrow, set to "true" or "false" when the pod is created, says whether it may run outside its team's guarantee.
+	// Without it, the pod's controller decides.
+	AnnotationBorrow = KeyPrefix + "borrow"
+	// AnnotationBorrowed is "true" on a pod that runs outside its team's guarantee, and may be evicted. Only Quotient writes it.
+	AnnotationBorrowed = KeyPrefix + "borrowed"
+)
+
+// LabelTeam, on a GPULedger, names the team of its namespace.
+const LabelTeam = KeyPrefix + "team"
+
 // AnnotationRetry is written on a pod to have kube-scheduler, the kubelet or the claim controller look at it again. Its value means nothing.
 const AnnotationRetry = KeyPrefix + "retry"
 

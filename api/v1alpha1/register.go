@@ -13,6 +13,7 @@ var GroupVersion = schema.GroupVersion{Group: "quotient.dev", Version: "v1alpha1
 func AddToScheme(scheme *runtime.Scheme) error {
 	scheme.AddKnownTypes(GroupVersion,
 		&GPUResourceQuota{}, &GPUResourceQuotaList{},
+		&GPUTeam{}, &GPUTeamList{},
 		&GPULedger{}, &GPULedgerList{},
 		&GPUNode{}, &GPUNodeList{},
 	)

@@ -495,7 +495,7 @@ spec:
                     type: object
                   head:
                     description: Head names the pod that is next.
-                    maxLength: 253
+                    maxLength: 317
                     type: string
                   limits:
                     description: Limits is the sum of what the pods may use at most.
@@ -560,6 +560,12 @@ spec:
                           format: int32
                           minimum: 0
                           type: integer
+                        guarantor:
+                          description: Guarantor names the team whose guarantee has
+                            room for the workload. If that is above its own team,
+                            it starts as a borrower.
+                          maxLength: 63
+                          type: string
                         holders:
                           description: Holders names the pods of this namespace that
                             hold the most of the room that it needs. A ResourceClaim's
@@ -702,6 +708,93 @@ spec:
                 - requestsVRAM
                 - workers
                 type: object
+              teams:
+                description: Teams is set on the quota `team.quotient.dev`. It has
+                  the namespace's team, and then those above it.
+                items:
+                  description: TeamReport is what the users of a namespace are told
+                    of its team, or of one above that. It names no other namespace
+                    and no pod.
+                  properties:
+                    amounts:
+                      description: Amounts is as in the team's status.
+                      items:
+                        description: TeamAmount is a team's state in one amount.
+                        properties:
+                          borrowed:
+                            description: Borrowed is what is used outside the guarantee.
+                            maxLength: 32
+                            pattern: ^[0-9]+(\.[0-9]+)?([mkMGTPE]|[KMGTPE]i|e[0-9]{1,2})?$
+                            x-kubernetes-int-or-string: true
+                          guaranteed:
+                            description: Guaranteed is left out unless the team's
+                              guarantee names this amount.
+                            maxLength: 32
+                            pattern: ^[0-9]+(\.[0-9]+)?([mkMGTPE]|[KMGTPE]i|e[0-9]{1,2})?$
+                            x-kubernetes-int-or-string: true
+                          lent:
+                            description: Lent is the part of the unused guarantee
+                              that borrowers hold. Where several guarantees are idle,
+                              each has lent the same share.
+                            maxLength: 32
+                            pattern: ^[0-9]+(\.[0-9]+)?([mkMGTPE]|[KMGTPE]i|e[0-9]{1,2})?$
+                            x-kubernetes-int-or-string: true
+                          max:
+                            description: Max is left out unless the team's max names
+                              this amount.
+                            maxLength: 32
+                            pattern: ^[0-9]+(\.[0-9]+)?([mkMGTPE]|[KMGTPE]i|e[0-9]{1,2})?$
+                            x-kubernetes-int-or-string: true
+                          queued:
+                            description: Queued is what the waiting pods ask for.
+                            maxLength: 32
+                            pattern: ^[0-9]+(\.[0-9]+)?([mkMGTPE]|[KMGTPE]i|e[0-9]{1,2})?$
+                            x-kubernetes-int-or-string: true
+                          resource:
+                            description: Resource is `requests.tflops`, `requests.vram`,
+                              or `gpus.` and a key.
+                            maxLength: 128
+                            type: string
+                          used:
+                            description: Used includes `borrowed`.
+                            maxLength: 32
+                            pattern: ^[0-9]+(\.[0-9]+)?([mkMGTPE]|[KMGTPE]i|e[0-9]{1,2})?$
+                            x-kubernetes-int-or-string: true
+                        required:
+                        - borrowed
+                        - lent
+                        - queued
+                        - resource
+                        - used
+                        type: object
+                      maxItems: 68
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    name:
+                      description: Name is that of the GPUTeam.
+                      maxLength: 63
+                      type: string
+                    notBacked:
+                      description: NotBacked is true if the team's condition `GuaranteeBacked`
+                        is false.
+                      type: boolean
+                    notReady:
+                      description: NotReady is the reason of the team's condition
+                        `Ready`, if that is false.
+                      maxLength: 64
+                      type: string
+                    queuedPods:
+                      description: QueuedPods is the number of the team's pods that
+                        wait.
+                      format: int32
+                      minimum: 0
+                      type: integer
+                  required:
+                  - name
+                  type: object
+                maxItems: 4
+                type: array
+                x-kubernetes-list-type: atomic
               used:
                 description: Used is what the namespace's pods cost, until they are
                   Succeeded, Failed or gone, and what its ResourceClaims cost.

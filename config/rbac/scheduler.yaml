@@ -7,6 +7,7 @@ rules:
 - apiGroups:
   - ""
   resources:
+  - namespaces
   - nodes
   verbs:
   - list
@@ -70,6 +71,7 @@ rules:
   resources:
   - gpunodes
   - gpuresourcequotas
+  - gputeams
   verbs:
   - list
   - watch

@@ -10,12 +10,12 @@ rules:
   resources: [gpuresourcequotas, gpuresourcequotas/status]
   verbs: [get, list, watch]
 ---
-# For those who set budgets without being cluster admins. Nobody is bound to it.
+# For those who set budgets without being cluster admins. Nobody is bound to it. Its rights on teams take a ClusterRoleBinding.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: quotient-quota-admin
 rules:
 - apiGroups: [quotient.dev]
-  resources: [gpuresourcequotas]
+  resources: [gpuresourcequotas, gputeams]
   verbs: [get, list, watch, create, update, patch, delete, deletecollection]

@@ -29,6 +29,8 @@ type Calculator struct {
 	quota *v1alpha1.GPUResourceQuota
 	// definitions has those of every quota, and then this one's caps in GPUs.
 	definitions []definition
+	// team is empty unless the quota stands for one of a team's amounts.
+	team TeamAmount
 }
 
 // NewCalculator returns the Calculator of a quota, which must not change while it is in use.
@@ -37,7 +39,7 @@ func NewCalculator(quota *v1alpha1.GPUResourceQuota) Calculator {
 	for _, key := range keysOf(&quota.Spec) {
 		defined = append(defined, gpusCap(key))
 	}
-	return Calculator{quota, defined}
+	return Calculator{quota: quota, definitions: defined}
 }
 
 // Caps returns those that every quota can have, and then this one's caps in GPUs.
@@ -85,7 +87,7 @@ func (c Calculator) room(pod workload.Cost, balance Balance) (int64, *ExceededEr
 		case !capped || b.Asked <= 0:
 		case gpu.Sum(b.Taken(), b.Asked) > allowed:
 			if exceeded == nil {
-				exceeded = &ExceededError{Quota: c.quota.Name}
+				exceeded = &ExceededError{Quota: c.quota.Name, TeamAmount: c.team}
 			}
 			pods = 0
 			b.Unresolvable = b.Asked > allowed

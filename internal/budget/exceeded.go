@@ -26,15 +26,18 @@ func (b Breach) Taken() int64 { return gpu.Sum(b.Used, b.Reserved) }
 func (b Breach) Left() int64 { return max(b.Allowed-b.Taken(), 0) }
 
 // String returns the cap's name and the four amounts.
-func (b Breach) String() string {
+func (b Breach) String() string { return b.named(string(b.Cap)) }
+
+func (b Breach) named(name string) string {
 	describe := b.Cap.Describe
-	return fmt.Sprintf("%s: asked %s, used %s, reserved %s, allowed %s", b.Cap, describe(b.Asked), describe(b.Used), describe(b.Reserved), describe(b.Allowed))
+	return fmt.Sprintf("%s: asked %s, used %s, reserved %s, allowed %s", name, describe(b.Asked), describe(b.Used), describe(b.Reserved), describe(b.Allowed))
 }
 
 // ExceededError says that a pod does not fit one quota.
 type ExceededError struct {
-	// Quota is the quota's name.
+	// Quota is the quota's name, or else TeamAmount in words.
 	Quota string
+	TeamAmount
 	// Breaches holds each cap that the pod breaks: the single ones, and then the totals.
 	Breaches []Breach
 }
@@ -52,7 +55,10 @@ func (e *ExceededError) Summary() string { return "exceeded quota: " + e.describ
 func (e *ExceededError) describe() string {
 	described := make([]string, len(e.Breaches))
 	for i, b := range e.Breaches {
-		described[i] = b.String()
+		if e.Team != "" && b.Cap == TotalWorkers {
+			return e.Quota + ", which is empty"
+		}
+		described[i] = b.named(e.TeamAmount.nameOf(b.Cap))
 	}
 	return e.Quota + ", " + strings.Join(described, "; ")
 }
@@ -76,14 +82,18 @@ func (all ExceededErrors) Remedy() string { return all.RemedyFor("pod") }
 
 // RemedyFor is Remedy for a "pod" or a "claim".
 func (all ExceededErrors) RemedyFor(kind string) string {
+	whose, raise := "namespace's", "the quota"
+	if slices.ContainsFunc(all, func(e *ExceededError) bool { return e.Team != "" }) {
+		whose, raise = "team's", "the team's amounts"
+	}
 	if all.Unresolvable() {
-		return "Unresolvable: waiting cannot help, since the " + kind + " alone is over a cap. Ask for less, or have an admin raise the quota"
+		return "Unresolvable: waiting cannot help, since the " + kind + " alone is over a cap. Ask for less, or have an admin raise " + raise
 	}
 	freed := "GPU pods finish"
 	if kind != "pod" {
 		freed += ", or its unused claims are deleted"
 	}
-	remedy := "Waiting can help: the " + kind + " fits once enough of the namespace's " + freed + ". Or ask for less, or have an admin raise the quota"
+	remedy := "Waiting can help: the " + kind + " fits once enough of the " + whose + " " + freed + ". Or ask for less, or have an admin raise " + raise
 	hasReservations := slices.ContainsFunc(all, func(e *ExceededError) bool {
 		return slices.ContainsFunc(e.Breaches, func(b Breach) bool { return b.Reserved > 0 })
 	})
@@ -98,7 +108,9 @@ func (all ExceededErrors) RemedyFor(kind string) string {
 func (all ExceededErrors) Describe() string {
 	described := make([]string, len(all))
 	for i, e := range all {
-		described[i] = "quota " + e.describe()
+		if described[i] = e.describe(); e.Team == "" {
+			described[i] = "quota " + described[i]
+		}
 	}
 	return strings.Join(described, ", and in ")
 }
@@ -167,9 +179,13 @@ func (all ExceededErrors) Causes() []reason.Cause {
 			if b.Unresolvable {
 				code = reason.QuotaUnresolvable
 			}
-			causes = append(causes, reason.Cause{
-				Code: code, Quota: e.Quota, Cap: string(b.Cap), Asked: b.Asked, Used: b.Used, Reserved: b.Reserved, Allowed: b.Allowed,
-			})
+			cause := reason.Cause{
+				Code: code, Team: e.Team, Guarantee: e.Guarantee, Cap: string(b.Cap), Asked: b.Asked, Used: b.Used, Reserved: b.Reserved, Allowed: b.Allowed,
+			}
+			if e.Team == "" {
+				cause.Quota = e.Quota
+			}
+			causes = append(causes, cause)
 		}
 	}
 	return causes

@@ -41,13 +41,14 @@ func (qs Quotas) UIDs() []types.UID {
 }
 
 // FirstEnforcing returns the first quota that denies or queues pods, or nil. Its defaults are the ones that apply.
+// The quota of the namespace's team has none, and comes last.
 func (qs Quotas) FirstEnforcing() *v1alpha1.GPUResourceQuota {
 	for i := range qs {
-		if Enforces(&qs[i]) {
+		if Enforces(&qs[i]) && !IsTeamQuota(&qs[i]) {
 			return &qs[i]
 		}
 	}
-	return nil
+	return qs.TeamQuota()
 }
 
 // AnyQueues reports whether new pods get the quota's scheduling gate.

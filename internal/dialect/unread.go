@@ -30,9 +30,9 @@ var misspeltKey = regexp.MustCompile(MisspeltKey)
 
 // checkSpelling refuses keys that were meant to be Quotient's. A pod with one would otherwise run without the GPU it wanted.
 func (r *reader) checkSpelling() {
-	annotations := slices.Concat(ownKeys.Asking, ownKeys.Modifying, []string{v1alpha1.AnnotationClaims, v1alpha1.AnnotationAllocation})
+	annotations := slices.Concat(ownKeys.Asking, ownKeys.Modifying, []string{v1alpha1.AnnotationClaims, v1alpha1.AnnotationAllocation, v1alpha1.AnnotationBorrow})
 	for _, key := range slices.Sorted(maps.Keys(r.pod.Annotations)) {
-		if slices.Contains(annotations, key) || slices.Contains(gang.Keys(), key) {
+		if slices.Contains(annotations, key) || slices.Contains(gang.Keys(), key) || key == v1alpha1.AnnotationBorrowed {
 			r.seen[key] = true
 		} else if meant, ok := nearestGangKey(key); ok && len(r.drafts) > 0 {
 			r.refuse(value{"annotation", key, r.pod.Annotations[key]}, "is not a key of Quotient's; did you mean "+meant+"?"+exampleFor(meant))
@@ -45,8 +45,10 @@ func (r *reader) checkSpelling() {
 			r.refuse(value{"label", key, text}, "must be an annotation; move it to metadata.annotations."+exampleFor(key))
 		}
 	}
-	if text, ok := r.pod.Labels[v1alpha1.AnnotationGangSize]; ok && len(r.drafts) > 0 && !r.hasAny([]string{v1alpha1.AnnotationGangSize}) {
-		r.refuse(value{"label", v1alpha1.AnnotationGangSize, text}, "must be an annotation; move it to metadata.annotations."+exampleFor(v1alpha1.AnnotationGangSize))
+	for _, key := range []string{v1alpha1.AnnotationGangSize, v1alpha1.AnnotationBorrow} {
+		if text, ok := r.pod.Labels[key]; ok && len(r.drafts) > 0 && !r.hasAny([]string{key}) {
+			r.refuse(value{"label", key, text}, "must be an annotation; move it to metadata.annotations."+exampleFor(key))
+		}
 	}
 	for _, c := range r.containers {
 		for _, name := range slices.Sorted(maps.Keys(c.Resources.Limits)) {
@@ -103,7 +105,7 @@ func exampleFor(key string) string {
 		v1alpha1.AnnotationGPUCount: `"2"`, v1alpha1.AnnotationContainers: `"main"`,
 		v1alpha1.AnnotationGPUModel: `"H100"`, v1alpha1.AnnotationGPUModelExclude: `"T4"`,
 		v1alpha1.AnnotationNUMA: `"strict"`, v1alpha1.AnnotationRDMA: `"true"`, v1alpha1.AnnotationPlacement: `"spread"`,
-		v1alpha1.AnnotationGangSize: `"4"`, v1alpha1.AnnotationGang: `"train-1"`,
+		v1alpha1.AnnotationGangSize: `"4"`, v1alpha1.AnnotationGang: `"train-1"`, v1alpha1.AnnotationBorrow: `"true"`,
 	}[key]
 	if !ok {
 		return ""

@@ -31,9 +31,6 @@ const (
 	WouldFailJob
 )
 
-// evictedExitCodes are those of a container that SIGKILL or SIGTERM has ended.
-var evictedExitCodes = []int32{137, 143}
-
 // Replaced reports, from live data, whether a controller would replace this pod after an eviction. It is false for a pod that has gone.
 func (e *Evictor) Replaced(ctx context.Context, pod *metav1.ObjectMeta) (bool, error) {
 	live, err := e.GetPod(ctx, pod)
@@ -77,7 +74,7 @@ func fateOf(pod *corev1.Pod, job *batchv1.Job) Fate {
 		return UnknownController
 	case owner.IsJob() && isEnding(job):
 		return JobIsEnding
-	case owner.IsJob() && pod.Spec.NodeName != "" && mayFailOnEviction(job.Spec.PodFailurePolicy): // An unbound pod vanishes without failing.
+	case owner.IsJob() && pod.Spec.NodeName != "" && workload.MayFailOnEviction(job.Spec.PodFailurePolicy): // An unbound pod vanishes without failing.
 		return WouldFailJob
 	}
 	return WouldBeReplaced
@@ -90,32 +87,4 @@ func isEnding(job *batchv1.Job) bool {
 		slices.ContainsFunc(job.Status.Conditions, func(c batchv1.JobCondition) bool {
 			return c.Status == corev1.ConditionTrue && slices.Contains(ends, c.Type)
 		})
-}
-
-// mayFailOnEviction reports whether FailJob may be the action of the first rule that matches an evicted pod, whose exit code is not
-// known beforehand. That is the one action which the Job controller also applies to a pod without its finalizer.
-func mayFailOnEviction(policy *batchv1.PodFailurePolicy) bool {
-	if policy == nil {
-		return false
-	}
-	for _, rule := range policy.Rules {
-		failsJob := rule.Action == batchv1.PodFailurePolicyActionFailJob
-		if slices.ContainsFunc(rule.OnPodConditions, isDisruption) {
-			return failsJob
-		}
-		if failsJob && mayMatchEviction(rule.OnExitCodes) {
-			return true
-		}
-	}
-	return false
-}
-
-func isDisruption(pattern batchv1.PodFailurePolicyOnPodConditionsPattern) bool {
-	return pattern.Type == corev1.DisruptionTarget && pattern.Status == corev1.ConditionTrue
-}
-
-func mayMatchEviction(codes *batchv1.PodFailurePolicyOnExitCodesRequirement) bool {
-	return codes != nil && slices.ContainsFunc(evictedExitCodes, func(code int32) bool {
-		return slices.Contains(codes.Values, code) == (codes.Operator == batchv1.PodFailurePolicyOnExitCodesOpIn)
-	})
 }

@@ -197,14 +197,7 @@ func (e *teamEntry) screenOption(o *option) {
 
 // exceededAlone returns the maxes that could never hold the entry, and its team's guarantee too unless it can borrow.
 func (e *teamEntry) exceededAlone(cost workload.Cost) budget.ExceededErrors {
-	t := e.namespace.team
-	all := t.exceededMax(cost, func(*teamState) gpu.Usage { return gpu.Usage{} })
-	if !e.canBorrow {
-		if exceeded := t.GuaranteeCaps.Exceeded(cost, gpu.Usage{}); exceeded != nil {
-			all = append(all, exceeded)
-		}
-	}
-	return all
+	return e.namespace.team.ExceededAlone(cost, e.canBorrow)
 }
 
 // exceededMax returns the maxes that have no room for the entry now.

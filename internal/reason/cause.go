@@ -17,6 +17,9 @@ type Cause struct {
 	Used     int64  `json:"used,omitempty"`
 	Reserved int64  `json:"reserved,omitempty"`
 	Allowed  int64  `json:"allowed,omitempty"`
+	// Team stands in place of Quota for a team's cap. That is in its guarantee if Guarantee is true, and else in its max.
+	Team      string `json:"team,omitempty"`
+	Guarantee bool   `json:"guarantee,omitempty"`
 	// PricedOn names the models on which the pod was priced.
 	PricedOn []string `json:"pricedOn,omitempty"`
 }

@@ -8,6 +8,8 @@ const (
 	EventNotReleased = "NotReleased"
 	// EventPreempted is on a pod that was evicted to make room for another.
 	EventPreempted = "Preempted"
+	// EventReclaimed is on a borrower that was evicted for a team's guarantee.
+	EventReclaimed = "Reclaimed"
 	// EventPreempting is on the pod that others were evicted for.
 	EventPreempting = "Preempting"
 	// EventTakenBack is on a released pod that was evicted because it found no node in time, and was in another's way.

@@ -5,18 +5,14 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/api/resource"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/budget"
 	"quotient.dev/quotient/internal/gpu"
 )
 
-// Amounts is a guarantee or a max. Its TFlops and VRAM are those that pods request, and its GPUs are as in a quota's total.gpus.
-type Amounts struct {
-	v1alpha1.Resources
-	GPUs map[string]v1alpha1.GPUCap
-}
+// Amounts is a guarantee or a max.
+type Amounts v1alpha1.TeamAmounts
 
 // IsZero reports whether no amount is named.
 func (a Amounts) IsZero() bool { return a.TFlops == nil && a.VRAM == nil && len(a.GPUs) == 0 }
@@ -40,12 +36,6 @@ func (a Amounts) asGuarantee() total {
 		caps.GPUs[gpu.OtherModels] = v1alpha1.GPUCap{}
 	}
 	return caps
-}
-
-func (t total) calculator(name string) budget.Calculator {
-	return budget.NewCalculator(&v1alpha1.GPUResourceQuota{
-		ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: v1alpha1.GPUResourceQuotaSpec{Total: v1alpha1.TotalQuota(t)},
-	})
 }
 
 func (t total) keys() []gpu.Key { return gpu.Keys(slices.Sorted(maps.Keys(t.GPUs))) }

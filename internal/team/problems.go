@@ -3,26 +3,30 @@ package team
 import (
 	"fmt"
 	"slices"
-	"strings"
 
+	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/budget"
 	"quotient.dev/quotient/internal/gpu"
 )
 
-// ProblemKind says what is wrong with a team.
-type ProblemKind int
+// ProblemKind says what is wrong with a team. It is the reason of its condition Ready.
+type ProblemKind string
 
 const (
 	// ParentMissing is for a team whose parent does not exist, or does not yet.
-	ParentMissing ProblemKind = iota
+	ParentMissing ProblemKind = v1alpha1.ReasonParentMissing
+	// ParentHasNamespaces is for a team whose parent has a selector. The parent then has no children.
+	ParentHasNamespaces ProblemKind = v1alpha1.ReasonParentHasNamespaces
 	// Cycle is for a team that is among its own ancestors.
-	Cycle
+	Cycle ProblemKind = v1alpha1.ReasonCycle
 	// TooDeep is for a team below the last level, and for one below a cycle.
-	TooDeep
+	TooDeep ProblemKind = v1alpha1.ReasonTooDeep
+	// InvalidSelector is for a team whose selector cannot be read. It takes no namespace.
+	InvalidSelector ProblemKind = v1alpha1.ReasonInvalidSelector
 	// GuaranteeAboveMax is for a team that could never use all of its guarantee.
-	GuaranteeAboveMax
+	GuaranteeAboveMax ProblemKind = v1alpha1.ReasonGuaranteeAboveMax
 	// ChildrenExceed is for a team whose children are guaranteed more than it is.
-	ChildrenExceed
+	ChildrenExceed ProblemKind = v1alpha1.ReasonChildrenExceed
 )
 
 // ProblemError says why a team does not work as its spec says.
@@ -32,12 +36,18 @@ type ProblemError struct {
 	// Cap, Promised and Allowed are set where amounts contradict each other.
 	Cap               budget.Cap
 	Promised, Allowed int64
+	// Cause is what is wrong with a selector.
+	Cause string
 }
 
 func (p *ProblemError) Error() string {
 	switch p.Kind {
 	case ParentMissing:
 		return fmt.Sprintf("team %q has the parent %q, which does not exist; add that team, or remove the parent", p.Team, p.Parent)
+	case ParentHasNamespaces:
+		return fmt.Sprintf("team %q has the parent %q, which has a namespaceSelector, and only a team without children may; move that selector to a child", p.Team, p.Parent)
+	case InvalidSelector:
+		return fmt.Sprintf("the namespaceSelector of team %q is not valid: %.300s; a valid example is {matchLabels: {team: vision}}", p.Team, p.Cause)
 	case Cycle:
 		return fmt.Sprintf("team %q is its own ancestor, through its parent %q; remove one of the parents", p.Team, p.Parent)
 	case TooDeep:
@@ -50,8 +60,31 @@ func (p *ProblemError) Error() string {
 }
 
 func (p *ProblemError) describe(amount int64) string {
-	field := strings.TrimPrefix(p.Cap.Resource(), "requests.")
-	return p.Cap.Describe(amount) + " in " + field
+	return p.Cap.Describe(amount) + " in " + p.Cap.TeamField()
+}
+
+// NewProblem returns the first problem of the tree that an earlier one did not have, or had less of. A missing parent is none,
+// since teams may be applied in any order.
+func (tree *Tree) NewProblem(before *Tree) *ProblemError {
+	var found *ProblemError
+	for _, t := range tree.All {
+		now := t.Problem
+		if now == nil || now.Kind == ParentMissing {
+			continue
+		}
+		if old := before.Team(t.Name); old != nil && old.Problem != nil && old.Problem.covers(now) {
+			continue
+		}
+		if found == nil || found.Kind == TooDeep && now.Kind == Cycle { // The teams below a cycle only follow from it.
+			found = now
+		}
+	}
+	return found
+}
+
+// covers reports whether another problem is the same, and no worse.
+func (p *ProblemError) covers(other *ProblemError) bool {
+	return p.Kind == other.Kind && p.Cap == other.Cap && p.Cause == other.Cause && other.Promised-other.Allowed <= p.Promised-p.Allowed
 }
 
 // checkAncestors returns why a team cannot be put below its parent, or nil.
@@ -63,6 +96,9 @@ func (tree *Tree) checkAncestors(t *Team) *ProblemError {
 	for range MaxDepth {
 		switch above = tree.byName[above.Parent]; above {
 		case nil:
+			if t.Parent != "" && tree.byName[t.Parent].Selector != nil {
+				return &ProblemError{Kind: ParentHasNamespaces, Team: t.Name, Parent: t.Parent}
+			}
 			return nil
 		case t:
 			return &ProblemError{Kind: Cycle, Team: t.Name, Parent: t.Parent}

@@ -1,15 +1,21 @@
-// Package team turns the specs of teams into a tree, and says which of them contradict each other. It has no client and no clock.
+// Package team turns the specs of teams into a tree, and says which namespaces each has and which specs contradict each other.
+// It has no client and no clock.
 //
 // A team always gets its guarantee, and never passes its max. In between it borrows, and may be evicted. internal/plan acts on that.
 package team
 
 import (
 	"cmp"
+	"iter"
 	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/budget"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/workload"
 )
 
 const (
@@ -29,6 +35,27 @@ type Spec struct {
 	Weight int64
 	// Preemption says whether a pod takes the guarantee from the team's pods of lower priority.
 	Preemption v1alpha1.Preemption
+	// Selector chooses its namespaces, and AlertThresholdPercent is of its Max. Both are as in a GPUTeam.
+	Selector              *metav1.LabelSelector
+	AlertThresholdPercent *int32
+}
+
+// SpecOf returns the spec of a GPUTeam.
+func SpecOf(t *v1alpha1.GPUTeam) Spec {
+	s := &t.Spec
+	return Spec{
+		Name: t.Name, Parent: s.Parent, Guaranteed: Amounts(s.Guaranteed), Max: Amounts(s.Max), Weight: int64(s.Weight), Preemption: s.Preemption,
+		Selector: s.NamespaceSelector, AlertThresholdPercent: s.AlertThresholdPercent,
+	}
+}
+
+// TreeOf returns the tree of these GPUTeams.
+func TreeOf(teams []v1alpha1.GPUTeam) *Tree {
+	specs := make([]Spec, len(teams))
+	for i := range teams {
+		specs[i] = SpecOf(&teams[i])
+	}
+	return NewTree(specs)
 }
 
 // Team is a team in its tree. It never changes.
@@ -43,13 +70,21 @@ type Team struct {
 	Keys []gpu.Key
 	// Problem is nil if the team's spec agrees with itself, and with those of its parent and its children.
 	Problem *ProblemError
+	// Path has its name, and then those of the teams above it.
+	Path []string
+
+	// selector is nil for a team that takes no namespace.
+	selector labels.Selector
 }
 
 // Tree is all teams of a cluster.
 type Tree struct {
 	// Top holds the teams that have none above them. Like their children, they are in the order of their names.
-	Top    []*Team
-	byName map[string]*Team
+	Top []*Team
+	// All holds every team, in that order too.
+	All       []*Team
+	byName    map[string]*Team
+	selectors selectors
 }
 
 // NewTree returns the tree of teams with distinct names. Specs can arrive in any order, so it takes those that have a Problem too.
@@ -58,14 +93,17 @@ func NewTree(specs []Spec) *Tree {
 	teams := make([]*Team, len(specs))
 	for i, spec := range specs {
 		spec.Weight = max(spec.Weight, 1)
+		most := spec.Max.total()
+		most.AlertThresholdPercent = spec.AlertThresholdPercent
 		teams[i] = &Team{
 			Spec:          spec,
-			GuaranteeCaps: spec.Guaranteed.asGuarantee().calculator("the guarantee of team " + spec.Name),
-			MaxCaps:       spec.Max.total().calculator("the max of team " + spec.Name),
+			GuaranteeCaps: budget.TeamAmount{Team: spec.Name, Guarantee: true}.Calculator(v1alpha1.TotalQuota(spec.Guaranteed.asGuarantee())),
+			MaxCaps:       budget.TeamAmount{Team: spec.Name}.Calculator(v1alpha1.TotalQuota(most)),
 		}
 		tree.byName[spec.Name] = teams[i]
 	}
 	slices.SortFunc(teams, func(a, b *Team) int { return cmp.Compare(a.Name, b.Name) })
+	tree.All = teams
 	for _, t := range teams {
 		if t.Problem = tree.checkAncestors(t); t.Problem != nil || t.Parent == "" {
 			tree.Top = append(tree.Top, t)
@@ -75,11 +113,12 @@ func NewTree(specs []Spec) *Tree {
 		t.Above.Children = append(t.Above.Children, t)
 	}
 	for _, t := range teams {
-		if problem := t.checkAmounts(); problem != nil && (t.Problem == nil || t.Problem.Kind == ParentMissing) {
+		if problem := cmp.Or(tree.selectors.add(t), t.checkAmounts()); problem != nil && (t.Problem == nil || t.Problem.Kind == ParentMissing) {
 			t.Problem = problem
 		}
 		for above := t; above != nil; above = above.Above {
 			t.Keys = slices.Concat(t.Keys, above.Guaranteed.asGuarantee().keys(), above.Max.Keys())
+			t.Path = append(t.Path, above.Name)
 		}
 	}
 	return tree
@@ -87,6 +126,28 @@ func NewTree(specs []Spec) *Tree {
 
 // Team returns the team of this name, or nil.
 func (tree *Tree) Team(name string) *Team { return tree.byName[name] }
+
+// AndAncestors yields the team and those above it.
+func (t *Team) AndAncestors() iter.Seq[*Team] {
+	return func(yield func(*Team) bool) {
+		for above := t; above != nil && yield(above); {
+			above = above.Above
+		}
+	}
+}
+
+// ExceededAlone returns the maxes that could never hold a pod of this team, and its guarantee too unless the pod can borrow.
+func (t *Team) ExceededAlone(cost workload.Cost, canBorrow bool) (all budget.ExceededErrors) {
+	for above := range t.AndAncestors() {
+		if exceeded := above.MaxCaps.Exceeded(cost, gpu.Usage{}); exceeded != nil {
+			all = append(all, exceeded)
+		}
+	}
+	if exceeded := t.GuaranteeCaps.Exceeded(cost, gpu.Usage{}); exceeded != nil && !canBorrow {
+		all = append(all, exceeded)
+	}
+	return all
+}
 
 // MayBorrow reports whether the team's pods may start outside its guarantee. They may not while a max above it may be unknown.
 func (t *Team) MayBorrow() bool {

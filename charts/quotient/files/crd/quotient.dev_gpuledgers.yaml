@@ -31,7 +31,7 @@ spec:
     schema:
       openAPIV3Schema:
         description: |-
-          GPULedger is the record against which pods and ResourceClaims are admitted. It is named after, and owned by, a namespace that has a quota.
+          GPULedger is the record against which pods and ResourceClaims are admitted. It is named after, and owned by, a namespace that has a quota or a team.
           Only Quotient writes it.
         properties:
           apiVersion:
@@ -55,6 +55,65 @@ spec:
             description: Spec is the whole record, so that one compare-and-swap covers
               all of it.
             properties:
+              borrowed:
+                description: Borrowed is the part of `used` that is for pods which
+                  are marked as borrowers.
+                properties:
+                  gpus:
+                    additionalProperties:
+                      description: GPUCount is a number of GPUs as Quotient reports
+                        it, such as `2`, or `250m` for a quarter.
+                      maxLength: 32
+                      pattern: ^[0-9]+[mkMGTPE]?$
+                      x-kubernetes-int-or-string: true
+                    description: GPUs is the number of GPUs that the pods hold, by
+                      the name of the model.
+                    maxProperties: 128
+                    type: object
+                  limits:
+                    description: Limits is the sum of what the pods may use at most.
+                    properties:
+                      tflops:
+                        description: TFlops is dense FP16 tensor throughput.
+                        maxLength: 32
+                        pattern: ^[0-9]+(\.[0-9]+)?([mkMGTPE]|[KMGTPE]i|e[0-9]{1,2})?$
+                        x-kubernetes-int-or-string: true
+                      vram:
+                        description: VRAM is GPU memory in bytes.
+                        maxLength: 32
+                        pattern: ^[0-9]+(\.[0-9]+)?([mkMGTPE]|[KMGTPE]i|e[0-9]{1,2})?$
+                        x-kubernetes-int-or-string: true
+                    required:
+                    - tflops
+                    - vram
+                    type: object
+                  requests:
+                    description: Requests is the sum of what the pods reserve.
+                    properties:
+                      tflops:
+                        description: TFlops is dense FP16 tensor throughput.
+                        maxLength: 32
+                        pattern: ^[0-9]+(\.[0-9]+)?([mkMGTPE]|[KMGTPE]i|e[0-9]{1,2})?$
+                        x-kubernetes-int-or-string: true
+                      vram:
+                        description: VRAM is GPU memory in bytes.
+                        maxLength: 32
+                        pattern: ^[0-9]+(\.[0-9]+)?([mkMGTPE]|[KMGTPE]i|e[0-9]{1,2})?$
+                        x-kubernetes-int-or-string: true
+                    required:
+                    - tflops
+                    - vram
+                    type: object
+                  workers:
+                    description: Workers is the number of pods.
+                    format: int32
+                    minimum: 0
+                    type: integer
+                required:
+                - limits
+                - requests
+                - workers
+                type: object
               claims:
                 description: Claims is set once the namespace's ResourceClaims are
                   included in `used`. Until then the ledger takes no reservation for
@@ -150,6 +209,9 @@ spec:
                 items:
                   description: Reservation is the charge of one admitted pod or ResourceClaim.
                   properties:
+                    borrowed:
+                      description: Borrowed is true if the pod is marked as a borrower.
+                      type: boolean
                     gpus:
                       additionalProperties:
                         description: GPUCount is a number of GPUs as Quotient reports
@@ -221,9 +283,9 @@ spec:
                             already.
                           type: boolean
                         version:
-                          description: Version is the pod's resource version that
-                            the update applies to. Once the pod has a later one, the
-                            update has been stored or never will be.
+                          description: |-
+                            Version is the pod's resource version that the update applies to. Once the pod has a later one, the update has been stored or never will be.
+                            It is empty for a creation in a team, which has only an attempt.
                           maxLength: 128
                           type: string
                       required:
@@ -254,6 +316,15 @@ spec:
                 - Opening
                 - Open
                 type: string
+              teams:
+                description: Teams names the namespace's team, and then those above
+                  it. Its use and reservations count against these.
+                items:
+                  maxLength: 63
+                  type: string
+                maxItems: 4
+                type: array
+                x-kubernetes-list-type: atomic
               used:
                 description: Used is what the pods and ResourceClaims that the syncer
                   has seen cost.
