@@ -13,6 +13,7 @@ import (
 	resourcehelper "k8s.io/component-helpers/resource"
 
 	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/borrow"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/placement"
 	"quotient.dev/quotient/internal/pricing"
@@ -46,6 +47,8 @@ type Pod struct {
 	Fault *Fault `json:"fault,omitempty"`
 	// Place is the pod's number in its namespace's queue, from 1, if it waits there.
 	Place int `json:"place,omitempty"`
+	// Borrowing is true if the pod is outside its team's guarantee, and so may be evicted when another team needs its GPUs.
+	Borrowing bool `json:"borrowing,omitempty"`
 	// CountOnly is true if Quotient does not pick the pod's cards, and so does not know them.
 	CountOnly bool  `json:"countOnly,omitempty"`
 	GPUs      int64 `json:"gpus"`
@@ -84,6 +87,10 @@ func (p *Pod) hasUnknownTFlops() bool {
 // buildPods returns the largest pod first, and the queued ones last, in the order of their queues.
 func buildPods(in *Objects, inventory *pricing.Inventory, queues queues, silent map[string]bool, now time.Time) []Pod {
 	reports := agentReports(in.GPUNodes, silent)
+	hasTeam := map[string]bool{}
+	for _, quota := range teamQuotas(in) {
+		hasTeam[quota.Namespace] = true
+	}
 	pods := []Pod{}
 	for i := range in.Pods {
 		object := &in.Pods[i]
@@ -94,6 +101,8 @@ func buildPods(in *Objects, inventory *pricing.Inventory, queues queues, silent 
 		}
 		p := newPod(object, charge, now)
 		p.addPlace(queues[object.Namespace])
+		// The mark means nothing on a pod whose namespace has left its team.
+		p.Borrowing = borrow.Marked(object) && (hasTeam[object.Namespace] || in.hides(Quotas))
 		if report := reports[object.UID]; report != nil {
 			p.addReport(report, charge.Asked.PerGPU.Requests)
 		}

@@ -17,15 +17,20 @@ import (
 // The states of a quota. The first that holds is its state.
 const (
 	QuotaNotReady = "NotReady"
-	QuotaOver     = "Over"
-	QuotaFull     = "Full"
-	QuotaAlert    = "Alert"
+	// QuotaMember is for a Membership, which has no caps to be near.
+	QuotaMember = "Member"
+	QuotaOver   = "Over"
+	QuotaFull   = "Full"
+	QuotaAlert  = "Alert"
 	// QuotaClosed is for a quota whose caps of 0 admit no pod.
 	QuotaClosed = "Closed"
 	QuotaOK     = "OK"
 	// QuotaNone is for a namespace that has GPU pods or claims and no quota.
 	QuotaNone = "NoQuota"
 )
+
+// notCountedYet is the message of a quota or a team that has no status.
+const notCountedYet = "Its use has not been counted yet. If that lasts, run kubectl quotient doctor."
 
 // The keys of Quota.Resources that every quota has.
 var (
@@ -43,6 +48,9 @@ type Quota struct {
 	Description string               `json:"description,omitempty"`
 	Enforcement v1alpha1.Enforcement `json:"enforcement,omitempty"`
 	State       string               `json:"state"`
+	// Membership is true for the quota that Quotient keeps in each namespace of a team. It is no budget: the amounts of Team apply.
+	Membership bool   `json:"membership,omitempty"`
+	Team       string `json:"team,omitempty"`
 	// Message says why the quota is not ready.
 	Message          string `json:"message,omitempty"`
 	ThresholdPercent int64  `json:"thresholdPercent"`
@@ -188,6 +196,9 @@ func newQuota(object *v1alpha1.GPUResourceQuota, pods podTotals) Quota {
 		ThresholdPercent: calculator.ThresholdPercent(),
 		Resources:        map[string]Gauge{},
 	}
+	if budget.IsTeamQuota(object) {
+		q.Membership, q.Team = true, teamOf(object)
+	}
 	if status.Queued != nil && status.Queued.Workers > 0 {
 		q.Queued = status.Queued.DeepCopy()
 		q.Queued.Message = readable(q.Queued.Message)
@@ -270,9 +281,11 @@ func (q *Quota) state(status *v1alpha1.GPUResourceQuotaStatus) (state, message s
 	ready := meta.FindStatusCondition(status.Conditions, v1alpha1.ConditionReady)
 	switch {
 	case ready == nil:
-		return QuotaNotReady, "Its use has not been counted yet. If that lasts, run kubectl quotient doctor."
+		return QuotaNotReady, notCountedYet
 	case ready.Status != metav1.ConditionTrue:
 		return QuotaNotReady, readable(ready.Message)
+	case q.Membership:
+		return QuotaMember, ""
 	case q.Resources[q.Fullest].Over:
 		return QuotaOver, ""
 	case Rank(q.Percent) >= 100:

@@ -28,6 +28,7 @@ type Kind string
 
 // The kinds.
 const (
+	Teams    Kind = "GPUTeams"
 	Quotas   Kind = "GPUResourceQuotas"
 	Pods     Kind = "pods"
 	GPUNodes Kind = "GPUNodes"
@@ -39,10 +40,11 @@ const (
 	Events   Kind = "events"
 )
 
-// Unserved reports whether a list failed only because the cluster has no Dynamic Resource Allocation. It then has no objects of the kind.
+// Unserved reports whether a list failed only because the cluster has no Dynamic Resource Allocation, or a Quotient that is older than teams.
+// It then has no objects of the kind.
 func (k Kind) Unserved(err error) bool {
-	isDRA := k == Claims || k == Slices || k == Classes
-	return isDRA && (meta.IsNoMatchError(err) || apierrors.IsNotFound(err))
+	isOptional := k == Teams || k == Claims || k == Slices || k == Classes
+	return isOptional && (meta.IsNoMatchError(err) || apierrors.IsNotFound(err))
 }
 
 // Scope says what to read.
@@ -56,6 +58,8 @@ type Scope struct {
 // Query returns an empty list of a kind, and the options that fill it.
 func (s Scope) Query(kind Kind) (client.ObjectList, *client.ListOptions) {
 	switch kind {
+	case Teams:
+		return &v1alpha1.GPUTeamList{}, &client.ListOptions{}
 	case Quotas:
 		return &v1alpha1.GPUResourceQuotaList{}, &client.ListOptions{Namespace: s.Namespace}
 	case Pods:
@@ -87,10 +91,12 @@ func Read(ctx context.Context, c client.Reader, s Scope, required Kind, others .
 		if kind == "" {
 			continue
 		}
-		err := in.read(ctx, c, s, kind)
-		if apierrors.IsForbidden(err) && kind != required {
+		switch err := in.read(ctx, c, s, kind); {
+		case apierrors.IsForbidden(err) && kind != required:
 			in.Hidden = append(in.Hidden, kind)
-		} else if err != nil && !kind.Unserved(err) {
+		case kind.Unserved(err):
+			in.Unserved = append(in.Unserved, kind)
+		case err != nil:
 			return nil, fmt.Errorf("listing %s: %w", kind, err)
 		}
 	}
@@ -119,6 +125,8 @@ func (o *Objects) read(ctx context.Context, c client.Reader, s Scope, kind Kind)
 // Add keeps an object of any of the kinds. It ignores anything else, and the pods that NeedsPod is false for.
 func (o *Objects) Add(object any) {
 	switch object := object.(type) {
+	case *v1alpha1.GPUTeam:
+		o.Teams = append(o.Teams, *object)
 	case *v1alpha1.GPUResourceQuota:
 		o.Quotas = append(o.Quotas, *object)
 	case *corev1.Pod:

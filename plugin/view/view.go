@@ -1,4 +1,4 @@
-// Package view is the model that `top`, `queue` and the dashboard show: quotas, nodes, pods, claims and what waits, with what is requested against
+// Package view is the model that `top`, `queue` and the dashboard show: teams, quotas, nodes, pods, claims and what waits, with what is requested against
 // what is measured. Build is pure, and Read fetches what it needs. The JSON form is what `-o json` prints.
 package view
 
@@ -22,6 +22,7 @@ import (
 type Objects struct {
 	// Namespace is the one that the quotas, pods and claims are from. It is empty for all.
 	Namespace string
+	Teams     []v1alpha1.GPUTeam
 	Quotas    []v1alpha1.GPUResourceQuota
 	Pods      []corev1.Pod
 	GPUNodes  []v1alpha1.GPUNode
@@ -33,8 +34,8 @@ type Objects struct {
 	Classes []resourcev1.DeviceClass
 	// Events are those that say what a queued pod waits for.
 	Events []corev1.Event
-	// Hidden lists the kinds that the user may not read.
-	Hidden []Kind
+	// Hidden lists the kinds that the user may not read, and Unserved those that the cluster does not have.
+	Hidden, Unserved []Kind
 }
 
 func (o *Objects) hides(kind Kind) bool { return slices.Contains(o.Hidden, kind) }
@@ -47,7 +48,9 @@ type Model struct {
 	Nodes     []Node  `json:"nodes"`
 	Pods      []Pod   `json:"pods"`
 	Claims    []Claim `json:"claims"`
-	// Queue is the exception: it has what waits by namespace, in the order of each queue.
+	// Teams is an exception: it has the order of their tree. With a Namespace, it has only that one's team and those above it.
+	Teams []Team `json:"teams"`
+	// Queue is another: it has what waits by namespace, in the order of each queue.
 	Queue []Workload `json:"queue"`
 	// Notes say what could not be seen, and what follows from that.
 	Notes []string `json:"notes"`
@@ -71,11 +74,16 @@ func Build(in *Objects, now time.Time) Model {
 	nodes := buildNodes(in, facts)
 	quotas := buildQuotas(in, pods, claims) // It counts the faults that buildNodes has found.
 	queue := buildQueue(in, queues, pods)
-	return Model{Namespace: in.Namespace, Quotas: quotas, Nodes: nodes, Pods: pods, Claims: claims, Queue: queue, Notes: notes(in, pods, claims, queue)}
+	teams := buildTeams(in)
+	return Model{Namespace: in.Namespace, Teams: teams, Quotas: quotas, Nodes: nodes, Pods: pods, Claims: claims, Queue: queue, Notes: notes(in, teams, pods, claims, queue)}
 }
 
-func notes(in *Objects, pods []Pod, claims []Claim, queue []Workload) []string {
+func notes(in *Objects, teams []Team, pods []Pod, claims []Claim, queue []Workload) []string {
 	all := []string{}
+	if in.hides(Teams) && len(teams) > 0 {
+		all = append(all, "You may not list GPUTeams, so the teams are those that the quota "+v1alpha1.TeamQuotaName+" reports: a namespace's own, and those above it. "+
+			"Their figures may lag by some seconds.")
+	}
 	if in.hides(Quotas) {
 		all = append(all, "You may not list GPUResourceQuotas, so no budget is shown. The role view in a namespace allows it.")
 	}

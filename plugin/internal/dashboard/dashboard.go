@@ -30,15 +30,15 @@ func NewCommand(env *cmdutil.Env) *cobra.Command {
 	var o options
 	command := &cobra.Command{
 		Use:   "dashboard",
-		Short: "Serve a live page of quotas, GPUs and waiting pods on this machine",
-		Long: `Serve a live, read-only page of quotas, GPUs and waiting pods on this machine, until it is interrupted.
+		Short: "Serve a live page of teams, quotas, GPUs and waiting pods on this machine",
+		Long: `Serve a live, read-only page of teams, quotas, GPUs and waiting pods on this machine, until it is interrupted.
 
 It reads the cluster with your own rights, and needs no Prometheus. It shows every namespace if you may see them all,
 and else your own. Other users of this machine can open the page too.`,
 		Example: `  # All that you may see
   kubectl quotient dashboard
 
-  # One team, on any free port
+  # One namespace, on any free port
   kubectl quotient dashboard -n team-a --port 0`,
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,

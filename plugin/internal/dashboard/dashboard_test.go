@@ -19,6 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
 
+	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/heartbeat"
 	"quotient.dev/quotient/plugin/view"
 	"quotient.dev/quotient/test/objects"
@@ -76,7 +77,7 @@ func TestItShowsAsMuchAsTheUserMaySee(t *testing.T) {
 	}{
 		"an admin":         {[]string{"", "a", "own"}, "a", true, outcome{}},
 		"an admin with -n": {[]string{"", "a", "own"}, "a", false, outcome{Namespace: "a"}},
-		"a tenant":         {[]string{"a"}, "a", true, outcome{Namespace: "a", Hidden: []view.Kind{view.GPUNodes, view.Nodes, view.Leases, view.Slices, view.Classes}}},
+		"a tenant":         {[]string{"a"}, "a", true, outcome{Namespace: "a", Hidden: []view.Kind{view.GPUNodes, view.Nodes, view.Leases, view.Slices, view.Classes, view.Teams}}},
 		"a tenant with -A": {[]string{"a"}, "", false, outcome{Fails: true}},
 		"a stranger":       {[]string{"b"}, "a", true, outcome{Fails: true}},
 	} {
@@ -96,10 +97,10 @@ func TestItShowsAsMuchAsTheUserMaySee(t *testing.T) {
 	}
 }
 
-func TestAClusterWithoutDRAIsFollowedWithoutItsKinds(t *testing.T) {
+func TestAClusterWithoutDRAOrTeamsIsFollowedWithoutTheirKinds(t *testing.T) {
 	c := interceptor.NewClient(nil, interceptor.Funcs{List: func(_ context.Context, _ client.WithWatch, list client.ObjectList, _ ...client.ListOption) error {
 		switch list.(type) {
-		case *resourcev1.ResourceClaimList, *resourcev1.ResourceSliceList, *resourcev1.DeviceClassList:
+		case *resourcev1.ResourceClaimList, *resourcev1.ResourceSliceList, *resourcev1.DeviceClassList, *v1alpha1.GPUTeamList:
 			return &meta.NoKindMatchError{}
 		}
 		return nil

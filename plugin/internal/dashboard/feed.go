@@ -67,7 +67,7 @@ func newFeed(ctx context.Context, c client.WithWatch, s view.Scope, widen bool) 
 	if widen && probe(ctx, c, everywhere, view.Quotas) == nil && probe(ctx, c, everywhere, view.Pods) == nil {
 		f.scope = everywhere
 	}
-	for _, kind := range []view.Kind{view.Quotas, view.Pods, view.GPUNodes, view.Nodes, view.Leases, view.Claims, view.Slices, view.Classes, view.Events} {
+	for _, kind := range []view.Kind{view.Quotas, view.Pods, view.GPUNodes, view.Nodes, view.Leases, view.Claims, view.Slices, view.Classes, view.Events, view.Teams} {
 		// Whoever asks for every namespace must at least be able to list its quotas.
 		required := kind == view.Quotas && f.scope.Namespace == ""
 		err := probe(ctx, c, f.scope, kind)

@@ -25,7 +25,7 @@ func (o options) list(items []string) string {
 // gpusCell returns use against each cap in GPUs, such as "H100=2/2,T4=0.5/4", or else the use of all models.
 func gpusCell(q *view.Quota, o options) string {
 	if len(q.GPUs.Keys) == 0 {
-		return against(q.GPUs.Used, nil)
+		return useCell(q, view.Gauge{Used: q.GPUs.Used})
 	}
 	var caps []string
 	for _, key := range q.GPUs.Keys {
@@ -64,7 +64,7 @@ func printGPUs(out io.Writer, quotas []view.Quota, o options) error {
 		}
 		for _, m := range q.GPUs.Models {
 			if len(m.Keys) == 0 {
-				rows = append(rows, o.row("", []string{name, "-", markedBar(view.Gauge{}, 0) + " " + against(m.Used, nil), m.Model}, "-"))
+				rows = append(rows, o.row("", []string{name, "-", markedBar(view.Gauge{}, 0) + " " + useCell(q, view.Gauge{Used: m.Used}), m.Model}, "-"))
 			}
 		}
 	}

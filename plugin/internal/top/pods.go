@@ -28,7 +28,9 @@ func pods() subject[view.Pod] {
 			Long: `Show what each GPU pod really uses against what it requests, on all its GPUs, largest first.
 
 "-" is not known: the pod does not run yet, is count-only, is on a node whose agent is silent, or has a share that is too
-small for the driver to measure. Queued pods come last, in the order of their queue; kubectl quotient queue shows them by workload.`,
+small for the driver to measure. Queued pods come last, in the order of their queue; kubectl quotient queue shows them by workload.
+
+A pod that is Borrowing is outside its team's guarantee, and may be evicted when another team needs its GPUs.`,
 			Example: `  # The pods of one app, with their nodes and why they wait
   kubectl quotient top pods -l app=trainer -o wide
 
@@ -88,6 +90,9 @@ func podState(p *view.Pod, o options) string {
 		if o.selector == "" { // With a selector, the place is only that among the selected pods.
 			state = fmt.Sprintf("Queued(#%d)", p.Place)
 		}
+	}
+	if p.Borrowing {
+		state += ",Borrowing"
 	}
 	if p.Fault != nil {
 		state += "," + string(p.Fault.ReasonCode)

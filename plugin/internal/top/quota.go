@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -28,8 +29,10 @@ func quotas() subject[view.Quota] {
 In a bar, # is what is used and | is the alert threshold. MEASURED is the TFlops and VRAM that the pods really use, and
 BUSY is the share of their TFlops that the running pods use. "-" is no cap, or not known.
 
-GPUS is use against the caps in GPUs, fullest first. Without -A, a second table has each of those caps and the use of each model.`,
-			Example: `  # Every team, fullest first
+GPUS is use against the caps in GPUs, fullest first. Without -A, a second table has each of those caps and the use of each model.
+
+The quota team.quotient.dev is no budget. It shows which team a namespace is a member of, and what the namespace uses.`,
+			Example: `  # Every namespace, fullest first
   kubectl quotient top quota -A
 
   # Those who hold the most that they do not use
@@ -38,6 +41,9 @@ GPUS is use against the caps in GPUs, fullest first. Without -A, a second table 
 		noun: "GPUResourceQuota", namespaced: true, emptyHint: "An admin sets a budget by applying one.",
 		read: func(ctx context.Context, c client.Reader, s view.Scope) (view.Model, []view.Quota, error) {
 			model, err := build(ctx, c, s, view.Quotas, view.Pods, view.GPUNodes, view.Nodes, view.Leases, view.Claims, view.Slices, view.Classes)
+			if slices.ContainsFunc(model.Quotas, isMembership) {
+				model.Notes = append(model.Notes, "A namespace with the quota "+v1alpha1.TeamQuotaName+" shares its team's guarantee and max; kubectl quotient top teams shows those.")
+			}
 			return model, model.Quotas, err
 		},
 		name: func(q *view.Quota) (string, string) { return q.Namespace, q.Name },
@@ -49,18 +55,28 @@ GPUS is use against the caps in GPUs, fullest first. Without -A, a second table 
 	}
 }
 
+func isMembership(q view.Quota) bool { return q.Membership }
+
+// useCell returns use against a cap. A membership shows only the use, since "no cap" would be untrue of the namespace.
+func useCell(q *view.Quota, g view.Gauge) string {
+	if q.Membership {
+		return g.Used.String()
+	}
+	return g.String()
+}
+
 func printQuotas(out io.Writer, quotas []view.Quota, o options) error {
 	table := cmdutil.NewTable(out, o.row("NAMESPACE", []string{"NAME", "TFLOPS", "VRAM", "WORKERS", "MEASURED", "BUSY", "STATE", "GPUS"},
 		"TFLOPS-LIMITS", "VRAM-LIMITS", "RESERVED", "THRESHOLD", "MODELS", "MESSAGE")...)
 	for i := range quotas {
 		q := &quotas[i]
-		use := func(resource string) string { return q.Resources[resource].String() }
+		use := func(resource string) string { return useCell(q, q.Resources[resource]) }
 		useWithBar := func(resource string) string {
 			return markedBar(q.Resources[resource], q.ThresholdPercent) + " " + use(resource)
 		}
 		tflops, vram := q.Resources[view.RequestsTFlops], q.Resources[view.RequestsVRAM]
 		threshold := &q.ThresholdPercent
-		if q.State == view.QuotaNone {
+		if q.State == view.QuotaNone || q.Membership {
 			threshold = nil
 		}
 		table.Row(o.row(q.Namespace, []string{
@@ -83,6 +99,8 @@ func quotaState(q *view.Quota) string {
 	}
 	var words []string
 	switch {
+	case q.State == view.QuotaMember && q.Team != "":
+		words = append(words, fmt.Sprintf("%s(%s)", q.State, q.Team))
 	case q.Alert && q.State != view.QuotaNotReady:
 		words = append(words, fmt.Sprintf("%s(%s)", q.State, q.Fullest))
 	case q.State != view.QuotaOK || atRisk == 0:

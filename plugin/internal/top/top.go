@@ -25,8 +25,11 @@ func NewCommand(env *cmdutil.Env) *cobra.Command {
 	command := &cobra.Command{
 		Use:   "top",
 		Short: "Show GPU use against budgets and capacity, and requested against measured",
-		Example: `  # Which teams are near their budget, and which hold GPUs that they do not use
+		Example: `  # Which namespaces are near their budget, and which hold GPUs that they do not use
   kubectl quotient top quota -A
+
+  # What each team is guaranteed, borrows and lends
+  kubectl quotient top teams
 
   # How full each node is, and what each of your pods really uses
   kubectl quotient top nodes
@@ -37,12 +40,12 @@ func NewCommand(env *cmdutil.Env) *cobra.Command {
 		Args: cobra.ArbitraryArgs,
 		RunE: func(c *cobra.Command, args []string) error {
 			if len(args) > 0 {
-				return fmt.Errorf("top cannot show %.64q; it shows quota, nodes, pods or claims", args[0])
+				return fmt.Errorf("top cannot show %.64q; it shows quota, teams, nodes, pods or claims", args[0])
 			}
 			return c.Help()
 		},
 	}
-	command.AddCommand(quotas().command(env), nodes().command(env), pods().command(env), claims().command(env))
+	command.AddCommand(quotas().command(env), teams().command(env), nodes().command(env), pods().command(env), claims().command(env))
 	return command
 }
 
@@ -58,8 +61,14 @@ type subject[T any] struct {
 	name func(*T) (string, string)
 	// orders are the values of --sort-by besides name. The largest comes first.
 	orders map[string]func(*T) int64
-	print  func(io.Writer, []T, options) error
-	// emptyHint says what to do if there is no row.
+	// defaultOrder describes the order that read returns, if that is not fullest first.
+	defaultOrder string
+	// pick, if set, returns the rows that a name stands for, in place of those that have it.
+	pick func(rows []T, name string) []T
+	// arrange, if set, has the last word on the order.
+	arrange func([]T) []T
+	print   func(io.Writer, []T, options) error
+	// emptyHint says what to do if there is no row. Without it, the model's notes do.
 	emptyHint string
 }
 
@@ -112,7 +121,7 @@ func (s subject[T]) command(env *cmdutil.Env) *cobra.Command {
 		return slices.Compact(names), cobra.ShellCompDirectiveNoFileComp
 	}
 	o.output.Bind(c)
-	c.Flags().StringVar(&o.sortBy, "sort-by", "", "order by one of "+strings.Join(s.orderNames(), ", ")+" (default: fullest first)")
+	c.Flags().StringVar(&o.sortBy, "sort-by", "", "order by one of "+strings.Join(s.orderNames(), ", ")+" (default: "+cmp.Or(s.defaultOrder, "fullest first")+")")
 	// It fails only for a flag that is missing.
 	_ = c.RegisterFlagCompletionFunc("sort-by", cobra.FixedCompletions(s.orderNames(), cobra.ShellCompDirectiveNoFileComp))
 	c.Flags().StringVar(&o.quotientNamespace, "quotient-namespace", v1alpha1.DefaultNamespace, "the namespace that Quotient is installed in")
@@ -134,7 +143,7 @@ func (s subject[T]) orderNames() []string {
 	return names
 }
 
-// order reads --sort-by. Rows that it finds equal stay fullest first.
+// order reads --sort-by. Rows that it finds equal stay in the default order.
 func (s subject[T]) order(text string) (func(a, b T) int, error) {
 	key := strings.ToLower(strings.TrimSpace(text))
 	switch {
@@ -183,26 +192,40 @@ func (s subject[T]) run(ctx context.Context, env *cmdutil.Env, o options) error 
 		elsewhere = " -A looks in every namespace."
 	}
 	if o.name != "" {
-		rows = slices.DeleteFunc(rows, func(row T) bool {
-			_, name := s.name(&row)
-			return name != o.name
-		})
-		if len(rows) == 0 {
+		if rows = s.named(rows, o.name); len(rows) == 0 {
 			missing := fmt.Sprintf("found no %s named %.253q%s; leave the name out to see those that there are", s.noun, o.name, where)
 			return errors.New(strings.Join(append([]string{missing}, model.Notes...), ". "))
 		}
 	}
 	slices.SortStableFunc(rows, order)
+	if s.arrange != nil {
+		rows = s.arrange(rows)
+	}
 	return o.output.Print(env.Out, report[T]{rows, model.Notes}, func() error {
+		hint, notes := s.emptyHint, model.Notes
+		if len(rows) == 0 && hint == "" {
+			hint, notes = strings.Join(notes, " "), nil
+		}
 		if len(rows) > 0 {
 			err = s.print(env.Out, rows, o)
 		} else {
-			fmt.Fprintln(env.ErrOut, cmdutil.Text(fmt.Sprintf("Found no %s%s. %s%s", s.noun, where, s.emptyHint, elsewhere)))
+			fmt.Fprintln(env.ErrOut, cmdutil.Text(fmt.Sprintf("Found no %s%s. %s%s", s.noun, where, hint, elsewhere)))
 		}
-		for _, note := range model.Notes {
+		for _, note := range notes {
 			fmt.Fprintln(env.ErrOut, "note:", cmdutil.Text(note))
 		}
 		return err
+	})
+}
+
+// named returns the rows that the argument NAME asks for.
+func (s subject[T]) named(rows []T, name string) []T {
+	if s.pick != nil {
+		return s.pick(rows, name)
+	}
+	return slices.DeleteFunc(rows, func(row T) bool {
+		_, own := s.name(&row)
+		return own != name
 	})
 }
 

@@ -169,7 +169,7 @@ func TestTopSaysWhatItCannotShow(t *testing.T) {
 		"pods a b":            {false, true, "one name at most"},
 		"pods -l =":           {false, true, "an example is app=trainer"},
 		"nodes --sort-by cpu": {false, true, `"cpu" is not one of name, tflops, unused, vram`},
-		"cards":               {false, true, "it shows quota, nodes, pods or claims"},
+		"cards":               {false, true, "it shows quota, teams, nodes, pods or claims"},
 	} {
 		_, said, err := run(t, tc.tenant, args)
 		if err != nil {

@@ -2,7 +2,7 @@
 
 const orders = ["worst", "unused", "name"];
 // defaultLimits says how much of each list is drawn. Each "Show more" doubles one.
-const defaultLimits = { quotas: 8, nodes: 96, waiting: 5, pods: 50, claims: 8 };
+const defaultLimits = { teams: 12, quotas: 8, nodes: 96, waiting: 5, pods: 50, claims: 8 };
 
 // readAddress returns the view that the address names. Whatever it cannot read has its default.
 export function readAddress() {
@@ -15,6 +15,7 @@ export function readAddress() {
   const order = fields.get("order");
   return {
     team: fields.get("team") ?? "",
+    gputeam: fields.get("gputeam") ?? "",
     node: fields.get("node") ?? "",
     filter: fields.get("filter") ?? "",
     order: orders.includes(order) ? order : orders[0],
@@ -25,7 +26,7 @@ export function readAddress() {
 // addressOf returns the address of a view, without the fields that have their defaults.
 export function addressOf(view) {
   const fields = new URLSearchParams();
-  for (const name of ["team", "node", "filter"]) {
+  for (const name of ["team", "gputeam", "node", "filter"]) {
     if (view[name]) fields.set(name, view[name]);
   }
   if (view.order !== orders[0]) fields.set("order", view.order);

@@ -1,12 +1,14 @@
-// The side panel of one team or one node.
+// The side panel of one namespace, one GPUTeam or one node.
 import { claimSection } from "./claims.js";
 import { h } from "./dom.js";
-import { amount, tflopsAndVRAM } from "./format.js";
+import { amount, phrases, tflopsAndVRAM } from "./format.js";
 import { gpuLabels, modelList } from "./gpus.js";
 import { devicesOf, deviceUse, gpusInUse } from "./map.js";
-import { badge, gauge } from "./parts.js";
+import { badge, gauge, gpuTeamLink, showMore, teamLink } from "./parts.js";
 import { podName, podTable } from "./pods.js";
-import { quotaBadges, quotaRemarks } from "./quotas.js";
+import { memberOf, quotaBadges, quotaRemarks, useAlone } from "./quotas.js";
+import { amountGauges, teamBadges, teamLegend, teamRemarks, teamTable } from "./teams.js";
+import { treeOf } from "./tree.js";
 
 const resourceLabels = {
   "requests.tflops": "TFlops requests",
@@ -16,10 +18,12 @@ const resourceLabels = {
   workers: "Workers",
 };
 
-export function detail(model, { team, node, limits }) {
-  return h("div.sheet",
-    h("div.head", h("h2", { id: "detail-title" }, team || node), h("button", { type: "button", "data-close": "" }, "Close")),
-    team ? teamDetail(model, team, limits) : nodeDetail(model, node, limits));
+export function detail(model, { team, gputeam, node, limits }) {
+  const sheet = (title, body) => h("div.sheet",
+    h("div.head", h("h2", { id: "detail-title" }, title), h("button", { type: "button", "data-close": "" }, "Close")),
+    body);
+  if (team) return sheet(team, teamDetail(model, team, limits));
+  return gputeam ? sheet(`Team ${gputeam}`, gpuTeamDetail(model, gputeam, limits)) : sheet(node, nodeDetail(model, node, limits));
 }
 
 function labelledGauge(label, resource, use, threshold, noCap) {
@@ -34,8 +38,43 @@ function teamDetail(model, team, limits) {
   const quotas = model.quotas.filter((quota) => quota.namespace === team);
   const pods = model.pods.filter((pod) => pod.namespace === team);
   const claims = model.claims.filter((claim) => claim.namespace === team);
-  if (quotas.length + pods.length + claims.length === 0) return h("p", "This page knows of no quota and no GPU pod in that namespace.");
-  return [quotas.map(quotaSection), claimSection(claims, limits.claims), podTable(pods, limits.pods, (pod) => pod.name)];
+  if (quotas.length + pods.length + claims.length === 0) {
+    return h("p", "This page knows of no quota and no GPU pod in that namespace.", treeOf(model).byName.has(team) && [" There is a team ", gpuTeamLink(team), "."]);
+  }
+  const sections = quotas.map((quota) => (quota.membership ? membershipSection(quota, treeOf(model).byName.get(quota.team)) : quotaSection(quota)));
+  return [sections, claimSection(claims, limits.claims), podTable(pods, limits.pods, (pod) => pod.name)];
+}
+
+function membershipSection(quota, team) {
+  const use = (resource) => h("div", h("small", resourceLabels[resource]), useAlone(resource, quota.resources[resource]));
+  return h("section", { key: "membership" },
+    h("h3", "This namespace is ", memberOf(quota), " ", quotaBadges(quota)),
+    h("p", quotaRemarks(quota)),
+    h("div.pairs", use("requests.tflops"), use("requests.vram")),
+    modelList(quota),
+    team && h("div.whole-team", h("h3", "The whole team ", teamBadges(team)), teamRemarks(team), amountGauges(team), teamLegend));
+}
+
+function gpuTeamDetail(model, name, limits) {
+  const tree = treeOf(model);
+  const team = tree.byName.get(name);
+  if (!team) return h("p", "This page knows of no team of that name.");
+  const below = model.teams.filter((other) => other !== team && tree.paths.get(other.name).includes(name));
+  const isOwn = ({ namespace }) => tree.namespacePaths.get(namespace)?.includes(name);
+  const pods = model.pods.filter(isOwn).sort((a, b) => Boolean(b.borrowing) - Boolean(a.borrowing));
+  const namespaces = team.namespaces ?? [];
+  return [
+    h("p", teamBadges(team), team.parent && h("span.dim", "in ", gpuTeamLink(team.parent))),
+    h("p", h("small", team.description), teamRemarks(team), h("small", phrases(team.weight && `Weight ${team.weight}`, team.next && `Next: ${team.next}`))),
+    h("section", { key: "amounts" }, amountGauges(team), teamLegend),
+    below.length > 0 && h("section", { key: "below" }, h("h3", "Teams below it ", h("span.count", below.length)), teamTable(below, tree, limits.teams)),
+    namespaces.length > 0 && h("section", { key: "namespaces" },
+      h("h3", "Namespaces ", h("span.count", namespaces.length)),
+      h("p.members", namespaces.slice(0, limits.quotas).map(teamLink)),
+      showMore(namespaces, limits.quotas, "quotas")),
+    claimSection(model.claims.filter(isOwn), limits.claims),
+    podTable(pods, limits.pods, podName),
+  ];
 }
 
 function quotaSection(quota) {

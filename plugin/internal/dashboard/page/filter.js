@@ -10,9 +10,10 @@ function textOf(content) {
   return content || content === 0 ? String(content) : "";
 }
 
-// searchable describes something that the filter can find: a quota, a pod, a node or a card.
-export function searchable({ team, node }, ...content) {
-  return { team, node, text: textOf(content).toLowerCase() };
+// searchable describes something that the filter can find: a GPUTeam, a quota, a pod, a node or a card.
+// team is its namespace, and names has the GPUTeams and namespaces whose whole names find it.
+export function searchable({ team, node, names }, ...content) {
+  return { team, node, names, text: textOf(content).toLowerCase() };
 }
 
 // cached wraps a function of one of the model's items, so that it runs once for each frame and not for each keystroke.
@@ -24,11 +25,13 @@ export function cached(describe) {
   };
 }
 
-// parseFilter returns a test of a searchable for each word that was typed.
-export function parseFilter(text, teams) {
+// parseFilter returns a test of a searchable for each word that was typed. A GPUTeam's name also finds what is in its namespaces.
+export function parseFilter(text, namespaces, tree) {
   return text.toLowerCase().split(/\s+/).filter(Boolean).map((word) => {
     // "team-1" must not find team-10, nor a team whose description mentions it.
-    if (teams.has(word)) return (item) => item.team === word || item.node === word;
+    if (namespaces.has(word) || tree.byName.has(word)) {
+      return (item) => item.team === word || item.node === word || (item.names ?? tree.namespacePaths.get(item.team) ?? []).includes(word);
+    }
     // "ok" must not find notebooks.
     if (stateWords.has(word)) {
       const wholeWord = new RegExp(`\\b${word}\\b`);

@@ -14,6 +14,8 @@ function keyUse(quota, key) {
 
 const modelUse = ({ model, used }) => `${amount("gpus", used)} × ${model}`;
 
+export const modelUses = (quota) => phrases(...modelsOf(quota).map(modelUse));
+
 // gpuCell draws the fullest cap in GPUs. Under it are the other caps, and the models that have none.
 export function gpuCell(quota) {
   const [fullest, ...others] = keysOf(quota);
@@ -30,7 +32,7 @@ export const gpuLabels = (quota) => keysOf(quota).map((key) => [gpuResource(key)
 
 export function modelList(quota) {
   const item = ({ model, used, keys }) => h("li.figures", { key: model },
-    h("span", model, " ", h("span.dim", keys ? `counts against ${keys.join(", ")}` : "no cap")),
+    h("span", model, " ", h("span.dim", keys ? `counts against ${keys.join(", ")}` : !quota.membership && "no cap")),
     h("b", amount("gpus", used)));
   return modelsOf(quota).length > 0 && [h("small", "GPUs by model"), h("ul.models", modelsOf(quota).map(item))];
 }

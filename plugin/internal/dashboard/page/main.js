@@ -6,6 +6,7 @@ import { phrases } from "./format.js";
 import { overview } from "./overview.js";
 import { badge } from "./parts.js";
 import { Stream } from "./stream.js";
+import { chooseWords } from "./words.js";
 
 const byId = (id) => document.getElementById(id);
 const dialog = byId("detail");
@@ -38,6 +39,7 @@ function draw() {
   patch(byId("problem"), problemBanner());
   if (!model) return;
 
+  chooseWords(model);
   const focused = document.activeElement;
   patch(byId("where"), phrases(context, model.namespace ? `only the pods and quotas of ${model.namespace}` : "all namespaces"));
   patch(byId("content"), overview(stream.frame, view));
@@ -51,18 +53,20 @@ function draw() {
 }
 
 function drawSidePanel(model) {
-  if (!view.team && !view.node) {
+  if (!view.team && !view.gputeam && !view.node) {
     dialog.close();
     return;
   }
   patch(dialog, detail(model, view));
   if (!dialog.open) dialog.showModal();
+  // A link from one panel to another takes the focus away with it.
+  if (!dialog.contains(document.activeElement)) dialog.querySelector("[data-close]").focus();
 }
 
-// showPanel opens the side panel of a team or a node, or closes it if both are empty. The Back button undoes that.
-function showPanel(team = "", node = "") {
-  if (team === view.team && node === view.node) return;
-  Object.assign(view, { team, node });
+// showPanel opens the side panel of a namespace, a GPUTeam or a node, or closes it if none is named. The Back button undoes that.
+function showPanel({ team = "", gputeam = "", node = "" } = {}) {
+  if (team === view.team && gputeam === view.gputeam && node === view.node) return;
+  Object.assign(view, { team, gputeam, node });
   history.pushState(null, "", addressOf(view));
   draw();
 }
@@ -89,15 +93,15 @@ function updateStream() {
 }
 
 function onClick(event) {
-  const { team, node, more, close } = event.target.closest("[data-team], [data-node], [data-more], [data-close]")?.dataset ?? {};
+  const { team, gputeam, node, more, close } = event.target.closest("[data-team], [data-gputeam], [data-node], [data-more], [data-close]")?.dataset ?? {};
   const isOnBackdrop = event.target === dialog;
   if (isOnBackdrop || close !== undefined) {
     showPanel();
   } else if (more) {
     changeView({ limits: { ...view.limits, [more]: 2 * view.limits[more] } });
-  } else if (team || node) {
+  } else if (team || gputeam || node) {
     view.focusedTile = node ?? view.focusedTile;
-    showPanel(team, node);
+    showPanel({ team, gputeam, node });
   }
 }
 

@@ -1,13 +1,16 @@
-// The page's main view. It filters and orders the quotas, the nodes, what waits and the claims, and lays out their panels.
+// The page's main view. It filters and orders the teams, the quotas, the nodes, what waits and the claims, and lays out their panels.
 import { claimName, claimTable, searchableClaim } from "./claims.js";
 import { h } from "./dom.js";
 import { matches, parseFilter } from "./filter.js";
-import { number } from "./format.js";
+import { number, share } from "./format.js";
 import { findOnNode, nodeMap } from "./map.js";
 import { toneOf } from "./parts.js";
 import { podsAtRisk, quotaTable, searchableQuota } from "./quotas.js";
+import { searchableTeam, teamLegend, teamTable } from "./teams.js";
 import { totals } from "./totals.js";
+import { highestBelow, inTreeOrder, treeOf, withAncestors } from "./tree.js";
 import { allThatWaits, inQueueOrder, searchableWorkload, waitingList, workloadName } from "./waiting.js";
+import { namespaceNoun } from "./words.js";
 
 const collator = new Intl.Collator("en", { numeric: true });
 
@@ -32,12 +35,13 @@ const worst = (item) => severity(item) * 1001 + (item.percent ?? -1);
 const unused = ({ tflops }) => (tflops.measured === undefined ? -1 : Math.max(tflops.requested - tflops.measured, 0));
 
 export function overview({ model, hidden = [] }, view) {
-  const teams = new Set([...model.quotas, ...model.pods, ...model.claims, ...model.queue].map((item) => item.namespace));
-  const filter = parseFilter(view.filter, teams);
+  const namespaces = new Set([...model.quotas, ...model.pods, ...model.claims, ...model.queue].map((item) => item.namespace));
+  const filter = parseFilter(view.filter, namespaces, treeOf(model));
   const unlessHidden = (kind, content) => (hidden.includes(kind) ? h("p", `You may not list ${kind}.`) : content);
   return [
     model.notes.length > 0 && h("aside.banner", { key: "notes", "aria-label": "What is not shown" }, h("ul", model.notes.map((note) => h("li", note)))),
     totals(model),
+    model.teams.length > 0 && teamPanel(model, view, filter),
     quotaPanel(model, view, filter, unlessHidden("GPUResourceQuotas", noQuotas(model))),
     nodePanel(model, view, filter, unlessHidden("GPUNodes", noNodes)),
     waitingPanel(model, view, filter, unlessHidden("pods", noWaitingPods)),
@@ -50,12 +54,25 @@ function matching(items, filter, searchableOf) {
   return filter.length > 0 ? items.filter((item) => matches(filter, searchableOf(item))) : items;
 }
 
+// teamPanel keeps the tree: the order is that among the teams of one parent, and a team that the filter finds has those above it shown too.
+function teamPanel(model, view, filter) {
+  const tree = treeOf(model);
+  const found = matching(model.teams, filter, (team) => searchableTeam(team, tree));
+  const trouble = (team) => Math.max(severity(team), ...(team.problems ?? []).map(({ kind }) => severity({ state: kind })));
+  const idleShare = (team) => Math.max(0, ...team.amounts.map((use) => share(use.lent + use.unused, use.guaranteed)));
+  const ranks = { worst: highestBelow(found, tree, trouble), unused: idleShare };
+  const shown = inTreeOrder(sorted(withAncestors(found, tree), (team) => team.name, ranks[view.order]));
+  return panel({ id: "teams", title: "Teams", shown, all: model.teams, legend: teamLegend }, teamTable(shown, tree, view.limits.teams));
+}
+
 function quotaPanel(model, view, filter, whenEmpty) {
   const ranks = { worst, unused: (quota) => unused(quota.running) };
   const shown = sorted(matching(model.quotas, filter, searchableQuota), (quota) => `${quota.namespace}/${quota.name ?? ""}`, ranks[view.order]);
+  const title = model.teams.length > 0 ? "Namespaces and their quotas" : "Quotas";
   const keys = [["used", "requested"], ["measured", "measured"], ["mark", "alert threshold"]];
   const legend = h("p.legend", { "aria-hidden": "true" }, keys.map(([kind, label]) => h("span", h("i", { class: kind }), label)));
-  return panel({ id: "quotas", title: "Quotas", shown, all: model.quotas, legend, whenEmpty }, quotaTable(shown, view.limits.quotas));
+  const hasBars = model.quotas.some((quota) => !quota.membership);
+  return panel({ id: "quotas", title, shown, all: model.quotas, legend: hasBars && legend, whenEmpty }, quotaTable(shown, view.limits.quotas));
 }
 
 function nodePanel(model, view, filter, whenEmpty) {
@@ -94,7 +111,7 @@ function panel({ id, title, shown, all, legend, whenEmpty }, body) {
 }
 
 const noQuotas = (model) => [
-  h("p", "No quota yet. An admin gives a team a budget by applying one:"),
+  h("p", `No quota yet. An admin gives a ${namespaceNoun()} a budget by applying one:`),
   h("pre", [
     "apiVersion: quotient.dev/v1alpha1",
     "kind: GPUResourceQuota",

@@ -36,7 +36,7 @@ export function busy({ busyPercent }, runs) {
 }
 
 // Each tone has a sign of its own, so that none depends on its colour.
-export const signs = { good: "✓", warn: "▲", bad: "✕", idle: "◔", plain: "" };
+export const signs = { good: "✓", warn: "▲", bad: "✕", idle: "◔", borrow: "+", plain: "" };
 
 // states holds the tone and the label of the model's states and reason codes. Any other is shown as it is.
 const states = new Map(Object.entries({
@@ -58,6 +58,9 @@ const states = new Map(Object.entries({
   UnhealthyGPUs: { tone: "bad", label: "Unhealthy GPU" },
   NodeNotReady: { tone: "bad", label: "Node not ready" },
   GPUNodeNotReady: { tone: "bad", label: "GPUs not ready" },
+  NotBacked: { tone: "bad", label: "Not backed" },
+  Overlap: { tone: "warn", label: "Selectors overlap" },
+  Borrowing: { tone: "borrow", label: "Borrowing" },
   Idle: { tone: "idle", label: "Idle" },
   NoQuota: { tone: "plain", label: "No quota" },
   DevicePlugin: { tone: "plain", label: "Device plugin" },
@@ -84,6 +87,10 @@ export function colour(team) {
 
 export function teamLink(team) {
   return h("button.link", { type: "button", "data-team": team, "aria-haspopup": "dialog" }, h("span.swatch", { "--team": colour(team) }), team);
+}
+
+export function gpuTeamLink(name) {
+  return h("button.link", { type: "button", "data-gputeam": name, "aria-haspopup": "dialog" }, name);
 }
 
 // showMore is the button under a list of which only the start is shown.

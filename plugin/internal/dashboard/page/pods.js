@@ -3,6 +3,7 @@ import { h } from "./dom.js";
 import { cached, searchable } from "./filter.js";
 import { amount, number, phrases, plural, tflopsAndVRAM } from "./format.js";
 import { badge, busy, showMore, table } from "./parts.js";
+import { namespaceNoun } from "./words.js";
 
 export const podName = (pod) => `${pod.namespace}/${pod.name}`;
 export const isWaiting = (pod) => pod.state !== "Terminating" && Boolean(pod.reason || pod.resizing);
@@ -15,11 +16,14 @@ export const request = (pod) => {
 function badges(pod) {
   // A pod that runs on a broken card or node must not look well.
   const state = pod.place ? badge("Queued") : badge(pod.state, pod.fault ? "plain" : undefined);
-  return [state, pod.fault && badge(pod.fault.reasonCode), pod.resizing && badge("Resizing"), pod.idle && badge("Idle"), pod.countOnly && badge("Count-only")];
+  return [
+    state, pod.borrowing && badge("Borrowing"), pod.fault && badge(pod.fault.reasonCode),
+    pod.resizing && badge("Resizing"), pod.idle && badge("Idle"), pod.countOnly && badge("Count-only"),
+  ];
 }
 
 export function whyItWaits(pod) {
-  if (pod.place) return `Pod ${number(pod.place)} in its team's queue. ${pod.reason}`;
+  if (pod.place) return `Pod ${number(pod.place)} in its ${namespaceNoun()}'s queue. ${pod.reason}`;
   if (pod.reason) return pod.reason;
   return pod.resizing && `It runs, and its resize waits. ${pod.resizing}`;
 }

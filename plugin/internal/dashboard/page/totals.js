@@ -3,6 +3,8 @@ import { h } from "./dom.js";
 import { amount, number, plural, sum } from "./format.js";
 import { bar } from "./parts.js";
 import { isWaiting } from "./pods.js";
+import { isOnAlert } from "./teams.js";
+import { namespaceNoun } from "./words.js";
 
 function tile({ title, figure, outOf, drawing, remark }) {
   return h("div.tile", h("dt", title), h("dd", h("b", figure), outOf && h("span.dim", ` / ${outOf}`), bar(drawing), h("small", remark)));
@@ -61,15 +63,16 @@ function amountTile(title, resource, items, complete) {
 }
 
 function alertTile(model) {
-  const quotas = model.quotas.filter((quota) => quota.name);
-  const alerts = quotas.filter((quota) => quota.alert).length;
+  const quotas = model.quotas.filter((quota) => quota.name && !quota.membership);
+  const alerts = quotas.filter((quota) => quota.alert).length + model.teams.filter(isOnAlert).length;
+  const all = quotas.length + model.teams.length;
   const idleTeams = new Set(model.quotas.filter((quota) => quota.idle).map((quota) => quota.namespace)).size;
   return tile({
-    title: "Quotas on alert",
+    title: model.teams.length > 0 ? "Teams and quotas on alert" : "Quotas on alert",
     figure: number(alerts),
-    outOf: number(quotas.length),
-    drawing: { used: alerts, cap: quotas.length || undefined, alert: true },
-    remark: idleTeams > 0 && `${plural(idleTeams, "team")} idle`,
+    outOf: number(all),
+    drawing: { used: alerts, cap: all || undefined, alert: true },
+    remark: idleTeams > 0 && `${plural(idleTeams, namespaceNoun())} idle`,
   });
 }
 

@@ -4,6 +4,7 @@ import { cached, searchable } from "./filter.js";
 import { age, number, phrases, plural } from "./format.js";
 import { badge, showMore, teamLink } from "./parts.js";
 import { isWaiting, request, whyItWaits } from "./pods.js";
+import { namespaceNoun } from "./words.js";
 
 // asWorkload gives a pod the fields of an item of the model's queue.
 const asWorkload = cached((pod) => ({ ...pod, kind: "Pod", pods: [pod.name], since: pod.created, reason: whyItWaits(pod) }));
@@ -31,7 +32,7 @@ function item(workload) {
     h("div.figures", h("span", teamLink(workload.namespace), " / ", h("b", workload.name)), h("small", age(workload.since))),
     h("small", phrases(size(workload), request(workload))),
     workload.description && h("small", workload.description),
-    workload.place && h("p.place", badge(workload.reasonCode, "warn"), `Number ${number(workload.place)} in its team's queue`),
+    workload.place && h("p.place", badge(workload.reasonCode, "warn"), `Number ${number(workload.place)} in its ${namespaceNoun()}'s queue`),
     h("p.reason", workload.reason),
     holders && h("small.holders", holders));
 }
