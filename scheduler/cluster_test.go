@@ -2,6 +2,7 @@ package scheduler
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -27,6 +28,7 @@ import (
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/team"
 	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/scheduler/internal/cache"
 	"quotient.dev/quotient/test/objects"
@@ -43,6 +45,7 @@ type cluster struct {
 	others client.Client
 	events *recorder
 
+	members  *team.Members
 	nodes    []string
 	hardware map[string]hardware
 	handler  http.Handler
@@ -65,6 +68,7 @@ func newCluster(t testing.TB, nodes ...string) *cluster {
 	c := &cluster{t: t, time: clocktesting.NewFakeClock(time.Unix(1e9, 0)), events: &recorder{}, hardware: map[string]hardware{}}
 	c.others = fake.NewClientBuilder().WithScheme(scheme).WithObjectTracker(clienttesting.NewObjectTracker(scheme, nil)).Build()
 	c.api = &apiServer{clock: c.time, pods: map[string]*corev1.Pod{}}
+	c.members = team.NewMembers(team.NewTree(nil), nil, home)
 	c.start()
 	c.current.Store(true)
 	for _, name := range nodes {
@@ -98,6 +102,7 @@ func (c *cluster) start() {
 		cache: cache.New(c.time), pods: c.api, namespace: home, cached: c.others, live: c.others, recorder: c.events, clock: hurriedClock{c.time, stopped},
 		leads: func() bool { return leads }, stopped: stopped, durations: newDurations(),
 	}
+	c.teams.read = func(context.Context) (*team.Members, error) { return c.members, nil }
 	c.handler = c.routes()
 	for _, h := range c.hardware {
 		c.publish(h.node, h.gpus)
@@ -112,6 +117,8 @@ func (c *cluster) takeOver(fence bool) {
 	if fence {
 		must(c.t, c.fence(c.t.Context()))
 	}
+	_, err := c.followTeams(c.t.Context())
+	must(c.t, err)
 	c.watched = len(c.api.changes)
 	for _, pod := range c.api.unfinished() {
 		c.podChanged(nil, cache.ReadPod(pod))

@@ -3,12 +3,12 @@ package scheduler
 import (
 	"cmp"
 	"context"
+	"errors"
 	"reflect"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
 	extenderv1 "k8s.io/kube-scheduler/extender/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -45,7 +45,7 @@ func checkArgs(args *extenderv1.ExtenderArgs) error {
 	return nil
 }
 
-// quotaTerms is what a namespace's quotas ask of the scheduler.
+// quotaTerms is what a namespace's quotas and its team ask of the scheduler.
 type quotaTerms struct {
 	// paidOnly is true if its pods must keep to the cards that they have paid for, which includes these keys of caps in GPUs.
 	paidOnly bool
@@ -56,19 +56,27 @@ func termsOf(quotas budget.Quotas) quotaTerms {
 	return quotaTerms{quotas.FirstEnforcing() != nil, quotas.Keys()}
 }
 
-// request reads a pod under its namespace's quotas, and also returns their terms.
+// request reads a pod under its namespace's quotas and team, and also returns their terms.
 func (e *extender) request(ctx context.Context, pod *corev1.Pod) (*cache.Request, quotaTerms, error) {
-	terms := e.termsOfNamespace(ctx, pod.Namespace)
+	terms, err := e.termsOfNamespace(ctx, pod.Namespace)
+	if err != nil {
+		return nil, terms, err
+	}
 	r, err := cache.NewRequest(pod, terms.paidOnly, terms.keys...)
 	return r, terms, err
 }
 
-func (e *extender) termsOfNamespace(ctx context.Context, namespace string) quotaTerms {
+func (e *extender) termsOfNamespace(ctx context.Context, namespace string) (quotaTerms, error) {
+	terms := quotaTerms{paidOnly: true}
 	var quotas v1alpha1.GPUResourceQuotaList
-	if err := e.cached.List(ctx, &quotas, client.InNamespace(namespace), client.UnsafeDisableDeepCopy); err != nil {
-		return quotaTerms{paidOnly: true}
+	if e.cached.List(ctx, &quotas, client.InNamespace(namespace), client.UnsafeDisableDeepCopy) == nil {
+		terms = termsOf(budget.Sorted(quotas.Items))
 	}
-	return termsOf(budget.Sorted(quotas.Items))
+	t, err := e.teamOf(ctx, namespace)
+	if t != nil {
+		terms = quotaTerms{paidOnly: true, keys: slices.Concat(terms.keys, t.Keys)}
+	}
+	return terms, err
 }
 
 func (e *extender) filter(ctx context.Context, args *extenderv1.ExtenderArgs) (*extenderv1.ExtenderFilterResult, error) {
@@ -77,6 +85,9 @@ func (e *extender) filter(ctx context.Context, args *extenderv1.ExtenderArgs) (*
 	}
 	pod, names := args.Pod, *args.NodeNames
 	r, terms, err := e.request(ctx, pod)
+	if errors.Is(err, errTeamUnknown) {
+		return &extenderv1.ExtenderFilterResult{Error: err.Error()}, nil
+	}
 	if err != nil {
 		refusals := []placement.Refusal{{Nodes: names, Code: reason.NotAdmitted, Text: err.Error()}}
 		e.waitlist.refused(pod.UID, refusals, waitInvalid, e.clock.Now())
@@ -94,17 +105,21 @@ func (e *extender) filter(ctx context.Context, args *extenderv1.ExtenderArgs) (*
 	case filtered.Partial:
 		return e.refuse(ctx, pod, filtered.Refusals, "Other nodes are still to be tried."), nil
 	default:
-		if !reflect.DeepEqual(terms, e.termsOfNamespace(ctx, pod.Namespace)) { // A quota changed before the pod was refused, so its watch did not wake the pod.
+		// If a quota or a team changed before the pod was refused, its watch did not wake the pod.
+		if now, _ := e.termsOfNamespace(ctx, pod.Namespace); !reflect.DeepEqual(terms, now) {
 			e.cache.Reconsider(pod.Namespace)
 			return e.refuse(ctx, pod, filtered.Refusals, ""), nil
 		}
-		candidates := make(map[string][]types.UID, len(filtered.Offered))
+		candidates := make(victimsByNode, len(filtered.Offered))
 		for _, name := range filtered.Offered {
 			candidates[name] = nil
 		}
 		outlook := e.preempt(ctx, r, candidates)
 		if outlook == "" {
 			outlook = e.blockedByBudget(ctx, r, candidates)
+		}
+		if outlook == "" && e.cache.FitsWithoutOtherTeams(r, filtered.Offered) {
+			outlook = otherTeamsStay + " " + advice(filtered.Refusals)
 		}
 		result := e.refuse(ctx, pod, filtered.Refusals, outlook)
 		if filtered.Park {

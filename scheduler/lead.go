@@ -40,6 +40,10 @@ func (e *extender) lead(ctx context.Context, api kubernetes.Interface, synced []
 		log.FromContext(ctx).Error(err, "Could not fence off the last leader's Bindings; trying again")
 		e.clock.Sleep(time.Second)
 	}
+	// The teams come before the pods, or learning of them would wake every parked pod.
+	if _, err := e.followTeams(ctx); err != nil && ctx.Err() == nil {
+		return err
+	}
 	podsSynced, err := e.watchPods(ctx, api)
 	if err != nil {
 		return err
@@ -114,6 +118,9 @@ func (e *extender) fence(ctx context.Context) error {
 // wake makes kube-scheduler retry the refused pods that may fit now. kube-scheduler cannot tell by itself, since it sees neither
 // GPUNodes nor held room.
 func (e *extender) wake(ctx context.Context) {
+	if _, err := e.followTeams(ctx); err != nil && ctx.Err() == nil {
+		log.FromContext(ctx).Error(err, "Could not read the teams")
+	}
 	var touches errgroup.Group
 	touches.SetLimit(maxConcurrentWrites)
 	for _, pod := range e.cache.Wake() {

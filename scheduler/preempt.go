@@ -24,13 +24,16 @@ import (
 // evictAgainAfter is the pause after an eviction has failed for a reason that may pass.
 const evictAgainAfter = 15 * time.Second
 
+// victimsByNode holds nodes, each with the pods that kube-scheduler needs gone from it.
+type victimsByNode = map[string][]types.UID
+
 // preemptFor is called when kube-scheduler would evict pods for a shortage that it sees, such as CPUs. It cannot tell
 // whether that frees a GPU too, so for a GPU pod the extender evicts by itself and returns no victims.
 func (e *extender) preemptFor(ctx context.Context, args *extenderv1.ExtenderPreemptionArgs) (*extenderv1.ExtenderPreemptionResult, error) {
 	if err := checkPod(args.Pod); err != nil {
 		return nil, err
 	}
-	candidates := map[string][]types.UID{}
+	candidates := victimsByNode{}
 	for name, proposed := range args.NodeNameToMetaVictims {
 		if proposed == nil || slices.Contains(proposed.Pods, nil) {
 			return nil, badRequestError("a victim is null")
@@ -41,18 +44,15 @@ func (e *extender) preemptFor(ctx context.Context, args *extenderv1.ExtenderPree
 	}
 	result := &extenderv1.ExtenderPreemptionResult{}
 	// A pod that can go nowhere gets nobody evicted, and Filter says why.
-	r, _, err := e.request(ctx, args.Pod)
-	if err == nil && r.WantsGPU {
-		e.preempt(ctx, r, candidates)
-	} else if err == nil {
-		result.NodeNameToMetaVictims = args.NodeNameToMetaVictims
+	if r, _, err := e.request(ctx, args.Pod); err == nil {
+		result.NodeNameToMetaVictims = e.preemptWithinTeam(ctx, r, args, candidates)
 	}
 	return result, nil
 }
 
-// preempt evicts pods of lower priority if that makes room for r. It returns a tagged sentence that says what the pod
+// preempt evicts pods of r's team and of lower priority, if that makes room for r. It returns a tagged sentence that says what the pod
 // now waits for, or "" if no eviction would help.
-func (e *extender) preempt(ctx context.Context, r *cache.Request, candidates map[string][]types.UID) (outlook string) {
+func (e *extender) preempt(ctx context.Context, r *cache.Request, candidates victimsByNode) (outlook string) {
 	ctx = context.WithoutCancel(ctx) // Half a plan would evict for nothing.
 	var node string
 	plan, err := e.evictor().MakeRoom(ctx, eviction.Request{
@@ -102,7 +102,7 @@ func evictionPlan(chosen *cache.Plan, budgetOf cache.Budgets) *eviction.Plan {
 }
 
 // blockedByBudget returns a tagged sentence about the disruption budget that prevents the evictions which r needs, or "" if none does.
-func (e *extender) blockedByBudget(ctx context.Context, r *cache.Request, candidates map[string][]types.UID) string {
+func (e *extender) blockedByBudget(ctx context.Context, r *cache.Request, candidates victimsByNode) string {
 	plan := e.cache.PlanIgnoringBudgets(r, candidates)
 	if plan == nil {
 		return ""

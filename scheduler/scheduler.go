@@ -27,6 +27,7 @@ import (
 	"quotient.dev/quotient/internal/eviction"
 	"quotient.dev/quotient/internal/manager"
 	"quotient.dev/quotient/internal/metrics"
+	"quotient.dev/quotient/internal/teamwatch"
 	"quotient.dev/quotient/scheduler/apiproxy"
 	"quotient.dev/quotient/scheduler/internal/cache"
 	"quotient.dev/quotient/scheduler/internal/failedgpu"
@@ -71,6 +72,7 @@ const callTimeout = 10 * time.Second
 type extender struct {
 	cache *cache.Cache
 	pods  podAPI
+	teams teamSource
 	// namespace holds the agents' Leases.
 	namespace string
 	// cached reads quotas and disruption budgets, and live reads them from the API server.
@@ -137,6 +139,11 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 	if err != nil {
 		return err
 	}
+	teams, err := teamwatch.New(ctx, mgr.GetCache(), options.Namespace)
+	if err != nil {
+		return err
+	}
+	e.teams.read = teams.Members
 	e.followsCluster = func() error {
 		if slices.ContainsFunc(synced, func(filled toolscache.InformerSynced) bool { return !filled() }) {
 			return errors.New("the caches are not filled yet")

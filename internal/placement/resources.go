@@ -1,6 +1,8 @@
 package placement
 
 import (
+	"slices"
+
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
@@ -12,6 +14,9 @@ var resourceNames = [...]corev1.ResourceName{
 	corev1.ResourceCPU, corev1.ResourceMemory, corev1.ResourcePods,
 	"hugepages-2Mi", "hugepages-1Gi", "hugepages-64Ki", "hugepages-32Mi", "hugepages-512Mi", "hugepages-16Gi",
 }
+
+// Counts reports whether placement counts a resource of a node.
+func Counts(name corev1.ResourceName) bool { return slices.Contains(resourceNames[:], name) }
 
 // Indices into resources.
 const (

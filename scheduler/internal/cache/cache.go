@@ -26,7 +26,7 @@ type state string
 const (
 	// waiting holds nothing.
 	waiting state = "waiting"
-	// nominated holds room that victims are still leaving. Only a pod of higher priority may take that room.
+	// nominated holds room that victims are still leaving. Only a pod that outranks it may take that room.
 	nominated state = "nominated"
 	// held holds room from Filter until Bind, or until its time is up.
 	held state = "held"
@@ -78,6 +78,7 @@ type Cache struct {
 
 	mu     sync.Mutex
 	policy *placement.Policy
+	teams  *teams
 	nodes  map[string]*node
 	pods   map[types.UID]*entry
 	// pending holds the entries of the pods that the watch has not shown as bound yet.
@@ -93,7 +94,7 @@ type Cache struct {
 // New makes an empty Cache.
 func New(clock clock.PassiveClock) *Cache {
 	return &Cache{
-		clock: clock, policy: placement.NewPolicy(), topPriority: math.MinInt32,
+		clock: clock, policy: placement.NewPolicy(), teams: &teams{}, topPriority: math.MinInt32,
 		nodes: map[string]*node{}, pods: map[types.UID]*entry{},
 		pending: map[types.UID]*entry{}, resizing: map[types.UID]*entry{},
 	}

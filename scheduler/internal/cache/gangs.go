@@ -87,7 +87,7 @@ func (l *losses) addGang(marked []*entry, size int) {
 	})
 	whole := &loss{}
 	for _, e := range marked[:min(len(marked), size)] {
-		if (e.holdsGPU() || e.pod.countOnly) && !e.pod.static && e.pod.Priority < l.preemptor.Priority {
+		if (e.holdsGPU() || e.pod.countOnly) && !e.pod.static && l.cache.teams.outranks(l.preemptor.Pod, e.pod) {
 			whole.Victims = append(whole.Victims, e.pod)
 			l.byMember[e] = whole
 		}

@@ -19,6 +19,7 @@ import (
 // node is one node, and the pods that hold room on it. It stays in the cache after its Node is deleted, until those pods have gone.
 type node struct {
 	name    string
+	teams   *teams
 	object  *corev1.Node
 	gpus    *v1alpha1.GPUNode
 	silent  bool
@@ -42,17 +43,47 @@ type derived struct {
 	// view is the node with all its pods on it but the nominated ones.
 	view     *placement.Node
 	nominees []*entry
-	// lowestGPUPriority is the lowest priority of a bound pod that holds a GPU, and lowestPriority that of any bound pod.
-	lowestGPUPriority, lowestPriority int32
+	// lowestByTeam has an entry for each team with a bound pod.
+	lowestByTeam []lowest
 	// afterEviction is filled on demand.
 	afterEviction map[evictionScope]*placement.Node
 	// unknownCards is set if a pod may hold cards that cannot be told.
 	unknownCards *placement.Obstacle
 }
 
+// lowest holds the lowest priority among a team's bound pods on one node, and among those of them that hold a GPU.
+type lowest struct {
+	team           teamID
+	ofAll, withGPU int32
+}
+
+func (d *derived) addBound(e *entry, id teamID) {
+	i := slices.IndexFunc(d.lowestByTeam, func(l lowest) bool { return l.team == id })
+	if i < 0 {
+		i = len(d.lowestByTeam)
+		d.lowestByTeam = append(d.lowestByTeam, lowest{id, math.MaxInt32, math.MaxInt32})
+	}
+	l := &d.lowestByTeam[i]
+	l.ofAll = min(l.ofAll, e.pod.Priority)
+	if e.holdsGPU() {
+		l.withGPU = min(l.withGPU, e.pod.Priority)
+	}
+}
+
+// lowestFor returns the lowest priorities of r's team on the node.
+func (n *node) lowestFor(r *Request) lowest {
+	id := n.teams.of(r.Namespace)
+	for _, l := range n.current().lowestByTeam {
+		if l.team == id {
+			return l
+		}
+	}
+	return lowest{id, math.MaxInt32, math.MaxInt32}
+}
+
 func (c *Cache) node(name string) *node {
 	if c.nodes[name] == nil {
-		c.nodes[name] = &node{name: name, entries: map[types.UID]*entry{}}
+		c.nodes[name] = &node{name: name, teams: c.teams, entries: map[types.UID]*entry{}}
 		c.nodes[name].readHardware()
 	}
 	return c.nodes[name]
@@ -156,7 +187,7 @@ func (n *node) invalidate() { n.derived = nil }
 // current returns the derived values, and computes them if need be. The node must have a Node.
 func (n *node) current() *derived {
 	if n.derived == nil {
-		d := &derived{view: n.viewWith(func(e *entry) bool { return e.state != nominated }), lowestGPUPriority: math.MaxInt32, lowestPriority: math.MaxInt32}
+		d := &derived{view: n.viewWith(func(e *entry) bool { return e.state != nominated })}
 		d.afterEviction = map[evictionScope]*placement.Node{}
 		d.unknownCards = n.checkAllocations()
 		for _, e := range n.entries {
@@ -164,10 +195,7 @@ func (n *node) current() *derived {
 				d.nominees = append(d.nominees, e)
 			}
 			if e.state == bound {
-				d.lowestPriority = min(d.lowestPriority, e.pod.Priority)
-			}
-			if e.state == bound && e.holdsGPU() {
-				d.lowestGPUPriority = min(d.lowestGPUPriority, e.pod.Priority)
+				d.addBound(e, n.teams.of(e.pod.Namespace))
 			}
 		}
 		n.derived = d
@@ -196,7 +224,7 @@ func (n *node) viewWith(include func(*entry) bool) *placement.Node {
 
 // blocks reports whether r must leave the entry's room alone.
 func (e *entry) blocks(r *Request) bool {
-	return e.pod.UID != r.UID && (e.state != nominated || e.pod.Priority >= r.Priority)
+	return e.pod.UID != r.UID && (e.state != nominated || !e.node.teams.outranks(r.Pod, e.pod))
 }
 
 // closedBecause returns the obstacle that keeps every GPU pod off the node, or nil.

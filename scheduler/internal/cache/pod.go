@@ -49,6 +49,8 @@ type Pod struct {
 	ours, countOnly bool
 	// static is true for a mirror pod, which no eviction stops.
 	static bool
+	// repels is true if it has a required pod anti-affinity.
+	repels bool
 	gang   gangKey
 }
 
@@ -61,7 +63,7 @@ func newPod(pod *corev1.Pod, gpuRequests []workload.GPURequest, paidOnly bool, k
 		},
 		Node: pod.Spec.NodeName, Phase: pod.Status.Phase, Priority: schedulinghelpers.PodPriority(pod),
 		needs: placement.NewPod(pod, gpuRequests, paidOnly, keys...), ours: pod.Spec.SchedulerName == v1alpha1.SchedulerName,
-		static: static, gang: gangKeyOf(pod),
+		static: static, repels: repels(pod), gang: gangKeyOf(pod),
 	}
 	if p.ours && p.Node == "" {
 		p.RequestsText = unique.Make(pod.Annotations[v1alpha1.AnnotationClaims] + servedByDRA(pod))
@@ -154,6 +156,8 @@ type Request struct {
 	adopted bool
 	// preempts is true if Quotient may evict for it. For a pod without GPUs only kube-scheduler does.
 	preempts bool
+	// needsOnlyRoom is true if a victim that kube-scheduler proposes for it can be replaced by one that frees as much.
+	needsOnlyRoom bool
 	// prefers is true if it has soft preferences, which only kube-scheduler can weigh.
 	prefers       bool
 	nominatedNode string
@@ -179,7 +183,7 @@ func NewRequest(pod *corev1.Pod, paidOnly bool, keys ...gpu.Key) (*Request, erro
 		Pod: p, WantsGPU: len(gpuRequests) > 0,
 		preempts: len(gpuRequests) > 0 && (policy == nil || *policy != corev1.PreemptNever),
 		prefers:  placement.HasPreferences(&pod.Spec), nominatedNode: pod.Status.NominatedNodeName,
-		constraints: placement.NewConstraints(pod),
+		constraints: placement.NewConstraints(pod), needsOnlyRoom: needsOnlyRoom(pod),
 	}, nil
 }
 

@@ -129,7 +129,7 @@ func (n *node) whyCannotGrow(e *entry, have workload.AllocatedGPU, price workloa
 	free, shared := capacity, false
 	for _, other := range n.entries {
 		held, onCard := other.pod.needs.Holds(other.allocation)[have.UUID]
-		outranked := other.state == nominated && other.pod.Priority < e.pod.Priority
+		outranked := other.state == nominated && n.teams.outranks(e.pod, other.pod)
 		if onCard && other != e && !outranked {
 			free, shared = free.Subtract(held), true
 		}

@@ -97,7 +97,11 @@ func (c *Cache) bestPlan(r *Request, candidates map[string][]types.UID, budgets 
 		if n == nil || !r.preempts || !consider(n) || best != nil && len(forced) == 0 && !c.couldBeat(n, r, best, lost) {
 			continue
 		}
-		if plan := c.planOn(n, r, forced, budgets, lost); plan != nil && (best == nil || slices.Compare(plan.disruption(), best.disruption()) < 0) {
+		forced, replace, ok := c.keepToTeam(n, r, forced)
+		if !ok {
+			continue
+		}
+		if plan := c.planOn(n, r, forced, replace, budgets, lost); plan != nil && (best == nil || slices.Compare(plan.disruption(), best.disruption()) < 0) {
 			best = plan
 		}
 	}
@@ -118,7 +122,7 @@ func (c *Cache) couldBeat(n *node, r *Request, best *Plan, lost *losses) bool {
 	// A plan costs at least what any one of its victims does.
 	toBeat := best.disruption()
 	for _, e := range n.entries {
-		if e.evictableFor(r) && int64(e.pod.Priority) <= toBeat[0] && slices.Compare(lost.costOf(e), toBeat) < 0 {
+		if e.holdsGPU() && e.evictableFor(r) && int64(e.pod.Priority) <= toBeat[0] && slices.Compare(lost.costOf(e), toBeat) < 0 {
 			return true
 		}
 	}
@@ -143,10 +147,10 @@ func (n *node) reservedAgainst(r *Request) bool {
 
 // mayPreempt is a quick test that is false where no GPU could be freed for r.
 func (n *node) mayPreempt(r *Request) bool {
-	return r.preempts && n.refuses(r) == nil && n.current().lowestGPUPriority < r.Priority
+	return r.preempts && n.refuses(r) == nil && n.lowestFor(r).withGPU < r.Priority
 }
 
-// fitsAfterEviction reports whether r would seem to fit without the pods of lower priority, whatever their budgets allow.
+// fitsAfterEviction reports whether r would seem to fit without the pods that it outranks, whatever their budgets allow.
 func (n *node) fitsAfterEviction(r *Request) bool {
 	return n.mayPreempt(r) && n.withoutLowerPriority(r, false).Fits(r.needs) && r.selects(n.object)
 }
@@ -154,36 +158,63 @@ func (n *node) fitsAfterEviction(r *Request) bool {
 // fitsAfterEvictingAll is like fitsAfterEviction, but also leaves out the pods that hold no GPU. kube-scheduler chooses those victims,
 // and it does not look at a parked pod.
 func (n *node) fitsAfterEvictingAll(r *Request) bool {
-	return r.preempts && n.refuses(r) == nil && n.current().lowestPriority < r.Priority && n.withoutLowerPriority(r, true).Fits(r.needs) && r.selects(n.object)
+	return r.preempts && n.refuses(r) == nil && n.lowestFor(r).ofAll < r.Priority && n.withoutLowerPriority(r, true).Fits(r.needs) && r.selects(n.object)
 }
 
-// evictionScope says which bound pods are taken off a node: those below a priority that hold a GPU, or all below it.
+// evictionScope says which bound pods are taken off a node: those of a team below a priority that hold a GPU, or all below it.
 type evictionScope struct {
 	below int32
 	all   bool
+	team  teamID
+	// everyTeam takes those of the other teams too.
+	everyTeam bool
 }
 
-// withoutLowerPriority returns the node without the pods of lower priority than r. The pods of a backlog share the result.
+// withoutLowerPriority returns the node without the pods that r outranks.
 func (n *node) withoutLowerPriority(r *Request, all bool) *placement.Node {
+	return n.without(r, evictionScope{below: r.Priority, all: all, team: n.teams.of(r.Namespace)})
+}
+
+// without returns the node without the pods in r's scope. The pods of a backlog share the result.
+func (n *node) without(r *Request, scope evictionScope) *placement.Node {
 	stays := func(e *entry) bool {
-		return e.blocks(r) && (e.state != bound || e.pod.Priority >= r.Priority || !all && !e.holdsGPU())
+		goes := n.teams.outranks(r.Pod, e.pod) || scope.everyTeam && e.pod.Priority < scope.below
+		return e.blocks(r) && (e.state != bound || !goes || !scope.all && !e.holdsGPU())
 	}
 	if n.entries[r.UID] != nil {
 		return n.viewWith(stays)
 	}
-	known, key := n.current().afterEviction, evictionScope{r.Priority, all}
-	if known[key] == nil {
-		known[key] = n.viewWith(stays)
+	known := n.current().afterEviction
+	if known[scope] == nil {
+		known[scope] = n.viewWith(stays)
 	}
-	return known[key]
+	return known[scope]
 }
 
 func (e *entry) evictableFor(r *Request) bool {
-	return e.state == bound && e.holdsGPU() && !e.pod.static && e.pod.Priority < r.Priority
+	return e.state == bound && !e.pod.static && e.node.teams.outranks(r.Pod, e.pod)
 }
 
-// planOn returns the best plan on one node, or nil. forced holds the pods that kube-scheduler needs gone from it.
-func (c *Cache) planOn(n *node, r *Request, forced []types.UID, budgets Budgets, lost *losses) *Plan {
+// keepToTeam returns the victims of r's team among those that kube-scheduler proposes, which knows no teams. replace is true if there
+// were others, whose room must then come from r's team. ok is false if that may not help.
+func (c *Cache) keepToTeam(n *node, r *Request, proposed []types.UID) (forced []types.UID, replace, ok bool) {
+	for _, uid := range proposed {
+		switch e := n.entries[uid]; {
+		case e == nil || c.leaving(e) || c.teams.same(r.Pod, e.pod):
+			forced = append(forced, uid)
+		case !r.needsOnlyRoom || e.pod.repels:
+			return nil, false, false
+		default:
+			replace = true
+		}
+	}
+	// If the pod seems to fit already, kube-scheduler has a reason that the cache does not see.
+	return forced, replace, !replace || n.viewIfFits(r) == nil
+}
+
+// planOn returns the best plan on one node, or nil. forced holds the pods that kube-scheduler needs gone from it. The other victims hold
+// a GPU, unless anyPod is true.
+func (c *Cache) planOn(n *node, r *Request, forced []types.UID, anyPod bool, budgets Budgets, lost *losses) *Plan {
 	if view, _ := n.viewFor(r); view == nil {
 		return nil
 	}
@@ -193,11 +224,11 @@ func (c *Cache) planOn(n *node, r *Request, forced []types.UID, budgets Budgets,
 		switch {
 		case c.leaving(e):
 			continue
-		case isForced && (e.state != bound || e.pod.DeletionTimestamp != nil || e.pod.static || e.pod.Priority >= r.Priority):
+		case isForced && (!e.evictableFor(r) || e.pod.DeletionTimestamp != nil):
 			return nil
 		case isForced:
 			chosen = append(chosen, e)
-		case e.evictableFor(r) && e.pod.DeletionTimestamp == nil:
+		case (anyPod || e.holdsGPU()) && e.evictableFor(r) && e.pod.DeletionTimestamp == nil:
 			choices = append(choices, e)
 		}
 	}
@@ -236,7 +267,7 @@ func (c *Cache) planOn(n *node, r *Request, forced []types.UID, budgets Budgets,
 				forced = append(forced, e.pod.UID)
 			}
 		}
-		return c.planOn(n, r, forced, budgets, lost)
+		return c.planOn(n, r, forced, anyPod, budgets, lost)
 	}
 	if _, ok := budgets.leftAfter(plan.Victims); !ok {
 		return nil

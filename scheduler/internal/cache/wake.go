@@ -29,7 +29,7 @@ func (c *Cache) ReconsiderPreemptors() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, n := range c.nodes {
-		if n.closed == nil && n.current().lowestPriority < c.topPriority {
+		if n.closed == nil && slices.ContainsFunc(n.current().lowestByTeam, func(l lowest) bool { return l.ofAll < c.topPriority }) {
 			c.markFreed(n)
 		}
 	}
