@@ -15,7 +15,7 @@ import (
 )
 
 // readCluster returns the cluster's quotas and queues. It reads every namespace, since a queue's budget depends on all that share it.
-func readCluster(ctx context.Context, c client.Client) ([]manifest.Document, error) {
+func readCluster(ctx context.Context, c client.Client, withCohorts bool) ([]manifest.Document, error) {
 	documents, err := listKinds(ctx, c, append([]schema.GroupKind{resourceQuotaKind, tensorFusionKind}, queueKinds...))
 	switch {
 	case err != nil:
@@ -25,7 +25,7 @@ func readCluster(ctx context.Context, c client.Client) ([]manifest.Document, err
 	case !slices.ContainsFunc(documents, isQueue):
 		return documents, nil
 	}
-	related, err := listKinds(ctx, c, relatedKinds)
+	related, err := listKinds(ctx, c, slices.DeleteFunc(slices.Clone(relatedKinds), func(kind schema.GroupKind) bool { return kind == cohortKind && !withCohorts }))
 	return append(documents, related...), err
 }
 

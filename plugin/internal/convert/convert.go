@@ -1,4 +1,4 @@
-// Package convert implements `kubectl quotient convert`. It turns other systems' quotas and queues into GPUResourceQuotas.
+// Package convert implements `kubectl quotient convert`. It turns other systems' quotas and queues into GPUResourceQuotas and GPUTeams.
 package convert
 
 import (
@@ -31,26 +31,31 @@ type options struct {
 	// flavorModels holds the keys that --flavor gives, and queueNamespaces the namespaces that --queue gives.
 	flavorModels    map[string]string
 	queueNamespaces map[string][]string
+	// teamsWanted is true if the queues that lend and borrow become teams.
+	teamsWanted bool
 }
 
 // NewCommand returns `convert`.
 func NewCommand(env *cmdutil.Env) *cobra.Command {
 	var source manifest.Source
 	var output cmdutil.Output
-	var model string
+	var model, queuesAs string
 	var flavors, queues []string
 	var fromCluster bool
 	var o options
 	command := &cobra.Command{
 		Use:   "convert (-f FILE | --from-cluster)",
-		Short: "Turn ResourceQuotas, and the quotas and queues of TensorFusion, Kueue and KAI, into GPUResourceQuotas",
+		Short: "Turn ResourceQuotas, and the quotas and queues of TensorFusion, Kueue and KAI, into GPUResourceQuotas and GPUTeams",
 		Long: `Turn these into GPUResourceQuotas: ResourceQuotas on nvidia.com/gpu, on NVIDIA's DeviceClasses or on HAMi's
-resources, TensorFusion's quotas, Kueue's ClusterQueues and KAI's Queues.
+resources, TensorFusion's quotas, and Kueue's ClusterQueues that have no cohort.
+
+Turn these into GPUTeams, which lend and borrow: KAI's Queues, and Kueue's cohorts with their ClusterQueues.
 
 A comment says wherever the meaning changes, and what was left out. It changes nothing, and with -f it needs no cluster.`,
 		Example: `  kubectl quotient convert --from-cluster > budgets.yaml
   kubectl quotient convert -f quotas.yaml --model A100
   kubectl quotient convert -f kueue.yaml --flavor large=H100 --queue research=team-a
+  kubectl quotient convert -f kai.yaml --queues-as quotas
   kubectl get resourcequota -A -o yaml | kubectl quotient convert -f - --model MyGPU=100/24Gi
   kubectl get gpuresourcequotas.tensor-fusion.ai -A -o yaml | kubectl quotient convert -f - | kubectl apply -f -`,
 		Args: func(_ *cobra.Command, args []string) error {
@@ -67,7 +72,8 @@ A comment says wherever the meaning changes, and what was left out. It changes n
 			if fromCluster == (len(source.Paths) > 0) {
 				return errors.New("pass either -f FILE, with - for standard input, or --from-cluster")
 			}
-			if err := cmp.Or(o.complete(model), o.readFlavors(flavors), o.readQueues(queues)); err != nil {
+			oneNamespace := fromCluster && ptr.Deref(env.Flags.Namespace, "") != ""
+			if err := cmp.Or(o.readQueuesAs(queuesAs, oneNamespace), o.complete(model), o.readFlavors(flavors), o.readQueues(queues)); err != nil {
 				return err
 			}
 			var r *result
@@ -94,6 +100,7 @@ A comment says wherever the meaning changes, and what was left out. It changes n
 	flags.BoolVar(&fromCluster, "from-cluster", false, "read the quotas and queues of the cluster instead of files")
 	flags.StringSliceVar(&flavors, "flavor", nil, "GPU model of one of Kueue's ResourceFlavors, as NAME=MODEL; may be repeated")
 	flags.StringSliceVar(&queues, "queue", nil, "namespace that submits to a queue of Kueue or KAI, as NAME=NAMESPACE; may be repeated")
+	flags.StringVar(&queuesAs, "queues-as", "", "what KAI's Queues and the ClusterQueues in a cohort become: teams or quotas (default teams, and quotas with --from-cluster --namespace)")
 	flags.Int64Var(&o.memoryFactor, "vgpu-memory-factor", 1, "MiB in one unit of HAMi's nvidia.com/gpumem")
 	flags.Int64Var(&o.replicas, "gpu-replicas", 1, "number of nvidia.com/gpu.shared that make one card, as in the nodes' label nvidia.com/gpu.replicas")
 	var labels []string
@@ -102,6 +109,7 @@ A comment says wherever the meaning changes, and what was left out. It changes n
 	}
 	// It fails only for a flag that does not exist.
 	_ = command.RegisterFlagCompletionFunc("model", cobra.FixedCompletions(labels, cobra.ShellCompDirectiveNoFileComp))
+	_ = command.RegisterFlagCompletionFunc("queues-as", cobra.FixedCompletions([]string{asTeams, asQuotas}, cobra.ShellCompDirectiveNoFileComp))
 	return command
 }
 
@@ -120,7 +128,7 @@ func convertCluster(ctx context.Context, env *cmdutil.Env, o options) (*result, 
 	if err != nil {
 		return nil, err
 	}
-	documents, err := readCluster(ctx, c)
+	documents, err := readCluster(ctx, c, o.teamsWanted)
 	if err != nil {
 		return nil, err
 	}
@@ -129,6 +137,21 @@ func convertCluster(ctx context.Context, env *cmdutil.Env, o options) (*result, 
 		err = r.keepOnly(namespace)
 	}
 	return r, err
+}
+
+// The values of --queues-as.
+const asTeams, asQuotas = "teams", "quotas"
+
+// readQueuesAs chooses between teams and quotas. One namespace of a cluster cannot have a team apart from the others.
+func (o *options) readQueuesAs(value string, oneNamespace bool) error {
+	switch {
+	case value != "" && value != asTeams && value != asQuotas:
+		return fmt.Errorf("--queues-as %.64q is not known; pass %s or %s", value, asTeams, asQuotas)
+	case value == asTeams && oneNamespace:
+		return errors.New("teams are for the whole cluster; leave out --namespace, or pass --queues-as=quotas")
+	}
+	o.teamsWanted = value != asQuotas && !oneNamespace
+	return nil
 }
 
 func (o *options) readFlavors(pairs []string) error {

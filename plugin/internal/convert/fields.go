@@ -115,6 +115,12 @@ func (f field) thousandths() int64 {
 	return n
 }
 
+// number reads one that need not be exact, such as a weight.
+func (f field) number() float64 {
+	q := f.quantity("2")
+	return q.AsApproximateFloat64()
+}
+
 // whole reads a whole number from 0 to most. It accepts quantities, since the API server returns 3000 as "3k".
 func (f field) whole(most int64, example string) int64 {
 	q := f.quantity(example)

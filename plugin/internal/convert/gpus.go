@@ -37,11 +37,27 @@ func (c gpuCounts) MarshalJSON() ([]byte, error) {
 // add adds to a key, or to the one that has the same words and so matches the same models.
 func (c gpuCounts) add(key string, amount int64) {
 	for other := range c {
-		if gpu.Matches(key, other) && gpu.Matches(other, key) {
+		if sameModels(key, other) {
 			key = other
 		}
 	}
 	c[key] = min(gpu.Sum(c[key], amount), maxGPUs)
+}
+
+func sameModels(a, b string) bool { return gpu.Matches(a, b) && gpu.Matches(b, a) }
+
+// addAll adds counts whose keys are spelt as c's are.
+func (c gpuCounts) addAll(other gpuCounts) {
+	for key, amount := range other {
+		c[key] = min(gpu.Sum(c[key], amount), maxGPUs)
+	}
+}
+
+func (c gpuCounts) total() (sum int64) {
+	for _, amount := range c {
+		sum = gpu.Sum(sum, amount)
+	}
+	return sum
 }
 
 func (c gpuCounts) keys() []string { return slices.Sorted(maps.Keys(c)) }

@@ -14,16 +14,18 @@ const unlimited = -1
 // kaiQueue is a Queue of KAI, in its tree.
 type kaiQueue struct {
 	queue
-	spec field
 	// guaranteed and limit are in thousandths of a GPU, or unlimited.
 	guaranteed, limit int64
 	children          []*kaiQueue
 	// visited is true once a walk from a root has reached it.
 	visited bool
+	// branch is nil unless it becomes a team. open is true if its guarantee must come from an amount above it.
+	branch *branch
+	open   bool
 }
 
-// fromKAI reads the Queues that take pods, which are those without children.
-func (r *result) fromKAI(in *queueInput) []*queue {
+// readKAI returns the Queues that have no parent in the input.
+func readKAI(in *queueInput) []*kaiQueue {
 	var all []*kaiQueue
 	byName := map[string]*kaiQueue{}
 	for _, o := range in.objects[kaiQueueKind] {
@@ -42,8 +44,30 @@ func (r *result) fromKAI(in *queueInput) []*queue {
 			roots = append(roots, k)
 		}
 	}
+	for _, root := range roots {
+		root.visit()
+	}
+	for _, k := range all {
+		if !k.visited {
+			k.spec.at("parentQueue").fail("leads into a circle of parents; remove it from the topmost queue")
+		}
+	}
+	return roots
+}
+
+func (k *kaiQueue) visit() {
+	k.visited = true
+	for _, child := range k.children {
+		child.visit()
+	}
+}
+
+// kaiBudgets returns the Queues that take pods, which are those without children, each with a cap.
+func (r *result) kaiBudgets(roots []*kaiQueue) []*queue {
 	var queues []*queue
 	for _, root := range roots {
+		r.noteOnce("A budget is a cap. It guarantees no GPUs, and has nothing like KAI's overQuotaWeight, or its amounts of CPU and memory. " +
+			"KAI counted a MIG instance as one GPU for each of its slices, and a budget counts its part of the card.")
 		for _, u := range r.leavesOf(root) {
 			if name := root.parentName(); name != "" {
 				u.warn("The parent queue %.64s is not in the input, so its limit was not applied.", name)
@@ -51,12 +75,6 @@ func (r *result) fromKAI(in *queueInput) []*queue {
 			queues = append(queues, u)
 		}
 	}
-	for _, k := range all {
-		if !k.visited {
-			k.spec.at("parentQueue").fail("leads into a circle of parents; remove it from the topmost queue")
-		}
-	}
-	r.findKAISubmitters(in, queues)
 	return queues
 }
 
@@ -75,7 +93,6 @@ func kaiAmount(f field) int64 {
 
 // leavesOf returns the queues under k that take pods, each with a cap. Together those caps are within the limit of k.
 func (r *result) leavesOf(k *kaiQueue) []*queue {
-	k.visited = true
 	if len(k.children) == 0 {
 		k.chooseCap()
 		return []*queue{&k.queue}
@@ -111,7 +128,7 @@ func (k *kaiQueue) chooseCap() {
 	switch {
 	case k.limit == 0:
 		k.gpus = gpuCounts{gpu.AnyModel: 0}
-		k.warn("%s has a gpu.limit of 0 or none, with which KAI gives it no GPU, whatever its gpu.quota.", k.name)
+		k.warnOfNoLimit()
 	case k.limit != unlimited:
 		k.gpus = gpuCounts{gpu.AnyModel: k.limit}
 		k.note("The gpu.limit of %s gives %s.", k.name, k.gpus)
@@ -123,7 +140,11 @@ func (k *kaiQueue) chooseCap() {
 		k.gpus = gpuCounts{gpu.AnyModel: k.guaranteed}
 		k.warn("%s has no gpu.limit, and could borrow idle GPUs. A budget cannot, so it has only the gpu.quota of %s.", k.name, gpu.FormatCards(k.guaranteed))
 	}
-	k.noteLeftOut(k.spec, "priority", "preemptMinRuntime", "reclaimMinRuntime")
+	k.noteLeftOut("A budget", k.spec, "priority", "preemptMinRuntime", "reclaimMinRuntime")
+}
+
+func (k *kaiQueue) warnOfNoLimit() {
+	k.warn("%s has a gpu.limit of 0 or none, with which KAI gives it no GPU, whatever its gpu.quota.", k.name)
 }
 
 // findKAISubmitters sets each queue's namespaces. KAI ties a queue to none, so they are those whose PodGroups name it, or else the one of its own name.
@@ -139,8 +160,6 @@ func (r *result) findKAISubmitters(in *queueInput, queues []*queue) {
 		}
 	}
 	for _, u := range queues {
-		r.noteOnce("A budget is a cap. It guarantees no GPUs, and has nothing like KAI's overQuotaWeight, or its amounts of CPU and memory. " +
-			"KAI counted a MIG instance as one GPU for each of its slices, and a budget counts its part of the card.")
 		u.namespaces = slices.Sorted(maps.Keys(submitters[u.name]))
 		u.whyNone = "no PodGroup names it, and no Namespace has its name; add its PodGroups"
 		_, exists := in.named[namespaceKind][u.name]

@@ -36,7 +36,7 @@ func (r *result) fromKueue(in *queueInput) []*queue {
 	for _, o := range in.objects[clusterQueueKind] {
 		spec := o.spec(kueueVersions, "resourceGroups", "cohortName", "cohort", "queueingStrategy", "namespaceSelector", "flavorFungibility", "preemption",
 			"admissionChecks", "admissionChecksStrategy", "stopPolicy", "fairSharing", "admissionScope", "concurrentAdmissionPolicy")
-		u := &queue{name: o.name(), origin: originOf(o.Document), gpus: gpuCounts{}}
+		u := &queue{name: o.name(), origin: originOf(o.Document), gpus: gpuCounts{}, spec: spec, cohort: cohortIn(spec, "cohortName", "cohort")}
 		others := r.readNominalQuotas(in, u, spec)
 		switch {
 		case slices.ContainsFunc(others, isHAMiAmount):
@@ -45,14 +45,26 @@ func (r *result) fromKueue(in *queueInput) []*queue {
 		case len(u.gpus) == 0:
 			r.leaveOut(u.origin, "it covers none of NVIDIA's GPU resources. A namespace without a quota has no cap, so give gpus: {any: 0} to one that must have no GPU")
 			continue
-		case len(others) > 0:
-			u.note("These resources of %s have no place in a GPU budget: %.300s.", u.name, strings.Join(others, ", "))
 		}
-		u.readPolicies(spec)
+		u.noteOtherResources(others)
+		if r.becomesTeam(u) {
+			u.readCohortPolicies()
+		} else {
+			u.readPolicies()
+		}
 		u.findSubmitters(in, spec.at("namespaceSelector"), submitters[u.name])
 		queues = append(queues, u)
 	}
 	return queues
+}
+
+// becomesTeam reports whether a ClusterQueue does. One without a cohort neither lends nor borrows, which is what a quota does.
+func (r *result) becomesTeam(u *queue) bool { return r.teamsWanted && u.cohort != "" }
+
+func (u *queue) noteOtherResources(names []string) {
+	if len(names) > 0 {
+		u.note("These resources of %s have no place in a GPU budget: %.300s.", u.name, strings.Join(names, ", "))
+	}
 }
 
 // readNominalQuotas adds the GPUs of each flavor to the queue. It returns the names of the other resources.
@@ -70,7 +82,12 @@ func (r *result) readNominalQuotas(in *queueInput, u *queue, spec field) []strin
 				in.usedFlavors.Insert(name)
 				f := r.flavorNamed(in, name)
 				nominal := amounts.at("nominalQuota")
-				amount := gpu.Scale(nominal.thousandths(), r.partOfFlavor(nominal, resource, f), gpu.WholeCard)
+				part := r.partOfFlavor(nominal, resource, f)
+				amount := gpu.Scale(nominal.thousandths(), part, gpu.WholeCard)
+				if r.becomesTeam(u) || u.isCohort {
+					f.key = in.spelling(f.key)
+					u.readSharing(amounts, name, f.key, amount, part)
+				}
 				u.gpus.add(f.key, amount)
 				u.note("%s: %.40s in the flavor %.64s gives %s%s.", resource, nominal.text(), name, gpuCounts{f.key: amount}, f.basis)
 				if f.unknown && amount > 0 {
@@ -84,39 +101,55 @@ func (r *result) readNominalQuotas(in *queueInput, u *queue, spec field) []strin
 }
 
 // readPolicies says what becomes of the fields that decide who is admitted when.
-func (u *queue) readPolicies(spec field) {
-	if cohort := cmp.Or(spec.at("cohortName").text(), spec.at("cohort").text()); cohort != "" {
-		u.warn("%s could borrow and lend GPUs in the cohort %.64s. A budget does neither, so it has only the nominalQuota, whatever borrowingLimit and lendingLimit say.", u.name, cohort)
+func (u *queue) readPolicies() {
+	if u.cohort != "" {
+		u.warn("%s could borrow and lend GPUs in the cohort %.64s. A budget does neither, so it has only the nominalQuota, whatever borrowingLimit and lendingLimit say.", u.name, u.cohort)
 	}
-	if policy := spec.at("stopPolicy").text(); policy != "" && policy != "None" {
+	if policy := u.stopPolicy(); policy != "" {
 		u.warn("%s admits nothing, with stopPolicy: %.40s, so it adds 0 to the budget. Without that it has %s.", u.name, policy, u.gpus)
 		for key := range u.gpus {
 			u.gpus[key] = 0
 		}
 	}
-	within := spec.at("preemption").at("withinClusterQueue").text()
-	u.preempts = within == "LowerPriority" || within == "LowerOrNewerEqualPriority"
-	if within == "LowerOrNewerEqualPriority" {
-		u.note("%s also evicted newer workloads of equal priority. A budget does not.", u.name)
-	}
-	if spec.at("queueingStrategy").text() != "StrictFIFO" {
+	u.readPreemption("A budget")
+	if u.spec.at("queueingStrategy").text() != "StrictFIFO" {
 		u.note("In %s a job that fits could pass one that waits. In a budget's queue it cannot.", u.name)
 	}
-	u.noteLeftOut(spec, "fairSharing", "admissionScope", "admissionChecks", "admissionChecksStrategy", "concurrentAdmissionPolicy")
+	u.noteLeftOut("A budget", u.spec, "fairSharing", "admissionScope", "admissionChecks", "admissionChecksStrategy", "concurrentAdmissionPolicy")
+}
+
+// stopPolicy is empty for a queue that admits workloads.
+func (u *queue) stopPolicy() string {
+	if policy := u.spec.at("stopPolicy").text(); policy != "None" {
+		return policy
+	}
+	return ""
+}
+
+// readPreemption reads whether the queue evicts its own workloads. becomes is "A budget" or "A team".
+func (u *queue) readPreemption(becomes string) {
+	within := u.spec.at("preemption").at("withinClusterQueue").text()
+	u.preempts = within == "LowerPriority" || within == "LowerOrNewerEqualPriority"
+	if within == "LowerOrNewerEqualPriority" {
+		u.note("%s also evicted newer workloads of equal priority. %s does not.", u.name, becomes)
+	}
 }
 
 // noteLeftOut names those of these fields that the queue sets.
-func (u *queue) noteLeftOut(spec field, names ...string) {
+func (u *queue) noteLeftOut(becomes string, spec field, names ...string) {
 	set := slices.DeleteFunc(names, func(name string) bool { return !spec.at(name).present() })
 	if len(set) > 0 {
-		u.note("A budget has nothing like these fields of %s: %s.", u.name, strings.Join(set, ", "))
+		u.note("%s has nothing like these fields of %s: %s.", becomes, u.name, strings.Join(set, ", "))
 	}
 }
 
 // findSubmitters sets the queue's namespaces: those that have a LocalQueue for it and that its selector allows.
 // If the input has no LocalQueue at all, the selector alone decides.
 func (u *queue) findSubmitters(in *queueInput, f field, withLocalQueue []string) {
-	selector := selectorOf(f)
+	selector, written := selectorOf(f)
+	if !selector.Empty() && (len(withLocalQueue) > 0 || len(in.objects[localQueueKind]) == 0) {
+		u.selector = written
+	}
 	requirements, _ := selector.Requirements()
 	byName := !slices.ContainsFunc(requirements, func(r labels.Requirement) bool { return r.Key() != corev1.LabelMetadataName })
 	candidates := withLocalQueue
@@ -138,11 +171,7 @@ func (u *queue) findSubmitters(in *queueInput, f field, withLocalQueue []string)
 	}
 
 	for _, name := range candidates {
-		namespace, known := in.named[namespaceKind][name]
-		set := labels.Set{corev1.LabelMetadataName: name}
-		if known {
-			set = labels.Merge(namespace.root.at("metadata").at("labels").pairs(), set)
-		}
+		set, known := in.labelsOf(name)
 		switch {
 		case !known && !byName:
 			u.note("The Namespace %.64s is not in the input, so the namespaceSelector of %s is taken to allow it.", name, u.name)
@@ -153,10 +182,10 @@ func (u *queue) findSubmitters(in *queueInput, f field, withLocalQueue []string)
 	}
 }
 
-// selectorOf reads a label selector. An absent one selects nothing.
-func selectorOf(f field) labels.Selector {
+// selectorOf reads a label selector, and also returns it as written. An absent one selects nothing.
+func selectorOf(f field) (labels.Selector, *metav1.LabelSelector) {
 	if !f.present() {
-		return labels.Nothing()
+		return labels.Nothing(), nil
 	}
 	written := &metav1.LabelSelector{MatchLabels: f.only("matchLabels", "matchExpressions").at("matchLabels").pairs()}
 	for _, term := range f.at("matchExpressions").items() {
@@ -170,7 +199,7 @@ func selectorOf(f field) labels.Selector {
 	selector, err := metav1.LabelSelectorAsSelector(written)
 	if err != nil {
 		f.fail("is not valid: %.300s", err)
-		return labels.Nothing()
+		return labels.Nothing(), nil
 	}
-	return selector
+	return selector, written
 }

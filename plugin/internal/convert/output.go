@@ -44,10 +44,12 @@ func (r *result) warn(errOut io.Writer) {
 	for _, line := range r.lost {
 		fmt.Fprintln(errOut, "Warning:", cmdutil.Text(line))
 	}
-	for _, q := range r.quotas {
-		for _, warning := range q.warnings {
-			fmt.Fprintf(errOut, "Warning: %s: %s\n", q.name(), cmdutil.Text(warning))
+	for _, p := range r.printed() {
+		for _, warning := range p.warnings {
+			fmt.Fprintf(errOut, "Warning: %s: %s\n", p.name, cmdutil.Text(warning))
 		}
+	}
+	for _, q := range r.quotas {
 		if q.Spec.Enforcement == v1alpha1.EnforcementWarn {
 			fmt.Fprintf(errOut, "Warning: %s denies nothing, since its original has scopes; see its note.\n", q.name())
 		}
@@ -58,6 +60,24 @@ func (q *quota) name() string {
 	return strings.TrimPrefix(q.Metadata.Namespace+"/"+q.Metadata.Name, "/")
 }
 
+// printed is a team or a quota, with what is said of it.
+type printed struct {
+	remarks
+	name, origin string
+	object       any
+}
+
+func (r *result) printed() []printed {
+	var all []printed
+	for _, t := range r.teams {
+		all = append(all, printed{t.from.remarks, "team " + t.Metadata.Name, t.from.origin, t})
+	}
+	for _, q := range r.quotas {
+		all = append(all, printed{q.remarks, q.name(), q.origin, q})
+	}
+	return all
+}
+
 func (r *result) writeYAML(out, errOut io.Writer) error {
 	var text bytes.Buffer
 	if r.guessed {
@@ -66,19 +86,19 @@ func (r *result) writeYAML(out, errOut io.Writer) error {
 	for _, note := range slices.Concat(r.general, r.skipped) {
 		comment(&text, "", note)
 	}
-	for i, q := range r.quotas {
+	for i, p := range r.printed() {
 		if i == 0 {
 			text.WriteString("\n")
 		} else {
 			text.WriteString("---\n")
 		}
-		comment(&text, "", "From "+q.origin)
-		for _, note := range q.notes {
+		comment(&text, "", "From "+p.origin)
+		for _, note := range p.notes {
 			comment(&text, " -", note)
 		}
-		data, err := yaml.Marshal(q)
+		data, err := yaml.Marshal(p.object)
 		if err != nil {
-			return fmt.Errorf("writing the quota for %s: %w", q.origin, err)
+			return fmt.Errorf("writing what %s becomes: %w", p.origin, err)
 		}
 		text.Write(data)
 	}
@@ -92,10 +112,12 @@ func (r *result) writeJSON(out, errOut io.Writer) error {
 	for _, note := range slices.Concat(r.general, r.skipped) {
 		fmt.Fprintln(errOut, "Note:", cmdutil.Text(note))
 	}
-	for _, q := range r.quotas {
-		for _, note := range q.notes {
-			fmt.Fprintf(errOut, "Note on %s: %s\n", q.name(), cmdutil.Text(note))
+	var items []any
+	for _, p := range r.printed() {
+		items = append(items, p.object)
+		for _, note := range p.notes {
+			fmt.Fprintf(errOut, "Note on %s: %s\n", p.name, cmdutil.Text(note))
 		}
 	}
-	return cmdutil.JSON.Print(out, map[string]any{"apiVersion": "v1", "kind": "List", "items": r.quotas}, nil)
+	return cmdutil.JSON.Print(out, map[string]any{"apiVersion": "v1", "kind": "List", "items": items}, nil)
 }

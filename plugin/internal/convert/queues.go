@@ -1,11 +1,15 @@
 package convert
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -17,6 +21,7 @@ import (
 
 var (
 	clusterQueueKind = schema.GroupKind{Group: "kueue.x-k8s.io", Kind: "ClusterQueue"}
+	cohortKind       = schema.GroupKind{Group: "kueue.x-k8s.io", Kind: "Cohort"}
 	localQueueKind   = schema.GroupKind{Group: "kueue.x-k8s.io", Kind: "LocalQueue"}
 	flavorKind       = schema.GroupKind{Group: "kueue.x-k8s.io", Kind: "ResourceFlavor"}
 	kaiQueueKind     = schema.GroupKind{Group: "scheduling.run.ai", Kind: "Queue"}
@@ -25,7 +30,7 @@ var (
 
 	// queueKinds are cluster-scoped and hold amounts. relatedKinds say whose those amounts are, and of which GPUs.
 	queueKinds   = []schema.GroupKind{clusterQueueKind, kaiQueueKind}
-	relatedKinds = []schema.GroupKind{localQueueKind, flavorKind, podGroupKind, namespaceKind}
+	relatedKinds = []schema.GroupKind{localQueueKind, flavorKind, podGroupKind, namespaceKind, cohortKind}
 )
 
 func kindOf(d manifest.Document) schema.GroupKind { return d.Object.GroupVersionKind().GroupKind() }
@@ -56,6 +61,8 @@ type queueInput struct {
 	named map[schema.GroupKind]map[string]object
 	// usedFlavors names the flavors in which a ClusterQueue has GPUs.
 	usedFlavors sets.Set[string]
+	// keys holds one spelling of each key that a team has.
+	keys []string
 }
 
 func newQueueInput(documents []manifest.Document) *queueInput {
@@ -80,6 +87,25 @@ func newQueueInput(documents []manifest.Document) *queueInput {
 	return in
 }
 
+// spelling returns the first key seen that matches the same models as this one, so that the amounts in a tree can be compared by key.
+func (in *queueInput) spelling(key string) string {
+	if i := slices.IndexFunc(in.keys, func(other string) bool { return other == key || sameModels(key, other) }); i >= 0 {
+		return in.keys[i]
+	}
+	in.keys = append(in.keys, key)
+	return key
+}
+
+// labelsOf returns the labels of a namespace. One that is not in the input has only that of its name.
+func (in *queueInput) labelsOf(name string) (set labels.Set, known bool) {
+	set = labels.Set{corev1.LabelMetadataName: name}
+	namespace, known := in.named[namespaceKind][name]
+	if known {
+		set = labels.Merge(namespace.root.at("metadata").at("labels").pairs(), set)
+	}
+	return set, known
+}
+
 // err returns the first error that reading the objects has met.
 func (in *queueInput) err() error {
 	for _, kind := range slices.Concat(relatedKinds, queueKinds) {
@@ -92,10 +118,11 @@ func (in *queueInput) err() error {
 	return nil
 }
 
-// queue is what a ClusterQueue of Kueue or a Queue of KAI allows, and to whom.
+// queue is what a ClusterQueue or a cohort of Kueue, or a Queue of KAI, allows, and to whom.
 type queue struct {
 	remarks
 	name, origin string
+	spec         field
 	// gpus is nil if the queue has no cap.
 	gpus gpuCounts
 	// namespaces are those that submit to it. If there are none, whyNone says why.
@@ -104,18 +131,60 @@ type queue struct {
 	// unknownFlavors names its flavors that are on some nodes only, of a model that the input does not tell.
 	unknownFlavors []string
 	preempts       bool
+
+	// cohort names the one that it is in, and isCohort is true if it is one.
+	cohort   string
+	isCohort bool
+	// borrowing holds its borrowingLimit for each key of gpus, which may be unlimited.
+	borrowing map[string]int64
+	// selector is first its own, if that may say which namespaces it has, and then that of its team.
+	selector *metav1.LabelSelector
 }
 
-// fromQueues adds one quota for each namespace that submits to a queue. Every quota of a namespace applies, so separate ones would not add up.
+// fromQueues adds teams for the queues that lend and borrow, unless quotas are wanted, and quotas for the others.
 func (r *result) fromQueues(documents []manifest.Document) error {
 	in := newQueueInput(documents)
-	queues := slices.Concat(r.fromKueue(in), r.fromKAI(in))
+	var ofQuotas, inCohorts, ofKAI []*queue
+	for _, u := range r.fromKueue(in) {
+		if r.becomesTeam(u) {
+			inCohorts = append(inCohorts, u)
+		} else {
+			ofQuotas = append(ofQuotas, u)
+		}
+	}
+	var cohortTops, kaiTops []*branch
+	if roots := readKAI(in); r.teamsWanted {
+		cohortTops, kaiTops = r.cohortTrees(in, inCohorts), r.kaiTrees(roots)
+		for b := range everyBranch(kaiTops) {
+			if b.takesPods {
+				ofKAI = append(ofKAI, b.queue)
+			}
+		}
+	} else {
+		ofKAI = r.kaiBudgets(roots)
+	}
+	r.findKAISubmitters(in, ofKAI)
 	if err := in.err(); err != nil {
 		return err
 	}
-	if err := r.assignByFlags(in, queues); err != nil {
+	if err := r.assignByFlags(in, slices.Concat(ofQuotas, inCohorts, ofKAI)); err != nil {
 		return err
 	}
+	if !r.teamsWanted {
+		return r.addQuotas(slices.Concat(ofQuotas, ofKAI), nil)
+	}
+	if err := r.addTeams(in, cohortTops, kaiTops); err != nil {
+		return err
+	}
+	inTeams := sets.New[string]()
+	for _, t := range r.teams {
+		inTeams.Insert(t.from.namespaces...)
+	}
+	return cmp.Or(in.err(), r.addQuotas(ofQuotas, inTeams))
+}
+
+// addQuotas adds one quota for each namespace that submits to a queue. Every quota of a namespace applies, so separate ones would not add up.
+func (r *result) addQuotas(queues []*queue, inTeams sets.Set[string]) error {
 	byNamespace := map[string][]*queue{}
 	for _, u := range queues {
 		if len(u.namespaces) == 0 {
@@ -123,6 +192,11 @@ func (r *result) fromQueues(documents []manifest.Document) error {
 		}
 		u.divide()
 		for _, namespace := range u.namespaces {
+			if inTeams.Has(namespace) {
+				r.leaveOutWithWarning(fmt.Sprintf("the %s that %s has from %s", u.gpus, namespace, u.origin),
+					"the namespace has a team, which a quota would cap and not add to. Raise that team's amounts instead")
+				continue
+			}
 			byNamespace[namespace] = append(byNamespace[namespace], u)
 		}
 	}
@@ -149,9 +223,9 @@ func (r *result) assignByFlags(in *queueInput, queues []*queue) error {
 	var unassigned []string
 	for _, u := range queues {
 		if namespaces := r.queueNamespaces[u.name]; namespaces != nil {
-			u.namespaces = namespaces
+			u.namespaces, u.selector = slices.Clone(namespaces), nil
 		} else if len(u.namespaces) == 0 && r.namespace != "" {
-			u.namespaces = []string{r.namespace}
+			u.namespaces, u.selector = []string{r.namespace}, nil
 			unassigned = append(unassigned, u.name)
 		}
 		slices.Sort(u.namespaces)
@@ -176,6 +250,15 @@ func (u *queue) divide() {
 	}
 }
 
+// checkFlavorsKnown returns an error if a namespace or a team would have several flavors of unknown models under one key.
+func checkFlavorsKnown(origin, holder string, unknown []string) error {
+	if unknown = sets.List(sets.New(unknown...)); len(unknown) > 1 {
+		return fmt.Errorf("%s: the models of the flavors %.200s are not known, and adding them up would let the %s take all of their GPUs in the best model; "+
+			"pass their ResourceFlavors, or --flavor %.64s=MODEL for each, where MODEL can be any", origin, cmdutil.Some(unknown), holder, unknown[0])
+	}
+	return nil
+}
+
 // addQuotaOf adds up the queues of one namespace.
 func (r *result) addQuotaOf(namespace string, queues []*queue) error {
 	q := newQuota()
@@ -195,10 +278,8 @@ func (r *result) addQuotaOf(namespace string, queues []*queue) error {
 		}
 	}
 	q.origin = strings.Join(origins, ", and ")
-	slices.Sort(unknownFlavors)
-	if unknownFlavors = slices.Compact(unknownFlavors); len(unknownFlavors) > 1 {
-		return fmt.Errorf("%s: the models of the flavors %.200s are not known, and adding them up would let the namespace take all of their GPUs in the best model; "+
-			"pass their ResourceFlavors, or --flavor %.64s=MODEL for each, where MODEL can be any", q.origin, cmdutil.Some(unknownFlavors), unknownFlavors[0])
+	if err := checkFlavorsKnown(q.origin, "namespace", unknownFlavors); err != nil {
+		return err
 	}
 	if len(queues) > 1 {
 		q.note("The namespace's %d queues are added up to one budget, which any of its pods can spend.", len(queues))

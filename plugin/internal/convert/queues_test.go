@@ -128,7 +128,7 @@ func TestQueuesBecomeBudgetsThatAreNoWider(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			out, errOut, err := run(c.input, strings.Fields(c.flags)...)
+			out, errOut, err := run(c.input, strings.Fields(c.flags+" --queues-as=quotas")...)
 			if err != nil {
 				t.Fatal(err)
 			}
@@ -172,12 +172,19 @@ func TestAQueueThatCannotBeReadOrPlacedIsNamed(t *testing.T) {
 		`"Large", which is not a valid name`:             {input: resourceFlavor("Large", "") + ownQueue("", "large=1")},
 		"circle of parents":                              {input: kai("x", "z", "") + kai("z", "x", "")},
 		`limit is "-2", which is negative`:               {input: kai("q", "", "limit: -2")},
-		"no Namespace has its name":                      {input: kai("q", "", "limit: 1") + namespace("a", "")},
+		"no Namespace has its name":                      {kai("q", "", "limit: 1") + namespace("a", ""), "--queues-as=quotas"},
 		"the queues x, z together":                       {kai("x", "", "limit: 1") + kai("z", "", "limit: 1"), "-na"},
 		`--queue names "r"`:                              {kai("q", "", "limit: 1"), "--queue=r=a"},
 		`--flavor names "g"`:                             {ownQueue("", "f=1"), "--flavor=g=T4"},
 		"is not NAME=NAMESPACE":                          {kai("q", "", "limit: 1"), "--queue=q"},
 		"is not NAME=MODEL":                              {ownQueue("", "f=1"), "--flavor=f"},
+		`--queues-as "both" is not known`:                {ownQueue("", "f=1"), "--queues-as=both"},
+		"remove it from the topmost cohort":              {input: cohort("x", "parentName: z") + cohort("z", "parentName: x") + member("a", "x", "f=1")},
+		`spec.cohortName is "All"`:                       {input: member("a", "All", "f=1")},
+		`borrowingLimit is "-1", which is negative`:      {input: member("a", "all", "f=1, borrowingLimit: -1")},
+		`fairSharing.weight is "heavy"`:                  {input: cohort("all", "fairSharing: {weight: heavy}") + member("a", "all", "f=1")},
+		"would let the team take all":                    {input: member("a", "all", "x=1", "z=1")},
+		"a guarantee needs a number":                     {input: kai("top", "", "quota: -1, limit: -1") + kai("q", "top", "quota: -1, limit: -1")},
 		"pass either -f FILE":                            {ownQueue("", "f=1"), "--from-cluster"},
 	} {
 		if out, _, err := run(c.input, strings.Fields(c.flags)...); out != "" || !strings.Contains(fmt.Sprint(err), want) {
@@ -202,10 +209,14 @@ func TestTheClusterGivesTheSameBudgetsAsItsFiles(t *testing.T) {
 	for _, object := range stored {
 		mapper.Add(object.GetObjectKind().GroupVersionKind(), meta.RESTScopeRoot)
 	}
+	const storedTeams = `everyone: {guaranteed: {H100 80GB HBM3: 12, Tesla T4: 16}, max: {H100 80GB HBM3: 12, Tesla T4: 16, other: 0}},
+		research: {parent: everyone, in: team-a, guaranteed: {H100 80GB HBM3: 2, Tesla T4: 16}, max: {H100 80GB HBM3: 8, Tesla T4: 16, other: 0}},
+		serving: {in: team-b, guaranteed: {any: "1.5"}, preemption: LowerPriority}`
 	for flags, want := range map[string]string{
-		"--from-cluster":           `team-a: {H100 80GB HBM3: 2, Tesla T4: 16, other: 0}, team-b: {any: "1.5"}`,
-		"-f=testdata/queues.yaml":  `team-a: {H100 80GB HBM3: 2, Tesla T4: 16, other: 0}, team-b: {any: "1.5"}`,
-		"--from-cluster -n team-b": `team-b: {any: "1.5"}`,
+		"--from-cluster --queues-as=quotas":          `team-a: {H100 80GB HBM3: 2, Tesla T4: 16, other: 0}, team-b: {any: "1.5"}`,
+		"-f=testdata/queues.yaml --queues-as=quotas": `team-a: {H100 80GB HBM3: 2, Tesla T4: 16, other: 0}, team-b: {any: "1.5"}`,
+		"--from-cluster -n team-b":                   `team-b: {any: "1.5"}`,
+		"--from-cluster":                             storedTeams, "-f=testdata/queues.yaml": storedTeams,
 	} {
 		streams, _, out, _ := genericiooptions.NewTestIOStreams()
 		env := cmdutil.NewEnv(streams)
@@ -219,7 +230,11 @@ func TestTheClusterGivesTheSameBudgetsAsItsFiles(t *testing.T) {
 		if err := command.Execute(); err != nil {
 			t.Fatal(err)
 		}
-		if diff := cmp.Diff(asYAML(t, want), asYAML(t, gpusByNamespace(t, out.String()))); diff != "" {
+		summary := gpusByNamespace
+		if want == storedTeams {
+			summary = teamsIn
+		}
+		if diff := cmp.Diff(asYAML(t, want), asYAML(t, summary(t, out.String()))); diff != "" {
 			t.Errorf("%s (-want +got):\n%s", flags, diff)
 		}
 	}

@@ -19,7 +19,7 @@ import (
 	"quotient.dev/quotient/plugin/internal/manifest"
 )
 
-const kind = "GPUResourceQuota"
+const kind, teamKind = "GPUResourceQuota", "GPUTeam"
 
 var (
 	resourceQuotaKind = schema.GroupKind{Kind: "ResourceQuota"}
@@ -87,10 +87,12 @@ func (r *remarks) warn(format string, args ...any) {
 	r.warnings = append(r.warnings, fmt.Sprintf(format, args...))
 }
 
-// result holds the converted quotas, and the notes about the input as a whole.
+// result holds the converted quotas and teams, and the notes about the input as a whole.
 type result struct {
 	options
 	quotas []*quota
+	// teams has each parent before its children.
+	teams []*gpuTeam
 	// general holds the notes that are the same for many quotas, and skipped a line for each object that was not converted.
 	general, skipped []string
 	// guessed is true if some amount depends on the assumed model.
@@ -128,7 +130,7 @@ func originOf(d manifest.Document) string {
 }
 
 func convert(documents []manifest.Document, o options) (*result, error) {
-	r := &result{options: o, taken: names{used: map[string]bool{}, renamed: map[string]int{}}}
+	r := &result{options: o, taken: newNames()}
 	tensorFusionQuotas := map[string]int{} // By namespace.
 	hasQueues := slices.ContainsFunc(documents, isQueue)
 	var ofQueues []manifest.Document
@@ -152,7 +154,7 @@ func convert(documents []manifest.Document, o options) (*result, error) {
 			if tensorFusionQuotas[object.GetNamespace()] > 1 {
 				q.note("The namespace has another TensorFusion quota. TensorFusion enforced only one of them; now all apply.")
 			}
-		case v1alpha1.GroupVersion.WithKind(kind).GroupKind():
+		case v1alpha1.GroupVersion.WithKind(kind).GroupKind(), v1alpha1.GroupVersion.WithKind(teamKind).GroupKind():
 			skip = "it is Quotient's already"
 		default:
 			skip = fmt.Sprintf("it is of %.64s, and is no ResourceQuota, TensorFusion quota, ClusterQueue of Kueue or Queue of KAI", object.GetAPIVersion())
@@ -173,7 +175,7 @@ func convert(documents []manifest.Document, o options) (*result, error) {
 	if err := r.fromQueues(ofQueues); err != nil {
 		return nil, err
 	}
-	if len(r.quotas) == 0 {
+	if len(r.quotas)+len(r.teams) == 0 {
 		return nil, errors.New("there is no quota to convert; pass quotas or queues on GPUs. " + slices.Concat(r.lost, r.skipped)[0])
 	}
 	return r, nil
@@ -243,25 +245,39 @@ func (q *quota) copyMetadata(from field, namespace string) {
 	}
 }
 
-// names holds the quotas' names so far, each as NAMESPACE/NAME.
+// names holds the names so far, each as NAMESPACE/NAME.
 type names struct {
 	used map[string]bool
 	// renamed counts the numbered names that were tried for each stem, so that none is tried twice.
 	renamed map[string]int
 }
 
-// makeUnique renames a quota that would replace an earlier one when both are applied.
+func newNames() names { return names{used: map[string]bool{}, renamed: map[string]int{}} }
+
+// take returns a name of at most this length that is not used yet. It is the wanted one if possible.
+func (n names) take(namespace, wanted string, length int) string {
+	const roomForNumber = 13
+	name := strings.TrimRight(wanted[:min(len(wanted), length)], ".-")
+	stem := strings.TrimRight(wanted[:min(len(wanted), length-roomForNumber)], ".")
+	key := namespace + "/" + stem
+	for n.used[namespace+"/"+name] {
+		n.renamed[key]++
+		name = fmt.Sprintf("%s-%d", stem, n.renamed[key]+1)
+	}
+	n.used[namespace+"/"+name] = true
+	return name
+}
+
+// makeUnique renames a quota that would replace an earlier one when both are applied, or the one that Quotient keeps for a team.
 func (q *quota) makeUnique(taken names) {
+	const maxName = 253
 	m := &q.Metadata
 	original := m.Name
-	stem := strings.TrimRight(original[:min(len(original), 240)], ".")
-	key := m.Namespace + "/" + stem
-	for taken.used[m.Namespace+"/"+m.Name] {
-		taken.renamed[key]++
-		m.Name = fmt.Sprintf("%s-%d", stem, taken.renamed[key]+1)
-	}
-	taken.used[m.Namespace+"/"+m.Name] = true
-	if m.Name != original {
+	taken.used[m.Namespace+"/"+v1alpha1.TeamQuotaName] = true
+	switch m.Name = taken.take(m.Namespace, original, maxName); {
+	case original == v1alpha1.TeamQuotaName:
+		q.note("It is named %s, since %s is the quota that Quotient keeps in a team's namespaces.", m.Name, original)
+	case m.Name != original:
 		q.note("It is named %s, since an earlier quota here is named %s. Both apply.", m.Name, original)
 	}
 }

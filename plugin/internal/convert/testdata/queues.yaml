@@ -15,6 +15,19 @@ spec:
     cloud.google.com/gke-accelerator: nvidia-tesla-t4
 ---
 apiVersion: kueue.x-k8s.io/v1beta2
+kind: Cohort
+metadata:
+  name: everyone
+spec:
+  resourceGroups:
+  - coveredResources: [nvidia.com/gpu]
+    flavors:
+    - name: large
+      resources:
+      - name: nvidia.com/gpu
+        nominalQuota: 10
+---
+apiVersion: kueue.x-k8s.io/v1beta2
 kind: ClusterQueue
 metadata:
   name: research
