@@ -1,6 +1,7 @@
 package quota
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	schedulinghelpers "k8s.io/component-helpers/scheduling/corev1"
 
 	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/borrow"
 	"quotient.dev/quotient/internal/budget"
 	"quotient.dev/quotient/internal/gang"
 	"quotient.dev/quotient/internal/reason"
@@ -32,25 +34,35 @@ const (
 // or that the queue is full. The warnings tell of quotas in Warn mode that the pod exceeds. Those never deny: if there are no
 // others, a pod whose charge cannot be stored is admitted with a warning, and counted once it is seen.
 func (s *Store) Admit(ctx context.Context, pod *corev1.Pod, cost workload.Cost, dryRun bool) ([]string, error) {
-	if workload.Gated(pod) && gang.Of(pod).Declared() {
-		return s.enqueueMember(ctx, pod, cost, dryRun)
+	if !workload.Held(pod) {
+		return s.reserve(ctx, pod.Namespace, ledger.Request{UID: pod.UID, Name: pod.Name, DryRun: dryRun}, cost)
 	}
-	if workload.Held(pod) && !workload.Queued(pod) {
-		return nil, s.checkAlone(ctx, pod, cost, dryRun)
+	b, err := s.budgetOf(ctx, pod.Namespace)
+	if err != nil {
+		return nil, unavailable(err)
 	}
-	if workload.Gated(pod) {
-		return s.enqueue(ctx, pod, cost, dryRun)
+	if err := s.checkAloneInTeam(ctx, b.team, pod, cost); err != nil {
+		return nil, err
 	}
-	return s.reserve(ctx, pod.Namespace, ledger.Request{UID: pod.UID, Name: pod.Name, DryRun: dryRun}, cost)
+	switch {
+	case workload.Gated(pod) && gang.Of(pod).Declared():
+		return s.enqueueMember(ctx, b.quotas, pod, cost, dryRun)
+	case !workload.Queued(pod):
+		return nil, s.checkAlone(b.quotas, pod, cost, dryRun)
+	}
+	warnings, err := s.enqueue(ctx, b.quotas, pod, cost, dryRun)
+	if err != nil || b.team == nil {
+		return warnings, err
+	}
+	return append(warnings, s.teamWarnings(ctx, b, pod, cost)...), nil
 }
+
+// unavailable marks an error as no fault of the request's.
+func unavailable(err error) error { return fmt.Errorf("%w; %w", err, ErrUnavailable) }
 
 // checkAlone decides on a new pod that another controller's gate holds. It is refused only if a quota could not hold it even when empty,
 // or if the queue that it would join is full.
-func (s *Store) checkAlone(ctx context.Context, pod *corev1.Pod, cost workload.Cost, dryRun bool) error {
-	quotas, err := List(ctx, s.quotas, pod.Namespace)
-	if err != nil {
-		return fmt.Errorf("%w; %w", err, ErrUnavailable)
-	}
+func (s *Store) checkAlone(quotas budget.Quotas, pod *corev1.Pod, cost workload.Cost, dryRun bool) error {
 	refusals := quotas.ExceededAlone(cost)
 	if !dryRun {
 		s.denials.add(quotas, refusals)
@@ -80,34 +92,35 @@ func (s *Store) AdmitUpdate(ctx context.Context, u Update) ([]string, error) {
 	if more == (workload.Cost{}) {
 		return nil, nil
 	}
-	quotas, err := List(ctx, s.quotas, u.Pod.Namespace)
+	b, err := s.budgetOf(ctx, u.Pod.Namespace)
 	if err != nil {
-		return nil, fmt.Errorf("%w; %w", err, ErrUnavailable)
+		return nil, unavailable(err)
 	}
+	quotas, borrowed := b.quotas, borrow.Marked(u.Pod)
 	alone := quotas.ExceededAlone(u.After)
 	if workload.Held(u.Pod) {
-		return nil, alone.OrNil()
+		return nil, cmp.Or(alone.OrNil(), s.checkAloneInTeam(ctx, b.team, u.Pod, u.After))
+	}
+	if b.team != nil {
+		alone = append(alone, b.team.ExceededAlone(u.After, borrowed)...)
 	}
 	// A running pod is older than those of its own priority that wait, and so comes before them.
 	if head := quotas.QueueHead(); head != nil && more.Total.Workers == 0 && *head.Priority > schedulinghelpers.PodPriority(u.Pod) {
 		return nil, reason.RoomKeptForQueue.Errorf("the pod cannot grow while the quota's room is kept for pod %s, whose priority of %d is higher; resize it once that has started", head.Head, *head.Priority)
 	}
-	warnings, err := s.reserve(ctx, u.Pod.Namespace, ledger.Request{UID: u.Pod.UID, Name: u.Pod.Name, Version: u.Version, Attempt: u.Attempt, DryRun: u.DryRun}, more)
+	request := ledger.Request{UID: u.Pod.UID, Name: u.Pod.Name, Version: u.Version, Attempt: u.Attempt, Borrowed: borrowed, DryRun: u.DryRun}
+	warnings, err := s.reserve(ctx, u.Pod.Namespace, request, more)
 	refusals, _ := errors.AsType[budget.ExceededErrors](err)
 	for _, e := range refusals {
 		for i := range e.Breaches { // The reservation was only for what the update adds.
 			e.Breaches[i].Unresolvable = alone.Breaks(e.Quota, e.Breaches[i].Cap)
 		}
 	}
-	return warnings, err
+	return warnings, s.withWhyNoBorrowing(ctx, u.Pod, err)
 }
 
 // enqueue decides on a new pod that has the gate. Each quota acts in its own mode, so one that does not queue still denies.
-func (s *Store) enqueue(ctx context.Context, pod *corev1.Pod, cost workload.Cost, dryRun bool) ([]string, error) {
-	quotas, err := List(ctx, s.quotas, pod.Namespace)
-	if err != nil {
-		return nil, fmt.Errorf("%w; %w", err, ErrUnavailable)
-	}
+func (s *Store) enqueue(ctx context.Context, quotas budget.Quotas, pod *corev1.Pod, cost workload.Cost, dryRun bool) ([]string, error) {
 	balance := s.lastBalance(ctx, pod.Namespace)
 	if quotas.ExceededWhileQueued(cost, balance) != nil {
 		// The cached balance may be behind, so read the ledger before refusing. A dry run does that.
@@ -132,11 +145,8 @@ func (s *Store) enqueue(ctx context.Context, pod *corev1.Pod, cost workload.Cost
 }
 
 // enqueueMember decides on a new pod of a declared gang, which has the gate under any quota or none, and waits for room under each.
-func (s *Store) enqueueMember(ctx context.Context, pod *corev1.Pod, cost workload.Cost, dryRun bool) ([]string, error) {
-	quotas, err := List(ctx, s.quotas, pod.Namespace)
-	if err != nil {
-		return nil, fmt.Errorf("%w; %w", err, ErrUnavailable)
-	} else if len(quotas) == 0 {
+func (s *Store) enqueueMember(ctx context.Context, quotas budget.Quotas, pod *corev1.Pod, cost workload.Cost, dryRun bool) ([]string, error) {
+	if len(quotas) == 0 {
 		return nil, nil
 	}
 	if err := quotas.CheckGang(pod, cost); err != nil {
@@ -165,17 +175,18 @@ func (s *Store) reserve(ctx context.Context, namespace string, request ledger.Re
 	}
 	deadline := s.clock.Now().Add(ledgerOpenTimeout)
 	for pause := 10 * time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
-		quotas, err := List(ctx, s.quotas, namespace)
+		b, err := s.budgetOf(ctx, namespace)
 		if err != nil {
-			return nil, fmt.Errorf("%w; %w", err, ErrUnavailable)
-		} else if len(quotas) == 0 {
+			return nil, unavailable(err)
+		} else if len(b.quotas) == 0 {
 			return nil, nil
 		}
+		quotas := b.quotas
 		request.Usage = cost.Total
 		request.Quotas = quotas.UIDs()
 		request.ByModel = quotas.CapsGPUs()
 		request.Check = func(balance budget.Balance) error { return quotas.Exceeded(cost, balance).OrNil() }
-		balance, err := s.reserver.Reserve(ctx, namespace, request)
+		balance, err := s.reserveUnder(ctx, b, request, cost)
 
 		refusals, exceeded := errors.AsType[budget.ExceededErrors](err)
 		if exceeded && !request.DryRun && request.Version == "" { // A pod whose gate stays has not been denied.
@@ -193,7 +204,7 @@ func (s *Store) reserve(ctx context.Context, namespace string, request ledger.Re
 		case exceeded || errors.Is(err, ledger.ErrOverflow):
 			return nil, err
 		default:
-			return nil, fmt.Errorf("the %s cannot be checked against quota %s yet: %w; %w", kind, quotas.FirstEnforcing().Name, err, ErrUnavailable)
+			return nil, fmt.Errorf("the %s cannot be checked against %s yet: %w; %w", kind, b.describe(), err, ErrUnavailable)
 		}
 	}
 }

@@ -36,7 +36,7 @@ func (s *Store) AdmitClaim(ctx context.Context, w ClaimWrite) ([]string, error) 
 	if w.Version == "" {
 		quotas, err := List(ctx, s.quotas, w.Claim.Namespace)
 		if err != nil {
-			return nil, fmt.Errorf("%w; %w", err, ErrUnavailable)
+			return nil, unavailable(err)
 		}
 		if quotas.ExceededAlone(w.Cost) == nil { // Otherwise its turn would not help.
 			if err := s.checkTurn(ctx, quotas, w.Claim); err != nil {

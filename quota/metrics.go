@@ -42,6 +42,9 @@ func (d *denials) add(set budget.Quotas, refusals budget.ExceededErrors) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for _, e := range refusals {
+		if e.Team != "" {
+			continue
+		}
 		uid := set[slices.IndexFunc(set, func(q v1alpha1.GPUResourceQuota) bool { return q.Name == e.Quota })].UID
 		if d.counts[uid] == nil {
 			d.prune() // Do not rely on a scrape to do this, since there may be none.

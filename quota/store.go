@@ -9,6 +9,8 @@ import (
 	"sync/atomic"
 
 	"github.com/prometheus/client_golang/prometheus"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/clock"
@@ -17,12 +19,14 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/budget"
+	"quotient.dev/quotient/internal/teamwatch"
+	"quotient.dev/quotient/quota/internal/borrowers"
 	"quotient.dev/quotient/quota/internal/ledger"
 	"quotient.dev/quotient/quota/internal/podstore"
 )
 
 // +kubebuilder:rbac:groups="",resources=pods,verbs=get
-// +kubebuilder:rbac:groups=quotient.dev,resources=gpuresourcequotas,verbs=list;watch
+// +kubebuilder:rbac:groups=quotient.dev,resources=gpuresourcequotas;gputeams,verbs=list;watch
 // +kubebuilder:rbac:groups=quotient.dev,resources=gpuledgers,verbs=get;list;watch;update
 
 // ErrUnavailable says that a pod could not be checked against its quotas just now. Nothing is wrong with the pod.
@@ -38,19 +42,24 @@ type Store struct {
 	clock    clock.Clock
 	denials  *denials
 	writes   *prometheus.HistogramVec
+
+	teams       *teamwatch.Watcher
+	teamLedgers *ledger.TeamWatch
+	borrowers   *borrowers.Reader
 	// pods is set while this replica leads.
 	pods atomic.Pointer[podstore.Cache]
 }
 
-// NewStore returns a Store on a cluster whose cache has not been started.
-func NewStore(ctx context.Context, c cluster.Cluster) (*Store, error) {
-	for _, kind := range []client.Object{&v1alpha1.GPUResourceQuota{}, &v1alpha1.GPULedger{}} {
+// NewStore returns a Store on a cluster whose cache has not been started. It admits nothing in a team unless FollowTeamLedgers runs.
+func NewStore(ctx context.Context, c cluster.Cluster, teams *teamwatch.Watcher) (*Store, error) {
+	for _, kind := range []client.Object{&v1alpha1.GPUResourceQuota{}, &v1alpha1.GPULedger{}, &policyv1.PodDisruptionBudget{}} {
 		if _, err := c.GetCache().GetInformer(ctx, kind); err != nil {
 			return nil, fmt.Errorf("watching %T: %w", kind, err)
 		}
 	}
 	s := newStore(c.GetCache(), ledger.NewAPI(c), clock.RealClock{})
 	s.live = c.GetAPIReader()
+	s.teams, s.teamLedgers, s.borrowers = teams, ledger.NewTeamWatch(), borrowers.New(s.live, c.GetCache())
 	s.retries = ledger.NewRetries(s.reserver, func(ctx context.Context, namespace, name string) (bool, error) {
 		pod := &metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"}}
 		err := c.GetAPIReader().Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, pod)
@@ -89,10 +98,18 @@ func List(ctx context.Context, reader client.Reader, namespace string) (budget.Q
 	return budget.Sorted(list.Items), nil
 }
 
-// Terms returns a namespace's terms, without a call to the API server.
-func (s *Store) Terms(ctx context.Context, namespace string) (budget.Terms, error) {
-	quotas, err := List(ctx, s.quotas, namespace)
-	return quotas.Terms(sync.OnceValue(func() budget.Balance { return s.lastBalance(ctx, namespace) })), err
+// Terms returns the terms of a pod in a namespace. pod is nil for a ResourceClaim. They rate a cost without a call to the API server,
+// but for a read of the Job of a pod that its team's guarantee could not hold.
+func (s *Store) Terms(ctx context.Context, namespace string, pod *corev1.Pod) (budget.Terms, error) {
+	b, err := s.budgetOf(ctx, namespace)
+	if err != nil {
+		return budget.Terms{}, err
+	}
+	terms := b.quotas.Terms(sync.OnceValue(func() budget.Balance { return s.lastBalance(ctx, namespace) }))
+	if b.team == nil {
+		return terms, nil
+	}
+	return s.withTeam(ctx, terms, b, pod), nil
 }
 
 // RetryName returns the name that a new pod with this generateName should take, or "" to let the API server generate one.

@@ -63,7 +63,7 @@ func (h *handlers) admitClaim(ctx context.Context, request admission.Request) ([
 		return warnings, err
 	}
 	denial := &claimDeniedError{ExceededErrors: exceeded, charge: charge, allocation: write.Version != ""}
-	if terms, err := h.quotas.Terms(ctx, request.Namespace); err == nil && terms.Enforced() {
+	if terms, err := h.quotas.Terms(ctx, request.Namespace, nil); err == nil && terms.Enforced() {
 		denial.selector = inventory.SelectorWithRoom(&write.Claim.Spec, headroomBeside(terms.Headroom, charge.Current, exceeded))
 	}
 	return nil, denial
@@ -74,7 +74,7 @@ func (h *handlers) checkPaidByPod(ctx context.Context, inventory *pricing.Invent
 	if !dra.ChargedToPod(claim) || claim.Status.Allocation == nil {
 		return nil
 	}
-	terms, err := h.quotas.Terms(ctx, claim.Namespace)
+	terms, err := h.quotas.Terms(ctx, claim.Namespace, nil)
 	if err != nil {
 		return unavailable(err)
 	}
@@ -149,6 +149,9 @@ func (d *claimDeniedError) Error() string {
 	}
 	if d.selector != "" {
 		text += ". There is room for a claim whose requests have the selector " + d.selector
+	}
+	if d.OfGuarantee() {
+		text += ". A claim cannot be evicted, so it never borrows"
 	}
 	return text + ". " + d.RemedyFor("claim")
 }

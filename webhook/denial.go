@@ -60,13 +60,16 @@ type deniedByQuotaError struct {
 	resize bool
 	// gang is set if the totals are those of the pod's whole gang.
 	gang *budget.GangTooLargeError
+	// cannotBorrow is set if the pod would not have to fit its team's guarantee if it could borrow.
+	cannotBorrow *quota.CannotBorrowError
 }
 
 // describeExceeded returns a quota's refusal of this pod as a *deniedByQuotaError, and any other error as it is.
 func describeExceeded(err error, pod *corev1.Pod, requests workload.RequestSet, resize bool) error {
 	if exceeded, ok := errors.AsType[budget.ExceededErrors](err); ok {
 		gang, _ := errors.AsType[*budget.GangTooLargeError](err)
-		return &deniedByQuotaError{exceeded, &pod.Spec, requests, resize, gang}
+		cannotBorrow, _ := errors.AsType[*quota.CannotBorrowError](err)
+		return &deniedByQuotaError{exceeded, &pod.Spec, requests, resize, gang, cannotBorrow}
 	}
 	return err
 }
@@ -84,7 +87,13 @@ func (d *deniedByQuotaError) Error() string {
 	if pricedOnCards {
 		text += fmt.Sprintf("; the pod asks for %s, priced as %s", d.describeGPUs(), d.describeCards())
 	}
+	if d.cannotBorrow != nil {
+		text += "; " + d.cannotBorrow.Why()
+	}
 	text += ". " + remedy
+	if d.cannotBorrow != nil && d.cannotBorrow.Verdict.Remedy() != "" {
+		text += ". " + d.cannotBorrow.Verdict.Remedy()
+	}
 	if pricedOnCards && d.requests.Guessed {
 		text += ". The card is not known. " + pricing.GuessNotice
 	}

@@ -20,11 +20,11 @@ const (
 	maxGPUs = 1_000_000_000
 )
 
-// checkGPUCaps returns warnings for the keys of total.gpus that match none of these models, and all that is wrong with the others.
-func checkGPUCaps(caps map[string]v1alpha1.GPUCap, models []string) (warnings, problems []string) {
+// checkGPUCaps returns warnings for the keys of a field such as spec.total.gpus that match none of these models, and all that is wrong with the others.
+func checkGPUCaps(path string, caps map[string]v1alpha1.GPUCap, models []string) (warnings, problems []string) {
 	spellings := map[string]string{}
 	for _, key := range gpu.Keys(slices.Sorted(maps.Keys(caps))) {
-		field := fmt.Sprintf("spec.total.gpus: the key %.70q", key.Name)
+		field := fmt.Sprintf("%s: the key %.70q", path, key.Name)
 		folded := strings.ToLower(key.Name)
 		amount := caps[key.Name].Quantity
 		switch {

@@ -24,7 +24,7 @@ func TestTheKeysOfCapsInGPUsAreChecked(t *testing.T) {
 		`{` + strings.Repeat("x", 64) + `: 2}`: {problem: "up to 63 characters"},
 		`{T4: 2G}`:                             {problem: "above the largest allowed"},
 	} {
-		warnings, problems := checkGPUCaps(objects.Quota("team", "total: {gpus: "+caps+"}").Spec.Total.GPUs, models)
+		warnings, problems := checkGPUCaps("spec.total.gpus", objects.Quota("team", "total: {gpus: "+caps+"}").Spec.Total.GPUs, models)
 		for words, got := range map[*string][]string{&want.warning: warnings, &want.problem: problems} {
 			if (*words == "") != (got == nil) || !strings.Contains(strings.Join(got, "\n"), *words) {
 				t.Errorf("%s: got %q, want %q", caps, got, *words)

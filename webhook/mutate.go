@@ -13,7 +13,7 @@ import (
 // mutatePod routes and prices a new pod.
 func (h *handlers) mutatePod(ctx context.Context, request admission.Request) admission.Response {
 	return patchPod(request, func(pod *corev1.Pod) ([]string, error) {
-		terms, err := h.quotas.Terms(ctx, pod.Namespace)
+		terms, err := h.quotas.Terms(ctx, pod.Namespace, pod)
 		if err != nil {
 			return nil, unavailable(err)
 		}

@@ -7,6 +7,7 @@ import (
 
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/routing"
+	"quotient.dev/quotient/internal/teamwatch"
 	"quotient.dev/quotient/quota"
 	"quotient.dev/quotient/quota/inventory"
 )
@@ -23,6 +24,8 @@ type Options struct {
 	Inventory *inventory.Watcher
 	// Quotas admits them.
 	Quotas *quota.Store
+	// Teams says which team each namespace has.
+	Teams *teamwatch.Watcher
 	// Metrics, if set, gets the webhooks' metrics.
 	Metrics prometheus.Registerer
 	// Certificate, if set, gives what the webhooks' server presents, for the metric of its expiry.

@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/budget"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/routing"
 )
@@ -28,6 +29,9 @@ func (h *handlers) validateQuota(ctx context.Context, request admission.Request)
 	// A quota that got in unchecked must still be able to lose a label or a finalizer.
 	if json.Unmarshal(request.OldObject.Raw, &old) == nil && equality.Semantic.DeepEqual(old.Spec, quota.Spec) {
 		return admission.Allowed("")
+	}
+	if err := checkTeamQuota(&quota); err != nil {
+		return deny(err)
 	}
 	var models []string
 	if len(quota.Spec.Total.GPUs) > 0 {
@@ -60,25 +64,43 @@ type quotaField struct {
 
 func (f quotaField) String() string { return fmt.Sprintf("%s: %q", f.path, f.text) }
 
+// checkAmount reads one amount under a path, and returns warnings and problems as checkGPUCaps does.
+func checkAmount(path string, d gpu.Dimension, resources v1alpha1.Resources, most int64) (f quotaField, warnings, problems []string) {
+	q := d.Of(resources)
+	if q == nil {
+		return quotaField{}, nil, nil
+	}
+	f = quotaField{path + "." + d.String(), q.String(), d.Value(*q), true}
+	if f.value > most {
+		problems = append(problems, fmt.Sprintf("%s is above the largest allowed, %s; lower it or leave it out", f, d.Format(most)))
+	} else if d == gpu.VRAM && f.value > 0 && f.value < gpu.MiB {
+		problems = append(problems, fmt.Sprintf(`%s is under 1Mi (a number without a unit is bytes); a valid example is "80Gi"`, f))
+	}
+	if d == gpu.TFlops && q.Format == resource.BinarySI {
+		warnings = append(warnings, fmt.Sprintf(`%s has a unit of memory, and means %s TFlops; a usual value is "500"`, f, d.Format(f.value)))
+	}
+	return f, warnings, problems
+}
+
+// checkTeamQuota refuses what would make the quota of a namespace's team more than its queue.
+func checkTeamQuota(quota *v1alpha1.GPUResourceQuota) error {
+	plain := budget.NewTeamQuota(quota.Namespace).Spec
+	plain.Queue.MaxPods, plain.Total.AlertThresholdPercent = quota.Spec.Queue.MaxPods, quota.Spec.Total.AlertThresholdPercent
+	if budget.IsTeamQuota(quota) && !equality.Semantic.DeepEqual(quota.Spec, plain) {
+		return fmt.Errorf("invalid quota: %s is the queue that Quotient keeps in each namespace of a team, and only its spec.queue.maxPods can be set. "+
+			"Edit the GPUTeam, or add a quota with another name", quota.Name)
+	}
+	return nil
+}
+
 // checkQuota returns warnings for a quota that is valid but may not mean what its author thinks, and all that is wrong with one that is not.
 // The models are those that its caps in GPUs could match.
 func checkQuota(spec *v1alpha1.GPUResourceQuotaSpec, models []string) ([]string, error) {
-	warnings, problems := checkGPUCaps(spec.Total.GPUs, models)
+	warnings, problems := checkGPUCaps("spec.total.gpus", spec.Total.GPUs, models)
 	for _, d := range gpu.Dimensions {
 		read := func(path string, resources v1alpha1.Resources, most int64) quotaField {
-			q := d.Of(resources)
-			if q == nil {
-				return quotaField{}
-			}
-			f := quotaField{"spec." + path + "." + d.String(), q.String(), d.Value(*q), true}
-			if f.value > most {
-				problems = append(problems, fmt.Sprintf("%s is above the largest allowed, %s; lower it or leave it out", f, d.Format(most)))
-			} else if d == gpu.VRAM && f.value > 0 && f.value < gpu.MiB {
-				problems = append(problems, fmt.Sprintf(`%s is under 1Mi (a number without a unit is bytes); a valid example is "80Gi"`, f))
-			}
-			if d == gpu.TFlops && q.Format == resource.BinarySI {
-				warnings = append(warnings, fmt.Sprintf(`%s has a unit of memory, and means %s TFlops; a usual value is "500"`, f, d.Format(f.value)))
-			}
+			f, doubts, faults := checkAmount("spec."+path, d, resources, most)
+			warnings, problems = append(warnings, doubts...), append(problems, faults...)
 			return f
 		}
 		notAbove := func(low quotaField, highs ...quotaField) {

@@ -84,7 +84,9 @@ func (c *cluster) check(cost workload.Cost, used gpu.Usage) error {
 	return budget.Quotas{*c.quota}.Exceeded(cost, budget.Balance{Used: used}).OrNil()
 }
 
-func (c *cluster) Terms(context.Context, string) (budget.Terms, error) {
+func (*cluster) CanBorrow(context.Context, *corev1.Pod) (bool, error) { return false, nil }
+
+func (c *cluster) Terms(context.Context, string, *corev1.Pod) (budget.Terms, error) {
 	if c.quota == nil {
 		return budget.Terms{}, c.down["terms"]
 	}

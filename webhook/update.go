@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/json"
@@ -99,6 +100,10 @@ func (h *handlers) mutateUpdate(ctx context.Context, request admission.Request) 
 		case len(u.set.GPURequests) == 0:
 			return nil, nil
 		}
+		warnings, err := h.markIfBorrowing(ctx, request, u, pod)
+		if err != nil {
+			return nil, err
+		}
 		quote, err := h.requote(ctx, u, pod)
 		if err != nil {
 			return nil, err
@@ -108,19 +113,24 @@ func (h *handlers) mutateUpdate(ctx context.Context, request admission.Request) 
 				return nil, err
 			}
 		}
-		return quote.Warnings, quote.Set.StoreOn(pod)
+		return append(warnings, quote.Warnings...), quote.Set.StoreOn(pod)
 	})
 }
 
 // requote prices a pod on its own cards if it is bound, and else as a new pod whose old cost is free again.
 func (h *handlers) requote(ctx context.Context, u *update, pod *corev1.Pod) (pricing.Quote, error) {
-	if u.cards != nil {
-		u.set.GPURequests = pricing.PriceOn(&pod.Spec, u.set.GPURequests, u.cards, nil)
-		return pricing.Quote{Set: u.set}, nil
-	}
-	terms, err := h.quotas.Terms(ctx, pod.Namespace)
+	terms, err := h.quotas.Terms(ctx, pod.Namespace, pod)
 	if err != nil {
 		return pricing.Quote{}, unavailable(err)
+	}
+	return u.quote(pod, terms)
+}
+
+func (u *update) quote(pod *corev1.Pod, terms budget.Terms) (pricing.Quote, error) {
+	if u.cards != nil {
+		set := u.set
+		set.GPURequests = pricing.PriceOn(&pod.Spec, slices.Clone(set.GPURequests), u.cards, nil)
+		return pricing.Quote{Set: set}, nil
 	}
 	headroom := terms.Headroom
 	if workload.Gated(pod) && terms.Queue != nil {
@@ -149,9 +159,12 @@ func (h *handlers) admitUpdate(ctx context.Context, request admission.Request, p
 	if err != nil {
 		return nil, err
 	}
-	terms, err := h.quotas.Terms(ctx, pod.Namespace)
+	terms, err := h.quotas.Terms(ctx, pod.Namespace, pod)
 	if err != nil {
 		return nil, unavailable(err)
+	}
+	if err := h.verifyMark(ctx, request, u.old, pod); err != nil {
+		return nil, err
 	}
 	if err := u.verify(pod, terms); err != nil || skipsQuotas(request) {
 		return nil, err

@@ -75,12 +75,14 @@ func (h *handlers) verifiedRequests(ctx context.Context, pod *corev1.Pod) (workl
 	if err := rewrite.CheckAnnotationCount(pod); err != nil {
 		return workload.RequestSet{}, err
 	}
-	terms, err := h.quotas.Terms(ctx, pod.Namespace)
+	terms, err := h.quotas.Terms(ctx, pod.Namespace, pod)
 	if err != nil {
 		return workload.RequestSet{}, unavailable(err)
 	}
-	if metav1.HasAnnotation(pod.ObjectMeta, v1alpha1.AnnotationAllocation) {
-		return workload.RequestSet{}, altered("it has the annotation " + v1alpha1.AnnotationAllocation)
+	for _, key := range []string{v1alpha1.AnnotationAllocation, v1alpha1.AnnotationBorrowed} {
+		if metav1.HasAnnotation(pod.ObjectMeta, key) {
+			return workload.RequestSet{}, altered("it has the annotation " + key)
+		}
 	}
 	stored := workload.Parse(pod)
 	if stored.RequestsErr != nil {

@@ -1,5 +1,5 @@
 // Package webhook serves Quotient's admission webhooks: they rewrite GPU pods, keep those rewrites when a manifest is
-// applied again, charge pods to their quotas when they are created, released or resized, charge ResourceClaims, and check quotas.
+// applied again, charge pods to their quotas when they are created, released or resized, charge ResourceClaims, and check quotas and teams.
 package webhook
 
 import (
@@ -21,6 +21,7 @@ import (
 	"quotient.dev/quotient/internal/manifests"
 	"quotient.dev/quotient/internal/metrics"
 	"quotient.dev/quotient/internal/pricing"
+	"quotient.dev/quotient/internal/team"
 	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/quota"
 )
@@ -32,7 +33,8 @@ const answerWithin = manifests.Timeout - 2*time.Second
 
 // quotas is the part of quota.Store that the webhooks use.
 type quotas interface {
-	Terms(ctx context.Context, namespace string) (budget.Terms, error)
+	Terms(ctx context.Context, namespace string, pod *corev1.Pod) (budget.Terms, error)
+	CanBorrow(ctx context.Context, pod *corev1.Pod) (bool, error)
 	Admit(ctx context.Context, pod *corev1.Pod, cost workload.Cost, dryRun bool) ([]string, error)
 	AdmitUpdate(ctx context.Context, update quota.Update) ([]string, error)
 	AdmitClaim(ctx context.Context, write quota.ClaimWrite) ([]string, error)
@@ -46,6 +48,7 @@ type handlers struct {
 	// countsNoClaims is true if the syncer leaves out ResourceClaims, as when the cluster had no API for them at the start.
 	countsNoClaims bool
 	inventory      func(context.Context) (*pricing.Inventory, error)
+	members        func(context.Context) (*team.Members, error)
 	namespace      func(ctx context.Context, name string) (*corev1.Namespace, error)
 }
 
@@ -55,7 +58,7 @@ func Add(ctx context.Context, mgr manager.Manager, options Options) error {
 		return fmt.Errorf("watching namespaces: %w", err)
 	}
 	h := &handlers{
-		options: options, quotas: options.Quotas, live: mgr.GetAPIReader(), clock: clock.RealClock{},
+		options: options, quotas: options.Quotas, live: mgr.GetAPIReader(), members: options.Teams.Members, clock: clock.RealClock{},
 		inventory: options.Inventory.Inventory, countsNoClaims: !options.Inventory.ServesDRA(),
 	}
 	h.namespace = func(ctx context.Context, name string) (*corev1.Namespace, error) {
@@ -84,6 +87,7 @@ func Add(ctx context.Context, mgr manager.Manager, options Options) error {
 		{"validate-pod-update", manifests.PathValidateUpdate, h.validateUpdate},
 		{"validate-claim", manifests.PathValidateClaim, h.validateClaim},
 		{"validate-quota", manifests.PathValidateQuota, h.validateQuota},
+		{"validate-team", manifests.PathValidateTeam, h.validateTeam},
 	} {
 		refused := func(status int) {
 			result := "denied"

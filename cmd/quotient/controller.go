@@ -23,6 +23,7 @@ import (
 	"quotient.dev/quotient/internal/manager"
 	"quotient.dev/quotient/internal/metrics"
 	"quotient.dev/quotient/internal/pricing"
+	"quotient.dev/quotient/internal/teamwatch"
 	"quotient.dev/quotient/quota"
 	"quotient.dev/quotient/quota/autoscaler"
 	"quotient.dev/quotient/quota/inventory"
@@ -75,7 +76,10 @@ func (c controllerConfig) run(ctx context.Context, cluster *rest.Config) error {
 	if options.Inventory, err = inventory.NewWatcher(ctx, mgr.GetCache(), c.pricing); err != nil {
 		return err
 	}
-	if options.Quotas, err = quota.NewStore(ctx, mgr); err != nil {
+	if options.Teams, err = teamwatch.New(ctx, mgr.GetCache(), options.Namespace); err != nil {
+		return err
+	}
+	if options.Quotas, err = quota.NewStore(ctx, mgr, options.Teams); err != nil {
 		return err
 	}
 	if options.Certificate, err = c.certificate(ctx, mgr); err != nil {
@@ -92,8 +96,9 @@ func (c controllerConfig) run(ctx context.Context, cluster *rest.Config) error {
 	var filled cachesFilled
 	if err := errors.Join(
 		webhook.Add(ctx, mgr, options),
+		options.Quotas.FollowTeamLedgers(mgr, &watches),
 		syncer.Add(ctx, leading, syncer.Options{
-			Namespace: options.Namespace, Inventory: options.Inventory, Dialects: options.Dialects, Metrics: registry, Store: options.Quotas, Watches: &watches,
+			Namespace: options.Namespace, Inventory: options.Inventory, Teams: options.Teams, Dialects: options.Dialects, Metrics: registry, Store: options.Quotas, Watches: &watches,
 			ScaleUpPods: scaleUpPods, TakeBackAfter: c.takeBackAfter,
 		}),
 		metrics.Register(registry, options.Quotas.Collectors()...),

@@ -94,6 +94,7 @@ rules:
   - poddisruptionbudgets
   verbs:
   - list
+  - watch
 - apiGroups:
   - quotient.dev
   resources:
@@ -109,16 +110,45 @@ rules:
   - quotient.dev
   resources:
   - gpunodes
-  - gpuresourcequotas
   verbs:
   - list
   - watch
 - apiGroups:
   - quotient.dev
   resources:
+  - gpuresourcequotas
+  verbs:
+  - create
+  - list
+  - watch
+- apiGroups:
+  - quotient.dev
+  resourceNames:
+  - team.quotient.dev
+  resources:
+  - gpuresourcequotas
+  verbs:
+  - delete
+- apiGroups:
+  - quotient.dev
+  resources:
   - gpuresourcequotas/status
   verbs:
   - patch
+  - update
+- apiGroups:
+  - quotient.dev
+  resources:
+  - gputeams
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - quotient.dev
+  resources:
+  - gputeams/status
+  verbs:
   - update
 - apiGroups:
   - resource.k8s.io

@@ -24,6 +24,11 @@ type Balance struct {
 // Total returns what is used and reserved together.
 func (b Balance) Total() gpu.Usage { return b.Used.Add(b.Reserved) }
 
+// Add returns the balance of two namespaces together.
+func (b Balance) Add(other Balance) Balance {
+	return Balance{b.Used.Add(other.Used), b.Reserved.Add(other.Reserved)}
+}
+
 // Calculator does the arithmetic of one quota.
 type Calculator struct {
 	quota *v1alpha1.GPUResourceQuota
@@ -72,6 +77,12 @@ func (c Calculator) Check(pod workload.Cost, used, reserved gpu.Usage) error {
 // Exceeded is Check for a caller that reads the breaches.
 func (c Calculator) Exceeded(pod workload.Cost, used gpu.Usage) *ExceededError {
 	_, exceeded := c.room(pod, Balance{Used: used})
+	return exceeded
+}
+
+// ExceededBeside is Exceeded for a balance, whose reservations the breaches then show apart.
+func (c Calculator) ExceededBeside(pod workload.Cost, balance Balance) *ExceededError {
+	_, exceeded := c.room(pod, balance)
 	return exceeded
 }
 

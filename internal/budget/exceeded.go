@@ -82,9 +82,9 @@ func (all ExceededErrors) Remedy() string { return all.RemedyFor("pod") }
 
 // RemedyFor is Remedy for a "pod" or a "claim".
 func (all ExceededErrors) RemedyFor(kind string) string {
-	whose, raise := "namespace's", "the quota"
-	if slices.ContainsFunc(all, func(e *ExceededError) bool { return e.Team != "" }) {
-		whose, raise = "team's", "the team's amounts"
+	whose, raise := "namespace's", all.toRaise()
+	if all.OfTeam() {
+		whose = "team's"
 	}
 	if all.Unresolvable() {
 		return "Unresolvable: waiting cannot help, since the " + kind + " alone is over a cap. Ask for less, or have an admin raise " + raise
@@ -102,6 +102,26 @@ func (all ExceededErrors) RemedyFor(kind string) string {
 			"such as a ResourceQuota or a name that is taken, it is freed within 90 s"
 	}
 	return remedy
+}
+
+// OfTeam reports whether a team's amount is among those that the pod does not fit.
+func (all ExceededErrors) OfTeam() bool {
+	return slices.ContainsFunc(all, func(e *ExceededError) bool { return e.Team != "" })
+}
+
+// OfGuarantee reports whether a team's guarantee is among them.
+func (all ExceededErrors) OfGuarantee() bool {
+	return slices.ContainsFunc(all, func(e *ExceededError) bool { return e.Guarantee })
+}
+
+func (all ExceededErrors) toRaise() string {
+	switch {
+	case all.OfGuarantee():
+		return "the team's guarantee"
+	case all.OfTeam():
+		return "the team's max"
+	}
+	return "the quota"
 }
 
 // Describe returns the quotas and their breaches for a pod that waits, to follow the words "waits for room in".

@@ -56,7 +56,7 @@ func (e *GangTooLargeError) Summary() string {
 
 // Remedy says what to do.
 func (e *GangTooLargeError) Remedy() string {
-	return "Unresolvable: waiting cannot help, since the gang alone is over a cap. Ask for less, lower " + v1alpha1.AnnotationGangSize + ", or have an admin raise the quota"
+	return "Unresolvable: waiting cannot help, since the gang alone is over a cap. Ask for less, lower " + v1alpha1.AnnotationGangSize + ", or have an admin raise " + e.toRaise()
 }
 
 // Unwrap lets errors.As find the ExceededErrors.

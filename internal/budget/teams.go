@@ -61,3 +61,15 @@ func (qs Quotas) TeamQuota() *v1alpha1.GPUResourceQuota {
 	}
 	return nil
 }
+
+// InTeam returns the quotas as they apply in a team's namespace. Its pods queue even if the team's quota is yet to be created, or has been edited.
+func (qs Quotas) InTeam(namespace string) Quotas {
+	switch stored := qs.TeamQuota(); {
+	case stored == nil:
+		return Sorted(append(slices.Clone(qs), *NewTeamQuota(namespace)))
+	case !Queues(stored):
+		qs = slices.Clone(qs)
+		qs.TeamQuota().Spec.Enforcement = v1alpha1.EnforcementQueue
+	}
+	return qs
+}

@@ -1,6 +1,8 @@
 package budget
 
 import (
+	"slices"
+
 	corev1 "k8s.io/api/core/v1"
 
 	"quotient.dev/quotient/api/v1alpha1"
@@ -42,6 +44,23 @@ func (qs Quotas) Terms(balance func() Balance) Terms {
 		terms.Queue = func(pod workload.Cost) pricing.Fit { return qs.ExceededWhileQueued(pod, balance()).Fit() }
 	}
 	return terms
+}
+
+// Within returns the terms with those of a team, which has a say in each headroom. now is the team's for a pod that is charged at once,
+// and alone for one that waits. The quotas must queue.
+func (t Terms) Within(now, alone pricing.Headroom, keys []gpu.Key) Terms {
+	both := func(a, b pricing.Headroom) pricing.Headroom {
+		return func(pod workload.Cost) pricing.Fit { return max(a(pod), b(pod)) }
+	}
+	within := t
+	within.Headroom, within.Queue, within.Keys = both(t.Headroom, now), both(t.Queue, alone), slices.Concat(t.Keys, keys)
+	within.Gang = func(pods int) pricing.Headroom {
+		return both(t.Gang(pods), func(pod workload.Cost) pricing.Fit {
+			pod.Total = pod.Total.Times(int64(pods))
+			return alone(pod)
+		})
+	}
+	return within
 }
 
 // HeadroomFor returns the Headroom of a new pod whose gate has been set. It is nil if no quota enforces.

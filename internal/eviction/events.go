@@ -13,6 +13,11 @@ import (
 // An event is read by whoever may read its pod's namespace, so it names only pods of that namespace.
 
 func (e *Evictor) recordPreempted(victim, preemptor *Pod, plan *Plan) {
+	if plan.Team != "" {
+		e.record(victim, corev1.EventTypeNormal, reason.EventReclaimed,
+			fmt.Sprintf("Evicted for team %s, which needs GPUs of its guarantee that this pod had borrowed. A replacement keeps this pod's place in the queue", plan.Team))
+		return
+	}
 	forWhom := fmt.Sprintf("pod %s of priority %d", preemptor.Name, preemptor.Priority)
 	if preemptor.Namespace != victim.Namespace {
 		forWhom = fmt.Sprintf("a GPU pod of priority %d in another namespace (UID %s)", preemptor.Priority, preemptor.UID)
@@ -39,6 +44,9 @@ func (e *Evictor) recordPreempting(preemptor *Pod, plan *Plan) {
 	note := fmt.Sprintf("Evicted %s of lower priority %s", english.Plural(len(plan.Victims), "pod", ""), plan.Where)
 	if plan.TakeBack {
 		note = fmt.Sprintf("Took back %s whose workload had found no node in time", english.Plural(len(plan.Victims), "released pod", ""))
+	}
+	if plan.Team != "" {
+		note = fmt.Sprintf("Evicted %s for the guarantee of team %s", english.Plural(len(plan.Victims), "borrower", ""), plan.Team)
 	}
 	if len(names) == len(plan.Victims) {
 		note += ": " + strings.Join(names, ", ")

@@ -20,6 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
+	"quotient.dev/quotient/internal/borrow"
 	"quotient.dev/quotient/internal/manager"
 	"quotient.dev/quotient/internal/victims"
 	"quotient.dev/quotient/internal/workload"
@@ -42,6 +43,8 @@ var (
 	ErrNotReplaced = errors.New("no controller would replace the pod")
 	// ErrBound says that a pod is not taken back, since it has found a node after all.
 	ErrBound = errors.New("the pod has found a node")
+	// ErrNotBorrowing says that a pod is not reclaimed, since it has lost its mark as a borrower.
+	ErrNotBorrowing = errors.New("the pod does not borrow")
 	// ErrChooseAgain is for a Request's Check to wrap, if another plan may pass.
 	ErrChooseAgain = errors.New("the pod could not use the room of this plan")
 )
@@ -66,6 +69,8 @@ type Plan struct {
 	// TakeBack is true if the victims are released pods that found no node in time, with the members of their gangs.
 	// Each of them must be one that a controller replaces.
 	TakeBack bool
+	// Team, if set, names the team whose guarantee the victims go for. Each of them must be marked as a borrower.
+	Team string
 }
 
 // Outcome says what became of a victim.
@@ -159,8 +164,11 @@ func (e *Evictor) carryOut(ctx context.Context, r Request, plan *Plan) (refused 
 	if victim, err := e.checkBudgets(ctx, plan.Victims); err != nil {
 		return victim, err
 	}
-	// 3. Check that nothing is lost by taking pods back.
+	// 3. Check that nothing is lost by taking pods back, and that only borrowers are reclaimed.
 	if victim, err := e.checkTakeBack(ctx, plan); err != nil {
+		return victim, err
+	}
+	if victim, err := e.checkBorrowers(ctx, plan); err != nil {
 		return victim, err
 	}
 	// 4. Evict.
@@ -284,6 +292,17 @@ func (e *Evictor) checkTakeBack(ctx context.Context, plan *Plan) (*Pod, error) {
 		}
 		if fate, err := e.Fate(ctx, live); err != nil || fate != WouldBeReplaced {
 			return victim, cmp.Or(err, ErrNotReplaced)
+		}
+	}
+	return nil, nil
+}
+
+// checkBorrowers returns an error, with a victim, if that victim must not be reclaimed.
+func (e *Evictor) checkBorrowers(ctx context.Context, plan *Plan) (*Pod, error) {
+	for i := 0; plan.Team != "" && i < len(plan.Victims); i++ {
+		victim := &plan.Victims[i]
+		if live, err := e.GetPod(ctx, victim.ObjectMeta); err != nil || live != nil && !borrow.Marked(live) {
+			return victim, cmp.Or(err, ErrNotBorrowing)
 		}
 	}
 	return nil, nil

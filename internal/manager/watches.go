@@ -78,3 +78,12 @@ func (w *Watches) Check(*http.Request) error {
 	}
 	return nil
 }
+
+// ListThenWatch has a reflector call the source's List, and not stream the first state.
+func ListThenWatch(source *toolscache.ListWatch) toolscache.ListerWatcher {
+	return plainListWatch{source}
+}
+
+type plainListWatch struct{ *toolscache.ListWatch }
+
+func (plainListWatch) IsWatchListSemanticsUnSupported() bool { return true }

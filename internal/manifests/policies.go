@@ -31,7 +31,8 @@ func SchedulerUser(namespace string) string {
 	return "system:serviceaccount:" + namespace + ":quotient-scheduler"
 }
 
-func controllerUser(namespace string) string {
+// ControllerUser returns the user of the webhooks, the syncer and the queue.
+func ControllerUser(namespace string) string {
 	return "system:serviceaccount:" + namespace + ":quotient-controller"
 }
 
@@ -46,7 +47,7 @@ func Policies(namespace string) []runtime.Object {
 	}
 	podPluginKeys := []string{workload.AnnotationRequiredPlugins, workload.AnnotationRequiredPlugins + "/pod"}
 	// The peers' keys are among them because a pod that is older than the install is charged from those.
-	fixed := "[\n  '" + strings.Join(slices.Concat(dialect.AnnotationKeys(), gang.Keys()), "',\n  '") + "'\n]"
+	fixed := "[\n  '" + strings.Join(slices.Concat(dialect.AnnotationKeys(), gang.Keys(), []string{v1alpha1.AnnotationBorrow}), "',\n  '") + "'\n]"
 
 	claims := admissionv1.ValidatingAdmissionPolicySpec{
 		MatchConstraints: matching(namespace, rule("", "v1", []string{"pods", "pods/status"}, admissionv1.Update)),
@@ -65,9 +66,9 @@ func Policies(namespace string) []runtime.Object {
 			// The webhooks do not see the status subresource.
 			{Name: "checked", Expression: "request.?subResource.orValue('') == '' && " + changesTheCharge()},
 			{Name: "open", Expression: fmt.Sprintf("(variables.checked ? %s : []) +\n(request.userInfo.username == '%s' ? ['%s'] : [])\n",
-				list(append(dialect.AmountKeys(), v1alpha1.AnnotationClaims)), SchedulerUser(namespace), v1alpha1.AnnotationAllocation)},
+				list(append(dialect.AmountKeys(), v1alpha1.AnnotationClaims, v1alpha1.AnnotationBorrowed)), SchedulerUser(namespace), v1alpha1.AnnotationAllocation)},
 			{Name: "queueKeys", Expression: fmt.Sprintf("request.userInfo.username == '%s' ? [] : %s",
-				controllerUser(namespace), list([]string{v1alpha1.AnnotationQueuedAt, v1alpha1.AnnotationReleasedFor}))},
+				ControllerUser(namespace), list([]string{v1alpha1.AnnotationQueuedAt, v1alpha1.AnnotationReleasedFor, v1alpha1.AnnotationBorrowed}))},
 			{Name: "changed", Expression: "(variables.fixed + variables.pluginKeys + variables.queueKeys).filter(k, variables.after[?k] != variables.before[?k] && !(k in variables.open)) +\n" +
 				list(labels) + ".filter(k, object.metadata.?labels[?k] != oldObject.metadata.?labels[?k])\n"},
 			{Name: "misspelt", Expression: fmt.Sprintf("size(variables.after) > %d ? [] :\n"+
@@ -102,16 +103,21 @@ func Policies(namespace string) []runtime.Object {
 	}
 	return slices.Concat(policy("quotient-claims", claims), policy("quotient-bindings", bindings),
 		policy("quotient-allocations", allocations(namespace)), deletionPolicies(namespace), policy("quotient-agents", agents(namespace)),
-		policy("quotient-controller", controller(namespace)), visibleDevices(namespace), policy("quotient-resourceclaims", resourceClaims(namespace)))
+		policy("quotient-controller", controller(namespace)), visibleDevices(namespace), policy("quotient-resourceclaims", resourceClaims(namespace)), teamGates(namespace))
 }
 
 // wakesForClaims matches the update with which the queue has the claim controller look at an unbound pod again.
-const wakesForClaims = `has(oldObject.spec.resourceClaims) && !has(oldObject.spec.nodeName) && object.spec == oldObject.spec &&
+var wakesForClaims = "has(oldObject.spec.resourceClaims) && !has(oldObject.spec.nodeName) && " + changesOnly(v1alpha1.AnnotationRetry)
+
+// changesOnly matches an update of one annotation.
+func changesOnly(key string) string {
+	return `object.spec == oldObject.spec &&
 object.metadata.?labels == oldObject.metadata.?labels && object.metadata.?finalizers == oldObject.metadata.?finalizers &&
 object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
 [object, oldObject].all(o, o.metadata.?annotations.orValue({}).all(k,
-  k == '` + v1alpha1.AnnotationRetry + `' || object.metadata.?annotations[?k] == oldObject.metadata.?annotations[?k]))
+  k == '` + key + `' || object.metadata.?annotations[?k] == oldObject.metadata.?annotations[?k]))
 `
+}
 
 // untracksJobPod matches the two updates around the eviction of a Job's pod: the one that swaps the Job's finalizer for Quotient's
 // label, and the one that swaps them back.
@@ -130,12 +136,13 @@ func controller(namespace string) admissionv1.ValidatingAdmissionPolicySpec {
 	return admissionv1.ValidatingAdmissionPolicySpec{
 		MatchConstraints: everywhere(rule("", "v1", []string{"pods"}, admissionv1.Update)),
 		MatchConditions: []admissionv1.MatchCondition{{
-			Name: "quotients-controller", Expression: fmt.Sprintf("request.userInfo.username == '%s'", controllerUser(namespace)),
+			Name: "quotients-controller", Expression: fmt.Sprintf("request.userInfo.username == '%s'", ControllerUser(namespace)),
 		}},
 		Validations: []admissionv1.Validation{{
 			Expression: fmt.Sprintf("oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == '%s') &&\n"+
-				"object.spec.containers == oldObject.spec.containers && object.spec.?initContainers == oldObject.spec.?initContainers ||\n%s||\n%s", v1alpha1.SchedulingGateQuota, wakesForClaims, untracksJobPod),
-			Message: "Quotient's controller may change only pods that wait in a queue, and not their containers, and the tracking finalizer of a Job's pod that it evicts",
+				"object.spec.containers == oldObject.spec.containers && object.spec.?initContainers == oldObject.spec.?initContainers ||\n%s||\n%s||\n%s",
+				v1alpha1.SchedulingGateQuota, wakesForClaims, changesOnly(v1alpha1.AnnotationBorrowed), untracksJobPod),
+			Message: "Quotient's controller may change only pods that wait in a queue, and not their containers, the mark of a borrower, and the tracking finalizer of a Job's pod that it evicts",
 			Reason:  new(metav1.StatusReasonForbidden),
 		}},
 	}

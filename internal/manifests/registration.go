@@ -22,6 +22,7 @@ const (
 	PathValidatePod    = "/validate-pod"
 	PathValidateClaim  = "/validate-resourceclaim"
 	PathValidateQuota  = "/validate-gpuresourcequota"
+	PathValidateTeam   = "/validate-gputeam"
 )
 
 // Timeout is how long the API server waits for a webhook.
@@ -45,8 +46,8 @@ func Webhooks(namespace string) []runtime.Object {
 	}
 	pods := []admissionv1.RuleWithOperations{rule("", "v1", []string{"pods"}, admissionv1.Create)}
 	updates := []admissionv1.RuleWithOperations{rule("", "v1", []string{"pods"}, admissionv1.Update)}
-	quotas := []admissionv1.RuleWithOperations{
-		rule(v1alpha1.GroupVersion.Group, v1alpha1.GroupVersion.Version, []string{"gpuresourcequotas"}, admissionv1.Create, admissionv1.Update),
+	writesOf := func(resource string) []admissionv1.RuleWithOperations {
+		return []admissionv1.RuleWithOperations{rule(v1alpha1.GroupVersion.Group, v1alpha1.GroupVersion.Version, []string{resource}, admissionv1.Create, admissionv1.Update)}
 	}
 	claims := []admissionv1.RuleWithOperations{claimRule("resourceclaims", admissionv1.Create), claimRule("resourceclaims/status", admissionv1.Update)}
 	gpuPods := []admissionv1.MatchCondition{{Name: "asks-for-a-gpu", Expression: asksForGPU()}}
@@ -85,7 +86,7 @@ func Webhooks(namespace string) []runtime.Object {
 				SideEffects:   new(admissionv1.SideEffectClassNoneOnDryRun),
 				FailurePolicy: fail, TimeoutSeconds: timeout, AdmissionReviewVersions: versions,
 			}, {
-				Name: "validate-quota.quotient.dev", ClientConfig: clientConfig(PathValidateQuota), Rules: quotas,
+				Name: "validate-quota.quotient.dev", ClientConfig: clientConfig(PathValidateQuota), Rules: writesOf("gpuresourcequotas"),
 				SideEffects:   new(admissionv1.SideEffectClassNone),
 				FailurePolicy: fail, TimeoutSeconds: timeout, AdmissionReviewVersions: versions,
 			}, {
@@ -97,6 +98,10 @@ func Webhooks(namespace string) []runtime.Object {
 				Name: "validate-claim.quotient.dev", ClientConfig: clientConfig(PathValidateClaim), Rules: claims,
 				NamespaceSelector: routing.NamespaceSelector(namespace), MatchConditions: chargedClaims(namespace),
 				SideEffects:   new(admissionv1.SideEffectClassNoneOnDryRun),
+				FailurePolicy: fail, TimeoutSeconds: timeout, AdmissionReviewVersions: versions,
+			}, {
+				Name: "validate-team.quotient.dev", ClientConfig: clientConfig(PathValidateTeam), Rules: writesOf("gputeams"),
+				SideEffects:   new(admissionv1.SideEffectClassNone),
 				FailurePolicy: fail, TimeoutSeconds: timeout, AdmissionReviewVersions: versions,
 			}},
 		},

@@ -10,6 +10,7 @@ import (
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/placement"
+	"quotient.dev/quotient/internal/pricing"
 	"quotient.dev/quotient/internal/workload"
 )
 
@@ -35,13 +36,15 @@ type Pod struct {
 	State      State
 	// Static is true for the mirror of a static pod, which no preemption stops, and Service for any pod that never ends by itself.
 	Static, Service bool
+	// InTeam is true if its namespace belongs to a team. Priority counts only inside that, so no plan counts on preemption by it or of it.
+	InTeam bool
 	// Impatient is true for a pod that claims only a node which it could have without any service ending.
 	Impatient bool
 }
 
 // Priority returns the priority that a pod must exceed to preempt this one.
 func (p *Pod) Priority() int32 {
-	if p.Static {
+	if p.Static || p.InTeam {
 		return math.MaxInt32
 	}
 	return p.Needs.priority
@@ -82,6 +85,25 @@ func NewNode(object *corev1.Node, gpuNode *v1alpha1.GPUNode, agentSilent bool) *
 
 // Name returns the node's name.
 func (n *Node) Name() string { return n.object.Name }
+
+// HealthyGPUs returns the GPUs that pods could have on the node if it were empty, as they would be charged.
+func (n *Node) HealthyGPUs(inventory *pricing.Inventory) (sum gpu.Usage) {
+	isDown := func(t corev1.Taint) bool {
+		return t.Key == corev1.TaintNodeNotReady || t.Key == corev1.TaintNodeUnreachable
+	}
+	if n.object.Spec.Unschedulable || slices.ContainsFunc(n.object.Spec.Taints, isDown) {
+		return sum
+	}
+	if sum = inventory.Offered(n.object); sum != (gpu.Usage{}) || !n.open {
+		return sum
+	}
+	for _, card := range n.view.Cards() {
+		if card.Healthy && !card.Excluded {
+			sum = sum.Add(gpu.Usage{Requests: card.Model.Capacity, Cards: gpu.CardsOf(gpu.SetOf(card.Model.Name), gpu.WholeCard)})
+		}
+	}
+	return sum
+}
 
 // Pods returns the node's pods, which must not be changed.
 func (n *Node) Pods() []*Pod { return n.pods }

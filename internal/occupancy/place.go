@@ -36,7 +36,7 @@ func (c *Cluster) PlaceBeside(p Pod, neighbour func(*Pod) bool) string {
 
 // PlaceOrPreempt is Place, and else adds the pod to a node on which its scheduler would preempt others for it. Those stay on the node.
 func (c *Cluster) PlaceOrPreempt(p Pod) string {
-	if name := c.Place(p); name != "" || !p.Needs.preempts {
+	if name := c.Place(p); name != "" || !p.Needs.preempts || p.InTeam {
 		return name
 	}
 	return c.placeAmong(p, c.suitable(p.Needs), func(n *Node) *Node { return n.afterPreemption(p.Needs) })

@@ -91,6 +91,9 @@ type Wait struct {
 	Deployment string
 	// Err is why its gate could not be lifted, or why its gang's size is not known.
 	Err error
+	// Team names the pod's team, and Guarantor the one whose guarantee has room for it. CanBorrow is true if it may start outside the first's.
+	Team, Guarantor string
+	CanBorrow       bool
 	// AwaitsClaims is true if the pod has no gate, and waits for its ResourceClaims.
 	AwaitsClaims bool
 	// BehindOwnedClaims is true if the pod's room is held by the ResourceClaims of waiting pods, which may include itself.
@@ -117,10 +120,12 @@ type cycle struct {
 	plan     Plan
 	// inTeam is true if the namespace belongs to a team. No priority then lets its pods pass those that room was freed for.
 	inTeam bool
+	// teamHasRoom, if set, reports whether that team would let an option start without these victims.
+	teamHasRoom func(e *entry, o *option, victims []*unit) bool
 	// enforced and keys are as pricing needs them: whether any cap applies to the pods, and which caps in GPUs do.
 	enforced bool
 	keys     []gpu.Key
-	// balance and cluster are the snapshot's, with what this cycle has set aside. A change replaces the cluster with a copy.
+	// balance and cluster are the snapshot's, with what this cycle has set aside. The namespaces of teams share one cluster.
 	balance budget.Balance
 	cluster *occupancy.Cluster
 	// released holds the pods of plan.Release as the holders that they are about to be.
@@ -154,7 +159,7 @@ func Next(s *Snapshot) Plan {
 	if len(s.Waiting) == 0 {
 		return Plan{}
 	}
-	c := newCycle(s)
+	c := newCycle(s, s.Cluster.Clone())
 
 	// 1. Put the members of gangs together, and order the entries by priority and then by age.
 	queue := c.entries()
@@ -192,9 +197,9 @@ func (p *Plan) nameHead(next *Wait) {
 	}
 }
 
-func newCycle(s *Snapshot) *cycle {
+func newCycle(s *Snapshot, cluster *occupancy.Cluster) *cycle {
 	c := &cycle{
-		snapshot: s, balance: s.Balance, cluster: s.Cluster, otherClaims: s.OtherClaims,
+		snapshot: s, balance: s.Balance, cluster: cluster, otherClaims: s.OtherClaims,
 		enforced: s.Quotas.FirstEnforcing() != nil, keys: s.Quotas.Keys(),
 		alike: map[alikeKey]*Wait{}, listed: map[Workload]bool{}, needs: map[needsKey]*occupancy.Needs{}, rejoining: map[gang.ID]int{},
 	}

@@ -25,6 +25,10 @@ const (
 	HeldByOtherGate
 	// BackingOff means that the pod's gate could not be lifted the last time.
 	BackingOff
+	// Stalled means that evictions for the pod have just failed. Only a plan for teams passes it over, since others are waiting to evict.
+	Stalled
+	// NoRoomInTeam means that the pod would fit its quotas, but not its team's amounts.
+	NoRoomInTeam
 	// TooLittleToEvict means that the pod would not fit its quotas even without all pods of lower priority.
 	TooLittleToEvict
 	// NoNodeAfterwards means that it would then fit its quotas, but have no node.
@@ -148,6 +152,9 @@ func (c *cycle) halfReleased(id gang.ID) bool {
 
 // obstacleTo returns why an entry could not start even with room, or else NotTried.
 func (c *cycle) obstacleTo(e *entry) Preemption {
+	if !c.reached(c.snapshot.Stalled[e.first().Pod.UID]) {
+		return Stalled
+	}
 	for _, w := range e.members {
 		if len(w.Pod.Spec.SchedulingGates) > 1 {
 			return HeldByOtherGate

@@ -43,6 +43,8 @@ type Snapshot struct {
 	Spared            sets.Set[types.UID]
 	// Barred holds, by the first pod of a workload, the nodes that a check on live data has ruled out. Nobody is evicted for those.
 	Barred map[types.UID]sets.Set[string]
+	// Stalled holds, in the same way, the time until which nobody is evicted for a workload.
+	Stalled map[types.UID]time.Time
 
 	Nodes
 	// Gangs holds what is known of each gang that has a waiting member. A running gang that is missing has the size that its pods give.

@@ -37,6 +37,8 @@ type teamEntry struct {
 	canBorrow, mustBorrow bool
 	// reclaimedBy names the team whose guarantee has evicted pods for it. It comes first there, before the victims' replacements.
 	reclaimedBy string
+	// hasFreed is true if any pods have been evicted for it.
+	hasFreed bool
 
 	// options caches couldStart, once isScreened is true.
 	options    []*option
@@ -61,7 +63,7 @@ func (c *teamsCycle) newNamespace(index int, t *teamState) *teamNamespace {
 	if len(s.Waiting) == 0 {
 		return n
 	}
-	n.cycle, n.screened = newCycle(&s), map[teamAlikeKey]screening{}
+	n.cycle, n.screened = newCycle(&s, c.cluster), map[teamAlikeKey]screening{}
 	n.inTeam, n.enforced, n.keys = true, true, slices.Concat(n.keys, t.Keys)
 	n.keyNames = fmt.Sprint(n.keys)
 	entries := n.entries()
@@ -81,7 +83,7 @@ func (n *teamNamespace) add(e *entry) {
 		added.mustBorrow = added.canBorrow && !slices.ContainsFunc(e.gang.running, func(h *Holder) bool { return !h.Borrowed })
 	}
 	if freed := n.freedFor(e); freed != nil {
-		added.reclaimedBy = freed.Team
+		added.hasFreed, added.reclaimedBy = true, freed.Team
 	}
 	if e.rejoins() && !n.halfReleased(e.gang.id) || added.reclaimedBy == n.team.Name {
 		added.order.Priority = math.MaxInt32

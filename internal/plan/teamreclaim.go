@@ -87,7 +87,7 @@ func (c *teamsCycle) reclaim(e *teamEntry, options []*option) *option {
 	n.balance.Reserved = found.option.balance.Reserved.Add(found.option.cost.Total)
 	e.setAside(found.option)
 	n.claimFreed(e.entry, found.option)
-	e.wait.Code, e.wait.Preemption, e.wait.Leaving = reason.Preempting, AwaitingVictims, len(leaving)
+	e.wait.Code, e.wait.Preemption, e.wait.Leaving = reason.Preempting, AwaitingVictims, c.leavingFrom(nodes)
 	switch {
 	case slices.ContainsFunc(found.victims, (*unit).uncounted):
 		e.wait.Code, e.wait.Preemption = reason.BeingCounted, AwaitingCount
@@ -97,6 +97,18 @@ func (c *teamsCycle) reclaim(e *teamEntry, options []*option) *option {
 		n.plan.Eviction.Team = e.guarantor.Name
 	}
 	return found.option
+}
+
+// leavingFrom counts the pods that are leaving these nodes.
+func (c *teamsCycle) leavingFrom(nodes []string) (count int) {
+	for node := range sets.New(nodes...) {
+		for _, p := range c.cluster.Node(node).Pods() {
+			if c.leaving.Has(p.UID) {
+				count++
+			}
+		}
+	}
+	return count
 }
 
 // keepsRoom reports whether reclaim has kept room for a pod with this outcome.

@@ -206,7 +206,6 @@ func (c *teamsCycle) release(e *teamEntry, o *option, borrowed bool) {
 	before, woken := len(n.plan.Release), len(n.plan.Wake)
 	n.steers = c.claims > 0 || !borrowed && len(c.borrowers) > 0
 	n.release(e.entry, o)
-	*c.cluster, n.cluster = *n.cluster, c.cluster
 	for i := before; i < len(n.plan.Release); i++ {
 		n.plan.Release[i].Borrowed = borrowed
 	}
@@ -228,7 +227,7 @@ func (c *teamsCycle) claim(e *teamEntry, o *option, view *occupancy.Cluster) boo
 		return false
 	}
 	n := e.namespace
-	n.cluster = view
+	n.cluster = view.Clone()
 	nodes := n.claimNodes(e.entry, o)
 	c.cluster.CopyPods(n.cluster, nodes, e.hasMember)
 	n.cluster = c.cluster
@@ -253,6 +252,13 @@ func (c *teamsCycle) lend() {
 	}
 	c.claims = len(c.snapshot.OtherClaims)
 	stuck := map[stuckKey]*Wait{}
+	for _, t := range c.leaves {
+		for _, e := range t.queue {
+			if e.hasFreed && e.guarantor == nil && !c.stopped() { // Its namespace's quota has evicted for it, which must not be in vain.
+				c.lendTo(e, stuck)
+			}
+		}
+	}
 	c.root.offer(c.snapshot.Capacity, c.stopped, func(e *teamEntry) bool { return c.lendTo(e, stuck) })
 }
 

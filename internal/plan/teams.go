@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -20,6 +21,8 @@ type TeamsSnapshot struct {
 	Namespaces []TeamNamespace
 	// Nodes has, in OtherClaims, the claims of the other namespaces. Only borrowers leave them room.
 	Nodes
+	// Unbound holds what each of the Unplaced pods asks of a node.
+	Unbound map[types.UID]*occupancy.Needs
 	// Capacity is that of the cluster's healthy cards.
 	Capacity gpu.Amounts
 	// MaxReleases bounds the pods that one plan releases, over all namespaces.
@@ -31,7 +34,7 @@ type TeamsSnapshot struct {
 // TeamNamespace is a namespace of a team. If the tree lacks that team, or gives it children, it is treated as not counted yet.
 type TeamNamespace struct {
 	Team string
-	// Snapshot needs no Now, Nodes or MaxReleases. Its quotas hold pods back as they do without a team, but evict nobody.
+	// Snapshot needs no Now, Nodes or MaxReleases. Its quotas act as they do without a team.
 	Snapshot
 }
 
@@ -42,6 +45,13 @@ type TeamsPlan struct {
 	Namespaces []Plan
 	// Marks holds the released pods whose mark is to change.
 	Marks []Mark
+
+	cycle *teamsCycle
+}
+
+// Paused reports whether the plan has left out a tree, because one of its namespaces is not counted.
+func (p *TeamsPlan) Paused() bool {
+	return slices.ContainsFunc(p.cycle.root.children, func(top *teamState) bool { return top.uncounted })
 }
 
 // Mark says that a pod has become a borrower, or has stopped being one.
@@ -73,7 +83,7 @@ type teamsCycle struct {
 // ForTeams returns the plan for a snapshot. A pod is evicted only if it borrows, and only for a pod that then runs inside a guarantee.
 // Each eviction therefore raises the use of guarantees, which rules out loops.
 //
-// Nodes are cleared only for a pod that has its gate, and whose GPUs the plan can follow. Any other gets room under each max, but no node.
+// Nodes are cleared only for a pod whose GPUs the plan can follow. Any other gets room under each max, but no node.
 func ForTeams(s *TeamsSnapshot) TeamsPlan {
 	c := newTeamsCycle(s)
 
@@ -84,15 +94,22 @@ func ForTeams(s *TeamsSnapshot) TeamsPlan {
 		}
 	}
 
-	// 2. Release the waiting pods that a guarantee holds, and evict borrowers for the first that lacks room.
+	// 2. Release the waiting pods that a guarantee holds, and evict borrowers for the first that lacks room, released or not.
+	c.reclaimForUnbound()
 	c.startGuaranteed()
 
 	// 3. Lend the GPUs that are still idle.
 	c.lend()
 
-	plan := TeamsPlan{Namespaces: make([]Plan, len(c.namespaces))}
+	// 4. Say why the other pods stay, and let the namespaces' own quotas evict.
+	for _, n := range c.namespaces {
+		c.listWaits(n)
+	}
+	c.preemptForQuotas()
+
+	plan := TeamsPlan{Namespaces: make([]Plan, len(c.namespaces)), cycle: c}
 	for i, n := range c.namespaces {
-		plan.Namespaces[i] = c.planOf(n)
+		plan.Namespaces[i] = n.plan
 	}
 	for _, t := range c.leaves {
 		plan.Marks = t.appendMarks(plan.Marks)
@@ -138,8 +155,8 @@ func newTeamsCycle(s *TeamsSnapshot) *teamsCycle {
 // stopped reports whether the plan releases no more pods. After an eviction the next cycle goes on, once it knows who is leaving.
 func (c *teamsCycle) stopped() bool { return c.evicts || c.releases >= c.snapshot.MaxReleases }
 
-// planOf says why a namespace's pods stay, and returns its plan.
-func (c *teamsCycle) planOf(n *teamNamespace) Plan {
+// listWaits says why a namespace's pods stay.
+func (c *teamsCycle) listWaits(n *teamNamespace) {
 	code := reason.Queued
 	if n.team.top().uncounted || n.team.demoting {
 		code = reason.BeingCounted
@@ -158,6 +175,10 @@ func (c *teamsCycle) planOf(n *teamNamespace) Plan {
 				e.wait.Behind, e.wait.Exceeded = n.team.head.Behind, n.team.head.Exceeded
 			}
 		}
+		if e.guarantor != nil {
+			e.wait.Guarantor = e.guarantor.Name
+		}
+		e.wait.Team, e.wait.CanBorrow = n.team.Name, e.canBorrow
 		if important || !n.listed[e.wait.Workload()] {
 			n.addWait(e.wait)
 		}
@@ -166,5 +187,4 @@ func (c *teamsCycle) planOf(n *teamNamespace) Plan {
 		n.requeueAt(c.snapshot.Now)
 	}
 	n.plan.nameHead(nil)
-	return n.plan
 }

@@ -77,7 +77,7 @@ func (s *shortage) solve(options []*option, allowed allowance) (*solution, Preem
 	outcome := TooLittleToEvict
 	namespace, priority := s.entry.first().Pod.Namespace, s.entry.place.Priority
 	for _, schedulerPreempts := range []bool{false, true} {
-		if schedulerPreempts && !s.preempts {
+		if schedulerPreempts && (!s.preempts || s.inTeam) {
 			break
 		}
 		cluster := s.snapshot.Cluster.Without(func(p *occupancy.Pod) bool {
@@ -92,7 +92,10 @@ func (s *shortage) solve(options []*option, allowed allowance) (*solution, Preem
 				continue
 			}
 			outcome = NoNodeAfterwards
-			if found := s.withNodes(cluster, o, forQuota); found != nil && (best == nil || compareLoss(found.victims, best.victims) < 0) {
+			found := s.withNodes(cluster, o, forQuota)
+			if found != nil && s.teamHasRoom != nil && !s.teamHasRoom(s.entry, o, found.victims) {
+				outcome = NoRoomInTeam
+			} else if found != nil && (best == nil || compareLoss(found.victims, best.victims) < 0) {
 				best = found
 			}
 		}

@@ -225,7 +225,7 @@ func (c *cycle) claimNodes(e *entry, o *option) []string {
 func (c *cycle) addClaim(claim NodeClaim) []string {
 	claimed, nodes := c.cluster.PlaceAll(claim.Pods, (*occupancy.Cluster).Claim)
 	if claimed != nil {
-		c.cluster, c.steers = claimed, true
+		*c.cluster, c.steers = *claimed, true
 	}
 	return nodes
 }
@@ -242,7 +242,7 @@ func (c *cycle) addEarlierClaims(e *entry) {
 func (c *cycle) release(e *entry, o *option) {
 	c.balance.Reserved = o.balance.Reserved.Add(o.cost.Total)
 	if o.placed != nil {
-		c.cluster = o.placed
+		*c.cluster = *o.placed
 	}
 	if o.scalesUp {
 		c.unplaced += len(e.members)

@@ -18,6 +18,7 @@ const (
 	TryAgain             Code = "TryAgain"
 	AlteredAfterMutation Code = "AlteredAfterMutation"
 	ImmutableField       Code = "ImmutableField"
+	GateIsTeams          Code = "GateIsTeams"
 	PodStillRunning      Code = "PodStillRunning"
 	WebhookDown          Code = "WebhookDown"
 	ResourceQuota        Code = "ResourceQuota"

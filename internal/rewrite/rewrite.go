@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/borrow"
 	"quotient.dev/quotient/internal/budget"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gang"
@@ -49,6 +50,7 @@ func NewPod(pod *corev1.Pod, in Inputs) (Result, error) {
 	delete(pod.Annotations, v1alpha1.AnnotationRetry)
 	delete(pod.Annotations, v1alpha1.AnnotationQueuedAt)
 	delete(pod.Annotations, v1alpha1.AnnotationReleasedFor)
+	delete(pod.Annotations, v1alpha1.AnnotationBorrowed)
 
 	// 1. Read what the pod asks for, and decide who places it.
 	route, err := in.route(pod)
@@ -57,6 +59,9 @@ func NewPod(pod *corev1.Pod, in Inputs) (Result, error) {
 		return Result{RequestWarnings: route.Warnings}, err
 	}
 	if err := gang.Check(pod); err != nil {
+		return Result{}, err
+	}
+	if _, err := borrow.ChoiceOf(pod); err != nil {
 		return Result{}, err
 	}
 

@@ -2,6 +2,7 @@ package team
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -83,6 +84,8 @@ type Members struct {
 	teams      map[string]*Team
 	namespaces map[*Team][]string
 	overlaps   map[*Team]*Overlap
+	// taken holds the namespaces that have a team.
+	taken []*corev1.Namespace
 }
 
 // Overlap says that the selectors of two teams match the same namespaces.
@@ -94,7 +97,27 @@ type Overlap struct {
 	Winner, Loser string
 }
 
-// NewMembers returns the tree's members among these namespaces. own is as for Matching.
+// with returns the overlap, which may be nil, with one more namespace.
+func (o *Overlap) with(namespace string, winner, loser *Team) *Overlap {
+	if o == nil {
+		o = &Overlap{}
+	}
+	if o.Count++; o.Count == 1 || namespace < o.Namespace {
+		o.Namespace, o.Winner, o.Loser = namespace, winner.Name, loser.Name
+	}
+	return o
+}
+
+// Describe returns a sentence without its full stop.
+func (o *Overlap) Describe() string {
+	text := fmt.Sprintf("teams %s and %s both select namespace %s, which goes to %[1]s as the first by name", o.Winner, o.Loser, o.Namespace)
+	if o.Count > 1 {
+		text += fmt.Sprintf(" (%d namespaces are selected twice)", o.Count)
+	}
+	return text + "; narrow one namespaceSelector, or change the namespace's labels"
+}
+
+// NewMembers returns the tree's members among these namespaces, which it keeps. own is as for Matching.
 func NewMembers(tree *Tree, namespaces []corev1.Namespace, own string) *Members {
 	m := &Members{Tree: tree, teams: make(map[string]*Team, len(namespaces)), namespaces: map[*Team][]string{}, overlaps: map[*Team]*Overlap{}}
 	for i := range namespaces {
@@ -102,27 +125,17 @@ func NewMembers(tree *Tree, namespaces []corev1.Namespace, own string) *Members 
 		if m.teams[name] = nil; len(found) == 0 {
 			continue
 		}
-		m.teams[name] = found[0]
+		m.teams[name], m.taken = found[0], append(m.taken, &namespaces[i])
 		for above := range found[0].AndAncestors() {
 			m.namespaces[above] = append(m.namespaces[above], name)
 		}
 		if len(found) > 1 {
-			m.addOverlaps(name, found)
+			for i, t := range found {
+				m.overlaps[t] = m.overlaps[t].with(name, found[0], found[max(i, 1)])
+			}
 		}
 	}
 	return m
-}
-
-func (m *Members) addOverlaps(namespace string, teams []*Team) {
-	for i, t := range teams {
-		if m.overlaps[t] == nil {
-			m.overlaps[t] = &Overlap{}
-		}
-		o := m.overlaps[t]
-		if o.Count++; o.Count == 1 || namespace < o.Namespace {
-			o.Namespace, o.Winner, o.Loser = namespace, teams[0].Name, teams[max(i, 1)].Name
-		}
-	}
 }
 
 // Of returns the team of a namespace, or nil.
@@ -139,6 +152,22 @@ func (m *Members) Namespaces(t *Team) []string { return m.namespaces[t] }
 
 // Overlap returns what a team shares with others, or nil.
 func (m *Members) Overlap(t *Team) *Overlap { return m.overlaps[t] }
+
+// OverlapWith returns what a team of another tree would share with the others if it were added, or nil.
+func (m *Members) OverlapWith(added *Team) (overlap *Overlap) {
+	for _, namespace := range m.taken {
+		other := m.Of(namespace.Name)
+		if added.selector == nil || other.Name == added.Name || other.selector.Empty() != added.selector.Empty() || !added.selector.Matches(labels.Set(namespace.Labels)) {
+			continue
+		}
+		if other.Name < added.Name {
+			overlap = overlap.with(namespace.Name, other, added)
+		} else {
+			overlap = overlap.with(namespace.Name, added, other)
+		}
+	}
+	return overlap
+}
 
 // Moved returns the namespaces that have other teams than they had before, which is nil for no teams at all.
 func (m *Members) Moved(before *Members) (moved []string) {

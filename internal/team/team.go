@@ -38,6 +38,8 @@ type Spec struct {
 	// Selector chooses its namespaces, and AlertThresholdPercent is of its Max. Both are as in a GPUTeam.
 	Selector              *metav1.LabelSelector
 	AlertThresholdPercent *int32
+	// Generation is that of the GPUTeam.
+	Generation int64
 }
 
 // SpecOf returns the spec of a GPUTeam.
@@ -45,7 +47,7 @@ func SpecOf(t *v1alpha1.GPUTeam) Spec {
 	s := &t.Spec
 	return Spec{
 		Name: t.Name, Parent: s.Parent, Guaranteed: Amounts(s.Guaranteed), Max: Amounts(s.Max), Weight: int64(s.Weight), Preemption: s.Preemption,
-		Selector: s.NamespaceSelector, AlertThresholdPercent: s.AlertThresholdPercent,
+		Selector: s.NamespaceSelector, AlertThresholdPercent: s.AlertThresholdPercent, Generation: t.Generation,
 	}
 }
 

@@ -1,4 +1,4 @@
-// Package alert raises a quota's alert when its use reaches the threshold, and clears it again.
+// Package alert raises the alert of a quota or a team when its use reaches the threshold, and clears it again.
 //
 // The alert is the condition AlertThresholdReached, with an event for each change. The syncer writes both.
 package alert
@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/tools/events"
 
 	"quotient.dev/quotient/api/v1alpha1"
@@ -17,11 +18,10 @@ import (
 	"quotient.dev/quotient/internal/gpu"
 )
 
-// Condition returns the alert of a quota with this use. The caller sets its time.
-func Condition(quota *v1alpha1.GPUResourceQuota, used gpu.Usage) metav1.Condition {
-	calculator := budget.NewCalculator(quota)
+// Condition returns the alert of a quota, or of a team's max, with this use. The caller sets its time and generation.
+func Condition(calculator budget.Calculator, used gpu.Usage) metav1.Condition {
 	condition := metav1.Condition{
-		Type: v1alpha1.ConditionAlertThresholdReached, Status: metav1.ConditionFalse, ObservedGeneration: quota.Generation,
+		Type: v1alpha1.ConditionAlertThresholdReached, Status: metav1.ConditionFalse,
 		Reason: v1alpha1.ReasonBelowAlertThreshold, Message: fmt.Sprintf("Use is below %d%% of every cap.", calculator.ThresholdPercent()),
 	}
 	if !calculator.ThresholdReached(used) {
@@ -30,7 +30,7 @@ func Condition(quota *v1alpha1.GPUResourceQuota, used gpu.Usage) metav1.Conditio
 	var reached []string
 	for _, limit := range calculator.TotalCaps() {
 		if allowed, _ := calculator.Allowed(limit); calculator.Alerts(limit, used) {
-			reached = append(reached, fmt.Sprintf("%s is at %s of %s", limit, limit.Describe(calculator.Used(limit, used)), limit.Describe(allowed)))
+			reached = append(reached, fmt.Sprintf("%s is at %s of %s", calculator.NameOf(limit), limit.Describe(calculator.Used(limit, used)), limit.Describe(allowed)))
 		}
 	}
 	condition.Status, condition.Reason = metav1.ConditionTrue, v1alpha1.ReasonAlertThresholdReached
@@ -38,17 +38,24 @@ func Condition(quota *v1alpha1.GPUResourceQuota, used gpu.Usage) metav1.Conditio
 	return condition
 }
 
-// RecordChange records an event if a status write has raised or cleared a quota's alert.
-// Such a write fails on a stale quota, so no change gets two events.
-func RecordChange(recorder events.EventRecorder, action string, before *v1alpha1.GPUResourceQuotaStatus, written *v1alpha1.GPUResourceQuota) {
-	condition := meta.FindStatusCondition(written.Status.Conditions, v1alpha1.ConditionAlertThresholdReached)
-	raised := condition.Status == metav1.ConditionTrue
-	if raised == meta.IsStatusConditionTrue(before.Conditions, condition.Type) {
-		return
+// RecordChanges records an event for each alert that a status write has raised or cleared. For a team, a guarantee that is not backed is one too.
+// Such a write fails on a stale object, so no change gets two events.
+func RecordChanges(recorder events.EventRecorder, action string, written runtime.Object, before, after []metav1.Condition) {
+	for _, condition := range after {
+		raisedAt, isAlert := raisedWhen[condition.Type]
+		raised := condition.Status == raisedAt
+		if !isAlert || raised == meta.IsStatusConditionPresentAndEqual(before, condition.Type, raisedAt) {
+			continue
+		}
+		kind := corev1.EventTypeNormal
+		if raised {
+			kind = corev1.EventTypeWarning
+		}
+		recorder.Eventf(written, nil, kind, condition.Reason, action, "%s", condition.Message)
 	}
-	kind := corev1.EventTypeNormal
-	if raised {
-		kind = corev1.EventTypeWarning
-	}
-	recorder.Eventf(written, nil, kind, condition.Reason, action, "%s", condition.Message)
+}
+
+var raisedWhen = map[string]metav1.ConditionStatus{
+	v1alpha1.ConditionAlertThresholdReached: metav1.ConditionTrue,
+	v1alpha1.ConditionGuaranteeBacked:       metav1.ConditionFalse,
 }

@@ -28,7 +28,7 @@ type description struct {
 // describe puts a Wait into words, with what has just prevented its evictions.
 func (c *cycle) describe(w *plan.Wait) description {
 	code, outlook := w.Code, preemptionOutlook(w)
-	if last := c.state.lastStall; last.pod == w.Pod.UID && (w.Preemption == plan.Evicting || w.Preemption == plan.TakingBack || c.state.barred[last.pod] != nil) {
+	if last, stalled := c.state.stalls[w.Pod.UID]; stalled && (w.Preemption >= plan.Evicting || w.Preemption == plan.Stalled || c.state.barred[w.Pod.UID] != nil) {
 		code, outlook = last.code, last.sentence
 	}
 	message := whatItWaitsFor(w, outlook)
@@ -42,6 +42,8 @@ func whatItWaitsFor(w *plan.Wait, outlook string) (message string) {
 	switch {
 	case w.BlocksQueue:
 		message = waitsForRoom(w, outlook)
+	case waitsForTeam(w):
+		message = whatItWaitsForInTeam(w, outlook)
 	case w.Nodes != nil || w.Code == reason.NoFreeNode:
 		message = waitsForNode(w, outlook)
 	case w.Code == reason.NoSuitableNode:
@@ -170,6 +172,12 @@ func preemptionOutlook(w *plan.Wait) string {
 		return nobodyIsEvicted + "no node that it may use would then have room for it."
 	case plan.BackingOff:
 		return nobodyIsEvicted + "its gate could not be lifted the last time."
+	case plan.Stalled:
+		return "Evictions for it have just failed, and are tried again."
+	case plan.NoRoomInTeam:
+		return nobodyIsEvicted + "its team's guarantee or max would still have no room for it."
+	case plan.Reclaiming:
+		return "Borrowers are being evicted for it."
 	case plan.TooLittleToEvict:
 		return nobodyIsEvicted + "the pods of lower priority hold too little."
 	case plan.AwaitingCount:
@@ -177,6 +185,9 @@ func preemptionOutlook(w *plan.Wait) string {
 	case plan.BudgetsForbid:
 		return "Evictions would make room, but disruption budgets do not allow that; see kubectl get pdb."
 	case plan.AwaitingVictims:
+		if w.Leaving == 0 { // They are on other nodes, and hold room under a max.
+			return "The room is kept for it while pods are stopping."
+		}
 		return "The room is kept for it while " + english.Plural(w.Leaving, "pod is", "pods are") + " stopping."
 	case plan.Evicting:
 		return "Pods of lower priority are being evicted for it."

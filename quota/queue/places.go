@@ -77,7 +77,7 @@ func (c *cycle) keepPlaces(ctx context.Context, victims []plan.Victim) error {
 		return err
 	}
 	quota := c.namespace.Quotas[0].DeepCopy()
-	if err := c.options.Status.Patch(ctx, quota, client.RawPatch(types.MergePatchType, patch)); err != nil {
+	if err := c.options.Status.Patch(ctx, quota, client.RawPatch(types.MergePatchType, patch)); client.IgnoreNotFound(err) != nil { // A namespace that is being deleted has lost its quotas.
 		return fmt.Errorf("keeping their places in the queue: %w", err)
 	}
 	c.state.places = places
@@ -150,7 +150,11 @@ func withPlace(pod *corev1.Pod, inherited time.Time) *corev1.Pod {
 }
 
 // storePlaces writes their inherited places on the pods that still wait. A released pod has got its own with the lift.
-func (c *cycle) storePlaces(ctx context.Context, snapshot *plan.Snapshot) {
+func (c *cycle) storePlaces(ctx context.Context) {
+	if len(c.state.places) == 0 {
+		return
+	}
+	snapshot := c.snapshot
 	var pods []*corev1.Pod
 	for i := range snapshot.Waiting {
 		if state := c.state.pods[snapshot.Waiting[i].Pod.UID]; state != nil && !state.inherited.IsZero() && state.releasedAt == "" {

@@ -1,11 +1,14 @@
 // Package queue releases the pods that wait for their quotas and for nodes, and evicts pods for them.
 //
 // Each cycle takes a snapshot of one namespace, asks internal/plan what to do, and carries that out.
+// The namespaces that belong to teams share one cycle.
 package queue
 
 import (
 	"context"
 	"iter"
+	"reflect"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -29,6 +32,7 @@ import (
 	"quotient.dev/quotient/internal/pricing"
 	"quotient.dev/quotient/internal/reason"
 	"quotient.dev/quotient/internal/workload"
+	"quotient.dev/quotient/quota/internal/borrowers"
 	"quotient.dev/quotient/quota/internal/nodestore"
 	"quotient.dev/quotient/quota/internal/podstore"
 )
@@ -46,6 +50,7 @@ type Options struct {
 	Nodes     *nodestore.Store
 	GangSizes GangSizes
 	LiveFit   LiveFit
+	Borrowers *borrowers.Reader
 	// Recorder must cut notes that are too long for an event.
 	Recorder events.EventRecorder
 	Clock    clock.PassiveClock
@@ -72,6 +77,13 @@ type Queue struct {
 
 	mu     sync.Mutex
 	states map[string]*queueState
+	// counted holds the namespaces of teams, and reclaimed the number of victims by their team.
+	counted   map[string]*Namespace
+	reclaimed map[string]int64
+
+	// teamsMu is held for a whole cycle for teams. It guards the states of their namespaces too.
+	teamsMu sync.Mutex
+	teams   teamsQueue
 }
 
 // New returns a Queue that knows nothing of earlier cycles.
@@ -79,7 +91,10 @@ func New(options Options) *Queue {
 	evictor := &eviction.Evictor{
 		GetPod: options.Pods.GetPod, EvictPod: options.Pods.EvictPod, Live: options.Live, Recorder: options.Recorder, Action: eventAction,
 	}
-	return &Queue{options: options, evictor: evictor, states: map[string]*queueState{}}
+	return &Queue{
+		options: options, evictor: evictor, states: map[string]*queueState{},
+		counted: map[string]*Namespace{}, reclaimed: map[string]int64{}, teams: teamsQueue{members: map[string]*member{}},
+	}
 }
 
 // queueState is what one namespace's cycles remember. A new leader starts without it, at the cost of a few writes.
@@ -93,9 +108,10 @@ type queueState struct {
 	takenBack map[types.UID]takeBackBackoff
 	// announced holds the reason of the last event on each pod that stands for a waiting workload.
 	announced map[types.UID]reason.Code
-	// lastStall is why the last attempt to evict failed, and barred is as in plan.Snapshot.
-	lastStall stall
-	barred    map[types.UID]sets.Set[string]
+	// stalls holds why the last attempt to evict for a pod failed. barred is as in plan.Snapshot, and lasts until barredUntil.
+	stalls      map[types.UID]stall
+	barred      map[types.UID]sets.Set[string]
+	barredUntil time.Time
 	// usesNodes is true if the last plan was made on the nodes.
 	usesNodes bool
 	// evictions is read by the metrics, outside the namespace's cycles.
@@ -112,6 +128,7 @@ type podState struct {
 	unboundSince time.Time
 	// inherited is the place of the victim that the pod replaces, until the watch shows it on the pod.
 	inherited time.Time
+	mark      markState
 }
 
 func (s *queueState) pod(uid types.UID) *podState {
@@ -135,6 +152,8 @@ type Namespace struct {
 	Name string
 	// Ignored is true if Quotient leaves the namespace alone. Every waiting pod is then released.
 	Ignored bool
+	// InTeam is true if it belongs to a team, and Terminating if it is being deleted.
+	InTeam, Terminating bool
 	// Quotas and Ledger are nil if no quota is in force.
 	Quotas    budget.Quotas
 	Ledger    *v1alpha1.GPULedger
@@ -155,6 +174,16 @@ type Result struct {
 	RequeueAfter time.Duration
 }
 
+// ReportsTheSame reports whether two results would lead to the same status.
+func (r *Result) ReportsTheSame(other *Result) bool {
+	a, b := r.Status, other.Status
+	if gpu.UsageFromAPI(a.Usage) != gpu.UsageFromAPI(b.Usage) || !slices.Equal(r.KeptPlaces, other.KeptPlaces) {
+		return false
+	}
+	a.Usage, b.Usage = v1alpha1.Usage{}, v1alpha1.Usage{}
+	return reflect.DeepEqual(a, b)
+}
+
 // cycle is one pass over a namespace's queue.
 type cycle struct {
 	options   *Options
@@ -163,37 +192,49 @@ type cycle struct {
 	state     *queueState
 	result    Result
 	// refused holds the pods that wait for their ResourceClaims, with what those cost.
-	refused map[types.UID]workload.Cost
+	refused  map[types.UID]workload.Cost
+	snapshot *plan.Snapshot
+	// askedFor caches asked.
+	askedFor *gpu.Usage
 }
 
 // Cycle releases the pods that fit, evicts pods for the next one if it may, and describes the pods that still wait.
 func (q *Queue) Cycle(ctx context.Context, namespace Namespace) Result {
-	c := &cycle{options: &q.options, evictor: q.evictor, namespace: &namespace, state: q.stateOf(namespace.Name)}
+	c := q.newCycle(&namespace)
 
 	// 1. Take a snapshot.
-	c.refused = c.findRefused(ctx, namespace)
-	c.state.forgetSettled(namespace.Pods, c.refused)
-	c.forgetExpired()
-	c.loadPlaces()
-	c.assignPlaces()
-	snapshot := c.takeSnapshot(ctx)
+	c.prepare(ctx)
 
 	// 2. Ask for a plan.
-	next := c.plan(ctx, snapshot)
+	next := c.plan(ctx)
 	c.result.RequeueAfter = plan.Sooner(c.result.RequeueAfter, next.RequeueAfter)
 
 	// 3. Carry it out.
-	c.release(ctx, next.Release)
+	liftAll(ctx, c.liftsOf(ctx, next.Release))
 	c.wake(ctx, next.Wake)
-	c.storePlaces(ctx, snapshot)
+	c.storePlaces(ctx)
+	c.dropMarks(ctx)
 	if next.Eviction != nil {
-		c.evictFor(ctx, next.Eviction.For, snapshot)
+		c.evictFor(ctx, next.Eviction.For, c.ownScope(ctx))
 	}
 
 	// 4. Report what still waits, and why.
 	c.report(&next)
-	c.result.KeptPlaces = c.state.places
 	return c.result
+}
+
+func (q *Queue) newCycle(namespace *Namespace) *cycle {
+	return &cycle{options: &q.options, evictor: q.evictor, namespace: namespace, state: q.stateOf(namespace.Name)}
+}
+
+// prepare brings what is remembered up to date, and takes the snapshot.
+func (c *cycle) prepare(ctx context.Context) {
+	c.refused = c.findRefused(ctx, *c.namespace)
+	c.state.forgetSettled(c.namespace.Pods, c.refused)
+	c.forgetExpired()
+	c.loadPlaces()
+	c.assignPlaces()
+	c.snapshot = c.takeSnapshot(ctx)
 }
 
 // requeueAfter asks for another cycle within this time.
@@ -205,7 +246,7 @@ func (q *Queue) stateOf(namespace string) *queueState {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.states[namespace] == nil {
-		q.states[namespace] = &queueState{pods: map[types.UID]*podState{}, takenBack: map[types.UID]takeBackBackoff{}}
+		q.states[namespace] = &queueState{pods: map[types.UID]*podState{}, takenBack: map[types.UID]takeBackBackoff{}, stalls: map[types.UID]stall{}}
 	}
 	return q.states[namespace]
 }

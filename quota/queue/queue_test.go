@@ -92,6 +92,7 @@ func (f *fixture) newTerm() {
 func (*fixture) Namespaces() []string        { return []string{"team"} }
 func (f *fixture) In(string) []*podstore.Pod { return f.packed }
 func (*fixture) NodeNames() []string         { return []string{"n1", "n2"} }
+func (*fixture) InTeam(string) bool          { return false }
 func (*fixture) Queues(string) bool          { return true }
 
 func (*fixture) Node(name string) *occupancy.Node {

@@ -34,17 +34,30 @@ const (
 	firstBackoff, longestBackoff = 250 * time.Millisecond, 30 * time.Second
 )
 
-// release lifts the pods' gates together, so that the webhooks can reserve for them in one write of the ledger.
-func (c *cycle) release(ctx context.Context, releases []plan.Release) {
-	releases = c.withoutRefusedGangs(ctx, releases)
-	errs := forEachPod(ctx, releases, func(ctx context.Context, r plan.Release) error { return c.ungate(ctx, r) })
-	for i, r := range releases {
+// lift is a release in the namespace of one cycle.
+type lift struct {
+	plan.Release
+	cycle *cycle
+}
+
+// liftsOf returns the releases that can go ahead.
+func (c *cycle) liftsOf(ctx context.Context, releases []plan.Release) (lifts []lift) {
+	for _, r := range c.withoutRefusedGangs(ctx, releases) {
+		lifts = append(lifts, lift{r, c})
+	}
+	return lifts
+}
+
+// liftAll lifts the pods' gates together, so that the webhooks can reserve for them in one write of their ledger.
+func liftAll(ctx context.Context, lifts []lift) {
+	errs := forEachPod(ctx, lifts, func(ctx context.Context, l lift) error { return l.cycle.ungate(ctx, l.Release) })
+	for i, l := range lifts {
 		if errs[i] != nil {
-			c.notReleased(r.Pod, errs[i])
+			l.cycle.notReleased(l.Pod, errs[i])
 			continue
 		}
-		state := c.state.pod(r.Pod.UID)
-		state.releasedAt, state.backoff = r.Pod.ResourceVersion, nil
+		state := l.cycle.state.pod(l.Pod.UID)
+		state.releasedAt, state.backoff, state.mark = l.Pod.ResourceVersion, nil, markState{borrowed: l.Borrowed}
 	}
 }
 
@@ -101,17 +114,20 @@ func forEachPod[T any](ctx context.Context, pods []T, write func(context.Context
 
 // ungate lifts the quota's gate, unless the pod has changed since the snapshot.
 func (c *cycle) ungate(ctx context.Context, r plan.Release, options ...client.PatchOption) error {
-	lift := workload.Lift{Version: r.Pod.ResourceVersion, Annotations: map[string]string{}}
+	update := workload.Lift{Version: r.Pod.ResourceVersion, Annotations: map[string]string{}}
 	if r.Prefer {
-		lift.PreferredNode = r.Node
+		update.PreferredNode = r.Node
+	}
+	if r.Borrowed {
+		update.Annotations[v1alpha1.AnnotationBorrowed] = "true"
 	}
 	if len(r.Models) > 0 {
-		lift.Annotations[v1alpha1.AnnotationReleasedFor] = workload.FormatReleasedFor(r.Models)
+		update.Annotations[v1alpha1.AnnotationReleasedFor] = workload.FormatReleasedFor(r.Models)
 	}
 	if state := c.state.pods[r.Pod.UID]; state != nil && !state.inherited.IsZero() {
-		lift.Annotations[v1alpha1.AnnotationQueuedAt] = workload.FormatQueuedAt(state.inherited)
+		update.Annotations[v1alpha1.AnnotationQueuedAt] = workload.FormatQueuedAt(state.inherited)
 	}
-	return c.options.Writer.Patch(ctx, named(r.Pod), client.RawPatch(types.StrategicMergePatchType, lift.Patch()), options...)
+	return c.options.Writer.Patch(ctx, named(r.Pod), client.RawPatch(types.StrategicMergePatchType, update.Patch()), options...)
 }
 
 // annotate sets one annotation of a pod, unless that has gone.
@@ -148,7 +164,7 @@ func (c *cycle) backOff(pod *corev1.Pod, err error) *plan.UngateBackoff {
 	return backoff
 }
 
-// refusedByAnother reports whether a release was denied for any reason but a lack of room in a GPUResourceQuota.
+// refusedByAnother reports whether a release was denied for any reason but a lack of room in a GPUResourceQuota or a GPUTeam.
 func refusedByAnother(err error) bool {
 	if !apierrors.IsForbidden(err) && !apierrors.IsInvalid(err) && !apierrors.IsBadRequest(err) {
 		return false

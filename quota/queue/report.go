@@ -26,7 +26,7 @@ const (
 // report fills in the result's status with the pods that still wait, and records an event for each workload whose reason is new.
 func (c *cycle) report(p *plan.Plan) {
 	status := &c.result.Status
-	status.Usage = c.asked().API()
+	status.Usage, c.result.KeptPlaces = c.asked().API(), c.state.places
 	if head := p.Head; head != nil {
 		d := c.describe(head)
 		status.Head, status.Reason, status.Message = head.Pod.Name, string(d.code), d.message
@@ -51,6 +51,10 @@ func (c *cycle) report(p *plan.Plan) {
 
 // asked returns what the pods that still wait ask for together.
 func (c *cycle) asked() (asked gpu.Usage) {
+	if c.askedFor != nil {
+		return *c.askedFor
+	}
+	c.askedFor = &asked
 	queues := c.namespace.Quotas.AnyQueues()
 	for pod := range c.namespace.Pods {
 		if c.state.waits(pod) {
@@ -68,7 +72,7 @@ func (c *cycle) asked() (asked gpu.Usage) {
 
 func waitStatus(w *plan.Wait, d description) v1alpha1.QueueWait {
 	status := v1alpha1.QueueWait{
-		Pod: w.Pod.Name, Reason: string(d.code), Message: d.message, GangSize: int32(w.GangSize),
+		Pod: w.Pod.Name, Reason: string(d.code), Message: d.message, GangSize: int32(w.GangSize), Guarantor: w.Guarantor,
 		OtherHolders: int32(w.Holders.Others + w.Holders.OtherClaims + w.Holders.Foreign),
 	}
 	for _, share := range w.Holders.Largest {
@@ -92,7 +96,7 @@ func (c *cycle) announce(w *plan.Wait, d description) reason.Code {
 			c.requeueAfter(left)
 			return told
 		}
-	case code == reason.NoFreeNode && w.Nodes != nil, code == reason.TakenBack:
+	case code == reason.NoFreeNode && w.Nodes != nil, code == reason.TakenBack, code == reason.QuotaExceeded && w.Exceeded.OfGuarantee():
 	case code == reason.RolloutStuck, code == reason.NoSuitableNode, code == reason.QuotaUnresolvable, code == reason.GangSizeConflict:
 		kind = corev1.EventTypeWarning
 	default: // A long queue must not cost an event for each of its pods whenever it moves.

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/resourceversion"
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/gang"
@@ -41,6 +42,9 @@ func (s *queueState) forgetSettled(pods iter.Seq[*Pod], refused map[types.UID]wo
 		}
 		if !pod.Gated || pod.Place().QueuedAt.Equal(state.inherited) {
 			state.inherited = time.Time{}
+		}
+		if order, err := resourceversion.CompareResourceVersion(pod.Version, state.mark.version); state.releasedAt == "" && (err != nil || order >= 0) {
+			state.mark = markState{failedAt: state.mark.failedAt}
 		}
 		if *state != (podState{}) {
 			kept[pod.UID] = state
@@ -91,10 +95,11 @@ func (c *cycle) takeSnapshot(ctx context.Context) *plan.Snapshot {
 			c.state.pod(pod.UID).unboundSince = s.Now
 		}
 	}
-	if waiting+len(c.refused) == 0 { // Most namespaces never queue.
+	if waiting+len(c.refused) == 0 && !namespace.InTeam { // Most namespaces never queue.
 		c.state.gangs = nil
 		return s
 	}
+	canBorrow := c.borrowTest(ctx, s)
 	s.Waiting, s.Holders = make([]plan.Waiting, 0, waiting), make([]plan.Holder, 0, others)
 
 	for pod := range namespace.Pods {
@@ -110,6 +115,7 @@ func (c *cycle) takeSnapshot(ctx context.Context) *plan.Snapshot {
 			s.Waiting = append(s.Waiting, plan.Waiting{
 				Pod: withPlace(pod.Unpacked, state.inherited), Revision: pod.Revision(), Owner: pod.Owner(), Gang: mark, Template: pod.Template(),
 				Reserved: reservedFor(pod.UID, pod.Version), Backoff: state.backoff, TakenBackUntil: c.state.takenBack[pod.Owner().UID].until,
+				CanBorrow: canBorrow(pod),
 			})
 		}
 		if cost, refused := c.refused[pod.UID]; refused {
@@ -129,6 +135,7 @@ func (c *cycle) takeSnapshot(ctx context.Context) *plan.Snapshot {
 			}
 		}
 		if holder.Usage.Workers > 0 {
+			holder.Borrowed, holder.CanBorrow = c.state.isBorrower(pod), canBorrow(pod)
 			s.Holders = append(s.Holders, holder)
 		}
 	}
@@ -136,13 +143,17 @@ func (c *cycle) takeSnapshot(ctx context.Context) *plan.Snapshot {
 		addClaims(s, namespace.Claims)
 	}
 	c.addGangs(ctx, s)
+	if namespace.InTeam { // Its running pods can become victims or borrowers in any plan.
+		c.addRunningGangs(ctx, s)
+		s.Stalled = c.stalledUntil()
+	}
 	return s
 }
 
 // plan asks for the plan of a snapshot. Unless a quota queues, only a declared gang waits for nodes. Any other pod with the gate is
 // left over from a quota that did, and is released as soon as the remaining caps allow.
-func (c *cycle) plan(ctx context.Context, s *plan.Snapshot) plan.Plan {
-	queues := c.namespace.Quotas.AnyQueues()
+func (c *cycle) plan(ctx context.Context) plan.Plan {
+	s, queues := c.snapshot, c.namespace.Quotas.AnyQueues()
 	knowsNodes := func(w *plan.Waiting) bool { return queues || w.Gang.Declared() }
 	for i := range s.Waiting {
 		if knowsNodes(&s.Waiting[i]) {
@@ -150,10 +161,15 @@ func (c *cycle) plan(ctx context.Context, s *plan.Snapshot) plan.Plan {
 			return c.options.Nodes.Plan(c.namespace.Name, s, knowsNodes)
 		}
 	}
+	c.leaveNodes()
+	s.Cluster = occupancy.NewCluster(nil)
+	return plan.Next(s)
+}
+
+// leaveNodes gives up what the namespace's own plans have claimed.
+func (c *cycle) leaveNodes() {
 	if c.state.usesNodes {
 		c.options.Nodes.Forget(c.namespace.Name)
 		c.state.usesNodes = false
 	}
-	s.Cluster = occupancy.NewCluster(nil)
-	return plan.Next(s)
 }

@@ -62,7 +62,7 @@ func TestANamespaceWithoutAQuotaCostsNoAPICall(t *testing.T) {
 		elsewhere := objects.Quota("forbid", "total: {maxWorkers: 0}")
 		elsewhere.Namespace = "other"
 		c.create(elsewhere)
-		terms, err := c.store.Terms(t.Context(), team)
+		terms, err := c.store.Terms(t.Context(), testNamespace, nil)
 		must(t, err)
 		wantSame(t, "terms", terms, budget.Terms{})
 		c.wantAdmitted("a", 80)
@@ -152,7 +152,7 @@ var obstacles = map[string]struct {
 }
 
 func (c *fakeCluster) loseLedger() {
-	c.delete(&v1alpha1.GPULedger{ObjectMeta: metav1.ObjectMeta{Name: team}})
+	c.delete(&v1alpha1.GPULedger{ObjectMeta: metav1.ObjectMeta{Name: testNamespace}})
 	follow()
 }
 
@@ -228,7 +228,7 @@ func TestDefaultsComeFromTheFirstEnforcingQuotaByName(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			inCluster(t, func(t *testing.T, cluster *fakeCluster) {
 				cluster.create(objects.Quota("b", c.b), objects.Quota("a", c.a))
-				terms, err := cluster.store.Terms(t.Context(), team)
+				terms, err := cluster.store.Terms(t.Context(), testNamespace, nil)
 				must(t, err)
 				got := v1alpha1.SingleQuota{DefaultRequests: terms.DefaultRequests, DefaultLimits: terms.DefaultLimits}
 				wantSame(t, "defaults", got, objects.Quota("", c.want).Spec.Single)
@@ -240,7 +240,7 @@ func TestDefaultsComeFromTheFirstEnforcingQuotaByName(t *testing.T) {
 func TestHeadroomComesFromEnforcingQuotasWithNoAPICall(t *testing.T) {
 	inCluster(t, func(t *testing.T, c *fakeCluster) {
 		c.create(objects.Quota("advice", "{enforcement: Warn, total: {requests: {vram: 4Gi}}, single: {defaultRequests: {vram: 1Gi}}}"))
-		terms, err := c.store.Terms(t.Context(), team)
+		terms, err := c.store.Terms(t.Context(), testNamespace, nil)
 		must(t, err)
 		wantSame(t, "terms of a quota that warns", terms, budget.Terms{})
 
@@ -248,7 +248,7 @@ func TestHeadroomComesFromEnforcingQuotasWithNoAPICall(t *testing.T) {
 		c.startSyncer()
 		c.wantAdmitted("a", 4)
 		calls := c.calls.Load()
-		terms, err = c.store.Terms(t.Context(), team)
+		terms, err = c.store.Terms(t.Context(), testNamespace, nil)
 		must(t, err)
 		for gi, want := range map[int64]pricing.Fit{6: pricing.FitsNow, 7: pricing.FitsLater, 10: pricing.FitsLater, 11: pricing.FitsNever} {
 			wantSame(t, fmt.Sprint("fit of ", gi, "Gi"), terms.Headroom(vram(gi)), want)

@@ -15,6 +15,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/prometheus/client_golang/prometheus"
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -37,13 +38,14 @@ import (
 	"quotient.dev/quotient/internal/eviction"
 	"quotient.dev/quotient/internal/manager"
 	"quotient.dev/quotient/internal/pricing"
+	"quotient.dev/quotient/internal/teamwatch"
 	"quotient.dev/quotient/quota"
 	"quotient.dev/quotient/quota/internal/podstore"
 	"quotient.dev/quotient/quota/inventory"
 	"quotient.dev/quotient/test/objects"
 )
 
-const team = "team"
+const testNamespace = "team"
 
 // fakeCluster is a manager with real informers over controller-runtime's fake client, on synctest's clock.
 type fakeCluster struct {
@@ -56,6 +58,7 @@ type fakeCluster struct {
 	cache    *fakeCache
 	recorder *events.FakeRecorder
 	store    *quota.Store
+	teams    *teamwatch.Watcher
 	metrics  *prometheus.Registry
 	// followsPods is the term in which the Store was last given the pods.
 	followsPods atomic.Pointer[context.Context]
@@ -72,11 +75,11 @@ type fakeCluster struct {
 
 var errDown = errors.New("connection refused")
 
-// inCluster runs a test with a Store and the namespace team. No syncer runs until the test starts one.
+// inCluster runs a test with a Store and testNamespace. No syncer runs until the test starts one.
 func inCluster(t *testing.T, test func(*testing.T, *fakeCluster)) {
 	synctest.Test(t, func(t *testing.T) {
 		scheme := runtime.NewScheme()
-		must(t, errors.Join(corev1.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)))
+		must(t, errors.Join(corev1.AddToScheme(scheme), policyv1.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)))
 		c := &fakeCluster{t: t, pods: &podServer{version: 1}, leases: clientfake.NewSimpleClientset(), recorder: events.NewFakeRecorder(100)}
 		c.objects = fake.NewClientBuilder().WithScheme(scheme).WithGlobalResourceVersionCounter().
 			WithStatusSubresource(&v1alpha1.GPUResourceQuota{}).WithIndex(&v1alpha1.GPUNode{}, measuredIndex, measuredNamespaces).Build()
@@ -84,6 +87,7 @@ func inCluster(t *testing.T, test func(*testing.T, *fakeCluster)) {
 		for kind, list := range map[client.Object]client.ObjectList{
 			&corev1.Namespace{}: &corev1.NamespaceList{}, &corev1.Node{}: &corev1.NodeList{}, &v1alpha1.GPUNode{}: &v1alpha1.GPUNodeList{},
 			&v1alpha1.GPULedger{}: &v1alpha1.GPULedgerList{}, &v1alpha1.GPUResourceQuota{}: &v1alpha1.GPUResourceQuotaList{},
+			&v1alpha1.GPUTeam{}: &v1alpha1.GPUTeamList{}, &policyv1.PodDisruptionBudget{}: &policyv1.PodDisruptionBudgetList{},
 		} {
 			c.inform(kind, list.DeepCopyObject, func() (watch.Interface, error) { return c.objects.Watch(t.Context(), list) })
 		}
@@ -94,9 +98,11 @@ func inCluster(t *testing.T, test func(*testing.T, *fakeCluster)) {
 		synctest.Wait()
 
 		var err error
-		c.store, err = quota.NewStore(t.Context(), c)
+		c.teams, err = teamwatch.New(t.Context(), c.cache, "quotient-system")
 		must(t, err)
-		c.create(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: team}})
+		c.store, err = quota.NewStore(t.Context(), c, c.teams)
+		must(t, err)
+		c.create(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: testNamespace}})
 		test(t, c)
 	})
 }
@@ -124,15 +130,11 @@ func wantSame[T any](t *testing.T, what string, got, want T) {
 	}
 }
 
-type plainListWatch struct{ *toolscache.ListWatch }
-
-func (plainListWatch) IsWatchListSemanticsUnSupported() bool { return true }
-
 func (c *fakeCluster) inform(kind client.Object, list func() runtime.Object, watchFrom func() (watch.Interface, error)) {
-	informer := toolscache.NewSharedIndexInformer(plainListWatch{&toolscache.ListWatch{
+	informer := toolscache.NewSharedIndexInformer(manager.ListThenWatch(&toolscache.ListWatch{
 		ListWithContextFunc:  func(context.Context, metav1.ListOptions) (runtime.Object, error) { return list(), nil },
 		WatchFuncWithContext: func(context.Context, metav1.ListOptions) (watch.Interface, error) { return watchFrom() },
-	}}, kind, 0, toolscache.Indexers{toolscache.NamespaceIndex: toolscache.MetaNamespaceIndexFunc})
+	}), kind, 0, toolscache.Indexers{toolscache.NamespaceIndex: toolscache.MetaNamespaceIndexFunc})
 	c.cache.informers[fmt.Sprintf("%T", kind)] = informer
 	c.running.Go(func() { informer.RunWithContext(c.t.Context()) })
 }
@@ -147,7 +149,7 @@ func (c *fakeCluster) addSyncer() {
 	inventory, err := inventory.NewWatcher(c.t.Context(), c.cache, pricing.Config{Reference: objects.Card})
 	must(c.t, err)
 	dialects := dialect.Options{WholeGPUResources: []string{"example.com/gpu"}}
-	o := &syncerRunner{clock: clock.RealClock{}, podAPI: eviction.NewAPI(c.leases), leases: c.leases, listPods: c.listPods, podSource: podstore.Source(c.pods.list, c.watchPods, dialects.WholeGPUResources...), options: Options{Namespace: "quotient-system", Dialects: dialects, Inventory: inventory, Metrics: c.metrics, Store: c, Watches: &c.watches, ScaleUpPods: func(context.Context) int { return 0 }}}
+	o := &syncerRunner{clock: clock.RealClock{}, podAPI: eviction.NewAPI(c.leases), leases: c.leases, listPods: c.listPods, podSource: podstore.Source(c.pods.list, c.watchPods, dialects.WholeGPUResources...), options: Options{Namespace: "quotient-system", Dialects: dialects, Inventory: inventory, Teams: c.teams, Metrics: c.metrics, Store: c, Watches: &c.watches, ScaleUpPods: func(context.Context) int { return 0 }}}
 	must(c.t, o.addTo(c.t.Context(), c))
 }
 
@@ -234,12 +236,12 @@ func (c *fakeCluster) GetClient() client.Client {
 
 func (c *fakeCluster) newUID() types.UID { return types.UID(fmt.Sprint("uid-", c.uids.Add(1))) }
 
-// create stores objects, and puts quotas in the namespace team unless they name another.
+// create stores objects, and puts quotas in testNamespace unless they name another.
 func (c *fakeCluster) create(all ...client.Object) {
 	c.t.Helper()
 	for _, o := range all {
 		if _, ok := o.(*v1alpha1.GPUResourceQuota); ok && o.GetNamespace() == "" {
-			o.SetNamespace(team)
+			o.SetNamespace(testNamespace)
 		}
 		o.SetUID(c.newUID())
 		must(c.t, c.objects.Create(c.t.Context(), o))
@@ -253,19 +255,19 @@ func (c *fakeCluster) delete(o client.Object) {
 
 func (c *fakeCluster) pod(name string, options ...objects.PodOption) *corev1.Pod {
 	pod := objects.Pod(name, options...)
-	pod.Namespace, pod.UID = team, c.newUID()
+	pod.Namespace, pod.UID = testNamespace, c.newUID()
 	return pod
 }
 
 func (c *fakeCluster) quota(name string) *v1alpha1.GPUResourceQuota {
 	c.t.Helper()
 	quota := &v1alpha1.GPUResourceQuota{}
-	must(c.t, c.objects.Get(c.t.Context(), client.ObjectKey{Namespace: team, Name: name}, quota))
+	must(c.t, c.objects.Get(c.t.Context(), client.ObjectKey{Namespace: testNamespace, Name: name}, quota))
 	return quota
 }
 
 func (c *fakeCluster) hasLedger() bool {
-	return c.objects.Get(c.t.Context(), client.ObjectKey{Name: team}, &v1alpha1.GPULedger{}) == nil
+	return c.objects.Get(c.t.Context(), client.ObjectKey{Name: testNamespace}, &v1alpha1.GPULedger{}) == nil
 }
 
 // fakeCache hands out informers by type. Its reads are never behind.

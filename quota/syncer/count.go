@@ -109,7 +109,7 @@ func (c *podCounter) count(ctx context.Context, namespace string, pods []*podsto
 			p = c.price(packed, inventory, p, stale)
 		}
 		priced[packed.UID] = p
-		usage[packed.UID] = ledger.Seen{Usage: p.pod.Usage, Version: packed.Version}
+		usage[packed.UID] = ledger.Seen{Usage: p.pod.Usage, Version: packed.Version, Borrowed: packed.Borrowed}
 	}
 
 	if !stale {

@@ -48,7 +48,7 @@ func (c *fakeCluster) wantMeasuredVRAM(want string) {
 
 func TestMeasuredUseLapsesWhileAnAgentIsSilent(t *testing.T) {
 	withBudget(t, func(_ *testing.T, c *fakeCluster) {
-		c.create(measuring("a", team, "2Gi"), measuring("b", team, "3Gi"))
+		c.create(measuring("a", testNamespace, "2Gi"), measuring("b", testNamespace, "3Gi"))
 		c.renew("a")
 		pass(20 * time.Second)
 		c.renew("b")
@@ -65,7 +65,7 @@ func TestMeasuredUseLapsesWhileAnAgentIsSilent(t *testing.T) {
 func TestQuotasAreKeptThoughTheLeasesAreNotListed(t *testing.T) {
 	inCluster(t, func(t *testing.T, c *fakeCluster) {
 		c.leases.PrependReactor("list", "leases", func(clienttesting.Action) (bool, runtime.Object, error) { <-t.Context().Done(); return false, nil, nil })
-		c.create(objects.VRAMQuota("budget", "20Gi"), measuring("a", team, "2Gi"))
+		c.create(objects.VRAMQuota("budget", "20Gi"), measuring("a", testNamespace, "2Gi"))
 		c.startSyncer()
 		pass(leaseWait)
 		c.wantReady("True InForce")

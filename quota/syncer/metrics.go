@@ -28,7 +28,7 @@ var (
 type collector struct{ runner *syncerRunner }
 
 func (collector) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{quotaDesc, modelsDesc, infoDesc, readyDesc, lagDesc, evictionsDesc} {
+	for _, desc := range append([]*prometheus.Desc{quotaDesc, modelsDesc, infoDesc, readyDesc, lagDesc, evictionsDesc}, teamDescs...) {
 		out <- desc
 	}
 }
@@ -39,6 +39,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		return
 	}
 	metrics.Gauge(out, lagDesc, s.backlog.lag().Seconds())
+	s.teams.collect(out)
 	quotas, _ := quota.ListForScrape(c.runner.client)
 	namespaces := sets.New[string]()
 	// Every quota of a namespace reports the same use, once it is counted.

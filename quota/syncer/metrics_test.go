@@ -34,7 +34,7 @@ func TestAQuotasFiguresAreInBaseUnitsAndOnlyWhereKnown(t *testing.T) {
 	inCluster(t, func(_ *testing.T, c *fakeCluster) {
 		c.pods.add(c.pod("old", objects.VRAM("4Gi"), objects.Annotated(
 			v1alpha1.AnnotationVRAMLimit, "6Gi", v1alpha1.AnnotationTFlopsRequest, "2.5", v1alpha1.AnnotationTFlopsLimit, "15")))
-		c.create(objects.Quota("budget", "total: {requests: {vram: 20Gi}, limits: {tflops: 50}, maxWorkers: 10, alertThresholdPercent: 75}"), measuring("n", team, "3Gi"))
+		c.create(objects.Quota("budget", "total: {requests: {vram: 20Gi}, limits: {tflops: 50}, maxWorkers: 10, alertThresholdPercent: 75}"), measuring("n", testNamespace, "3Gi"))
 		c.startSyncer()
 		c.wantAdmitted("on-its-way", 1)
 		follow()
@@ -138,7 +138,7 @@ func TestSeriesGoWithTheirQuota(t *testing.T) {
 		c.down.Store(true) // The syncer cannot tidy up.
 		c.delete(c.quota("budget"))
 		follow()
-		wantSame(t, "the namespace's series", metricstest.Where(c.scrape(), "namespace", team), series{})
+		wantSame(t, "the namespace's series", metricstest.Where(c.scrape(), "namespace", testNamespace), series{})
 	})
 }
 
@@ -162,13 +162,13 @@ func TestLagIsTheAgeOfTheOldestChangeThatIsNotCounted(t *testing.T) {
 func TestAChangeDuringASyncIsLeftForTheNext(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := newBacklog(clock.RealClock{})
-		b.note(team)
-		b.begin(team)
+		b.note(testNamespace)
+		b.begin(testNamespace)
 		pass(time.Second)
-		b.note(team)
+		b.note(testNamespace)
 		pass(2 * time.Second)
 		wantSame(t, "the lag during the sync", b.lag(), 3*time.Second)
-		b.counted(team)
+		b.counted(testNamespace)
 		wantSame(t, "the lag after it", b.lag(), 2*time.Second)
 	})
 }

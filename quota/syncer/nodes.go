@@ -16,12 +16,17 @@ import (
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/occupancy"
 	"quotient.dev/quotient/quota"
+	"quotient.dev/quotient/quota/internal/nodestore"
 	"quotient.dev/quotient/quota/internal/podstore"
 )
 
 // followNodes runs the queues that wait for nodes whenever room may have come.
 func (s *syncer) followNodes(ctx context.Context, q syncQueue) error {
 	s.wake = func(namespace string, after time.Duration) {
+		if namespace == nodestore.Teams {
+			s.teams.askForCycle()
+			return
+		}
 		q.AddAfter(reconcile.Request{NamespacedName: client.ObjectKey{Name: namespace}}, after)
 	}
 	go s.nodes.Run(ctx)
@@ -95,4 +100,9 @@ func (n nodeSource) Node(name string) *occupancy.Node {
 func (n nodeSource) Queues(namespace string) bool {
 	quotas, err := quota.List(n.term, n.syncer.runner.client, namespace)
 	return err == nil && quotas.AnyQueues()
+}
+
+func (n nodeSource) InTeam(namespace string) bool {
+	members, err := n.syncer.runner.options.Teams.Members(n.term)
+	return err == nil && members.Of(namespace) != nil
 }

@@ -26,7 +26,9 @@ import (
 	"quotient.dev/quotient/internal/livefit"
 	"quotient.dev/quotient/internal/manager"
 	"quotient.dev/quotient/internal/metrics"
+	"quotient.dev/quotient/internal/teamwatch"
 	"quotient.dev/quotient/quota/gangsize"
+	"quotient.dev/quotient/quota/internal/borrowers"
 	"quotient.dev/quotient/quota/internal/claimstore"
 	"quotient.dev/quotient/quota/internal/ledger"
 	"quotient.dev/quotient/quota/internal/nodestore"
@@ -53,6 +55,8 @@ type Options struct {
 	Namespace string
 	// Inventory prices pods.
 	Inventory *inventory.Watcher
+	// Teams says which team each namespace has.
+	Teams *teamwatch.Watcher
 	// Dialects reads pods that admission never saw.
 	Dialects dialect.Options
 	// Metrics, if set, registers the metrics of the quotas and of the syncer.
@@ -130,6 +134,7 @@ func (r *syncerRunner) addTo(ctx context.Context, mgr ctrlmanager.Manager) error
 // Start runs a syncer for one term.
 func (r *syncerRunner) Start(term context.Context) error {
 	s := &syncer{runner: r, podWatch: r.podSource, pacer: newPacer(r.clock), backlog: newBacklog(r.clock)}
+	s.teams = newTeamSyncer(term, s)
 	s.pods, s.gangPods = r.newPodCounter(), r.newPodCounter()
 	s.settler = ledger.NewSettler(r.ledgers, s.pods, s.inForce, r.clock)
 	s.claims = &claimCounter{api: r.claimAPI, inventory: r.options.Inventory.Inventory, recorder: r.recorder, newest: map[string]claimView{}}
@@ -140,7 +145,7 @@ func (r *syncerRunner) Start(term context.Context) error {
 	s.nodes = nodestore.New(nodeSource{term, s}, r.clock, func(namespace string, after time.Duration) { s.wake(namespace, after) })
 	s.queue = queue.New(queue.Options{
 		Writer: r.client, Status: r.client.Status(), Live: r.live, Pods: r.podAPI, Nodes: s.nodes, GangSizes: gangsize.New(r.live, r.clock),
-		LiveFit: livefit.Checker{Live: r.live}, Recorder: r.recorder, Clock: r.clock, ScaleUpPods: r.options.ScaleUpPods, TakeBackAfter: r.options.TakeBackAfter,
+		Borrowers: borrowers.New(r.live, r.client), LiveFit: livefit.Checker{Live: r.live}, Recorder: r.recorder, Clock: r.clock, ScaleUpPods: r.options.ScaleUpPods, TakeBackAfter: r.options.TakeBackAfter,
 	})
 
 	if watches := r.options.Watches; watches != nil {

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -61,17 +62,31 @@ func (s *syncer) sources(informers cache.Cache) []source.Source {
 	}
 	return []source.Source{
 		watch(&v1alpha1.GPUResourceQuota{}, s.enqueueing(0, byNamespace), predicate.GenerationChangedPredicate{}),
-		watch(&v1alpha1.GPUResourceQuota{}, s.enqueueing(settleDelay, byNamespace)),
+		watch(&v1alpha1.GPUResourceQuota{}, handler.Funcs{UpdateFunc: s.quotaUpdated}),
+		watch(&v1alpha1.GPUTeam{}, handler.EnqueueRequestsFromMapFunc(func(_ context.Context, t client.Object) []reconcile.Request {
+			return []reconcile.Request{requestFor(teamStatus, t.GetName())}
+		})),
+		watch(&policyv1.PodDisruptionBudget{}, s.enqueueing(settleDelay, s.teams.byMember)),
 		watch(&v1alpha1.GPULedger{}, s.enqueueing(settleDelay, byName)),
 		watch(&corev1.Namespace{}, s.enqueueing(0, byName)),
 		watch(&v1alpha1.GPUNode{}, s.gpuNodeHandler()),
 		watch(&corev1.Node{}, s.nodeHandler()),
 		watch(&v1alpha1.GPUNode{}, s.nodeHandler()),
+		source.Func(s.teams.follow),
 		source.Func(s.followNodes),
 		source.Func(s.followPods),
 		source.Func(s.followClaims),
 		source.Func(s.followInventory),
 		source.Func(s.followAgents),
+	}
+}
+
+// quotaUpdated checks on a quota's status after any write. For a team's namespace that needs no count.
+func (s *syncer) quotaUpdated(_ context.Context, e event.UpdateEvent, q syncQueue) {
+	if name := e.ObjectNew.GetNamespace(); s.teams.isOpenMember(name) {
+		q.AddAfter(requestFor(memberStatus, name), settleDelay)
+	} else {
+		s.enqueue(q, settleDelay, name)
 	}
 }
 
@@ -102,19 +117,10 @@ func (s *syncer) followClaims(ctx context.Context, q syncQueue) (err error) {
 // followInventory syncs every namespace with a ledger when nodes or devices change, since that can change what pods and claims cost.
 func (s *syncer) followInventory(ctx context.Context, q syncQueue) error {
 	changed := make(chan struct{}, 1)
-	s.runner.options.Inventory.OnChange(func() {
-		select {
-		case changed <- struct{}{}:
-		default:
-		}
-	})
+	s.runner.options.Inventory.OnChange(func() { signal(changed) })
 	go func() {
-		for {
-			select {
-			case <-ctx.Done():
-				return
-			case <-changed:
-			}
+		for await(ctx, changed, nil) {
+			s.teams.askForCycle()
 			var ledgers v1alpha1.GPULedgerList
 			if err := s.runner.client.List(ctx, &ledgers, client.UnsafeDisableDeepCopy); err != nil {
 				log.FromContext(ctx).Error(err, "Could not list the ledgers to count again after a node changed")

@@ -31,13 +31,14 @@ type namespaceUse struct {
 	inexact    inexactPods
 	// guessedClaims counts the ResourceClaims that are charged for an unknown card.
 	guessedClaims int
+	teams         []v1alpha1.TeamReport
 }
 
 func (u namespaceUse) status(q *v1alpha1.GPUResourceQuota) v1alpha1.GPUResourceQuotaStatus {
 	calculator := budget.NewCalculator(q)
 	used := u.balance.Used
 	ready := metav1.Condition{
-		Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue, ObservedGeneration: q.Generation,
+		Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue,
 		Reason: v1alpha1.ReasonInForce, Message: "Usage is counted and the quota is in force.",
 	}
 	if u.recovering {
@@ -57,19 +58,23 @@ func (u namespaceUse) status(q *v1alpha1.GPUResourceQuota) v1alpha1.GPUResourceQ
 	if budget.Queues(q) || u.queued.Workers > 0 {
 		queued = &u.queued
 	}
+	var teams []v1alpha1.TeamReport
+	if budget.IsTeamQuota(q) {
+		teams = u.teams
+	}
 	return v1alpha1.GPUResourceQuotaStatus{
-		Used: new(used.API()), Reserved: new(u.balance.Reserved.API()), Queued: queued, KeptPlaces: u.keptPlaces, GuessedPods: u.inexact.guessed, Measured: u.measured,
+		Teams: teams, Used: new(used.API()), Reserved: new(u.balance.Reserved.API()), Queued: queued, KeptPlaces: u.keptPlaces, GuessedPods: u.inexact.guessed, Measured: u.measured,
 		AvailablePercent: new(calculator.AvailablePercent(used)), Summary: new(calculator.Summary(used)),
-		Conditions: []metav1.Condition{ready, alert.Condition(q, used)},
+		Conditions: []metav1.Condition{ready, alert.Condition(calculator, used)},
 	}
 }
 
 func ignoredStatus(q *v1alpha1.GPUResourceQuota) v1alpha1.GPUResourceQuotaStatus {
 	ready := metav1.Condition{
-		Type: v1alpha1.ConditionReady, Status: metav1.ConditionFalse, ObservedGeneration: q.Generation,
+		Type: v1alpha1.ConditionReady, Status: metav1.ConditionFalse,
 		Reason: v1alpha1.ReasonNamespaceIgnored, Message: routing.IgnoredNotice,
 	}
-	return v1alpha1.GPUResourceQuotaStatus{Conditions: []metav1.Condition{ready, alert.Condition(q, gpu.Usage{})}}
+	return v1alpha1.GPUResourceQuotaStatus{Conditions: []metav1.Condition{ready, alert.Condition(budget.NewCalculator(q), gpu.Usage{})}}
 }
 
 // inForce reads the mark that the ledger's protocol relies on: a Ready condition that was written while a ledger existed.
@@ -81,6 +86,16 @@ func (s *syncer) inForce(ctx context.Context, namespace string) (bool, error) {
 	}), err
 }
 
+// mergeConditions sets the wanted conditions among the stored ones, and returns those.
+func (s *syncer) mergeConditions(stored, wanted []metav1.Condition, generation int64) []metav1.Condition {
+	for _, condition := range wanted {
+		condition.ObservedGeneration = generation
+		condition.LastTransitionTime = metav1.NewTime(s.runner.clock.Now()) // It is used only if the condition's status changes.
+		meta.SetStatusCondition(&stored, condition)
+	}
+	return stored
+}
+
 // writeStatus writes each quota's status where that has changed.
 func (s *syncer) writeStatus(ctx context.Context, quotas budget.Quotas, statusOf func(*v1alpha1.GPUResourceQuota) v1alpha1.GPUResourceQuotaStatus) error {
 	var errs []error
@@ -88,11 +103,7 @@ func (s *syncer) writeStatus(ctx context.Context, quotas budget.Quotas, statusOf
 		before := &quotas[i].Status
 		updated := quotas[i].DeepCopy()
 		status := statusOf(updated)
-		for _, condition := range status.Conditions {
-			condition.LastTransitionTime = metav1.NewTime(s.runner.clock.Now()) // It is used only if the condition's status changes.
-			meta.SetStatusCondition(&updated.Status.Conditions, condition)
-		}
-		status.Conditions = updated.Status.Conditions
+		status.Conditions = s.mergeConditions(updated.Status.Conditions, status.Conditions, updated.Generation)
 		if equality.Semantic.DeepEqual(before, &status) {
 			continue
 		}
@@ -101,7 +112,7 @@ func (s *syncer) writeStatus(ctx context.Context, quotas budget.Quotas, statusOf
 			errs = append(errs, err)
 			continue
 		}
-		alert.RecordChange(s.runner.recorder, eventAction, before, updated)
+		alert.RecordChanges(s.runner.recorder, eventAction, updated, before.Conditions, status.Conditions)
 	}
 	return errors.Join(errs...)
 }

@@ -1,4 +1,4 @@
-// Package syncer counts each namespace's pods and ResourceClaims into its ledger, runs its queue, writes its quotas' status and raises their alerts.
+// Package syncer counts each namespace's pods and ResourceClaims into its ledger, runs its queue, writes the status of quotas and teams, and raises their alerts.
 // Only the leader runs it.
 package syncer
 
@@ -19,6 +19,7 @@ import (
 	"quotient.dev/quotient/internal/heartbeat"
 	"quotient.dev/quotient/internal/plan"
 	"quotient.dev/quotient/internal/routing"
+	"quotient.dev/quotient/internal/team"
 	"quotient.dev/quotient/quota"
 	"quotient.dev/quotient/quota/internal/ledger"
 	"quotient.dev/quotient/quota/internal/nodestore"
@@ -31,7 +32,7 @@ import (
 // +kubebuilder:rbac:groups=quotient.dev,resources=gpuresourcequotas/status,verbs=update
 // +kubebuilder:rbac:groups=quotient.dev,resources=gpuledgers,verbs=create;delete
 
-// syncer is the reconciler of one term as leader. Its requests are named after namespaces.
+// syncer is the reconciler of one term as leader. Its requests are named after namespaces, unless teams.go says otherwise.
 type syncer struct {
 	runner   *syncerRunner
 	podWatch *toolscache.ListWatch
@@ -48,19 +49,22 @@ type syncer struct {
 	wake    func(namespace string, after time.Duration)
 	pacer   *pacer
 	backlog *backlog
+	teams   *teamSyncer
 	// agents is set by a source, and so before any worker runs.
 	agents *heartbeat.Watcher
 }
 
 // Reconcile works from the namespace's current state, so running it twice is the same as running it once.
 func (s *syncer) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
-	if left := s.pacer.left(request.Name); left > 0 {
-		return reconcile.Result{RequeueAfter: left}, nil
-	}
-	s.backlog.begin(request.Name)
-	wait, err := s.sync(ctx, request.Name)
-	if err == nil {
-		s.backlog.counted(request.Name)
+	var wait time.Duration
+	var err error
+	if request.Namespace != "" {
+		err = s.teams.reconcile(ctx, request)
+	} else if wait = s.pacer.left(request.Name); wait <= 0 {
+		s.backlog.begin(request.Name)
+		if wait, err = s.sync(ctx, request.Name); err == nil {
+			s.backlog.counted(request.Name)
+		}
 	}
 	if errors.Is(err, ledger.ErrContended) || apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err) {
 		return reconcile.Result{RequeueAfter: settleDelay}, nil // Another writer came first, or the cache is behind.
@@ -72,6 +76,16 @@ func (s *syncer) Reconcile(ctx context.Context, request reconcile.Request) (reco
 func (s *syncer) sync(ctx context.Context, name string) (time.Duration, error) {
 	quotas, err := quota.List(ctx, s.runner.client, name)
 	if err != nil {
+		return 0, err
+	}
+	t, wait, err := s.teams.teamOf(ctx, name, quotas)
+	switch {
+	case err != nil || wait > 0:
+		return wait, err
+	case t != nil:
+		return s.syncMember(ctx, name, quotas, t)
+	}
+	if quotas, err = s.teams.leave(ctx, name, quotas); err != nil {
 		return 0, err
 	}
 	if len(quotas) == 0 {
@@ -94,60 +108,76 @@ func (s *syncer) sync(ctx context.Context, name string) (time.Duration, error) {
 	return s.syncInForce(ctx, &namespace, quotas)
 }
 
-// syncInForce is sync for a namespace whose quotas apply.
+// syncInForce is sync for a namespace whose quotas apply, and that has no team.
 func (s *syncer) syncInForce(ctx context.Context, namespace *corev1.Namespace, quotas budget.Quotas) (time.Duration, error) {
-	name, clock := namespace.Name, s.runner.clock
-
 	// 1. Count the pods and claims into the ledger.
-	s.gangPods.forget(name)
-	began := clock.Now()
-	settled, wait, err := s.settler.Settle(ctx, namespace, quotas.UIDs())
+	counted, err := s.count(ctx, namespace, quotas, nil)
 	if err != nil {
 		return 0, err
 	}
-	apiTime := clock.Since(began)
-	wait = plan.Sooner(wait, s.pods.untilNextChargeEnds(name))
 
 	// 2. Run the queue. It waits for the webhooks, so its time says nothing of the API server's speed.
-	inventory, err := s.runner.options.Inventory.Inventory(ctx)
-	if err != nil {
-		return 0, err
-	}
-	claims := s.claims.view(name)
-	counted := queue.Namespace{Name: name, Quotas: quotas, Ledger: settled, Inventory: inventory, Pods: s.pods.view(name).forQueue}
-	if s.claimWatch != nil {
-		counted.Claims, counted.Templates = claims.forQueue, s.claims.api.Templates
-	}
-	cycle := s.queue.Cycle(ctx, counted)
-	wait = plan.Sooner(wait, cycle.RequeueAfter)
+	cycle := s.queue.Cycle(ctx, counted.Namespace)
 
 	// 3. Write each quota's status, which raises or clears its alert.
-	began = clock.Now()
-	measured, err := s.measured(ctx, name)
-	if err != nil {
+	began := s.runner.clock.Now()
+	counted.use.queued, counted.use.keptPlaces = cycle.Status, cycle.KeptPlaces
+	if err := s.writeStatus(ctx, quotas, counted.use.status); err != nil {
 		return 0, err
 	}
-	use := namespaceUse{
-		balance: ledger.BalanceOf(settled), queued: cycle.Status, keptPlaces: cycle.KeptPlaces, measured: measured,
-		recovering: settled.Spec.State == v1alpha1.LedgerClosed, inexact: s.pods.inexact(name), guessedClaims: claims.guessed(),
+	s.pacer.counted(counted.Ledger, counted.took+s.runner.clock.Since(began), cycle.Moving)
+	if counted.Ledger.Spec.State == v1alpha1.LedgerOpening {
+		return time.Millisecond, nil // The quotas are marked now, so it can open.
+	}
+	return plan.Sooner(counted.wait, cycle.RequeueAfter), nil
+}
+
+// countedNamespace is a namespace whose ledger is up to date.
+type countedNamespace struct {
+	queue.Namespace
+	// use lacks what the queue says.
+	use namespaceUse
+	// took is the time that the calls took, and wait the time after which the next count is due.
+	took, wait time.Duration
+}
+
+// count counts a namespace's pods and claims into its ledger. t is nil if it has no team.
+func (s *syncer) count(ctx context.Context, namespace *corev1.Namespace, quotas budget.Quotas, t *team.Team) (*countedNamespace, error) {
+	name, began := namespace.Name, s.runner.clock.Now()
+	s.gangPods.forget(name)
+	settled, wait, err := s.settler.Settle(ctx, namespace, quotas.UIDs(), t.Names()...)
+	if err != nil {
+		return nil, err
+	}
+	c := &countedNamespace{took: s.runner.clock.Since(began), wait: plan.Sooner(wait, s.pods.untilNextChargeEnds(name))}
+
+	claims := s.claims.view(name)
+	c.Namespace = queue.Namespace{
+		Name: name, InTeam: t != nil, Terminating: namespace.DeletionTimestamp != nil, Quotas: quotas, Ledger: settled, Pods: s.pods.view(name).forQueue,
+	}
+	if c.Inventory, err = s.runner.options.Inventory.Inventory(ctx); err != nil {
+		return nil, err
+	}
+	if s.claimWatch != nil {
+		c.Claims, c.Templates = claims.forQueue, s.claims.api.Templates
+	}
+
+	c.use = namespaceUse{
+		balance: ledger.BalanceOf(settled), recovering: settled.Spec.State == v1alpha1.LedgerClosed, inexact: s.pods.inexact(name), guessedClaims: claims.guessed(),
 	}
 	if settled.Spec.Used.GPUs == nil { // The ledger lacks them until its next count, and the status must not flicker meanwhile.
-		use.balance.Used.Cards = s.pods.cards(name).Add(claims.cards())
+		c.use.balance.Used.Cards = s.pods.cards(name).Add(claims.cards())
 	}
-	if err := s.writeStatus(ctx, quotas, use.status); err != nil {
-		return 0, err
-	}
-	s.pacer.counted(settled, apiTime+clock.Since(began), cycle.Moving)
-	if settled.Spec.State == v1alpha1.LedgerOpening {
-		wait = time.Millisecond // The quotas are marked now, so it can open.
-	}
-	return wait, nil
+	c.use.measured, err = s.measured(ctx, name)
+	return c, err
 }
 
 // runWithoutQuotas runs the queue of a namespace in which no quota is in force. Only declared gangs wait there, so it needs only
-// their members and the pods that still have the gate.
+// their members, and the pods that still have the gate or the mark of a borrower.
 func (s *syncer) runWithoutQuotas(ctx context.Context, name string) (time.Duration, error) {
-	packed := slices.DeleteFunc(s.pods.store.In(name), func(pod *podstore.Pod) bool { return !pod.Gated && !pod.Gang().Declared() })
+	packed := slices.DeleteFunc(s.pods.store.In(name), func(pod *podstore.Pod) bool {
+		return !pod.Gated && (!pod.Borrowed || pod.Finished) && !pod.Gang().Declared()
+	})
 	if len(packed) == 0 {
 		s.queue.Forget(name)
 		s.gangPods.forget(name)

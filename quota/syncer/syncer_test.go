@@ -227,7 +227,7 @@ func TestMeasuredAddsUpNodesAndLeavesOutWhatNoneReports(t *testing.T) {
 		node := func(name string, use v1alpha1.Measurement) *v1alpha1.GPUNode {
 			n := &v1alpha1.GPUNode{ObjectMeta: metav1.ObjectMeta{Name: name}}
 			n.Status.Pods = []v1alpha1.PodUse{
-				{Namespace: team, Measured: use}, {Namespace: "other", Measured: v1alpha1.Measurement{TFlops: amount("9"), VRAM: amount("9Gi")}},
+				{Namespace: testNamespace, Measured: use}, {Namespace: "other", Measured: v1alpha1.Measurement{TFlops: amount("9"), VRAM: amount("9Gi")}},
 			}
 			c.create(n)
 			follow()
@@ -338,13 +338,13 @@ func TestAWatchThatBrokeInItsLastTermDoesNotKeepAStandbyUnready(t *testing.T) {
 func TestAnothersFinalizerDoesNotKeepALedger(t *testing.T) {
 	withBudget(t, func(t *testing.T, c *fakeCluster) {
 		var l v1alpha1.GPULedger
-		must(t, c.objects.Get(t.Context(), client.ObjectKey{Name: team}, &l))
+		must(t, c.objects.Get(t.Context(), client.ObjectKey{Name: testNamespace}, &l))
 		l.Finalizers, l.Generation = []string{"backup.example.com/hold"}, l.Generation+1
 		must(t, c.objects.Update(t.Context(), &l))
 		pass(2 * time.Minute)
 		c.wantAdmitted("after-the-edit", 1)
 
-		must(t, c.objects.Get(t.Context(), client.ObjectKey{Name: team}, &l))
+		must(t, c.objects.Get(t.Context(), client.ObjectKey{Name: testNamespace}, &l))
 		l.Finalizers = []string{"backup.example.com/hold"}
 		must(t, c.objects.Update(t.Context(), &l))
 		c.delete(c.quota("budget"))
@@ -367,7 +367,7 @@ func TestTheLedgerGoesWithTheLastQuotaAndTheNextOpensAtOnce(t *testing.T) {
 func TestAQuotaInAnIgnoredNamespaceSaysThatItHasNoEffect(t *testing.T) {
 	withBudget(t, func(t *testing.T, c *fakeCluster) {
 		label := func(value string) {
-			namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: team, Labels: map[string]string{v1alpha1.LabelIgnore: value}}}
+			namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: testNamespace, Labels: map[string]string{v1alpha1.LabelIgnore: value}}}
 			must(t, c.objects.Update(t.Context(), namespace))
 			follow()
 		}
@@ -385,13 +385,12 @@ func TestAQuotaInAnIgnoredNamespaceSaysThatItHasNoEffect(t *testing.T) {
 
 func TestConditions(t *testing.T) {
 	quota := objects.VRAMQuota("budget", "20Gi")
-	quota.Generation = 7
-	ready := metav1.Condition{Type: "Ready", Status: "True", ObservedGeneration: 7, Reason: "InForce", Message: "Usage is counted and the quota is in force."}
+	ready := metav1.Condition{Type: "Ready", Status: "True", Reason: "InForce", Message: "Usage is counted and the quota is in force."}
 	wantSame(t, "below", namespaceUse{balance: budget.Balance{Used: vram(18).Total}}.status(quota).Conditions, []metav1.Condition{ready, {
-		Type: "AlertThresholdReached", Status: "False", ObservedGeneration: 7, Reason: "BelowAlertThreshold", Message: "Use is below 95% of every cap.",
+		Type: "AlertThresholdReached", Status: "False", Reason: "BelowAlertThreshold", Message: "Use is below 95% of every cap.",
 	}})
 	wantSame(t, "reached", namespaceUse{balance: budget.Balance{Used: vram(19).Total}}.status(quota).Conditions, []metav1.Condition{ready, {
-		Type: "AlertThresholdReached", Status: "True", ObservedGeneration: 7, Reason: "AlertThresholdReached",
+		Type: "AlertThresholdReached", Status: "True", Reason: "AlertThresholdReached",
 		Message: "Use has reached 95% of a cap: total.max.vram.request is at 19Gi of 20Gi.",
 	}})
 }

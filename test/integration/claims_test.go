@@ -145,6 +145,7 @@ func TestResourceClaims(t *testing.T) {
 		"from before a quota count, and Warn only warns":           c.earlier,
 		"that something else refuses again and again reserve once": c.retried,
 		"that were refused are explained":                          c.explained,
+		"that race in five namespaces fill a guarantee exactly":    c.inATeam,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -37,7 +37,7 @@ func (tm *team) awaitRunningPodsOf(job string, n int) (running []corev1.Pod) {
 			return pod.Labels[batchv1.JobNameLabel] != job || pod.Status.Phase != corev1.PodRunning || pod.DeletionTimestamp != nil
 		})
 		if len(running) != n {
-			return fmt.Errorf("%d pods of %s run, want %d; the queue is %s", len(running), job, n, asJSON(tm.quota("q").Status.Queued))
+			return fmt.Errorf("%d pods of %s run, want %d; the queue is %s", len(running), job, n, tm.queues())
 		}
 		return nil
 	})

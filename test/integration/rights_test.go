@@ -69,6 +69,8 @@ func TestTheControllerCanChangeOnlyWhatIsItsOwn(t *testing.T) {
 		{Verb: "update", Group: "quotient.dev", Resource: "gpuledgers"}:                                    true,
 		{Verb: "update", Group: "quotient.dev", Resource: "gpuresourcequotas", Subresource: "status"}:      true,
 		{Verb: "update", Group: "quotient.dev", Resource: "gpuresourcequotas"}:                             false,
+		{Verb: "delete", Group: "quotient.dev", Resource: "gpuresourcequotas", Name: "budget"}:             false,
+		{Verb: "update", Group: "quotient.dev", Resource: "gputeams"}:                                      false,
 		{Verb: "delete", Resource: "pods"}:                                                                 false,
 		{Verb: "get", Resource: "secrets", Namespace: "quotient-system"}:                                   false,
 		{Verb: "get", Resource: "configmaps", Namespace: "kube-system", Name: "cluster-autoscaler-status"}: true,

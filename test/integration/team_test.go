@@ -160,11 +160,23 @@ func (tm *team) quota(name string) *v1alpha1.GPUResourceQuota {
 	return quota
 }
 
+// queues returns what the namespace's quotas say of its queue, for a test's message.
+func (tm *team) queues() (text string) {
+	tm.t.Helper()
+	var quotas v1alpha1.GPUResourceQuotaList
+	must(tm.t, tm.List(tm.ctx, &quotas))
+	for i := range quotas.Items {
+		text += asJSON(quotas.Items[i].Status.Queued)
+	}
+	return text
+}
+
 func (tm *team) awaitCondition(quota, kind string, status metav1.ConditionStatus) {
 	tm.t.Helper()
 	eventually(tm.t, func() error {
-		if conditions := tm.quota(quota).Status.Conditions; !meta.IsStatusConditionPresentAndEqual(conditions, kind, status) {
-			return fmt.Errorf("%s is not %s in %+v", kind, status, conditions)
+		q := tm.quota(quota)
+		if c := meta.FindStatusCondition(q.Status.Conditions, kind); c == nil || c.Status != status || c.ObservedGeneration != q.Generation {
+			return fmt.Errorf("%s is not %s at generation %d in %+v", kind, status, q.Generation, q.Status.Conditions)
 		}
 		return nil
 	})

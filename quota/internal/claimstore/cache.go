@@ -38,7 +38,7 @@ type Cache struct {
 func Watch(ctx context.Context, api API, source *toolscache.ListWatch, changed func(namespace string)) (*Cache, error) {
 	c := &Cache{api: api, changed: changed, filled: make(chan struct{}), deleted: utilcache.NewExpiring(), claims: map[string]map[types.UID]*resourcev1.ResourceClaim{}}
 	options := toolscache.ReflectorOptions{Name: "GPU claims"}
-	go toolscache.NewReflectorWithOptions(plainListWatch{source}, &resourcev1.ResourceClaim{}, reflectorStore{c}, options).RunWithContext(ctx)
+	go toolscache.NewReflectorWithOptions(manager.ListThenWatch(source), &resourcev1.ResourceClaim{}, reflectorStore{c}, options).RunWithContext(ctx)
 	select {
 	case <-c.filled:
 		return c, nil
@@ -46,11 +46,6 @@ func Watch(ctx context.Context, api API, source *toolscache.ListWatch, changed f
 		return nil, ctx.Err()
 	}
 }
-
-// plainListWatch has a reflector call List, and not stream the first state.
-type plainListWatch struct{ *toolscache.ListWatch }
-
-func (plainListWatch) IsWatchListSemanticsUnSupported() bool { return true }
 
 // Version returns the resource version that the Cache has reached.
 func (c *Cache) Version() string {

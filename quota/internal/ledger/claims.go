@@ -110,9 +110,7 @@ func (v *claimView) count(ledger *v1alpha1.GPULedger) (gpu.Usage, *v1alpha1.Ledg
 	if !v.taken || before == nil && !v.live {
 		return used, nil
 	}
-	if unallocated != (gpu.Usage{}) {
-		record.Unallocated = new(unallocated.API())
-	}
+	record.Unallocated = apiOrNone(unallocated)
 	return used, record
 }
 
@@ -125,8 +123,8 @@ func (v *claimView) changesNothing(before, after *v1alpha1.LedgerClaims) bool {
 }
 
 func unallocatedOf(claims *v1alpha1.LedgerClaims) gpu.Usage {
-	if claims == nil || claims.Unallocated == nil {
+	if claims == nil {
 		return gpu.Usage{}
 	}
-	return gpu.UsageFromAPI(*claims.Unallocated)
+	return usageOrNone(claims.Unallocated)
 }

@@ -9,6 +9,8 @@
 // A ResourceClaim is reserved twice. Its creation reserves the most that it could cost. That price can rise with no write that could be
 // refused: a more expensive card joins, or the claim gives a cheap one back. So its allocation reserves the whole cost of the devices,
 // and is checked against pods and allocated claims alone. Those never exceed a quota, whatever the unallocated claims are priced at.
+//
+// teams.go says how the same ledgers keep the amounts of teams exact.
 package ledger
 
 import (
@@ -108,6 +110,21 @@ func usageOf(r *v1alpha1.Reservation) gpu.Usage {
 		usage.Workers = 0
 	}
 	return usage
+}
+
+// usageOrNone and apiOrNone convert a part of the use, which a ledger leaves out while it is nothing.
+func usageOrNone(usage *v1alpha1.Usage) gpu.Usage {
+	if usage == nil {
+		return gpu.Usage{}
+	}
+	return gpu.UsageFromAPI(*usage)
+}
+
+func apiOrNone(usage gpu.Usage) *v1alpha1.Usage {
+	if usage == (gpu.Usage{}) {
+		return nil
+	}
+	return new(usage.API())
 }
 
 func addUp(ledger *v1alpha1.GPULedger) *totals {

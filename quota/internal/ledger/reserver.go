@@ -56,8 +56,15 @@ type Request struct {
 	ByModel bool
 	// Check returns the reason why the pod does not fit on top of a balance, if there is one. It may be called many times.
 	Check func(budget.Balance) error
+	// Teams is what the ledger must record as the namespace's teams. Borrowed is true for a pod that is marked as a borrower.
+	Teams    []string
+	Borrowed bool
 	// DryRun decides without storing anything.
 	DryRun bool
+
+	// checkTeams, if set, is Check for the limits of the namespace's teams.
+	checkTeams func(own balances) error
+	withdraws  bool
 }
 
 func (r Request) owns(reservation v1alpha1.Reservation) bool {
@@ -65,21 +72,20 @@ func (r Request) owns(reservation v1alpha1.Reservation) bool {
 }
 
 func (r Request) reservation() v1alpha1.Reservation {
-	reservation := v1alpha1.Reservation{UID: r.UID, Name: r.Name, Requests: r.Usage.Requests.API(), Limits: r.Usage.Limits.API()}
+	reservation := v1alpha1.Reservation{UID: r.UID, Name: r.Name, Requests: r.Usage.Requests.API(), Limits: r.Usage.Limits.API(), Borrowed: r.Borrowed}
 	if r.ByModel {
 		reservation.GPUs = r.Usage.Cards.API()
 	}
-	if r.Version != "" {
-		reservation.Update = v1alpha1.ReservedUpdate{Version: r.Version, Attempt: r.Attempt, Resize: r.Usage.Workers == 0}
-	}
+	reservation.Update = v1alpha1.ReservedUpdate{Version: r.Version, Attempt: r.Attempt, Resize: r.Version != "" && r.Usage.Workers == 0}
 	return reservation
 }
 
 func (r Request) slot() slot { return slotOf(r.UID, r.Name, r.Version) }
 
-// outcome is the answer to a Request, and the balance that it was decided on.
+// outcome is the answer to a Request, the balances that it was decided on, and the ledger that was then stored, if any.
 type outcome struct {
-	balance budget.Balance
+	own     balances
+	written *v1alpha1.GPULedger
 	err     error
 }
 
@@ -126,6 +132,11 @@ func (r *Reserver) Latest(ctx context.Context, namespace string) *v1alpha1.GPULe
 // Reserve returns nil only once the reservation is stored. Reserving a UID twice holds the larger of the two.
 // The balance is what the request was decided on, without the pod itself.
 func (r *Reserver) Reserve(ctx context.Context, namespace string, request Request) (budget.Balance, error) {
+	o := r.call(ctx, namespace, request)
+	return o.own.all, o.err
+}
+
+func (r *Reserver) call(ctx context.Context, namespace string, request Request) outcome {
 	c := &call{request, ctx.Done(), make(chan outcome, 1)}
 	r.mu.Lock()
 	q := r.queues[namespace]
@@ -143,11 +154,11 @@ func (r *Reserver) Reserve(ctx context.Context, namespace string, request Reques
 
 	select {
 	case o := <-c.answer:
-		return o.balance, o.err
+		return o
 	case <-ctx.Done():
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		return budget.Balance{}, fmt.Errorf("the reservation could not be stored in time: %w", cmp.Or(q.lastErr, ctx.Err()))
+		return outcome{err: fmt.Errorf("the reservation could not be stored in time: %w", cmp.Or(q.lastErr, ctx.Err()))}
 	}
 }
 
@@ -260,28 +271,38 @@ func commit(ctx context.Context, api API, namespace string, guess *v1alpha1.GPUL
 	if err := api.Update(ctx, next); err != nil {
 		return nil, nil, err
 	}
+	for i := range outcomes {
+		outcomes[i].written = next
+	}
 	return outcomes, next, nil
 }
 
-// decide answers the requests in order. It returns the ledger to store before those answers may be given, or nil if none was reserved.
+// decide answers the requests in order. It returns the ledger to store before those answers may be given, or nil if it has not changed.
 func decide(ledger *v1alpha1.GPULedger, requests []Request) ([]outcome, *v1alpha1.GPULedger) {
-	b := addUp(ledger)
-	var next *v1alpha1.GPULedger
-	reservations := ledger.Spec.Reservations
+	next := afterWithdrawals(ledger, requests)
+	current := cmp.Or(next, ledger)
+	b, inside := addUp(current), addUp(&v1alpha1.GPULedger{})
+	if len(ledger.Spec.Teams) > 0 {
+		inside = addUpInside(current)
+	}
+	reservations := current.Spec.Reservations
 	outcomes := make([]outcome, len(requests))
-	byModel := ByModel(ledger)
+	byModel := ByModel(current)
 	for i, request := range requests {
+		if request.withdraws {
+			continue
+		}
 		if !request.ByModel {
 			request.Usage.Cards = ""
 		}
-		balance := b.without(request.slot())
+		balance := balances{b.without(request.slot()), inside.without(request.slot())}
 		// The UID is there already if an earlier write landed but its answer was lost, or if a review is sent twice.
 		own := slices.IndexFunc(reservations, request.owns)
 		err := refusal(ledger, byModel, balance, request)
 		if err == nil {
 			err = b.checkEntry(reservations, own, request.slot())
 		}
-		outcomes[i] = outcome{balance, err}
+		outcomes[i] = outcome{own: balance, err: err}
 		if err != nil || request.DryRun {
 			continue
 		}
@@ -297,26 +318,49 @@ func decide(ledger *v1alpha1.GPULedger, requests []Request) ([]outcome, *v1alpha
 		reservations = append(reservations, request.reservation())
 		next.Spec.Reservations = reservations
 		b.add(request.slot(), request.Usage)
+		if len(request.Teams) > 0 && !request.Borrowed {
+			inside.add(request.slot(), request.Usage)
+		}
 		byModel = byModel && request.ByModel
 	}
 	return outcomes, next
 }
 
+// afterWithdrawals returns the ledger to store without the reservations that these requests withdraw, or nil if it has none of them.
+// An edited ledger is left alone, since a write would give it a valid stamp.
+func afterWithdrawals(ledger *v1alpha1.GPULedger, requests []Request) (next *v1alpha1.GPULedger) {
+	for _, request := range requests {
+		if !request.withdraws || edited(ledger) || !slices.ContainsFunc(ledger.Spec.Reservations, request.owns) {
+			continue
+		}
+		if next == nil {
+			next = withSpec(ledger, *ledger.Spec.DeepCopy())
+		}
+		next.Spec.Reservations = slices.DeleteFunc(next.Spec.Reservations, request.owns)
+	}
+	return next
+}
+
 // refusal returns the reason why a ledger has no room for a request's amounts, or nil. byModel is what ByModel says
 // of the ledger together with the requests before this one.
-func refusal(ledger *v1alpha1.GPULedger, byModel bool, balance budget.Balance, request Request) error {
+func refusal(ledger *v1alpha1.GPULedger, byModel bool, own balances, request Request) error {
 	switch {
 	case ledger.Spec.State == v1alpha1.LedgerClosed || edited(ledger):
 		return ErrClosed
 	case ledger.Spec.State != v1alpha1.LedgerOpen || !countedUnder(ledger, request.Quotas) || request.ByModel && !byModel:
 		return ErrNotCounted
-	case isClaim(request.Name) && ledger.Spec.Claims == nil:
+	case isClaim(request.Name) && ledger.Spec.Claims == nil, !slices.Equal(ledger.Spec.Teams, request.Teams):
 		return ErrNotCounted
 	}
-	if err := request.Check(balance); err != nil {
+	if err := request.Check(own.all); err != nil {
 		return err
 	}
-	total := balance.Total().Add(request.Usage)
+	if request.checkTeams != nil {
+		if err := request.checkTeams(own); err != nil {
+			return err
+		}
+	}
+	total := own.all.Total().Add(request.Usage)
 	if most := total.Requests.Max(total.Limits); slices.Contains(most[:], gpu.Overflow) {
 		return ErrOverflow
 	}

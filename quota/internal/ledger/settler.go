@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -38,6 +39,8 @@ type Seen struct {
 	Version string
 	// Unallocated is true for a claim that holds no device.
 	Unallocated bool
+	// Borrowed is true for a pod that is marked as a borrower.
+	Borrowed bool
 }
 
 // reservationKey identifies a reservation, so that its 90 s can be timed.
@@ -110,13 +113,14 @@ type settlement struct {
 	foreign string
 	state   v1alpha1.LedgerState
 	quotas  []types.UID
+	teams   []string
 	claims  claimView
 }
 
 // Settle brings a namespace's ledger up to date, and creates it if it is missing. It returns the ledger, and the time
 // after which it must be called again even if nothing happens. Settling twice is the same as settling once.
-// Calls for one namespace must not overlap.
-func (s *Settler) Settle(ctx context.Context, namespace *corev1.Namespace, quotas []types.UID) (*v1alpha1.GPULedger, time.Duration, error) {
+// teams is the path of the namespace's team. Calls for one namespace must not overlap.
+func (s *Settler) Settle(ctx context.Context, namespace *corev1.Namespace, quotas []types.UID, teams ...string) (*v1alpha1.GPULedger, time.Duration, error) {
 	ledger, err := s.api.Get(ctx, namespace.Name)
 	missing := apierrors.IsNotFound(err)
 	if err == nil && edited(ledger) {
@@ -135,7 +139,7 @@ func (s *Settler) Settle(ctx context.Context, namespace *corev1.Namespace, quota
 	}
 
 	t := s.observe(ledger)
-	p, err := s.prepare(ctx, ledger, t, quotas[:min(len(quotas), maxQuotas)])
+	p, err := s.prepare(ctx, ledger, t, quotas[:min(len(quotas), maxQuotas)], teams)
 	if err != nil {
 		return nil, 0, err
 	}
@@ -178,12 +182,12 @@ func (s *Settler) observe(ledger *v1alpha1.GPULedger) *timers {
 }
 
 // prepare takes a view of the pods and of the claims: the watch's where that will do, else a live one. It returns nil if there is nothing to do yet.
-func (s *Settler) prepare(ctx context.Context, ledger *v1alpha1.GPULedger, t *timers, quotas []types.UID) (*settlement, error) {
+func (s *Settler) prepare(ctx context.Context, ledger *v1alpha1.GPULedger, t *timers, quotas []types.UID, teams []string) (*settlement, error) {
 	state, err := s.nextState(ctx, ledger, t)
 	if err != nil {
 		return nil, err
 	}
-	p := &settlement{state: state, quotas: quotas, expired: map[reservationKey]bool{}}
+	p := &settlement{state: state, quotas: quotas, teams: teams, expired: map[reservationKey]bool{}}
 	for key, since := range t.reservations {
 		if s.clock.Since(since) >= manager.CommitWindow {
 			p.expired[key] = true
@@ -191,7 +195,7 @@ func (s *Settler) prepare(ctx context.Context, ledger *v1alpha1.GPULedger, t *ti
 	}
 
 	podExpired, claimExpired := p.expiredKinds(ledger)
-	recount := state != ledger.Spec.State || !countedUnder(ledger, quotas)
+	recount := state != ledger.Spec.State || len(quotas) > 0 && !countedUnder(ledger, quotas)
 	if err := s.viewPods(ctx, ledger, p, recount || podExpired || s.clock.Since(t.audited) >= auditInterval); err != nil {
 		return nil, err
 	}
@@ -307,21 +311,30 @@ func (s *Settler) deleted(r *v1alpha1.Reservation) bool {
 // apply returns the ledger that the settlement leads to, or nil if nothing would change.
 func (s *Settler) apply(p *settlement, ledger *v1alpha1.GPULedger) *v1alpha1.GPULedger {
 	used, claims := p.claims.count(ledger)
+	var borrowed gpu.Usage
 	for _, pod := range p.pods {
-		used = used.Add(pod.Usage)
+		if used = used.Add(pod.Usage); pod.Borrowed {
+			borrowed = borrowed.Add(pod.Usage)
+		}
 	}
-	spec := v1alpha1.GPULedgerSpec{State: p.state, Quotas: slices.Clone(p.quotas), Used: used.API(), Watermark: p.hi, Claims: claims}
+	spec := v1alpha1.GPULedgerSpec{
+		State: p.state, Quotas: slices.Clone(p.quotas), Teams: slices.Clone(p.teams), Used: used.API(), Borrowed: apiOrNone(borrowed), Watermark: p.hi, Claims: claims,
+	}
 	for _, r := range ledger.Spec.Reservations {
 		if !p.settles(&r) && !p.expired[keyOf(&r)] && !s.deleted(&r) {
 			spec.Reservations = append(spec.Reservations, r)
 		}
 	}
-	old := &ledger.Spec
-	if spec.State == old.State && slices.Equal(spec.Quotas, old.Quotas) && gpu.UsageFromAPI(spec.Used) == gpu.UsageFromAPI(old.Used) &&
+	old, next := &ledger.Spec, withSpec(ledger, spec)
+	if delete(next.Labels, v1alpha1.LabelTeam); len(p.teams) > 0 {
+		metav1.SetMetaDataLabel(&next.ObjectMeta, v1alpha1.LabelTeam, p.teams[0])
+	}
+	sameTeams := slices.Equal(spec.Teams, old.Teams) && borrowed == usageOrNone(old.Borrowed)
+	if sameTeams && maps.Equal(next.Labels, ledger.Labels) && spec.State == old.State && slices.Equal(spec.Quotas, old.Quotas) && gpu.UsageFromAPI(spec.Used) == gpu.UsageFromAPI(old.Used) &&
 		old.Used.GPUs != nil && len(spec.Reservations) == len(old.Reservations) && old.Watermark != p.foreign && p.claims.changesNothing(old.Claims, claims) {
 		return nil
 	}
-	return withSpec(ledger, spec)
+	return next
 }
 
 // store writes the settlement. A view stays good while webhooks add reservations, so a conflict only costs a new read.

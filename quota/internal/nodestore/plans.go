@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"quotient.dev/quotient/internal/occupancy"
 	"quotient.dev/quotient/internal/plan"
@@ -30,8 +31,15 @@ type queue struct {
 	freed    []freedRoom
 }
 
-type freedRoom struct {
+// Freed is room that an eviction frees, with the namespace of the pods that it is for, and those of its victims.
+type Freed struct {
 	plan.FreedRoom
+	Namespace        string
+	VictimNamespaces sets.Set[string]
+}
+
+type freedRoom struct {
+	Freed
 	// until is when it is no longer kept. It is brought forward when the victims have gone, and when the pods are released.
 	until time.Time
 }
@@ -42,47 +50,63 @@ func (s *Store) Plan(namespace string, snapshot *plan.Snapshot, knowsNodes func(
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	now := s.clock.Now()
-	if s.queues[namespace] == nil {
-		s.queues[namespace] = &queue{}
-	}
-	q := s.queues[namespace]
-	q.idle, q.outdated = false, false
-
-	s.readChanges(namespace)
-	placed := s.withPending(now)
-	freed, freedUntil := s.freedRoom(now)
-	snapshot.Nodes = plan.Nodes{Cluster: placed.cluster, Unplaced: placed.unplaced, OtherClaims: s.claimsBeside(namespace), Freed: freed}
-	snapshot.Waiting = slices.DeleteFunc(snapshot.Waiting, func(w plan.Waiting) bool {
-		p := s.pods[namespace][w.Pod.UID]
-		return w.Claims == nil && (p == nil || !p.Gated) // The snapshot is behind or ahead. The pod's watch event brings another cycle.
-	})
-	for i := range snapshot.Waiting {
-		w := &snapshot.Waiting[i]
-		if p := s.pods[namespace][w.Pod.UID]; w.Claims == nil && !p.Shrunk && knowsNodes(w) {
-			w.Needs = s.needs.of(p.Pod, false, s.pods)
-			p.needs = w.Needs
-		}
-	}
-	q.wanted = wantedBy(snapshot.Waiting)
+	var changesAt []time.Time
+	snapshot.Nodes, changesAt = s.begin(namespace, now)
+	s.addNeeds(snapshot, knowsNodes)
+	s.queues[namespace].wanted = wantedBy(snapshot.Waiting)
 
 	next := plan.Next(snapshot)
-	if next.WatchesNodes {
-		for _, until := range []time.Time{placed.until, freedUntil} {
-			if !until.IsZero() {
-				next.RequeueAfter = plan.Sooner(next.RequeueAfter, max(until.Sub(now), time.Millisecond))
-			}
-		}
-	}
+	requeueAt(&next, changesAt, now)
 	s.commit(namespace, &next, now)
 	return next
 }
 
-// commit lets the plans of other namespaces see this one.
-func (s *Store) commit(namespace string, next *plan.Plan, now time.Time) {
-	q := s.queues[namespace]
+// begin brings the Store up to date for one queue's plan. It returns the nodes, and the times at which they change by themselves.
+func (s *Store) begin(name string, now time.Time) (plan.Nodes, []time.Time) {
+	if s.queues[name] == nil {
+		s.queues[name] = &queue{}
+	}
+	q := s.queues[name]
+	q.idle, q.outdated = false, false
+	s.readChanges(name)
+	placed := s.withPending(now)
+	freed, freedUntil := s.freedRoom(now)
+	return plan.Nodes{Cluster: placed.cluster, Unplaced: placed.unplaced, OtherClaims: s.claimsBeside(name), Freed: freed}, []time.Time{placed.until, freedUntil}
+}
+
+// addNeeds says what a snapshot's waiting pods ask of a node.
+func (s *Store) addNeeds(snapshot *plan.Snapshot, knowsNodes func(*plan.Waiting) bool) {
+	isOutdated := func(w plan.Waiting) bool {
+		p := s.pods[w.Pod.Namespace][w.Pod.UID]
+		return w.Claims == nil && (p == nil || !p.Gated) // The snapshot is behind or ahead. The pod's watch event brings another cycle.
+	}
+	if slices.ContainsFunc(snapshot.Waiting, isOutdated) {
+		snapshot.Waiting = slices.DeleteFunc(slices.Clone(snapshot.Waiting), isOutdated)
+	}
+	for i := range snapshot.Waiting {
+		w := &snapshot.Waiting[i]
+		if p := s.pods[w.Pod.Namespace][w.Pod.UID]; w.Claims == nil && !p.Shrunk && knowsNodes(w) {
+			w.Needs = s.needs.of(p.Pod, false, s.pods)
+			p.needs = w.Needs
+		}
+	}
+}
+
+// requeueAt has a plan that depends on the nodes made again at each of these times. An empty one stands for never.
+func requeueAt(p *plan.Plan, times []time.Time, now time.Time) {
+	for _, at := range times {
+		if p.WatchesNodes && !at.IsZero() {
+			p.RequeueAfter = plan.Sooner(p.RequeueAfter, max(at.Sub(now), time.Millisecond))
+		}
+	}
+}
+
+// commit lets the plans of other queues see this one.
+func (s *Store) commit(name string, next *plan.Plan, now time.Time) {
+	q := s.queues[name]
 	for _, r := range next.Release {
-		if r.Needs != nil && s.pods[namespace][r.Pod.UID].Gated {
-			assumed := occupancy.Pod{UID: r.Pod.UID, Namespace: namespace, Name: r.Pod.Name, Needs: r.Needs, State: occupancy.Assumed}
+		if r.Needs != nil && s.pods[r.Pod.Namespace][r.Pod.UID].Gated {
+			assumed := occupancy.Pod{UID: r.Pod.UID, Namespace: r.Pod.Namespace, Name: r.Pod.Name, Needs: r.Needs, State: occupancy.Assumed, InTeam: name == Teams}
 			s.pending[r.Pod.UID] = &pendingPod{Pod: assumed, place: workload.PlaceOf(r.Pod), queued: true, planned: r.Node}
 			s.placed = nil
 		}
@@ -93,7 +117,7 @@ func (s *Store) commit(namespace string, next *plan.Plan, now time.Time) {
 		}
 	}
 	if !slices.EqualFunc(q.claims, next.NodeClaims, plan.NodeClaim.Same) {
-		s.markOthers(namespace, false)
+		s.markOthers(name, false)
 	}
 	q.claims, q.watchesNodes = next.NodeClaims, next.WatchesNodes
 }
@@ -111,11 +135,11 @@ func (s *Store) claimsBeside(namespace string) (claims []plan.NodeClaim) {
 func (s *Store) freedRoom(now time.Time) (all []plan.FreedRoom, until time.Time) {
 	for namespace, q := range s.queues {
 		for i := range q.freed {
-			if freed, soon := &q.freed[i], now.Add(keepFreedFor); freed.until.After(soon) && !s.anyVictimLeft(namespace, freed) {
+			if freed, soon := &q.freed[i], now.Add(keepFreedFor); freed.until.After(soon) && !s.anyVictimLeft(freed) {
 				freed.until = soon
 			}
 		}
-		q.freed = slices.DeleteFunc(q.freed, func(freed freedRoom) bool { return !now.Before(freed.until) || !s.anyUnbound(namespace, freed) })
+		q.freed = slices.DeleteFunc(q.freed, func(freed freedRoom) bool { return !now.Before(freed.until) || !s.anyUnbound(freed) })
 		if q.idle && len(q.freed) == 0 {
 			delete(s.queues, namespace)
 		}
@@ -129,18 +153,20 @@ func (s *Store) freedRoom(now time.Time) (all []plan.FreedRoom, until time.Time)
 	return all, until
 }
 
-func (s *Store) anyVictimLeft(namespace string, freed *freedRoom) bool {
-	for uid := range freed.Victims {
-		if p := s.pods[namespace][uid]; p != nil && !p.Finished {
-			return true
+func (s *Store) anyVictimLeft(freed *freedRoom) bool {
+	for namespace := range freed.VictimNamespaces {
+		for uid := range freed.Victims {
+			if p := s.pods[namespace][uid]; p != nil && !p.Finished {
+				return true
+			}
 		}
 	}
 	return false
 }
 
-func (s *Store) anyUnbound(namespace string, freed freedRoom) bool {
+func (s *Store) anyUnbound(freed freedRoom) bool {
 	for uid := range freed.For {
-		if p := s.pods[namespace][uid]; p != nil && p.Node() == "" && !p.Finished {
+		if p := s.pods[freed.Namespace][uid]; p != nil && p.Node() == "" && !p.Finished {
 			return true
 		}
 	}
@@ -159,7 +185,7 @@ func (s *Store) NotReleased(namespace string, uid types.UID) {
 }
 
 // KeepFreed keeps the room that an eviction is about to free, until the pods that it is for are bound. It returns a function that undoes that.
-func (s *Store) KeepFreed(namespace string, room plan.FreedRoom) (undo func()) {
+func (s *Store) KeepFreed(namespace string, room Freed) (undo func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	q := s.queues[namespace]

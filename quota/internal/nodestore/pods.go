@@ -22,7 +22,8 @@ const bindPatience = 30 * time.Second
 type pod struct {
 	*podstore.Pod
 	// needs is nil for a gated pod that no plan has seen.
-	needs *occupancy.Needs
+	needs  *occupancy.Needs
+	inTeam bool
 }
 
 // pendingPod is a GPU pod that has neither a gate nor a node.
@@ -42,11 +43,11 @@ type pendingPod struct {
 // readPods reads a namespace's pods, and adds the nodes whose pods have changed to touched. It reports whether any room has changed hands.
 func (s *Store) readPods(namespace string, touched sets.Set[string]) (changed bool) {
 	before, listed := s.pods[namespace], s.source.In(namespace)
-	now := make(map[types.UID]*pod, len(listed))
+	now, inTeam := make(map[types.UID]*pod, len(listed)), s.source.InTeam(namespace)
 	for _, packed := range listed {
 		p := before[packed.UID]
-		if p == nil || p.Pod != packed {
-			next := &pod{Pod: packed}
+		if p == nil || p.Pod != packed || p.inTeam != inTeam {
+			next := &pod{Pod: packed, inTeam: inTeam}
 			changed = s.update(namespace, p, next, touched) || changed
 			p = next
 		}
@@ -81,15 +82,15 @@ func (s *Store) update(namespace string, old, p *pod, touched sets.Set[string]) 
 			}
 		}
 		known := s.pending[p.UID]
-		changed := known.Needs != p.needs
-		known.Needs = p.needs
+		changed := known.Needs != p.needs || known.InTeam != p.inTeam
+		known.Needs, known.InTeam = p.needs, p.inTeam
 		return changed
 	}
-	if old != nil && old.needs == p.needs && old.Node() == p.Node() && old.Allocation() == p.Allocation() {
+	if old != nil && old.needs == p.needs && old.inTeam == p.inTeam && old.Node() == p.Node() && old.Allocation() == p.Allocation() {
 		return false
 	}
 	delete(s.pending, p.UID)
-	occupant := &occupancy.Pod{UID: p.UID, Namespace: namespace, Name: p.Name, Needs: p.needs, Static: p.Static, Service: p.Static || p.Owner().RunsService()}
+	occupant := &occupancy.Pod{UID: p.UID, Namespace: namespace, Name: p.Name, Needs: p.needs, Static: p.Static, Service: p.Static || p.Owner().RunsService(), InTeam: p.inTeam}
 	if p.Allocation() != "" {
 		occupant.Allocation = workload.Parse(p.Unpack()).Allocation
 	}

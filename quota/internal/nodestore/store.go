@@ -31,6 +31,8 @@ type Source interface {
 	Node(name string) *occupancy.Node
 	// Queues reports whether a namespace's new GPU pods wait in a queue.
 	Queues(namespace string) bool
+	// InTeam reports whether a namespace belongs to a team. Report a change of that with PodsChanged.
+	InTeam(namespace string) bool
 }
 
 // Store is safe for concurrent use.
@@ -53,7 +55,9 @@ type Store struct {
 	needs   needsCache
 	// placed is bound with the pending pods. It is nil from a change until the next plan.
 	placed *placedPods
-	queues map[string]*queue
+	// queues is by namespace, with one more for Teams.
+	queues  map[string]*queue
+	healthy healthyGPUs
 }
 
 // changes is what the watches have reported since the Store last read them. Its lock is never held for long.

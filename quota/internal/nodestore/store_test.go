@@ -52,6 +52,7 @@ func (c *cluster) In(namespace string) []*podstore.Pod {
 	return slices.Collect(maps.Values(c.pods[namespace]))
 }
 func (c *cluster) NodeNames() []string        { return c.nodes }
+func (*cluster) InTeam(string) bool           { return false }
 func (*cluster) Queues(namespace string) bool { return namespace != "plain" }
 
 func (c *cluster) Node(name string) *occupancy.Node {
@@ -189,7 +190,7 @@ func TestFreedRoomIsKeptUntilItsPodIsBound(t *testing.T) {
 	c.put("one", "z", "1", gated)
 	c.put("two", "b", "1", gated)
 	c.wantReleased("one", "z")
-	c.KeepFreed("one", plan.FreedRoom{For: sets.New[types.UID]("z"), Nodes: []string{"n1"}})
+	c.KeepFreed("one", Freed{plan.FreedRoom{For: sets.New[types.UID]("z"), Nodes: []string{"n1"}}, "one", sets.New("one")})
 	c.Forget("one")
 	c.wantReleased("two")
 	c.put("one", "z", "1", objects.OnNode("n1"))
@@ -216,7 +217,7 @@ func TestFreedRoomIsKeptWhileAVictimStopsButNotWithoutEnd(t *testing.T) {
 	c.put("one", "z", "2", gated)
 	c.put("two", "b", "1", gated)
 	c.wantReleased("one")
-	c.KeepFreed("one", plan.FreedRoom{For: sets.New[types.UID]("z"), Nodes: []string{"n1"}, Victims: sets.New[types.UID]("v")})
+	c.KeepFreed("one", Freed{plan.FreedRoom{For: sets.New[types.UID]("z"), Nodes: []string{"n1"}, Victims: sets.New[types.UID]("v")}, "one", sets.New("one")})
 	c.wantReleased("two")
 	c.clock.Step(keepFreedAtMost - time.Second)
 	c.wantReleased("two")

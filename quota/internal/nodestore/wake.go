@@ -39,9 +39,12 @@ func (s *Store) WakeAll() {
 func (s *Store) wakeOutdated() {
 	var outdated []string
 	for namespace, q := range s.queues {
-		if q.outdated {
-			outdated, q.outdated = append(outdated, namespace), false
+		if q.outdated && namespace == Teams { // Its cycles pace themselves.
+			s.wake(Teams, 0)
+		} else if q.outdated {
+			outdated = append(outdated, namespace)
 		}
+		q.outdated = false
 	}
 	if len(outdated) == 0 {
 		return

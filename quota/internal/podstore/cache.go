@@ -11,6 +11,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	toolscache "k8s.io/client-go/tools/cache"
+
+	"quotient.dev/quotient/internal/manager"
 )
 
 // Cache holds the GPU pods as a watch delivers them. Its version is always in step with its content.
@@ -35,7 +37,7 @@ type Cache struct {
 // to a namespace's GPU pods. It remembers each deletion for the time given.
 func Watch(ctx context.Context, source *toolscache.ListWatch, remember time.Duration, changed func(namespace string), wholeGPUResources ...string) (*Cache, error) {
 	s := &Cache{wholeGPUResources: wholeGPUResources, changed: changed, remember: remember, filled: make(chan struct{}), pods: map[string]map[string]*Pod{}, deleted: map[types.UID]time.Time{}}
-	go toolscache.NewReflectorWithOptions(plainListWatch{source}, &corev1.Pod{}, reflectorStore{s}, toolscache.ReflectorOptions{Name: "GPU pods"}).RunWithContext(ctx)
+	go toolscache.NewReflectorWithOptions(manager.ListThenWatch(source), &corev1.Pod{}, reflectorStore{s}, toolscache.ReflectorOptions{Name: "GPU pods"}).RunWithContext(ctx)
 	select {
 	case <-s.filled:
 		return s, nil
@@ -43,11 +45,6 @@ func Watch(ctx context.Context, source *toolscache.ListWatch, remember time.Dura
 		return nil, ctx.Err()
 	}
 }
-
-// plainListWatch has a reflector call List, and not stream the first state.
-type plainListWatch struct{ *toolscache.ListWatch }
-
-func (plainListWatch) IsWatchListSemanticsUnSupported() bool { return true }
 
 // Version returns the resource version that the Cache has reached.
 func (s *Cache) Version() string {

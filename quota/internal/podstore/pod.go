@@ -17,6 +17,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/borrow"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/dra"
 	"quotient.dev/quotient/internal/gang"
@@ -42,7 +43,10 @@ type Pod struct {
 	// AsksForGPU is false for a pod that is kept only for its gang or its ResourceClaims.
 	AsksForGPU bool
 	// Shrunk is true if the pod is so large that Unpack lacks what it demands of a node.
-	Shrunk   bool
+	Shrunk bool
+	// Borrowed is true if it is marked as a borrower.
+	Borrowed bool
+	choice   borrow.Choice
 	Priority int32
 
 	namespace, node unique.Handle[string]
@@ -106,6 +110,7 @@ func pack(pod *corev1.Pod, wholeGPUResources ...string) *Pod {
 		Priority: schedulinghelpers.PodPriority(pod), family: unique.Make(familyOf(pod)), queuedAt: workload.QueuedAt(pod).UnixMicro(),
 		namespace: unique.Make(pod.Namespace), node: unique.Make(pod.Spec.NodeName), created: pod.CreationTimestamp.Unix(), bound: boundAt(pod).Unix(),
 	}
+	p.Borrowed, p.choice = borrow.Marked(pod), borrow.PodOf(pod).Choice
 	if pod.DeletionTimestamp != nil {
 		p.deletion = &deletion{pod.DeletionTimestamp, workload.ChargedUntil(pod)}
 	}
@@ -170,14 +175,20 @@ func intern(pod *corev1.Pod) unique.Handle[string] {
 	return unique.Make(string(data))
 }
 
-// Unpack returns a new copy of what was kept.
-func (p *Pod) Unpack() *corev1.Pod {
+// decode undoes intern. Each part adds to those before it.
+func decode(parts ...unique.Handle[string]) *corev1.Pod {
 	pod := &corev1.Pod{}
-	for _, part := range []unique.Handle[string]{p.labels, p.shared} { // The second adds to the first.
+	for _, part := range parts {
 		if err := pod.Unmarshal([]byte(part.Value())); err != nil {
 			panic(err) // It is what intern encoded.
 		}
 	}
+	return pod
+}
+
+// Unpack returns a new copy of what was kept.
+func (p *Pod) Unpack() *corev1.Pod {
+	pod := decode(p.labels, p.shared)
 	pod.Namespace, pod.Name = p.namespace.Value(), p.Name
 	pod.UID, pod.ResourceVersion = p.UID, p.Version
 	pod.Spec.NodeName = p.node.Value()
@@ -208,6 +219,11 @@ func (p *Pod) Place() workload.Place {
 
 // Owner returns the pod's controller.
 func (p *Pod) Owner() workload.Owner { return p.family.Value().owner }
+
+// AsBorrower returns what decides whether the pod can borrow.
+func (p *Pod) AsBorrower() borrow.Pod {
+	return borrow.Pod{Choice: p.choice, Owner: p.Owner(), Static: p.Static, Labels: func() map[string]string { return decode(p.labels).Labels }}
+}
 
 // Gang returns the pod's mark.
 func (p *Pod) Gang() gang.Mark { return p.family.Value().gang }

@@ -90,7 +90,8 @@ spec:
         'volcano.sh/vgpu-nouse-gpuuuid',
         'volcano.sh/vgpu-use-gpuuuid',
         'quotient.dev/gang-size',
-        'quotient.dev/gang'
+        'quotient.dev/gang',
+        'quotient.dev/borrow'
       ]
     name: fixed
   - expression: object.metadata.?annotations.orValue({})
@@ -108,11 +109,11 @@ spec:
         size(oldObject.spec.?schedulingGates.orValue([])) > 0 && size(object.spec.?schedulingGates.orValue([])) == 0)
     name: checked
   - expression: |
-      (variables.checked ? ['quotient.dev/tflops-request', 'quotient.dev/vram-request', 'quotient.dev/tflops-limit', 'quotient.dev/vram-limit', 'quotient.dev/claims'] : []) +
+      (variables.checked ? ['quotient.dev/tflops-request', 'quotient.dev/vram-request', 'quotient.dev/tflops-limit', 'quotient.dev/vram-limit', 'quotient.dev/claims', 'quotient.dev/borrowed'] : []) +
       (request.userInfo.username == 'system:serviceaccount:quotient-system:quotient-scheduler' ? ['quotient.dev/allocation'] : [])
     name: open
   - expression: 'request.userInfo.username == ''system:serviceaccount:quotient-system:quotient-controller''
-      ? [] : [''quotient.dev/queued-at'', ''quotient.dev/released-for'']'
+      ? [] : [''quotient.dev/queued-at'', ''quotient.dev/released-for'', ''quotient.dev/borrowed'']'
     name: queueKeys
   - expression: |
       (variables.fixed + variables.pluginKeys + variables.queueKeys).filter(k, variables.after[?k] != variables.before[?k] && !(k in variables.open)) +
@@ -207,7 +208,8 @@ spec:
         'volcano.sh/vgpu-nouse-gpuuuid',
         'volcano.sh/vgpu-use-gpuuuid',
         'quotient.dev/gang-size',
-        'quotient.dev/gang'
+        'quotient.dev/gang',
+        'quotient.dev/borrow'
       ]
     name: fixed
   - expression: object.metadata.?annotations.orValue({})
@@ -277,7 +279,7 @@ spec:
         'quotient.dev/claims' in dyn(object).metadata.annotations ||
         ['gpu-fraction', 'gpu-memory', 'gpu-fraction-num-devices', 'quotient.dev/vram-request', 'quotient.dev/vram-limit', 'quotient.dev/tflops-request', 'quotient.dev/tflops-limit', 'quotient.dev/gpu-count', 'quotient.dev/gpu-model', 'quotient.dev/gpu-model-exclude', 'quotient.dev/containers', 'quotient.dev/allocation'].exists(k, k in dyn(object).metadata.annotations) ||
         size(dyn(object).metadata.annotations) <= 128 && dyn(object).metadata.annotations.exists(k, (k.startsWith('q') || k.startsWith('Q')) && k.matches('(?i)^(quotient[.]dev/|q[uo]+t+[ie]+nt?([.-][a-z]{2,3})?/(tflops|vram)[-_](request|limit)s?$)') &&
-          !(k in ['quotient.dev/numa', 'quotient.dev/rdma', 'quotient.dev/placement', 'quotient.dev/gang-size', 'quotient.dev/gang', 'quotient.dev/retry'])))) ||
+          !(k in ['quotient.dev/numa', 'quotient.dev/rdma', 'quotient.dev/placement', 'quotient.dev/gang-size', 'quotient.dev/gang', 'quotient.dev/retry', 'quotient.dev/borrow'])))) ||
       (has(dyn(object).metadata) && has(dyn(object).metadata.labels) && (
         ('tensor-fusion.ai/enabled' in dyn(object).metadata.labels && dyn(object).metadata.labels['tensor-fusion.ai/enabled'].lowerAscii() == 'true') ||
         ['quotient.dev/vram-request', 'quotient.dev/vram-limit', 'quotient.dev/tflops-request', 'quotient.dev/tflops-limit', 'quotient.dev/gpu-count', 'quotient.dev/gpu-model', 'quotient.dev/gpu-model-exclude', 'quotient.dev/containers'].exists(k, k in dyn(object).metadata.labels))) ||
@@ -335,7 +337,7 @@ spec:
         'quotient.dev/claims' in dyn(oldObject).metadata.annotations ||
         ['gpu-fraction', 'gpu-memory', 'gpu-fraction-num-devices', 'quotient.dev/vram-request', 'quotient.dev/vram-limit', 'quotient.dev/tflops-request', 'quotient.dev/tflops-limit', 'quotient.dev/gpu-count', 'quotient.dev/gpu-model', 'quotient.dev/gpu-model-exclude', 'quotient.dev/containers', 'quotient.dev/allocation'].exists(k, k in dyn(oldObject).metadata.annotations) ||
         size(dyn(oldObject).metadata.annotations) <= 128 && dyn(oldObject).metadata.annotations.exists(k, (k.startsWith('q') || k.startsWith('Q')) && k.matches('(?i)^(quotient[.]dev/|q[uo]+t+[ie]+nt?([.-][a-z]{2,3})?/(tflops|vram)[-_](request|limit)s?$)') &&
-          !(k in ['quotient.dev/numa', 'quotient.dev/rdma', 'quotient.dev/placement', 'quotient.dev/gang-size', 'quotient.dev/gang', 'quotient.dev/retry'])))) ||
+          !(k in ['quotient.dev/numa', 'quotient.dev/rdma', 'quotient.dev/placement', 'quotient.dev/gang-size', 'quotient.dev/gang', 'quotient.dev/retry', 'quotient.dev/borrow'])))) ||
       (has(dyn(oldObject).metadata) && has(dyn(oldObject).metadata.labels) && (
         ('tensor-fusion.ai/enabled' in dyn(oldObject).metadata.labels && dyn(oldObject).metadata.labels['tensor-fusion.ai/enabled'].lowerAscii() == 'true') ||
         ['quotient.dev/vram-request', 'quotient.dev/vram-limit', 'quotient.dev/tflops-request', 'quotient.dev/tflops-limit', 'quotient.dev/gpu-count', 'quotient.dev/gpu-model', 'quotient.dev/gpu-model-exclude', 'quotient.dev/containers'].exists(k, k in dyn(oldObject).metadata.labels))) ||
@@ -363,7 +365,7 @@ spec:
         'quotient.dev/claims' in dyn(oldObject).metadata.annotations ||
         ['gpu-fraction', 'gpu-memory', 'gpu-fraction-num-devices', 'quotient.dev/vram-request', 'quotient.dev/vram-limit', 'quotient.dev/tflops-request', 'quotient.dev/tflops-limit', 'quotient.dev/gpu-count', 'quotient.dev/gpu-model', 'quotient.dev/gpu-model-exclude', 'quotient.dev/containers', 'quotient.dev/allocation'].exists(k, k in dyn(oldObject).metadata.annotations) ||
         size(dyn(oldObject).metadata.annotations) <= 128 && dyn(oldObject).metadata.annotations.exists(k, (k.startsWith('q') || k.startsWith('Q')) && k.matches('(?i)^(quotient[.]dev/|q[uo]+t+[ie]+nt?([.-][a-z]{2,3})?/(tflops|vram)[-_](request|limit)s?$)') &&
-          !(k in ['quotient.dev/numa', 'quotient.dev/rdma', 'quotient.dev/placement', 'quotient.dev/gang-size', 'quotient.dev/gang', 'quotient.dev/retry'])))) ||
+          !(k in ['quotient.dev/numa', 'quotient.dev/rdma', 'quotient.dev/placement', 'quotient.dev/gang-size', 'quotient.dev/gang', 'quotient.dev/retry', 'quotient.dev/borrow'])))) ||
       (has(dyn(oldObject).metadata) && has(dyn(oldObject).metadata.labels) && (
         ('tensor-fusion.ai/enabled' in dyn(oldObject).metadata.labels && dyn(oldObject).metadata.labels['tensor-fusion.ai/enabled'].lowerAscii() == 'true') ||
         ['quotient.dev/vram-request', 'quotient.dev/vram-limit', 'quotient.dev/tflops-request', 'quotient.dev/tflops-limit', 'quotient.dev/gpu-count', 'quotient.dev/gpu-model', 'quotient.dev/gpu-model-exclude', 'quotient.dev/containers'].exists(k, k in dyn(oldObject).metadata.labels))) ||
@@ -470,7 +472,7 @@ spec:
         'quotient.dev/claims' in dyn(params).metadata.annotations ||
         ['gpu-fraction', 'gpu-memory', 'gpu-fraction-num-devices', 'quotient.dev/vram-request', 'quotient.dev/vram-limit', 'quotient.dev/tflops-request', 'quotient.dev/tflops-limit', 'quotient.dev/gpu-count', 'quotient.dev/gpu-model', 'quotient.dev/gpu-model-exclude', 'quotient.dev/containers', 'quotient.dev/allocation'].exists(k, k in dyn(params).metadata.annotations) ||
         size(dyn(params).metadata.annotations) <= 128 && dyn(params).metadata.annotations.exists(k, (k.startsWith('q') || k.startsWith('Q')) && k.matches('(?i)^(quotient[.]dev/|q[uo]+t+[ie]+nt?([.-][a-z]{2,3})?/(tflops|vram)[-_](request|limit)s?$)') &&
-          !(k in ['quotient.dev/numa', 'quotient.dev/rdma', 'quotient.dev/placement', 'quotient.dev/gang-size', 'quotient.dev/gang', 'quotient.dev/retry'])))) ||
+          !(k in ['quotient.dev/numa', 'quotient.dev/rdma', 'quotient.dev/placement', 'quotient.dev/gang-size', 'quotient.dev/gang', 'quotient.dev/retry', 'quotient.dev/borrow'])))) ||
       (has(dyn(params).metadata) && has(dyn(params).metadata.labels) && (
         ('tensor-fusion.ai/enabled' in dyn(params).metadata.labels && dyn(params).metadata.labels['tensor-fusion.ai/enabled'].lowerAscii() == 'true') ||
         ['quotient.dev/vram-request', 'quotient.dev/vram-limit', 'quotient.dev/tflops-request', 'quotient.dev/tflops-limit', 'quotient.dev/gpu-count', 'quotient.dev/gpu-model', 'quotient.dev/gpu-model-exclude', 'quotient.dev/containers'].exists(k, k in dyn(params).metadata.labels))) ||
@@ -687,6 +689,12 @@ spec:
       [object, oldObject].all(o, o.metadata.?annotations.orValue({}).all(k,
         k == 'quotient.dev/retry' || object.metadata.?annotations[?k] == oldObject.metadata.?annotations[?k]))
       ||
+      object.spec == oldObject.spec &&
+      object.metadata.?labels == oldObject.metadata.?labels && object.metadata.?finalizers == oldObject.metadata.?finalizers &&
+      object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
+      [object, oldObject].all(o, o.metadata.?annotations.orValue({}).all(k,
+        k == 'quotient.dev/borrowed' || object.metadata.?annotations[?k] == oldObject.metadata.?annotations[?k]))
+      ||
       object.spec == oldObject.spec && object.metadata.?annotations == oldObject.metadata.?annotations &&
       object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
       oldObject.metadata.?ownerReferences.orValue([]).exists(o, o.kind == 'Job' && o.?controller.orValue(false)) &&
@@ -696,7 +704,8 @@ spec:
       [object, oldObject].all(o, o.metadata.?labels.orValue({}).all(k,
         k == 'quotient.dev/evicting' || object.metadata.?labels[?k] == oldObject.metadata.?labels[?k]))
     message: Quotient's controller may change only pods that wait in a queue, and
-      not their containers, and the tracking finalizer of a Job's pod that it evicts
+      not their containers, the mark of a borrower, and the tracking finalizer of
+      a Job's pod that it evicts
     reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1
@@ -834,5 +843,62 @@ metadata:
   name: quotient-resourceclaims
 spec:
   policyName: quotient-resourceclaims
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: quotient-team-gates
+spec:
+  failurePolicy: Ignore
+  matchConditions:
+  - expression: |
+      request.userInfo.username != 'system:serviceaccount:quotient-system:quotient-controller' &&
+      oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'quotient.dev/quota') &&
+      !object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'quotient.dev/quota')
+    name: another-lifts-the-gate
+  matchConstraints:
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-system
+        - quotient-system
+      - key: quotient.dev/ignore
+        operator: NotIn
+        values:
+        - "true"
+    resourceRules:
+    - apiGroups:
+      - ""
+      apiVersions:
+      - v1
+      operations:
+      - UPDATE
+      resources:
+      - pods
+  paramKind:
+    apiVersion: quotient.dev/v1alpha1
+    kind: GPUResourceQuota
+  validations:
+  - expression: |
+      authorizer.group('quotient.dev').resource('gpuresourcequotas').namespace(request.namespace).check('update').allowed() ||
+      authorizer.group('quotient.dev').resource('gputeams').check('update').allowed()
+    message: the namespace belongs to a team, so only Quotient and a quota admin may
+      remove the scheduling gate quotient.dev/quota; kubectl quotient explain says
+      what the pod waits for [reason GateIsTeams]
+    reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: quotient-team-gates
+spec:
+  paramRef:
+    name: team.quotient.dev
+    parameterNotFoundAction: Allow
+  policyName: quotient-team-gates
   validationActions:
   - Deny

@@ -21,7 +21,7 @@ webhooks:
         'quotient.dev/claims' in object.metadata.annotations ||
         ['gpu-fraction', 'gpu-memory', 'gpu-fraction-num-devices', 'quotient.dev/vram-request', 'quotient.dev/vram-limit', 'quotient.dev/tflops-request', 'quotient.dev/tflops-limit', 'quotient.dev/gpu-count', 'quotient.dev/gpu-model', 'quotient.dev/gpu-model-exclude', 'quotient.dev/containers', 'quotient.dev/allocation'].exists(k, k in object.metadata.annotations) ||
         size(object.metadata.annotations) <= 128 && object.metadata.annotations.exists(k, (k.startsWith('q') || k.startsWith('Q')) && k.matches('(?i)^(quotient[.]dev/|q[uo]+t+[ie]+nt?([.-][a-z]{2,3})?/(tflops|vram)[-_](request|limit)s?$)') &&
-          !(k in ['quotient.dev/numa', 'quotient.dev/rdma', 'quotient.dev/placement', 'quotient.dev/gang-size', 'quotient.dev/gang', 'quotient.dev/retry'])))) ||
+          !(k in ['quotient.dev/numa', 'quotient.dev/rdma', 'quotient.dev/placement', 'quotient.dev/gang-size', 'quotient.dev/gang', 'quotient.dev/retry', 'quotient.dev/borrow'])))) ||
       (has(object.metadata) && has(object.metadata.labels) && (
         ('tensor-fusion.ai/enabled' in object.metadata.labels && object.metadata.labels['tensor-fusion.ai/enabled'].lowerAscii() == 'true') ||
         ['quotient.dev/vram-request', 'quotient.dev/vram-limit', 'quotient.dev/tflops-request', 'quotient.dev/tflops-limit', 'quotient.dev/gpu-count', 'quotient.dev/gpu-model', 'quotient.dev/gpu-model-exclude', 'quotient.dev/containers'].exists(k, k in object.metadata.labels))) ||
@@ -171,7 +171,7 @@ webhooks:
         'quotient.dev/claims' in object.metadata.annotations ||
         ['gpu-fraction', 'gpu-memory', 'gpu-fraction-num-devices', 'quotient.dev/vram-request', 'quotient.dev/vram-limit', 'quotient.dev/tflops-request', 'quotient.dev/tflops-limit', 'quotient.dev/gpu-count', 'quotient.dev/gpu-model', 'quotient.dev/gpu-model-exclude', 'quotient.dev/containers', 'quotient.dev/allocation'].exists(k, k in object.metadata.annotations) ||
         size(object.metadata.annotations) <= 128 && object.metadata.annotations.exists(k, (k.startsWith('q') || k.startsWith('Q')) && k.matches('(?i)^(quotient[.]dev/|q[uo]+t+[ie]+nt?([.-][a-z]{2,3})?/(tflops|vram)[-_](request|limit)s?$)') &&
-          !(k in ['quotient.dev/numa', 'quotient.dev/rdma', 'quotient.dev/placement', 'quotient.dev/gang-size', 'quotient.dev/gang', 'quotient.dev/retry'])))) ||
+          !(k in ['quotient.dev/numa', 'quotient.dev/rdma', 'quotient.dev/placement', 'quotient.dev/gang-size', 'quotient.dev/gang', 'quotient.dev/retry', 'quotient.dev/borrow'])))) ||
       (has(object.metadata) && has(object.metadata.labels) && (
         ('tensor-fusion.ai/enabled' in object.metadata.labels && object.metadata.labels['tensor-fusion.ai/enabled'].lowerAscii() == 'true') ||
         ['quotient.dev/vram-request', 'quotient.dev/vram-limit', 'quotient.dev/tflops-request', 'quotient.dev/tflops-limit', 'quotient.dev/gpu-count', 'quotient.dev/gpu-model', 'quotient.dev/gpu-model-exclude', 'quotient.dev/containers'].exists(k, k in object.metadata.labels))) ||
@@ -322,4 +322,25 @@ webhooks:
     resources:
     - resourceclaims/status
   sideEffects: NoneOnDryRun
+  timeoutSeconds: 10
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: quotient-webhook
+      namespace: quotient-system
+      path: /validate-gputeam
+  failurePolicy: Fail
+  name: validate-team.quotient.dev
+  rules:
+  - apiGroups:
+    - quotient.dev
+    apiVersions:
+    - v1alpha1
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - gputeams
+  sideEffects: None
   timeoutSeconds: 10
