@@ -23,6 +23,11 @@ func sum(expr string) string { return "sum(" + expr + ")" }
 // share returns a ratio. It leaves out 0 of 0, which is not a number.
 func share(part, whole string) string { return fmt.Sprintf("%s / %s >= 0", part, whole) }
 
+// reached is 1 where use is above 0 and at its alert threshold, and 0 elsewhere.
+func reached(used, threshold string) string {
+	return fmt.Sprintf("(%[1]s >= bool %[2]s) * (%[1]s > bool 0)", used, threshold)
+}
+
 // gained returns the increase of counters in the time range.
 func gained(selector string) string { return "round(increase(" + selector + "[$__range]))" }
 

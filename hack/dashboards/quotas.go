@@ -4,6 +4,8 @@ import (
 	"fmt"
 
 	"github.com/grafana/grafana-foundation-sdk/go/dashboard"
+
+	"quotient.dev/quotient/api/v1alpha1"
 )
 
 const (
@@ -11,9 +13,12 @@ const (
 	perQuota     = "namespace, quota"
 	perCap       = "namespace, quota, resource"
 	perContainer = "namespace, pod, container, gpu"
+	gpuResources = "gpus[.].+"
 
 	denials = "quotient_admission_denials_total{" + inNamespace + "}"
 	ready   = "quotient_quota_ready{" + inNamespace + "}"
+	// ownReady leaves out the quota that Quotient keeps in each namespace of a team, which is no budget.
+	ownReady = "quotient_quota_ready{" + inNamespace + `, quota!="` + v1alpha1.TeamQuotaName + `"}`
 )
 
 func quotas() board {
@@ -23,9 +28,9 @@ func quotas() board {
 		label:       "namespace",
 		offered:     `{__name__=~"quotient_quota_info|quotient_container_requested_vram_bytes|quotient_scheduler_waiting_pods"}`,
 		summary: []panel{
-			number{title: "Quotas", help: "GPUResourceQuotas in the chosen namespaces.", width: 4, expr: "count(" + once(perQuota, ready) + ")"},
-			number{title: "At threshold", help: "Quotas whose own alert is on.", width: 4, alarm: "orange", expr: sum(atThreshold())},
-			number{title: "Full", help: "Quotas with nothing left of some cap.", width: 4, alarm: "red", expr: sum(full())},
+			number{title: "Quotas", help: "GPUResourceQuotas in the chosen namespaces, besides " + v1alpha1.TeamQuotaName + ".", width: 4, none: "0", expr: "count(" + once(perQuota, ownReady) + ")"},
+			number{title: "At threshold", help: "Quotas whose own alert is on.", width: 4, none: "0", alarm: "orange", expr: sum(atThreshold())},
+			number{title: "Full", help: "Quotas with nothing left of some cap.", width: 4, none: "0", alarm: "red", expr: sum(full())},
 			number{title: "Not in force", help: "Quotas that are not Ready.", width: 4, alarm: "red", expr: sum(once(perQuota, ready) + " == bool 0")},
 			number{title: "Denials", help: "In the time range. A pod counts once for each cap that it would exceed.", width: 4, none: "0", expr: sum(gained(denials))},
 			number{title: "Waiting pods", help: "Admitted, but with no GPU to go to.", width: 4, none: "0", alarm: "orange", expr: sum(waiting(inNamespace))},
@@ -51,7 +56,7 @@ func fullest() string { return once(perQuota, share(amounts("used"), amounts("ca
 
 // inGPUs returns one type of amount for each key of each quota's total.gpus.
 func inGPUs(kind string) string {
-	return once(perCap, fmt.Sprintf(`quotient_quota{%s, resource=~"gpus[.].+", type=%q}`, inNamespace, kind))
+	return once(perCap, fmt.Sprintf("quotient_quota{%s, resource=~%q, type=%q}", inNamespace, gpuResources, kind))
 }
 
 // full is 1 for a quota with nothing left of some cap. It allows for the rounding of shares as the alert QuotientQuotaExhausted does.
@@ -61,7 +66,7 @@ func full() string {
 }
 
 func atThreshold() string {
-	return once(perQuota, fmt.Sprintf("(%[1]s >= bool %[2]s) * (%[1]s > bool 0)", amounts("used"), amounts("threshold")))
+	return once(perQuota, reached(amounts("used"), amounts("threshold")))
 }
 
 func waiting(matchers string) string {
@@ -87,7 +92,9 @@ func budgets() []panel {
 	columns = append(columns, column{expr: once(perQuota+", enforcement", "quotient_quota_info{"+inNamespace+"}")})
 	return []panel{
 		list{
-			title: "Quotas, fullest first", help: "The amounts are requests. The fullest cap may also be one on limits or in GPUs.", width: 24,
+			title: "Quotas, fullest first", width: 24,
+			help: "The amounts are requests, and each quota of a namespace counts the same pods. The fullest cap may also be one on limits or in GPUs. " +
+				v1alpha1.TeamQuotaName + " has no caps: see its team's dashboard.",
 			labels: []string{"namespace", "quota", "enforcement"}, columns: columns,
 		},
 		list{

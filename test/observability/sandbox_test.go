@@ -63,8 +63,11 @@ func TestPrometheusFollowsTheSandbox(t *testing.T) {
 	s.await(thresholdAlert, map[string]float64{`{alertstate="firing", namespace="vision", quota="budget", resource="requests.vram"}`: 1})
 
 	t.Run("each fault raises its alert", s.faultsRaiseAlerts)
-	t.Run("every series that a rule reads exists", s.rulesReadWhatExists)
 	t.Run("panels show the scene", s.panelsShowTheScene)
+	s.lendAndReclaim()
+	t.Run("teams raise their alerts", s.teamsRaiseAlerts)
+	t.Run("panels show the teams", s.panelsShowTheTeams)
+	t.Run("every series that a rule reads exists", s.rulesReadWhatExists)
 	t.Run("every dashboard query returns data", s.queriesReturnData)
 	t.Run("variables offer names and filter by them", s.variablesFilter)
 	t.Run("promtool accepts every endpoint", s.endpointsPassPromtool)
@@ -117,13 +120,7 @@ func (s *scene) panelsShowTheScene(t *testing.T) {
 		return fmt.Sprintf(`{model=%q, namespace=%q}`, objects.Card.Name, namespace)
 	}
 	third, allowed := 0.333, 0.334
-	queries := map[string]string{}
-	for _, d := range dashboards(t) {
-		for name, q := range d.queries() {
-			queries[name] = d.expand(q.Expr)
-		}
-	}
-	want := map[string]map[string]float64{
+	s.awaitPanels(t, map[string]map[string]float64{
 		"quotient-quotas/Quotas/A":                is(3),
 		"quotient-quotas/At threshold/A":          is(2),
 		"quotient-quotas/Full/A":                  is(2),
@@ -151,6 +148,16 @@ func (s *scene) panelsShowTheScene(t *testing.T) {
 		"quotient-fleet/TFlops/B":                     is(110),
 		"quotient-fleet/VRAM/B":                       is(34 * gib),
 		"quotient-fleet/Controller leaders/A":         is(1),
+	})
+}
+
+// awaitPanels waits until the named queries give these values.
+func (s *scene) awaitPanels(t *testing.T, want map[string]map[string]float64) {
+	queries := map[string]string{}
+	for _, d := range dashboards(t) {
+		for name, q := range d.queries() {
+			queries[name] = d.expand(q.Expr)
+		}
 	}
 	eventually(t, func() error {
 		var errs []error
@@ -185,7 +192,9 @@ func (s *scene) queriesReturnData(t *testing.T) {
 var labelValuesPattern = regexp.MustCompile(`^label_values\((.+), (\w+)\)$`)
 
 func (s *scene) variablesFilter(t *testing.T) {
-	names := map[string]model.LabelValues{"namespace": {"by-model", "speech", "vision"}, "node": {deadNode, busyNode}}
+	names := map[string]model.LabelValues{
+		"namespace": {"by-model", "guest", "owner", "speech", "vision"}, "node": {deadNode, teamNode, busyNode}, "team": {"guest", "lab", "orphan", "owner"},
+	}
 	for _, d := range dashboards(t) {
 		v := d.filter()
 		call := labelValuesPattern.FindStringSubmatch(v.Query)

@@ -68,6 +68,58 @@ groups:
         in {{ printf "%.1f" $value }} hours.
       runbook: docs/tasks/alerts.md#quotientquotafillingup
 
+- name: quotient-teams
+  rules:
+  - alert: QuotientTeamAtThreshold
+    expr: |
+      (
+        max by (team, resource) (last_over_time(quotient_team{type="used"}[2m])) > 0
+        >= max by (team, resource) (last_over_time(quotient_team{type="threshold"}[2m]))
+      )
+      / max by (team, resource) (last_over_time(quotient_team{type="max"}[2m]))
+    for: 30s
+    labels:
+      severity: warning
+    annotations:
+      summary: A team is near its max.
+      description: >-
+        Team {{ $labels.team }} is
+        {{ if eq (print $value) "+Inf" }}over its max of 0{{ else }}at {{ $value | humanizePercentage }} of its max{{ end }}
+        on {{ $labels.resource }}.
+      runbook: docs/tasks/alerts.md#quotientteamatthreshold
+
+  # The ten minutes are one pod's. In `for` they would also count a busy team's many short waits.
+  - alert: QuotientTeamGuaranteeNotMet
+    expr: max by (team) (last_over_time(quotient_team_guarantee_wait_seconds[2m])) >= 600
+    for: 30s
+    labels:
+      severity: warning
+    annotations:
+      summary: A team does not get the GPUs that it is guaranteed.
+      description: A pod of team {{ $labels.team }} has waited {{ $value | humanizeDuration }}, although the team's guarantee has room for it.
+      runbook: docs/tasks/alerts.md#quotientteamguaranteenotmet
+
+  # A node's restart takes its GPUs away for some minutes.
+  - alert: QuotientTeamGuaranteeNotBacked
+    expr: max by (team) (last_over_time(quotient_team_guarantee_backed[2m])) == 0
+    for: 15m
+    labels:
+      severity: warning
+    annotations:
+      summary: The cluster has too few GPUs for its teams' guarantees.
+      description: For 15 minutes the healthy GPUs have been too few for all guarantees in an amount that team {{ $labels.team }} names.
+      runbook: docs/tasks/alerts.md#quotientteamguaranteenotbacked
+
+  - alert: QuotientTeamNotReady
+    expr: max by (team) (last_over_time(quotient_team_ready[2m])) == 0
+    for: 10m
+    labels:
+      severity: warning
+    annotations:
+      summary: A team does not work as its spec says.
+      description: Team {{ $labels.team }} has not been Ready for 10 minutes.
+      runbook: docs/tasks/alerts.md#quotientteamnotready
+
 - name: quotient-gpus
   rules:
   # Use that is not known has no series. The last clause keeps a part of a pod's use from passing for the whole.
