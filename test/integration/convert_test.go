@@ -8,13 +8,21 @@ import (
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/test/objects"
 )
 
-// applyConverted pipes a manifest through `convert`, which is given no cluster, into the real kubectl.
+// applyConverted applies what becomes of a manifest, and waits for the quota q.
 func (tm *team) applyConverted(manifest string, args ...string) {
+	tm.t.Helper()
+	tm.convertAndApply(manifest, args...)
+	tm.awaitCondition("q", v1alpha1.ConditionReady, metav1.ConditionTrue)
+}
+
+// convertAndApply pipes a manifest through `convert`, which is given no cluster, into the real kubectl. It returns what was applied.
+func (tm *team) convertAndApply(manifest string, args ...string) string {
 	tm.t.Helper()
 	var errOut strings.Builder
 	cmd := exec.CommandContext(tm.ctx, filepath.Join(binDir, "kubectl-quotient"), append([]string{"convert", "-f", "-"}, args...)...)
@@ -26,7 +34,7 @@ func (tm *team) applyConverted(manifest string, args ...string) {
 	if out, err := tm.kubectl(string(converted), "apply", "-f", "-"); err != nil || strings.Contains(out, "Warning") {
 		tm.t.Fatalf("apply: %v\n%s\n%s", err, out, converted)
 	}
-	tm.awaitCondition("q", v1alpha1.ConditionReady, metav1.ConditionTrue)
+	return string(converted)
 }
 
 // moveResourceQuota converts a ResourceQuota as the API server gives it back, and deletes it.
@@ -102,4 +110,35 @@ spec:
 	tm.admit("first", worker(60, 8)...)
 	tm.deny(tm.pod("compute", worker(3, 4)...), "total.max.tflops.request")
 	tm.admit("rest", worker(2, 4)...)
+}
+
+func TestConvertedQueuesAreAppliedAsTeams(t *testing.T) {
+	kai, kueue := newBareTeam(t), newBareTeam(t)
+	kai.addManagedNode("n1", 8, objects.Card)
+	converted := kai.convertAndApply(strings.NewReplacer("KAI", kai.name, "KUEUE", kueue.name).Replace(`
+---
+{apiVersion: scheduling.run.ai/v2, kind: Queue, metadata: {name: KAI}, spec: {parentQueue: KAI-top, resources: {gpu: {quota: 1.5, limit: -1, overQuotaWeight: 2}}}}
+---
+{apiVersion: scheduling.run.ai/v2, kind: Queue, metadata: {name: KAI-top}, spec: {resources: {gpu: {quota: 1, limit: 4}}}}
+---
+apiVersion: kueue.x-k8s.io/v1beta2
+kind: ClusterQueue
+metadata: {name: KUEUE}
+spec:
+  cohortName: KUEUE
+  namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: KUEUE}}
+  resourceGroups: [{flavors: [{name: f, resources: [{name: nvidia.com/gpu, nominalQuota: 2, borrowingLimit: 1}]}]}]
+`), "--flavor", "f=TestGPU")
+	defer func() {
+		if out, err := kai.kubectl(converted, "delete", "-f", "-"); err != nil {
+			t.Errorf("delete: %v\n%s", err, out)
+		}
+	}()
+	for tm, limit := range map[*team]string{kai: kai.name + "-top", kueue: kueue.name + "-2"} {
+		eventually(t, func() error {
+			pod := tm.pod("large", objects.Limits("nvidia.com/gpu", "5"), objects.Annotated(v1alpha1.AnnotationBorrow, "true"))
+			pod.Spec.NodeSelector[labelTeam] = kai.name
+			return forbidden(tm.Create(tm.ctx, pod, client.DryRunAll), "max of team "+limit)
+		})
+	}
 }
