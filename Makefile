@@ -53,7 +53,7 @@ test-node: ## Run the tests on a real kubelet and containerd; needs root, and in
 test-install: ## Install, upgrade and remove the images and the chart on that node, with real Helm; needs root
 	@hack/test-install.sh
 
-test-faults: controlplane ## Check the promises while faults strike: SEEDS runs (default 3) of 50 faults, from SEED, PARALLEL (default 4) at a time
+test-faults: controlplane ## Check the promises while faults strike: SEEDS runs (default 3) of 60 faults, from SEED, PARALLEL (default 4) at a time
 	go test -tags faults -count=1 -v -timeout 0 -parallel $(or $(PARALLEL),4) ./test/faults -seeds $(or $(SEEDS),3) -seed $(or $(SEED),1)
 
 test-skew: build ## Run the integration suite on an older Kubernetes from conda-forge: KUBERNETES (default 1.34)

@@ -176,6 +176,32 @@ run kubectl -n team-d delete job pretrain
 await_d job/finetune --for='jsonpath={.status.ready}=2'
 run kubectl quotient top pods -n team-d
 
+say 'Last, two teams share eight H100s: six are guaranteed to vision, and two to speech.'
+kubectl -n team-d delete job finetune >/dev/null
+kubectl delete -f config/samples/claim.yaml -f config/samples/sandbox/dra-node.yaml >/dev/null
+run kubectl apply -f config/samples/teams.yaml
+kubectl wait --timeout=60s gputeams --all --for=condition=Ready >/dev/null
+for namespace in vision speech; do
+	kubectl -n "$namespace" wait --timeout=60s serviceaccount/default --for=create >/dev/null
+done
+
+say 'Vision is idle, so a Job of speech runs on all eight. Six of its pods borrow.'
+run kubectl apply -f config/samples/borrower.yaml
+kubectl -n speech wait --timeout=60s job/sweep --for='jsonpath={.status.ready}=8' >/dev/null
+kubectl wait --timeout=60s gputeam/speech --for='jsonpath={.status.summary.borrowed}=H100=6' >/dev/null
+run kubectl get gputeams
+run kubectl quotient top teams
+
+say 'Vision needs four of its GPUs. Four borrowers are evicted, and their replacements wait for idle GPUs.'
+run kubectl apply -f config/samples/owner.yaml
+kubectl -n vision wait --timeout=60s pod/notebook --for=condition=Ready >/dev/null
+kubectl wait --timeout=60s gputeam/speech --for='jsonpath={.status.queued.workers}=4' >/dev/null
+kubectl wait --timeout=60s gputeam/vision --for='jsonpath={.status.summary.used}=H100=4' >/dev/null
+until_printed Reclaimed kubectl -n speech events
+kubectl -n speech events | grep Reclaimed
+run kubectl quotient top teams
+run kubectl quotient explain -n speech job/sweep
+
 cat <<'END'
 
 

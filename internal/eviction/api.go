@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
+	"quotient.dev/quotient/internal/borrow"
 	"quotient.dev/quotient/internal/manager"
 	"quotient.dev/quotient/internal/workload"
 )
@@ -26,6 +27,8 @@ const (
 var (
 	// ErrStaticPod says that a victim is a static pod. Its eviction would delete the mirror pod and leave the containers running.
 	ErrStaticPod = errors.New("a static pod cannot be evicted")
+	// ErrNotBorrowing says that a pod is not reclaimed, since it has lost its mark as a borrower.
+	ErrNotBorrowing = errors.New("the pod does not borrow")
 	// errNotSent marks a failure that came before the eviction was sent, so that the pod is known to stay.
 	errNotSent = errors.New("the eviction was not sent")
 )
@@ -56,13 +59,22 @@ func (a *API) GetPod(ctx context.Context, pod *metav1.ObjectMeta) (*corev1.Pod, 
 // EvictPod evicts a pod so that its Job, if it has one, counts no failure. It returns a NotFound error for a pod that has gone
 // or has ended, since neither holds anything. A dry run rehearses every write.
 func (a *API) EvictPod(ctx context.Context, pod *metav1.ObjectMeta, dryRun bool) error {
+	return a.evict(ctx, pod, false, dryRun)
+}
+
+// EvictBorrower is EvictPod for a pod that must still be marked as a borrower when the eviction is stored, however late that is.
+func (a *API) EvictBorrower(ctx context.Context, pod *metav1.ObjectMeta, dryRun bool) error {
+	return a.evict(ctx, pod, true, dryRun)
+}
+
+func (a *API) evict(ctx context.Context, pod *metav1.ObjectMeta, mustBorrow, dryRun bool) error {
 	var wrote bool
 	var err error
 	for range maxAttempts {
 		var untracked bool
-		untracked, err = a.tryEviction(ctx, pod, dryRun)
+		untracked, err = a.tryEviction(ctx, pod, mustBorrow, dryRun)
 		wrote = wrote || untracked
-		if !untracked || !apierrors.IsConflict(err) {
+		if !untracked && !mustBorrow || !apierrors.IsConflict(err) {
 			break
 		}
 	}
@@ -77,7 +89,7 @@ func (a *API) EvictPod(ctx context.Context, pod *metav1.ObjectMeta, dryRun bool)
 }
 
 // tryEviction makes one attempt, and reports whether that included a request to take off the Job's finalizer.
-func (a *API) tryEviction(ctx context.Context, pod *metav1.ObjectMeta, dryRun bool) (untracked bool, err error) {
+func (a *API) tryEviction(ctx context.Context, pod *metav1.ObjectMeta, mustBorrow, dryRun bool) (untracked bool, err error) {
 	live, err := a.GetPod(ctx, pod)
 	switch {
 	case err != nil:
@@ -86,9 +98,14 @@ func (a *API) tryEviction(ctx context.Context, pod *metav1.ObjectMeta, dryRun bo
 		return false, apierrors.NewNotFound(corev1.Resource("pods"), pod.Name)
 	case isStatic(live):
 		return false, fmt.Errorf("%w: %w", errNotSent, ErrStaticPod)
+	case mustBorrow && !borrow.Marked(live):
+		return false, fmt.Errorf("%w: %w", errNotSent, ErrNotBorrowing)
 	}
 	only := metav1.Preconditions{UID: &pod.UID}
 	if !mustUntrack(live) {
+		if mustBorrow && !dryRun {
+			only.ResourceVersion = &live.ResourceVersion
+		}
 		return false, a.sendEviction(ctx, pod, only, dryRun)
 	}
 	patched, err := a.removeFinalizer(ctx, live, dryRun)

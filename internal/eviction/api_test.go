@@ -196,6 +196,33 @@ func TestAJobsPodIsEvictedWithoutItsFinalizerOrStaysWithIt(t *testing.T) {
 	}
 }
 
+func TestABorrowerIsNeverEvictedOnceItHasLostItsMark(t *testing.T) {
+	promoted, touched := func(pod *corev1.Pod) { pod.Annotations = nil }, func(*corev1.Pod) {}
+	for _, tc := range []struct {
+		ofJob  bool
+		before string
+		change func(*corev1.Pod)
+		want   string
+	}{
+		{false, "get", touched, "get, evict: tracked deleted"},
+		{false, "get", promoted, "get: tracked"},
+		{false, "evict", touched, "get, evict, get, evict: tracked deleted"},
+		{false, "evict", promoted, "get, evict, get: tracked"},
+		{true, "patch", promoted, "get, patch, get, get: tracked"},
+		{true, "evict", promoted, "get, patch, evict, get, get, patch: tracked"},
+	} {
+		s := &server{pod: jobPod(), changes: map[string]func(*corev1.Pod){tc.before: tc.change}}
+		s.pod.Annotations = map[string]string{v1alpha1.AnnotationBorrowed: "true"}
+		if !tc.ofJob {
+			s.pod.OwnerReferences = nil
+		}
+		err := s.api(t).EvictBorrower(t.Context(), &jobPod().ObjectMeta, false)
+		if got := s.take(); got != tc.want || errors.Is(err, ErrNotBorrowing) == strings.HasSuffix(got, "deleted") {
+			t.Errorf("with a change before %s: got %q and %v, want %q", tc.before, got, err, tc.want)
+		}
+	}
+}
+
 func TestALeaderRestoresOnlyAFinalizerThatWasTakenOffThatPod(t *testing.T) {
 	for want, change := range map[string]func(*corev1.Pod){
 		"list, get, patch: tracked": untracked("u1"),

@@ -20,7 +20,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"quotient.dev/quotient/internal/borrow"
 	"quotient.dev/quotient/internal/manager"
 	"quotient.dev/quotient/internal/victims"
 	"quotient.dev/quotient/internal/workload"
@@ -43,8 +42,6 @@ var (
 	ErrNotReplaced = errors.New("no controller would replace the pod")
 	// ErrBound says that a pod is not taken back, since it has found a node after all.
 	ErrBound = errors.New("the pod has found a node")
-	// ErrNotBorrowing says that a pod is not reclaimed, since it has lost its mark as a borrower.
-	ErrNotBorrowing = errors.New("the pod does not borrow")
 	// ErrChooseAgain is for a Request's Check to wrap, if another plan may pass.
 	ErrChooseAgain = errors.New("the pod could not use the room of this plan")
 )
@@ -58,6 +55,8 @@ type Pod struct {
 	Budget string
 	// Gang, if set, is the same for the victims that go together or are spared together.
 	Gang string
+	// MustBorrow is true for a victim that may go only while it is marked as a borrower.
+	MustBorrow bool
 }
 
 // Plan is one way to make room.
@@ -69,7 +68,7 @@ type Plan struct {
 	// TakeBack is true if the victims are released pods that found no node in time, with the members of their gangs.
 	// Each of them must be one that a controller replaces.
 	TakeBack bool
-	// Team, if set, names the team whose guarantee the victims go for. Each of them must be marked as a borrower.
+	// Team, if set, names the team whose guarantee the victims go for.
 	Team string
 }
 
@@ -103,9 +102,9 @@ type Request struct {
 
 // Evictor carries out plans.
 type Evictor struct {
-	// GetPod and EvictPod are those of an API.
-	GetPod   func(ctx context.Context, pod *metav1.ObjectMeta) (*corev1.Pod, error)
-	EvictPod func(ctx context.Context, pod *metav1.ObjectMeta, dryRun bool) error
+	// GetPod, EvictPod and EvictBorrower are those of an API. Only a caller that reclaims needs the last.
+	GetPod                  func(ctx context.Context, pod *metav1.ObjectMeta) (*corev1.Pod, error)
+	EvictPod, EvictBorrower func(ctx context.Context, pod *metav1.ObjectMeta, dryRun bool) error
 	// Live reads disruption budgets and Jobs from the API server.
 	Live     client.Reader
 	Recorder events.EventRecorder
@@ -164,11 +163,8 @@ func (e *Evictor) carryOut(ctx context.Context, r Request, plan *Plan) (refused 
 	if victim, err := e.checkBudgets(ctx, plan.Victims); err != nil {
 		return victim, err
 	}
-	// 3. Check that nothing is lost by taking pods back, and that only borrowers are reclaimed.
+	// 3. Check that nothing is lost by taking pods back.
 	if victim, err := e.checkTakeBack(ctx, plan); err != nil {
-		return victim, err
-	}
-	if victim, err := e.checkBorrowers(ctx, plan); err != nil {
 		return victim, err
 	}
 	// 4. Evict.
@@ -239,7 +235,11 @@ func (e *Evictor) evictAtOnce(ctx context.Context, batch []*Pod, dryRun bool) []
 	errs := make([]error, len(batch))
 	var calls sync.WaitGroup
 	for i, victim := range batch {
-		calls.Go(func() { errs[i] = e.EvictPod(ctx, victim.ObjectMeta, dryRun) })
+		evict := e.EvictPod
+		if victim.MustBorrow {
+			evict = e.EvictBorrower
+		}
+		calls.Go(func() { errs[i] = evict(ctx, victim.ObjectMeta, dryRun) })
 	}
 	calls.Wait()
 	return errs
@@ -292,17 +292,6 @@ func (e *Evictor) checkTakeBack(ctx context.Context, plan *Plan) (*Pod, error) {
 		}
 		if fate, err := e.Fate(ctx, live); err != nil || fate != WouldBeReplaced {
 			return victim, cmp.Or(err, ErrNotReplaced)
-		}
-	}
-	return nil, nil
-}
-
-// checkBorrowers returns an error, with a victim, if that victim must not be reclaimed.
-func (e *Evictor) checkBorrowers(ctx context.Context, plan *Plan) (*Pod, error) {
-	for i := 0; plan.Team != "" && i < len(plan.Victims); i++ {
-		victim := &plan.Victims[i]
-		if live, err := e.GetPod(ctx, victim.ObjectMeta); err != nil || live != nil && !borrow.Marked(live) {
-			return victim, cmp.Or(err, ErrNotBorrowing)
 		}
 	}
 	return nil, nil

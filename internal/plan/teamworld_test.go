@@ -4,9 +4,12 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/yaml"
 
+	"quotient.dev/quotient/internal/occupancy"
 	"quotient.dev/quotient/internal/team"
+	"quotient.dev/quotient/internal/workload"
 )
 
 // specsOf reads a team from each line of YAML.
@@ -26,6 +29,12 @@ func (w *world) teamsSnapshot(specs []team.Spec, prices *Prices) *TeamsSnapshot 
 	s := &TeamsSnapshot{Now: all.Now, Tree: team.NewTree(specs), Nodes: all.Nodes, MaxReleases: all.MaxReleases, Prices: prices}
 	for _, m := range w.machines {
 		s.Capacity = s.Capacity.Add(m.model.Capacity.Times(int64(m.gpus)))
+	}
+	s.Unbound = map[types.UID]*occupancy.Needs{}
+	for _, h := range all.Holders {
+		if pod := h.Pod.Unpack(); all.Unplaced.Has(h.UID) {
+			s.Unbound[h.UID] = occupancy.NeedsOf(pod, workload.Parse(pod).RequestSet, false)
+		}
 	}
 	for _, spec := range specs {
 		if len(s.Tree.Team(spec.Name).Children) > 0 {

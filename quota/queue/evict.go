@@ -183,7 +183,9 @@ func (a *attempt) choose(spared sets.Set[types.UID]) *eviction.Plan {
 	}
 	converted := &eviction.Plan{Where: "to make room in the namespace's quota", TakeBack: a.outcome == plan.TakingBack, Team: a.chosen.Team}
 	for _, victim := range a.chosen.Victims {
-		converted.Victims = append(converted.Victims, evictionPod(victim))
+		pod := evictionPod(victim)
+		pod.MustBorrow = a.chosen.Team != ""
+		converted.Victims = append(converted.Victims, pod)
 	}
 	return converted
 }

@@ -63,6 +63,7 @@ type Options struct {
 type PodAPI interface {
 	GetPod(ctx context.Context, pod *metav1.ObjectMeta) (*corev1.Pod, error)
 	EvictPod(ctx context.Context, pod *metav1.ObjectMeta, dryRun bool) error
+	EvictBorrower(ctx context.Context, pod *metav1.ObjectMeta, dryRun bool) error
 }
 
 // LiveFit is the call of a livefit.Checker.
@@ -89,7 +90,8 @@ type Queue struct {
 // New returns a Queue that knows nothing of earlier cycles.
 func New(options Options) *Queue {
 	evictor := &eviction.Evictor{
-		GetPod: options.Pods.GetPod, EvictPod: options.Pods.EvictPod, Live: options.Live, Recorder: options.Recorder, Action: eventAction,
+		GetPod: options.Pods.GetPod, EvictPod: options.Pods.EvictPod, EvictBorrower: options.Pods.EvictBorrower,
+		Live: options.Live, Recorder: options.Recorder, Action: eventAction,
 	}
 	return &Queue{
 		options: options, evictor: evictor, states: map[string]*queueState{},

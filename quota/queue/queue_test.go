@@ -172,6 +172,10 @@ func (f *fixture) GetPod(_ context.Context, meta *metav1.ObjectMeta) (*corev1.Po
 	return f.pods[slices.IndexFunc(f.pods, func(pod *corev1.Pod) bool { return pod.UID == meta.UID })], f.call("get " + meta.Name)
 }
 
+func (*fixture) EvictBorrower(context.Context, *metav1.ObjectMeta, bool) error {
+	return errors.New("the namespace has no team")
+}
+
 func (f *fixture) EvictPod(_ context.Context, pod *metav1.ObjectMeta, dryRun bool) error {
 	if dryRun {
 		return f.call("dry-evict " + pod.Name)

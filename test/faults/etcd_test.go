@@ -100,7 +100,7 @@ func (r *recorder) add(kv record, found bool) {
 	r.revision = max(r.revision, kv.Revision)
 	e := history.Entry{Revision: kv.Revision, At: time.Now(), Key: strings.TrimPrefix(strings.TrimPrefix(string(kv.Key), "/registry/"), "quotient.dev/"), Found: found}
 	kind, _, _ := strings.Cut(e.Key, "/")
-	target, wanted := fields{"pods": nil, "resourceclaims": nil, "gpuresourcequotas": &e.Quota, "gpuledgers": &e.Ledger, "gpunodes": &e.Node}[kind]
+	target, wanted := fields{"pods": nil, "resourceclaims": nil, "gpuresourcequotas": &e.Quota, "gpuledgers": &e.Ledger, "gpunodes": &e.Node, "gputeams": &e.Team}[kind]
 	var err error
 	switch {
 	case !wanted:

@@ -35,7 +35,7 @@ func deck(random *rand.Rand) (all []fault) {
 		{3, kill("controller-0", "controller-1")}, {3, kill("scheduler-0", "scheduler-1", "quotient-kube-scheduler")},
 		{1, freeze("controller-0", "controller-1")}, {1, freeze("scheduler-0", "scheduler-1")}, {1, restartAPIServer}, {1, restoreEtcd},
 		{5, cutWatches}, {8, holdWatches}, {7, loseAnswers}, {6, delayWrites}, {1, deleteLedger}, {1, corruptLedger}, {3, editQuota},
-		{4, failGPU}, {4, failNode}, {1, deleteGPUNode},
+		{4, failGPU}, {4, failNode}, {1, deleteGPUNode}, {8, moveNamespace}, {2, deleteTeamQuota},
 	} {
 		for range kind.times {
 			all = append(all, kind.fault)
@@ -159,7 +159,11 @@ func delayWrites(w *world, random *rand.Rand) (string, error) {
 }
 
 func ledgerOf(random *rand.Rand) *v1alpha1.GPULedger {
-	return &v1alpha1.GPULedger{ObjectMeta: metav1.ObjectMeta{Name: pick(random, tenants).name}}
+	name := pick(random, tenants).name
+	if random.IntN(4) == 0 {
+		name = pick(random, members)
+	}
+	return &v1alpha1.GPULedger{ObjectMeta: metav1.ObjectMeta{Name: name}}
 }
 
 func deleteLedger(w *world, random *rand.Rand) (string, error) {

@@ -26,7 +26,7 @@ import (
 )
 
 var (
-	seeds     = flag.Uint64("seeds", 3, "the number of runs, each with 50 faults in a sandbox of its own")
+	seeds     = flag.Uint64("seeds", 3, "the number of runs, each with 60 faults in a sandbox of its own")
 	firstSeed = flag.Uint64("seed", 1, "the seed of the first run")
 )
 
@@ -48,7 +48,7 @@ func TestThePromisesHoldUnderFaults(t *testing.T) {
 			stop := w.startTenants(seed)
 			defer stop()
 			for _, strike := range deck(random) {
-				time.Sleep(between(random, time.Second, 4*time.Second))
+				time.Sleep(between(random, time.Second, 3*time.Second))
 				began := time.Now()
 				what, err := strike(w, random)
 				told = append(told, began.Format("15:04:05.000 ")+what)
@@ -67,7 +67,7 @@ func TestThePromisesHoldUnderFaults(t *testing.T) {
 			lost := w.links["quotient-controller"].committedInVain() + w.links["quotient-scheduler"].committedInVain()
 			t.Logf("%d writes: %+v, %d denied (%d pods by model, %d claims), %d of Quotient's committed with no answer",
 				len(entries), state.Counts, w.denied.Load(), w.deniedByModel.Load(), w.deniedClaims.Load(), lost)
-			if c := state.Counts; min(c.Admitted, c.Lifted, c.Resized, c.Bound, c.Plain, c.BoundByModel, c.Claimed, c.Allocated, c.Deallocated, c.Gangs, lost) == 0 ||
+			if c := state.Counts; min(c.Admitted, c.Lifted, c.Resized, c.Bound, c.Plain, c.BoundByModel, c.Claimed, c.Allocated, c.Deallocated, c.Gangs, c.Reclaimed, c.Marked, lost) == 0 ||
 				min(w.deniedByModel.Load(), w.deniedClaims.Load()) == 0 {
 				t.Error("something was never put to the test")
 			}
@@ -79,6 +79,7 @@ func TestThePromisesHoldUnderFaults(t *testing.T) {
 func (w *world) startTenants(seed uint64) (stop func()) {
 	plain := 0
 	stops := []func(){background(w.t.Context(), func(ctx context.Context) { plain++; w.runPlainPod(ctx, plain) }, time.Second)}
+	stops = append(stops, background(w.t.Context(), w.startMembers(seed), 300*time.Millisecond))
 	for i, each := range tenants {
 		tn := &tenant{world: w, namespace: each.name, random: rand.New(rand.NewPCG(seed, uint64(i+1)))}
 		act := tn.act
@@ -176,4 +177,5 @@ func TestTheCheckerCatchesWhatIsPlanted(t *testing.T) {
 	}
 	finds("gang ganged/half is half released, with 1 members released and 1 gated, and was never whole")
 	finds("gang released too early: pod ganged/early-1")
+	w.plantInTeams(t, finds)
 }

@@ -115,10 +115,7 @@ func (tn *tenant) choose(pods []corev1.Pod) func(context.Context) error {
 	roll := tn.random.IntN(100)
 	if len(pods) == 0 || roll < 55 && len(pods) < mostPods {
 		tn.made++
-		pod := pick(tn.random, asks).pod(tn.namespace, fmt.Sprint("p-", tn.made))
-		if roll < 4 {
-			pod.Spec.PriorityClassName = urgent
-		}
+		pod := tn.newPod(fmt.Sprint("p-", tn.made), roll < 4)
 		return func(ctx context.Context) error { return tn.api.Create(ctx, pod) }
 	}
 	pod := pods[tn.random.IntN(len(pods))].DeepCopy()
@@ -135,7 +132,7 @@ func (tn *tenant) choose(pods []corev1.Pod) func(context.Context) error {
 		patch := merge(fields{"status": fields{"phase": pick(tn.random, []corev1.PodPhase{corev1.PodSucceeded, corev1.PodFailed})}})
 		return func(ctx context.Context) error { return tn.api.Status().Patch(ctx, pod, patch) }
 	case roll%10 == 1: // Another takes its name at once, as in a StatefulSet.
-		successor := pick(tn.random, asks).pod(pod.Namespace, pod.Name)
+		successor := tn.newPod(pod.Name, false)
 		return func(ctx context.Context) error {
 			if err := tn.api.Delete(ctx, pod, client.GracePeriodSeconds(0)); err != nil {
 				return err

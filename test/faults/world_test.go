@@ -118,13 +118,18 @@ func newWorld(t *testing.T) *world {
 	for _, tn := range tenants {
 		quota := objects.Quota("q", tn.quota)
 		quota.Namespace = tn.name
-		must(t, w.api.Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: tn.name}}))
-		must(t, client.IgnoreAlreadyExists(w.api.Create(t.Context(), &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: tn.name, Name: "default"}})))
+		w.addNamespace(tn.name, nil)
 		must(t, w.api.Create(t.Context(), quota))
 	}
+	w.addTeams()
 	w.publishDevices()
 	w.awaitRest()
 	return w
+}
+
+func (w *world) addNamespace(name string, labels map[string]string) {
+	must(w.t, w.api.Create(w.t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels}}))
+	must(w.t, client.IgnoreAlreadyExists(w.api.Create(w.t.Context(), &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: name, Name: "default"}})))
 }
 
 func (w *world) clientFor(who rest.ImpersonationConfig) client.Client {

@@ -243,12 +243,12 @@ func TestAPodThatGrowsBeyondTheGuaranteeBorrowsIfItCan(t *testing.T) {
 	m.awaitRunning(m.start("notebook", objects.VRAM("4Gi"), grows))
 	m.awaitRunning(m.start("worker", objects.VRAM("4Gi"), grows, mayBorrow))
 
-	must(t, forbidden(m.annotate("notebook", "vram-request", "5Gi"), "the guarantee of team", "vram: asked 1Gi", "cannot borrow", v1alpha1.AnnotationBorrow))
-	must(t, forbidden(m.annotate("worker", "vram-request", "9Gi"), "the max of team"))
+	must(t, forbidden(m.annotate("notebook", "vram-request=5Gi"), "the guarantee of team", "vram: asked 1Gi", "cannot borrow", v1alpha1.AnnotationBorrow))
+	must(t, forbidden(m.annotate("worker", "vram-request=9Gi"), "the max of team"))
 	m.takeWarnings()
-	must(t, m.annotate("worker", "vram-request", "6Gi"))
+	must(t, m.annotate("worker", "vram-request=6Gi"))
 	must(t, contains(m.takeWarnings(), "the pod now borrows"))
 	m.awaitStanding(standing{inside: 1, borrowing: 1})
 	o.awaitColumns("one", "vram=10Gi", "vram=6Gi", 0)
-	must(t, m.annotate("notebook", "vram-request", "6Gi"))
+	must(t, m.annotate("notebook", "vram-request=6Gi"))
 }

@@ -141,7 +141,7 @@ func TestOnlyPodsThatWouldBeReplacedBorrow(t *testing.T) {
 		})
 	}
 	m.deny(m.sharedPod("four", wholeGPUs(4), mayBorrow), "the max of team", "Unresolvable")
-	m.deny(m.sharedPod("member", wholeGPUs(1), objects.Annotated(v1alpha1.AnnotationGang, "g"), gangOf(2)), "all 2 pods of the gang", "cannot borrow")
+	m.deny(m.sharedPod("member", wholeGPUs(1), plain, gangOf(2), objects.Annotated(v1alpha1.AnnotationBorrow, "false")), "all 2 pods of the gang", "cannot borrow")
 	m.deny(m.sharedPod("unclear", wholeGPUs(1), objects.Annotated(v1alpha1.AnnotationBorrow, "maybe")), `neither "true" nor "false"`)
 	m.deny(m.sharedPod("misspelt", wholeGPUs(1), objects.Annotated("quotient.dev/borow", "false")), "did you mean "+v1alpha1.AnnotationBorrow)
 

@@ -37,6 +37,7 @@ var parts = []struct {
 	{"growth", growth},
 	{"queue", queue},
 	{"queues", queues},
+	{"teams", teams},
 }
 
 // failure is what check panics with. It ends the run, and stops its sandbox on the way.

@@ -112,7 +112,7 @@ func (r *queueRig) seen() (released, bound []time.Time) {
 
 // queueWrites counts the writes of the kinds that a queue makes. The benchmark itself only creates and deletes pods.
 func (r *queueRig) queueWrites() float64 {
-	return r.counter(`apiserver_request_total\{.*resource="(?:(?:pods",.*subresource="|gpuledgers",.*|gpuresourcequotas",.*)",verb="(?:PUT|PATCH)|events",.*verb="(?:POST|PATCH))"`)
+	return r.counter(`apiserver_request_total\{.*resource="(?:(?:pods",.*subresource="|gpuledgers",.*|gpuresourcequotas",.*|gputeams",.*)",verb="(?:PUT|PATCH)|events",.*verb="(?:POST|PATCH))"`)
 }
 
 // settle waits until nothing has been written for longer than a status may lag.

@@ -46,7 +46,7 @@ func (w *Want) on(card Size) Size {
 	return w.Small
 }
 
-// Entry is one write. Of the five objects at most one is set, and none for a deletion.
+// Entry is one write. Of the six objects at most one is set, and none for a deletion.
 type Entry struct {
 	Revision int64
 	At       time.Time
@@ -57,6 +57,7 @@ type Entry struct {
 	Quota  *Quota
 	Ledger *Ledger
 	Node   *GPUNode
+	Team   *Team
 	// Restart marks where etcd was restored. All is forgotten there, and the entries that follow with Found are what it then held.
 	Restart, Found bool
 }
@@ -183,7 +184,7 @@ func (e Entry) String() string {
 		what = "etcd was restored"
 	case e.Pod != nil:
 		p, _ := readPod(e.Pod) // The replay reports it.
-		what = fmt.Sprintf("%.8s %s node=%q gated=%t leaving=%t wants=%v holds=%v", p.UID, p.Status.Phase, p.Spec.NodeName, p.gated(), p.DeletionTimestamp != nil, p.want, p.holds)
+		what = fmt.Sprintf("%.8s %s node=%q gated=%t borrows=%t leaving=%t wants=%v holds=%v", p.UID, p.Status.Phase, p.Spec.NodeName, p.gated(), p.borrows(), p.DeletionTimestamp != nil, p.want, p.holds)
 	case e.Claim != nil:
 		c, _ := readClaim(e.Claim) // The replay reports it.
 		what = fmt.Sprintf("%.8s leaving=%t wants=%v holds=%v", c.UID, c.DeletionTimestamp != nil, c.want, c.holds)
@@ -191,6 +192,8 @@ func (e Entry) String() string {
 		what = fmt.Sprintf("allows %s; used %s; %v", e.Quota.cap(), e.Quota.Status.Used.total(), e.Quota.Status.Conditions)
 	case e.Ledger != nil:
 		what = fmt.Sprintf("%s; used %s; reserved for %v", e.Ledger.Spec.State, e.Ledger.Spec.Used.total(), e.Ledger.Spec.Reservations)
+	case e.Team != nil:
+		what = fmt.Sprintf("used %s; %v", e.Team.Status.Used.total(), e.Team.Status.Conditions)
 	case e.Node != nil:
 		what = "healthy:"
 		for _, card := range e.Node.Status.GPUs {

@@ -35,7 +35,7 @@ func (s *State) units() []unit {
 	var rejoining, others []unit
 	seen := map[string]bool{}
 	for _, p := range slices.SortedFunc(maps.Values(s.pods), inQueueOrder) {
-		if !p.gated() || p.want == nil || p.ended() || p.DeletionTimestamp != nil || seen[p.gang()] {
+		if !p.gated() || p.want == nil || p.ended() || p.DeletionTimestamp != nil || seen[p.gang()] || inTeam(p.Namespace) {
 			continue
 		}
 		if p.gang() == "" {
@@ -108,6 +108,9 @@ func (s *State) roomFor(want *Want, model Size, without int) (pods int) {
 	each := want.on(model)
 	places := map[string][]int{} // For each card of a node, how many more such shares it takes.
 	for uuid, c := range s.cards {
+		if inTeam(c.node) {
+			continue
+		}
 		taken, holders := s.taken(uuid)
 		n := 0
 		for c.Size == model && c.takes(each, taken.plus(each, int64(n)), len(holders)+n > 0) {

@@ -26,6 +26,8 @@ type Counts struct {
 	BoundByModel, Claimed, Allocated, Deallocated int
 	// Gangs counts those that were released whole.
 	Gangs int
+	// Reclaimed counts the borrowers that were evicted, and Marked the running pods that got or lost the mark.
+	Reclaimed, Marked int
 }
 
 // State is the cluster at the end of a history.
@@ -39,6 +41,7 @@ type State struct {
 	quotas  map[string]*Quota
 	ledgers map[string]*Ledger
 	nodes   map[string]*GPUNode
+	teams   map[string]*Team
 	// cards holds every card that was ever published, and caps every cap that a namespace has had.
 	cards map[string]card
 	caps  map[string][]reign
@@ -63,7 +66,7 @@ type reign struct {
 func Replay(entries []Entry) *State {
 	s := &State{
 		pods: map[string]pod{}, claims: map[string]claim{}, quotas: map[string]*Quota{}, ledgers: map[string]*Ledger{}, nodes: map[string]*GPUNode{},
-		cards: map[string]card{}, caps: map[string][]reign{}, gangs: map[string]gangPast{},
+		cards: map[string]card{}, caps: map[string][]reign{}, gangs: map[string]gangPast{}, teams: map[string]*Team{},
 	}
 	for i, e := range entries {
 		for _, text := range s.apply(e) {
@@ -109,6 +112,8 @@ func (s *State) apply(e Entry) (violations []string) {
 			reigns[len(reigns)-1].until = e.At
 		}
 		s.caps[e.Quota.Metadata.Namespace] = append(reigns, reign{total: e.Quota.cap()})
+	case e.Team != nil:
+		s.teams[e.Key] = e.Team
 	case e.Ledger != nil:
 		s.ledgers[e.Key] = e.Ledger
 	case e.Node != nil:
@@ -173,6 +178,9 @@ func (s *State) used(namespace string, unbound Size) (sum total) {
 
 // checkQuota holds a write to the caps on all that it raises. A pod that has no card yet counts at its cheapest.
 func (s *State) checkQuota(before, p pod, now time.Time) []string {
+	if inTeam(p.Namespace) {
+		return s.checkTeam(before, p)
+	}
 	// The room for a bind was found earlier, and only allocated claims have been checked against it since.
 	modelsOf := claim.paidModels
 	if p.bound() && !before.bound() {
@@ -232,8 +240,7 @@ func (s *State) checkCards(before, p pod) (violations []string) {
 
 func checkPlain(p pod) []string {
 	_, claimed := p.Annotations["quotient.dev/claims"]
-	evicted := slices.ContainsFunc(p.Status.Conditions, func(c corev1.PodCondition) bool { return c.Reason == "EvictionByEvictionAPI" })
-	if p.want == nil && (claimed || evicted || p.gated() || p.Spec.SchedulerName != corev1.DefaultSchedulerName) {
+	if p.want == nil && (claimed || p.evicted() || p.gated() || p.Spec.SchedulerName != corev1.DefaultSchedulerName) {
 		return []string{fmt.Sprintf("pod %s wants no GPU, and was rewritten, gated or evicted", p.name())}
 	}
 	return nil

@@ -7,7 +7,7 @@ import (
 
 // Unsettled lists what a cluster must no longer have once all faults have healed and its tenants have stopped.
 func (s *State) Unsettled() (problems []string) {
-	problems = slices.Concat(s.checkQueues(), s.checkGangs())
+	problems = slices.Concat(s.checkQueues(), s.checkGangs(), s.checkTeamsAtRest())
 	for _, q := range s.quotas {
 		problems = slices.Concat(problems, s.checkStatus(q), s.checkStatusByModel(q))
 	}
@@ -79,6 +79,9 @@ func (c card) takes(want, taken Size, shared bool) bool {
 
 // fits reports whether a pod has room on the cards that it must have paid for. Under caps in GPUs, those can be of either model alone.
 func (s *State) fits(p pod) bool {
+	if inTeam(p.Namespace) {
+		return s.hasCard(p, func(pod) bool { return false })
+	}
 	small, big := s.roomFor(p.want, Small, 0) > 0, s.roomFor(p.want, Big, 0) > 0
 	if s.quotaOf(p.Namespace).Spec.Total.GPUs != nil {
 		return small && big
