@@ -176,7 +176,7 @@ run kubectl -n team-d delete job pretrain
 await_d job/finetune --for='jsonpath={.status.ready}=2'
 run kubectl quotient top pods -n team-d
 
-say 'Last, two teams share eight H100s: six are guaranteed to vision, and two to speech.'
+say 'Last, two teams share the sixteen H100s: twelve are guaranteed to vision, and four to speech.'
 kubectl -n team-d delete job finetune >/dev/null
 kubectl delete -f config/samples/claim.yaml -f config/samples/sandbox/dra-node.yaml >/dev/null
 run kubectl apply -f config/samples/teams.yaml
@@ -185,10 +185,10 @@ for namespace in vision speech; do
 	kubectl -n "$namespace" wait --timeout=60s serviceaccount/default --for=create >/dev/null
 done
 
-say 'Vision is idle, so a Job of speech runs on all eight. Six of its pods borrow.'
+say 'Vision is idle, so a Job of speech runs on all sixteen. Twelve of its pods borrow.'
 run kubectl apply -f config/samples/borrower.yaml
-kubectl -n speech wait --timeout=60s job/sweep --for='jsonpath={.status.ready}=8' >/dev/null
-kubectl wait --timeout=60s gputeam/speech --for='jsonpath={.status.summary.borrowed}=H100=6' >/dev/null
+kubectl -n speech wait --timeout=60s job/sweep --for='jsonpath={.status.ready}=16' >/dev/null
+kubectl wait --timeout=60s gputeam/speech --for='jsonpath={.status.summary.borrowed}=H100=12' >/dev/null
 run kubectl get gputeams
 run kubectl quotient top teams
 

@@ -772,8 +772,10 @@ spec:
   - expression: |
       request.operation == 'UPDATE' ?
       object.spec.?ephemeralContainers.orValue([]).filter(c, c.?env.orValue([]).exists(e, e.name == 'NVIDIA_VISIBLE_DEVICES' && (has(e.valueFrom) || !(e.?value.orValue('') in ['', 'void', 'none']))) &&
+        !(params.metadata.name == 'team.quotient.dev' && c.?securityContext.?privileged.orValue(false)) &&
         !(c in oldObject.spec.?ephemeralContainers.orValue([]))).map(c, c.name) :
-      (object.spec.containers + object.spec.?initContainers.orValue([])).filter(c, c.?env.orValue([]).exists(e, e.name == 'NVIDIA_VISIBLE_DEVICES' && (has(e.valueFrom) || !(e.?value.orValue('') in ['', 'void', 'none'])))).map(c, c.name)
+      (object.spec.containers + object.spec.?initContainers.orValue([])).filter(c, c.?env.orValue([]).exists(e, e.name == 'NVIDIA_VISIBLE_DEVICES' && (has(e.valueFrom) || !(e.?value.orValue('') in ['', 'void', 'none']))) &&
+        !(params.metadata.name == 'team.quotient.dev' && c.?securityContext.?privileged.orValue(false))).map(c, c.name)
     name: takers
 ---
 apiVersion: admissionregistration.k8s.io/v1

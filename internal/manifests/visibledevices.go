@@ -19,6 +19,8 @@ const VisibleDevicesPolicy = "quotient-visible-devices"
 // and monitoring agents and device plugins that set the variable never wait for Quotient. The webhooks check new pods that have claims.
 func visibleDevices(namespace string) []runtime.Object {
 	takes := fmt.Sprintf("c.?env.orValue([]).exists(e, e.name == '%s' && (has(e.valueFrom) || !(e.?value.orValue('') in %s)))", workload.VisibleDevices, list(workload.NoDeviceValues()))
+	// A team with an empty selector also takes the GPU Operator's namespace. Its privileged containers could reach every GPU anyway.
+	takes += fmt.Sprintf(" &&\n  !(params.metadata.name == '%s' && c.?securityContext.?privileged.orValue(false))", v1alpha1.TeamQuotaName)
 	spec := admissionv1.ValidatingAdmissionPolicySpec{
 		ParamKind: overQuotas(),
 		MatchConstraints: &admissionv1.MatchResources{NamespaceSelector: routing.NamespaceSelector(namespace), ResourceRules: []admissionv1.NamedRuleWithOperations{

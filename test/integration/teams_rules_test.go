@@ -92,6 +92,13 @@ func TestANewNamespaceIsUnderTheDefaultTeamFromItsFirstPod(t *testing.T) {
 	}
 	named.awaitRunning(named.start("notebook", wholeGPUs(1)))
 
+	// The GPU Operator's namespace is in such a team too.
+	monitor := named.pod("monitor")
+	monitor.Spec.Containers[0].Env = []corev1.EnvVar{{Name: workload.VisibleDevices, Value: "all"}}
+	eventually(t, func() error { return forbidden(named.Create(o.ctx, monitor.DeepCopy(), dryRun), workload.VisibleDevices) })
+	monitor.Spec.Containers[0].SecurityContext = &corev1.SecurityContext{Privileged: new(true)}
+	must(t, named.Create(o.ctx, monitor, dryRun))
+
 	must(t, admin.Delete(context.Background(), o.gpuTeam("default", "")))
 	eventually(t, func() error {
 		var ledgers v1alpha1.GPULedgerList
