@@ -124,15 +124,11 @@ func TestMarkupFromTheClusterStaysText(t *testing.T) {
 	}
 }
 
-func TestATenantSeesTheirOwnAndIsToldWhatIsMissing(t *testing.T) {
-	prepare(t)
-	newTeam(t, "mine", objects.Card)
-	newTeam(t, "theirs", objects.Model("T4"))
-	for team, model := range map[string]string{"mine": objects.Card.Name, "theirs": "T4"} {
-		create(t, team, objects.Pod("trainer", objects.VRAM("6Gi"), objects.Annotated(v1alpha1.AnnotationGPUModel, model)))
-	}
+// letTenantView gives the user "tenant" the role view in a namespace.
+func letTenantView(t *testing.T, namespace string) {
+	t.Helper()
 	must(t, admin.Create(t.Context(), &rbacv1.RoleBinding{
-		ObjectMeta: metav1.ObjectMeta{Namespace: "mine", Name: "tenant"},
+		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "tenant"},
 		RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: "view"}, Subjects: []rbacv1.Subject{{Kind: rbacv1.UserKind, Name: "tenant"}},
 	}))
 	config := cluster.Config()
@@ -140,8 +136,18 @@ func TestATenantSeesTheirOwnAndIsToldWhatIsMissing(t *testing.T) {
 	tenant, err := client.New(config, client.Options{Scheme: admin.Scheme()})
 	must(t, err)
 	eventually(t, func() error {
-		return tenant.List(t.Context(), &v1alpha1.GPUResourceQuotaList{}, client.InNamespace("mine"))
+		return tenant.List(t.Context(), &v1alpha1.GPUResourceQuotaList{}, client.InNamespace(namespace))
 	})
+}
+
+func TestATenantSeesTheirOwnAndIsToldWhatIsMissing(t *testing.T) {
+	prepare(t)
+	newTeam(t, "mine", objects.Card)
+	newTeam(t, "theirs", objects.Model("T4"))
+	for team, model := range map[string]string{"mine": objects.Card.Name, "theirs": "T4"} {
+		create(t, team, objects.Pod("trainer", objects.VRAM("6Gi"), objects.Annotated(v1alpha1.AnnotationGPUModel, model)))
+	}
+	letTenantView(t, "mine")
 
 	address, _ := serve(t, "--as=tenant", "-n", "mine")
 	p := open(t, address)

@@ -1,6 +1,7 @@
 package dashboard
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"testing"
@@ -9,7 +10,6 @@ import (
 	"github.com/chromedp/chromedp/kb"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"sigs.k8s.io/yaml"
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/budget"
@@ -30,12 +30,9 @@ func barOf(name string) string {
 		Math.round(100 * e.getBoundingClientRect().width / e.parentNode.getBoundingClientRect().width)).join(", ")`, teamRow(name)+".team-bar i")
 }
 
-func gpuTeam(t *testing.T, name, description, spec string) *v1alpha1.GPUTeam {
-	object := &v1alpha1.GPUTeam{ObjectMeta: metav1.ObjectMeta{Name: name}}
-	if description != "" {
-		object.Annotations = map[string]string{"kubernetes.io/description": description}
-	}
-	must(t, yaml.UnmarshalStrict([]byte(spec), &object.Spec))
+func describedTeam(name, description, spec string) *v1alpha1.GPUTeam {
+	object := objects.Team(name, spec)
+	object.Annotations = map[string]string{"kubernetes.io/description": description}
 	return object
 }
 
@@ -119,10 +116,10 @@ func lendingCluster(t *testing.T) *scene {
 	}
 	s.addQuota("notebooks", "Interactive work", `total: {requests: {tflops: "130", vram: 30Gi}, gpus: {T4: 2}, maxWorkers: 10}`)
 
-	s.Add(gpuTeam(t, "research", "The research department", `{guaranteed: {gpus: {H100: 10}}, max: {gpus: {H100: 20}}}`))
-	s.Add(gpuTeam(t, "language", "LLM pre-training", `{parent: research, guaranteed: {gpus: {H100: 6}}, max: {gpus: {H100: 15}}}`))
-	s.Add(gpuTeam(t, "vision", "Detection models", `{parent: research, guaranteed: {gpus: {H100: 4}}}`))
-	s.Add(gpuTeam(t, "product", "Production inference", `{guaranteed: {gpus: {H100: 6, T4: 2}}}`))
+	s.Add(describedTeam("research", "The research department", `guaranteed: {gpus: {H100: 10}}, max: {gpus: {H100: 20}}`))
+	s.Add(describedTeam("language", "LLM pre-training", `parent: research, guaranteed: {gpus: {H100: 6}}, max: {gpus: {H100: 15}}`))
+	s.Add(describedTeam("vision", "Detection models", `parent: research, guaranteed: {gpus: {H100: 4}}`))
+	s.Add(describedTeam("product", "Production inference", `guaranteed: {gpus: {H100: 6, T4: 2}}`))
 	s.reportTeams(lendingMembers, map[string]team.Use{
 		"language": {Borrowed: gpusOf("H100", 6), Queued: gpusOf("H100", 4)},
 		"research": {Borrowed: gpusOf("H100", 3), Queued: gpusOf("H100", 4)},
@@ -217,14 +214,45 @@ func TestOneNamespaceShowsItsTeamAndThoseAboveIt(t *testing.T) {
 	p.look("teams-tenant")
 }
 
+func TestThePageFollowsARealTeamForAnAdminAndATenant(t *testing.T) {
+	prepare(t)
+	newTeam(t, "member", objects.Card)
+	letTenantView(t, "member")
+	address, _ := serve(t)
+	asAdmin := open(t, address)
+	address, _ = serve(t, "--as=tenant", "-n", "member")
+	asTenant := open(t, address)
+
+	// The next test may expect a cluster without quotas.
+	t.Cleanup(func() {
+		must(t, admin.DeleteAllOf(context.Background(), &v1alpha1.GPUTeam{}))
+		asTenant.await(`document.querySelector("#teams")`, "null")
+	})
+	must(t, admin.Create(t.Context(), objects.Team("other", `guaranteed: {vram: 42Gi}`)))
+	must(t, admin.Create(t.Context(), objects.Team("own", `guaranteed: {vram: 6Gi}, namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: member}}`)))
+	asTenant.awaitText(teamRow("own"), "0 used · 6Gi guaranteed", "OK")
+	create(t, "member", objects.Pod("inside", objects.VRAM("6Gi")))
+	asAdmin.awaitText(teamRow("own"), "6Gi used")
+	create(t, "member", objects.Pod("outside", objects.VRAM("12Gi"), objects.Annotated(v1alpha1.AnnotationBorrow, "true")))
+	asAdmin.awaitText(teamRow("other"), "12Gi lent · 30Gi unused")
+	for _, p := range []*tab{asAdmin, asTenant} {
+		p.await(barOf("own"), "inside 33, borrowed 67, frame 33")
+		p.click("#teams [data-gputeam=own]")
+		p.awaitText("dialog .pods tbody tr", "member/outside", "Borrowing")
+		p.do(chromedp.KeyEvent(kb.Escape))
+	}
+	asTenant.expectAll(gpuTeamNames, "own")
+	asAdmin.look("teams-real")
+}
+
 func TestAThousandTeamsStayUsable(t *testing.T) {
 	s := newScene(t)
 	for i := range 1000 {
-		spec := fmt.Sprintf(`{parent: team-%d, guaranteed: {gpus: {H100: 8}}}`, i/10*10)
+		spec := fmt.Sprintf(`parent: team-%d, guaranteed: {gpus: {H100: 8}}`, i/10*10)
 		if i%10 == 0 {
-			spec = `{guaranteed: {gpus: {H100: 72, T4: 4, L4: 2, A100: 1}}, max: {vram: 100Ti}}`
+			spec = `guaranteed: {gpus: {H100: 72, T4: 4, L4: 2, A100: 1}}, max: {vram: 100Ti}`
 		}
-		s.Add(gpuTeam(t, fmt.Sprintf("team-%d", i), "", spec))
+		s.Add(objects.Team(fmt.Sprintf("team-%d", i), spec))
 	}
 	s.reportTeams(nil, map[string]team.Use{"team-770": {Queued: gpusOf("T4", 1)}})
 	const markup = "<mark>too few</mark>"
