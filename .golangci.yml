@@ -29,7 +29,7 @@ linters:
           - {pkg: quotient.dev/quotient/plugin, desc: internal packages import no component}
           - {pkg: quotient.dev/quotient/simulate, desc: internal packages import no component}
         pure:
-          files: ["${base-path}/internal/gpu/**", "${base-path}/internal/dialect/**", "${base-path}/internal/dra/**", "${base-path}/internal/workload/**", "${base-path}/internal/routing/**", "${base-path}/internal/rewrite/**", "${base-path}/internal/pricing/**", "${base-path}/internal/budget/**", "${base-path}/internal/placement/**", "${base-path}/internal/victims/**", "${base-path}/internal/plan/**", "${base-path}/internal/gang/**", "${base-path}/internal/team/**", "${base-path}/internal/borrow/**", "${base-path}/internal/occupancy/**", "${base-path}/internal/reason/**", "!$test"]
+          files: ["${base-path}/internal/gpu/**", "${base-path}/internal/dialect/**", "${base-path}/internal/dra/**", "${base-path}/internal/workload/**", "${base-path}/internal/routing/**", "${base-path}/internal/rewrite/**", "${base-path}/internal/pricing/**", "${base-path}/internal/budget/**", "${base-path}/internal/placement/**", "${base-path}/internal/victims/**", "${base-path}/internal/plan/**", "${base-path}/internal/gang/**", "${base-path}/internal/team/**", "${base-path}/internal/borrow/**", "${base-path}/internal/usage/**", "${base-path}/internal/occupancy/**", "${base-path}/internal/reason/**", "!$test"]
           deny:
           - {pkg: k8s.io/client-go, desc: decisions take values and use no client or clock}
           - {pkg: sigs.k8s.io/controller-runtime, desc: decisions take values and use no client or clock}

@@ -42,6 +42,9 @@ func (s *Store) Admit(ctx context.Context, pod *corev1.Pod, cost workload.Cost, 
 		return nil, unavailable(err)
 	}
 	if err := s.checkAloneInTeam(ctx, b.team, pod, cost); err != nil {
+		if refusals, exceeded := errors.AsType[budget.ExceededErrors](err); exceeded && !dryRun {
+			s.denials.add(b.quotas, refusals)
+		}
 		return nil, err
 	}
 	switch {

@@ -42,10 +42,11 @@ func (d *denials) add(set budget.Quotas, refusals budget.ExceededErrors) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for _, e := range refusals {
+		name := e.Quota
 		if e.Team != "" {
-			continue
+			name = v1alpha1.TeamQuotaName
 		}
-		uid := set[slices.IndexFunc(set, func(q v1alpha1.GPUResourceQuota) bool { return q.Name == e.Quota })].UID
+		uid := set[slices.IndexFunc(set, func(q v1alpha1.GPUResourceQuota) bool { return q.Name == name })].UID
 		if d.counts[uid] == nil {
 			d.prune() // Do not rely on a scrape to do this, since there may be none.
 			d.counts[uid] = map[budget.Cap]int64{}
@@ -75,7 +76,11 @@ func (d *denials) Collect(out chan<- prometheus.Metric) {
 	for i := range quotas {
 		q := &quotas[i]
 		calculator := budget.NewCalculator(q)
-		for _, kind := range calculator.Caps() {
+		caps := calculator.Caps()
+		if budget.IsTeamQuota(q) { // Its denials are by the caps of its teams.
+			caps = slices.Collect(maps.Keys(d.counts[q.UID]))
+		}
+		for _, kind := range caps {
 			if _, capped := calculator.Allowed(kind); capped || d.counts[q.UID][kind] > 0 {
 				metrics.Counter(out, denialsDesc, d.counts[q.UID][kind], q.Namespace, q.Name, string(kind))
 			}

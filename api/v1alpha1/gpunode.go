@@ -313,6 +313,10 @@ type PodUse struct {
 	// Measured is the use.
 	Measured Measurement `json:"measured"`
 
+	// IdleSince is set while the pod is known to be idle. It is no earlier than the agent's start.
+	// +optional
+	IdleSince *metav1.Time `json:"idleSince,omitempty"`
+
 	// Peak is the most that it has used of any one card.
 	// +optional
 	Peak *PeakUse `json:"peak,omitempty"`

@@ -215,6 +215,9 @@ type TotalQuota struct {
 	// +kubebuilder:validation:MaxProperties=32
 	GPUs map[string]GPUCap `json:"gpus,omitempty"`
 
+	// Hours caps the GPU-hours of a week or a month.
+	// +optional
+	Hours *HoursBudget `json:"hours,omitempty"`
 	// MaxWorkers caps the number of GPU pods. A ResourceClaim for GPUs counts as one, in place of the pods that use it.
 	// +optional
 	// +kubebuilder:validation:Minimum=0
@@ -287,6 +290,9 @@ type GPUResourceQuotaStatus struct {
 	// +optional
 	Measured *Measurement `json:"measured,omitempty"`
 
+	// Hours is the state of `total.hours`.
+	// +optional
+	Hours *HoursStatus `json:"hours,omitempty"`
 	// AvailablePercent is the share of each total cap that is not used.
 	// +optional
 	AvailablePercent *AvailablePercent `json:"availablePercent,omitempty"`

@@ -80,6 +80,9 @@ type GPUTeamSpec struct {
 	// Max is what the team never passes. An amount that is left out has no cap.
 	// +optional
 	Max TeamAmounts `json:"max,omitzero"`
+	// Hours caps the GPU-hours that the team and its children use in a week or a month, inside the guarantee or not.
+	// +optional
+	Hours *HoursBudget `json:"hours,omitempty"`
 	// Weight divides idle GPUs among the teams of one parent. A team with twice the weight borrows twice as much where they compete.
 	// +optional
 	// +kubebuilder:default=1
@@ -90,7 +93,7 @@ type GPUTeamSpec struct {
 	// +optional
 	// +kubebuilder:default=Never
 	Preemption Preemption `json:"preemption,omitempty"`
-	// AlertThresholdPercent turns the alert on while any use is at or over this share of `max`. It blocks nothing.
+	// AlertThresholdPercent turns the alert on while any use is at or over this share of `max` or of `hours`. It blocks nothing.
 	// +optional
 	// +kubebuilder:default=95
 	// +kubebuilder:validation:Minimum=0
@@ -128,10 +131,14 @@ type GPUTeamStatus struct {
 	// +kubebuilder:validation:Minimum=0
 	Namespaces *int32 `json:"namespaces,omitempty"`
 	// Amounts sets the use beside each amount that `guaranteed` or `max` names. If they name none, it has the GPUs of all models.
+	// It also has `gpus.other` while the team holds or waits for a model that none of its keys matches.
 	// +optional
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=68
 	Amounts []TeamAmount `json:"amounts,omitempty"`
+	// Hours is the state of the spec's `hours`.
+	// +optional
+	Hours *HoursStatus `json:"hours,omitempty"`
 	// Summary is the same as `kubectl get` shows it. It is rounded, and meant for people.
 	// +optional
 	Summary *TeamSummary `json:"summary,omitempty"`
@@ -202,6 +209,9 @@ type TeamReport struct {
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=68
 	Amounts []TeamAmount `json:"amounts,omitempty"`
+	// Hours is as in the team's status.
+	// +optional
+	Hours *HoursStatus `json:"hours,omitempty"`
 	// QueuedPods is the number of the team's pods that wait.
 	// +optional
 	// +kubebuilder:validation:Minimum=0

@@ -51,6 +51,18 @@ const (
 	AnnotationBorrowed = KeyPrefix + "borrowed"
 )
 
+// AnnotationUser, as an annotation or a label of a pod, names the user that its GPU-hours are reported under.
+const AnnotationUser = KeyPrefix + "user"
+
+// Labels on a GPUUsage.
+const (
+	LabelNamespace = KeyPrefix + "namespace"
+	// LabelMonth has a value such as "2026-11".
+	LabelMonth = KeyPrefix + "month"
+	// LabelDamaged is "true" on the copy that is kept of a record which could not be read. No report counts it.
+	LabelDamaged = KeyPrefix + "damaged"
+)
+
 // LabelTeam, on a GPULedger, names the team of its namespace.
 const LabelTeam = KeyPrefix + "team"
 

@@ -14,6 +14,7 @@ func AddToScheme(scheme *runtime.Scheme) error {
 	scheme.AddKnownTypes(GroupVersion,
 		&GPUResourceQuota{}, &GPUResourceQuotaList{},
 		&GPUTeam{}, &GPUTeamList{},
+		&GPUUsage{}, &GPUUsageList{},
 		&GPULedger{}, &GPULedgerList{},
 		&GPUNode{}, &GPUNodeList{},
 	)

@@ -275,6 +275,11 @@ spec:
                 items:
                   description: PodUse is what one pod's processes use on all its GPUs.
                   properties:
+                    idleSince:
+                      description: IdleSince is set while the pod is known to be idle.
+                        It is no earlier than the agent's start.
+                      format: date-time
+                      type: string
                     measured:
                       description: Measured is the use.
                       properties:

@@ -261,6 +261,37 @@ spec:
                       A share counts as the larger of its requested parts of a card's TFlops and VRAM.
                     maxProperties: 32
                     type: object
+                  hours:
+                    description: Hours caps the GPU-hours of a week or a month.
+                    properties:
+                      gpus:
+                        additionalProperties:
+                          description: GPUHours is a number of GPU-hours, such as
+                            `1000` or `"0.5"`. It is exact to a thousandth.
+                          maxLength: 32
+                          pattern: ^ *[0-9]*[.]?[0-9]+([mkMGTPE]|[KMGTPE]i|[eE][0-9][0-9]?)?
+                            *$
+                          x-kubernetes-int-or-string: true
+                          x-kubernetes-validations:
+                          - message: must be a number of GPU-hours, 0 or more and
+                              without a unit, such as 1000 or "0.5"
+                            rule: 'type(self) in [int] ? self >= 0 : !self.startsWith(''-'')
+                              && self < '':'' && !self.endsWith(''h'')'
+                        description: 'GPUs caps the GPU-hours by model, with the keys
+                          of a quota''s `total.gpus`, as in `{H100: 1000, any: 5000}`.'
+                        maxProperties: 32
+                        minProperties: 1
+                        type: object
+                      period:
+                        default: Month
+                        description: Period is `Month` or `Week`.
+                        enum:
+                        - Month
+                        - Week
+                        type: string
+                    required:
+                    - gpus
+                    type: object
                   limits:
                     description: Limits caps the sum of the pods' limits. Unless 0,
                       it must not be below `requests`.
@@ -427,6 +458,69 @@ spec:
                 format: int32
                 minimum: 0
                 type: integer
+              hours:
+                description: Hours is the state of `total.hours`.
+                properties:
+                  countedAt:
+                    description: CountedAt is the time up to which `used` goes. It
+                      is brought up to date every minute or few, and at once when
+                      a key is spent.
+                    format: date-time
+                    type: string
+                  end:
+                    description: End is when the budget starts again.
+                    format: date-time
+                    type: string
+                  gpus:
+                    description: GPUs has an entry for each key of the budget.
+                    items:
+                      description: HoursUse is the state of one key of a budget in
+                        hours.
+                      properties:
+                        allowed:
+                          description: Allowed is the spec's GPU-hours.
+                          maxLength: 32
+                          pattern: ^[0-9]+(\.[0-9]+)?([mkMGTPE]|[KMGTPE]i|e[0-9]{1,2})?$
+                          x-kubernetes-int-or-string: true
+                        key:
+                          description: Key is as in the spec.
+                          maxLength: 128
+                          type: string
+                        runsOutAt:
+                          description: RunsOutAt is when the key will be spent if
+                            the GPUs that are held now stay so. It is left out if
+                            that is after the period's end, or in the past.
+                          format: date-time
+                          type: string
+                        used:
+                          description: Used is the GPU-hours of this period.
+                          maxLength: 32
+                          pattern: ^[0-9]+(\.[0-9]+)?([mkMGTPE]|[KMGTPE]i|e[0-9]{1,2})?$
+                          x-kubernetes-int-or-string: true
+                      required:
+                      - allowed
+                      - key
+                      - used
+                      type: object
+                    maxItems: 32
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  period:
+                    description: Period is that of the spec when this was counted.
+                    enum:
+                    - Month
+                    - Week
+                    type: string
+                  start:
+                    description: Start and End are those of the present period.
+                    format: date-time
+                    type: string
+                required:
+                - countedAt
+                - end
+                - period
+                - start
+                type: object
               keptPlaces:
                 description: KeptPlaces holds the places in the queue that are kept
                   for the replacements of evicted pods.
@@ -770,6 +864,70 @@ spec:
                       maxItems: 68
                       type: array
                       x-kubernetes-list-type: atomic
+                    hours:
+                      description: Hours is as in the team's status.
+                      properties:
+                        countedAt:
+                          description: CountedAt is the time up to which `used` goes.
+                            It is brought up to date every minute or few, and at once
+                            when a key is spent.
+                          format: date-time
+                          type: string
+                        end:
+                          description: End is when the budget starts again.
+                          format: date-time
+                          type: string
+                        gpus:
+                          description: GPUs has an entry for each key of the budget.
+                          items:
+                            description: HoursUse is the state of one key of a budget
+                              in hours.
+                            properties:
+                              allowed:
+                                description: Allowed is the spec's GPU-hours.
+                                maxLength: 32
+                                pattern: ^[0-9]+(\.[0-9]+)?([mkMGTPE]|[KMGTPE]i|e[0-9]{1,2})?$
+                                x-kubernetes-int-or-string: true
+                              key:
+                                description: Key is as in the spec.
+                                maxLength: 128
+                                type: string
+                              runsOutAt:
+                                description: RunsOutAt is when the key will be spent
+                                  if the GPUs that are held now stay so. It is left
+                                  out if that is after the period's end, or in the
+                                  past.
+                                format: date-time
+                                type: string
+                              used:
+                                description: Used is the GPU-hours of this period.
+                                maxLength: 32
+                                pattern: ^[0-9]+(\.[0-9]+)?([mkMGTPE]|[KMGTPE]i|e[0-9]{1,2})?$
+                                x-kubernetes-int-or-string: true
+                            required:
+                            - allowed
+                            - key
+                            - used
+                            type: object
+                          maxItems: 32
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        period:
+                          description: Period is that of the spec when this was counted.
+                          enum:
+                          - Month
+                          - Week
+                          type: string
+                        start:
+                          description: Start and End are those of the present period.
+                          format: date-time
+                          type: string
+                      required:
+                      - countedAt
+                      - end
+                      - period
+                      - start
+                      type: object
                     name:
                       description: Name is that of the GPUTeam.
                       maxLength: 63

@@ -19,3 +19,13 @@ rules:
 - apiGroups: [quotient.dev]
   resources: [gpuresourcequotas, gputeams]
   verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+---
+# For those who report usage, such as finance. Nobody is bound to it, since the records name every namespace and user. It takes a ClusterRoleBinding.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: quotient-usage-viewer
+rules:
+- apiGroups: [quotient.dev]
+  resources: [gpuusages]
+  verbs: [get, list, watch]

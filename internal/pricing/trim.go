@@ -61,7 +61,7 @@ func TrimNode(object any) (any, error) {
 	}, nil
 }
 
-// TrimGPUNode is a cache transform that keeps what pricing and placement read, and the measured use by namespace.
+// TrimGPUNode is a cache transform that keeps what pricing and placement read, and the measured use of each pod.
 func TrimGPUNode(object any) (any, error) {
 	n, ok := object.(*v1alpha1.GPUNode)
 	if !ok {
@@ -78,7 +78,7 @@ func TrimGPUNode(object any) (any, error) {
 		trimmed.Status.Conditions = []metav1.Condition{{Type: ready.Type, Status: ready.Status}}
 	}
 	for i, pod := range n.Status.Pods {
-		trimmed.Status.Pods[i] = v1alpha1.PodUse{Namespace: pod.Namespace, Measured: pod.Measured}
+		trimmed.Status.Pods[i] = v1alpha1.PodUse{UID: pod.UID, Namespace: pod.Namespace, Measured: pod.Measured, IdleSince: pod.IdleSince}
 	}
 	return trimmed, nil
 }

@@ -54,7 +54,11 @@ func (tree *Tree) Figures(uses map[*Team]Use, healthy gpu.Usage) map[*Team][]Fig
 		figures[t] = t.figures(uses[t])
 	}
 	for limit, caps := range tree.guaranteedCaps() {
-		tree.addLent(figures, uses, limit, caps, healthy)
+		free := caps.Used(limit, healthy)
+		for _, top := range tree.Top {
+			free = max(free-caps.Used(limit, uses[top].Used), 0)
+		}
+		lending{figures, uses, limit, caps}.share(tree.Top, free, 0)
 	}
 	return figures
 }
@@ -78,27 +82,69 @@ func (t *Team) figures(use Use) []Figure {
 		f.Borrowed = min(caps.Used(limit, use.Borrowed), f.Used)
 		figures[i] = f
 	}
+	if f, concerns := otherModels(named, use); concerns {
+		figures = append(figures, f)
+	}
 	return figures
 }
 
-// addLent sets Lent in one amount. Borrowers are taken to use first the GPUs that no guarantee covers, and then the same share of each idle guarantee.
-func (tree *Tree) addLent(figures map[*Team][]Figure, uses map[*Team]Use, limit budget.Cap, caps budget.Calculator, healthy gpu.Usage) {
-	figureOf := func(t *Team) *Figure {
-		if i := slices.IndexFunc(figures[t], func(f Figure) bool { return f.Cap == limit }); i >= 0 {
-			return &figures[t][i]
+// otherModels returns the figure of the GPUs that none of these caps counts by model, and reports whether the team holds or waits for any.
+// Without it, a team that is guaranteed H100s and borrows T4s would seem to borrow nothing.
+func otherModels(named []budget.Cap, use Use) (Figure, bool) {
+	var keys []string
+	for _, limit := range named {
+		if key, inGPUs := limit.Key(); inGPUs {
+			keys = append(keys, key)
 		}
-		return &Figure{}
 	}
-	each := make(map[*Team]int64, len(tree.All))
-	used := sumOver(tree.Top, each, func(t *Team) int64 { return caps.Used(limit, uses[t].Used) })
-	borrowed := sumOver(tree.Top, each, func(t *Team) int64 { return caps.Used(limit, uses[t].Borrowed) })
-	idle := sumOver(tree.Top, each, func(t *Team) int64 { return figureOf(t).Idle() })
-	free := max(caps.Used(limit, healthy)-used, 0)
-	if lent := min(idle-free, borrowed); lent > 0 {
-		for _, t := range tree.All {
-			f := figureOf(t)
-			f.Lent = gpu.Scale(f.Idle(), lent, idle)
+	if len(keys) == 0 || slices.ContainsFunc(keys, func(key string) bool { return !gpu.Key{Name: key}.IsPattern() }) {
+		return Figure{}, false
+	}
+	other := gpu.Keys(append(keys, gpu.OtherModels))[len(keys)]
+	f := Figure{Cap: budget.GPUsCap(gpu.OtherModels), Used: other.Count(use.Used.Cards), Queued: other.Count(use.Queued.Cards)}
+	f.Borrowed = min(other.Count(use.Borrowed.Cards), f.Used)
+	return f, f.Used > 0 || f.Queued > 0
+}
+
+// lending works out Lent in one amount. Borrowers are taken to use first the GPUs that no guarantee covers, and then the same share of each idle guarantee.
+type lending struct {
+	figures map[*Team][]Figure
+	uses    map[*Team]Use
+	limit   budget.Cap
+	caps    budget.Calculator
+}
+
+func (l lending) figure(t *Team) *Figure {
+	if i := slices.IndexFunc(l.figures[t], func(f Figure) bool { return f.Cap == l.limit }); i >= 0 {
+		return &l.figures[t][i]
+	}
+	return &Figure{}
+}
+
+// idle returns that of a team that names the amount, and else that of its children.
+func (l lending) idle(t *Team) (sum int64) {
+	if f := l.figure(t); f.Guaranteed != nil {
+		return f.Idle()
+	}
+	for _, child := range t.Children {
+		sum = gpu.Sum(sum, l.idle(child))
+	}
+	return sum
+}
+
+// share sets Lent for the teams of one level, and for those below. free is what they could have without an eviction, and lentAbove what their parent has lent.
+func (l lending) share(teams []*Team, free, lentAbove int64) {
+	idle, borrowed := int64(0), lentAbove
+	for _, t := range teams {
+		idle, borrowed = gpu.Sum(idle, l.idle(t)), gpu.Sum(borrowed, l.caps.Used(l.limit, l.uses[t].Borrowed))
+	}
+	lent, unowned := max(min(idle-free, borrowed), 0), max(free-idle, 0)
+	for _, t := range teams {
+		own := gpu.Scale(l.idle(t), lent, max(idle, 1))
+		if f := l.figure(t); f.Guaranteed != nil {
+			f.Lent = own
 		}
+		l.share(t.Children, gpu.Sum(l.idle(t)-own, unowned), own)
 	}
 }
 

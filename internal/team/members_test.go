@@ -131,3 +131,16 @@ func TestBorrowersUseUnownedGPUsFirstAndThenEachIdleGuaranteeAlike(t *testing.T)
 		}
 	}
 }
+
+func TestAParentLendsOnlyWhatOutsidersHold(t *testing.T) {
+	tree := treeFrom("p guaranteed: {gpus: {H100: 3}}", "a parent: p, guaranteed: {gpus: {H100: 1}}", "b parent: p, guaranteed: {gpus: {H100: 2}}", "c guaranteed: {gpus: {T4: 1}}")
+	for outside, want := range map[int64]string{0: "- H100=1 -", 1: "H100=1 H100=2 other=1"} {
+		figures := tree.Figures(map[*Team]Use{
+			tree.Team("p"): {Used: cards("H100", 2)}, tree.Team("a"): {Used: cards("H100", 2), Borrowed: cards("H100", 1)},
+			tree.Team("c"): {Used: cards("H100", outside), Borrowed: cards("H100", outside)},
+		}, cards("H100", 3))
+		if got := Summary(figures[tree.Team("p")]).Lent + " " + Summary(figures[tree.Team("b")]).Lent + " " + Summary(figures[tree.Team("c")]).Borrowed; got != want {
+			t.Errorf("with %d held outside, the parent and its idle child lend, and the outsider borrows %s, want %s", outside, got, want)
+		}
+	}
+}

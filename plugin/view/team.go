@@ -193,7 +193,7 @@ func newTeam(object *v1alpha1.GPUTeam, named []team.Figure) *Team {
 		t.QueuedPods, t.Next = status.Queued.Workers, status.Queued.Head
 	}
 	if figures := team.FiguresFromAPI(status.Amounts); len(figures) > 0 {
-		t.Amounts = countedAmounts(withOtherModels(figures, status))
+		t.Amounts = countedAmounts(figures)
 	} else {
 		for _, f := range named {
 			t.Amounts = append(t.Amounts, namedAmount(f))
@@ -264,30 +264,6 @@ func gpusIn(usage *v1alpha1.Usage) *Amount {
 		return nil
 	}
 	return &Amount{cards, cardsIn(usage).Total()}
-}
-
-// withOtherModels adds a figure for the GPUs that no key of the team matches, if it holds or waits for any.
-// Without that, a team that is guaranteed H100s and borrows T4s would seem to borrow nothing.
-func withOtherModels(figures []team.Figure, status *v1alpha1.GPUTeamStatus) []team.Figure {
-	var names []string
-	for _, f := range figures {
-		if name, inGPUs := f.Cap.Key(); inGPUs {
-			names = append(names, name)
-		}
-	}
-	if len(names) == 0 || slices.ContainsFunc(names, func(name string) bool { return !gpu.Key{Name: name}.IsPattern() }) {
-		return figures
-	}
-	other := gpu.Keys(append(names, gpu.OtherModels))[len(names)]
-	f := team.Figure{Cap: budget.GPUsCap(gpu.OtherModels), Used: other.Count(cardsIn(status.Used))}
-	f.Borrowed = min(other.Count(cardsIn(status.Borrowed)), f.Used)
-	if status.Queued != nil {
-		f.Queued = other.Count(cardsIn(&status.Queued.Usage))
-	}
-	if f.Used == 0 && f.Queued == 0 {
-		return figures
-	}
-	return append(figures, f)
 }
 
 // namedAmount returns what a spec says of an amount.

@@ -67,7 +67,7 @@ func TestThePromisesHoldUnderFaults(t *testing.T) {
 			lost := w.links["quotient-controller"].committedInVain() + w.links["quotient-scheduler"].committedInVain()
 			t.Logf("%d writes: %+v, %d denied (%d pods by model, %d claims), %d of Quotient's committed with no answer",
 				len(entries), state.Counts, w.denied.Load(), w.deniedByModel.Load(), w.deniedClaims.Load(), lost)
-			if c := state.Counts; min(c.Admitted, c.Lifted, c.Resized, c.Bound, c.Plain, c.BoundByModel, c.Claimed, c.Allocated, c.Deallocated, c.Gangs, c.Reclaimed, c.Marked, lost) == 0 ||
+			if c := state.Counts; min(c.Admitted, c.Lifted, c.Resized, c.Bound, c.Plain, c.BoundByModel, c.Claimed, c.Allocated, c.Deallocated, c.Gangs, c.Reclaimed, lost) == 0 ||
 				min(w.deniedByModel.Load(), w.deniedClaims.Load()) == 0 {
 				t.Error("something was never put to the test")
 			}

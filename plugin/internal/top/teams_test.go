@@ -138,8 +138,8 @@ twin (Overlap): Two match.`
 }
 
 func TestBorrowingAModelThatTheTeamDoesNotNameIsShown(t *testing.T) {
-	out, _, err := run(t, false, "teams", gpuTeam(t, "vision", "", ready+`, used: {gpus: {NVIDIA H100: 1, Tesla T4: 3}}, borrowed: {gpus: {Tesla T4: 3}},
-		amounts: [{resource: gpus.H100, guaranteed: 100, used: 1, borrowed: 0, lent: 1, queued: 0}]`))
+	out, _, err := run(t, false, "teams", gpuTeam(t, "vision", "", ready+`, amounts: [
+		{resource: gpus.H100, guaranteed: 100, used: 1, borrowed: 0, lent: 1, queued: 0}, {resource: gpus.other, used: 3, borrowed: 3, lent: 0, queued: 0}]`))
 	const want = "\nvision H100 [#~........] 1 100 0 1 - 0 OK\nother [++++++++++] 3 - 3 0 - 0"
 	if err != nil || !strings.HasSuffix(squeeze(out), want) {
 		t.Errorf("%v\n%s", err, out)

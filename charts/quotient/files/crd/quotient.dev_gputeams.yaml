@@ -91,7 +91,7 @@ spec:
               alertThresholdPercent:
                 default: 95
                 description: AlertThresholdPercent turns the alert on while any use
-                  is at or over this share of `max`. It blocks nothing.
+                  is at or over this share of `max` or of `hours`. It blocks nothing.
                 format: int32
                 maximum: 100
                 minimum: 0
@@ -137,6 +137,38 @@ spec:
                     - message: must be an amount of memory, 0 or more, such as 160Gi
                       rule: 'type(self) == int ? self >= 0 : self.matches(''^ *[0-9]*[.]?[0-9]+([mkMGTPE]|[KMGTPE]i|[eE][0-9][0-9]?)?
                         *$'')'
+                type: object
+              hours:
+                description: Hours caps the GPU-hours that the team and its children
+                  use in a week or a month, inside the guarantee or not.
+                properties:
+                  gpus:
+                    additionalProperties:
+                      description: GPUHours is a number of GPU-hours, such as `1000`
+                        or `"0.5"`. It is exact to a thousandth.
+                      maxLength: 32
+                      pattern: ^ *[0-9]*[.]?[0-9]+([mkMGTPE]|[KMGTPE]i|[eE][0-9][0-9]?)?
+                        *$
+                      x-kubernetes-int-or-string: true
+                      x-kubernetes-validations:
+                      - message: must be a number of GPU-hours, 0 or more and without
+                          a unit, such as 1000 or "0.5"
+                        rule: 'type(self) in [int] ? self >= 0 : !self.startsWith(''-'')
+                          && self < '':'' && !self.endsWith(''h'')'
+                    description: 'GPUs caps the GPU-hours by model, with the keys
+                      of a quota''s `total.gpus`, as in `{H100: 1000, any: 5000}`.'
+                    maxProperties: 32
+                    minProperties: 1
+                    type: object
+                  period:
+                    default: Month
+                    description: Period is `Month` or `Week`.
+                    enum:
+                    - Month
+                    - Week
+                    type: string
+                required:
+                - gpus
                 type: object
               max:
                 description: Max is what the team never passes. An amount that is
@@ -253,8 +285,9 @@ spec:
             description: Status reports use. Each figure includes the team's children.
             properties:
               amounts:
-                description: Amounts sets the use beside each amount that `guaranteed`
-                  or `max` names. If they name none, it has the GPUs of all models.
+                description: |-
+                  Amounts sets the use beside each amount that `guaranteed` or `max` names. If they name none, it has the GPUs of all models.
+                  It also has `gpus.other` while the team holds or waits for a model that none of its keys matches.
                 items:
                   description: TeamAmount is a team's state in one amount.
                   properties:
@@ -427,6 +460,69 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              hours:
+                description: Hours is the state of the spec's `hours`.
+                properties:
+                  countedAt:
+                    description: CountedAt is the time up to which `used` goes. It
+                      is brought up to date every minute or few, and at once when
+                      a key is spent.
+                    format: date-time
+                    type: string
+                  end:
+                    description: End is when the budget starts again.
+                    format: date-time
+                    type: string
+                  gpus:
+                    description: GPUs has an entry for each key of the budget.
+                    items:
+                      description: HoursUse is the state of one key of a budget in
+                        hours.
+                      properties:
+                        allowed:
+                          description: Allowed is the spec's GPU-hours.
+                          maxLength: 32
+                          pattern: ^[0-9]+(\.[0-9]+)?([mkMGTPE]|[KMGTPE]i|e[0-9]{1,2})?$
+                          x-kubernetes-int-or-string: true
+                        key:
+                          description: Key is as in the spec.
+                          maxLength: 128
+                          type: string
+                        runsOutAt:
+                          description: RunsOutAt is when the key will be spent if
+                            the GPUs that are held now stay so. It is left out if
+                            that is after the period's end, or in the past.
+                          format: date-time
+                          type: string
+                        used:
+                          description: Used is the GPU-hours of this period.
+                          maxLength: 32
+                          pattern: ^[0-9]+(\.[0-9]+)?([mkMGTPE]|[KMGTPE]i|e[0-9]{1,2})?$
+                          x-kubernetes-int-or-string: true
+                      required:
+                      - allowed
+                      - key
+                      - used
+                      type: object
+                    maxItems: 32
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  period:
+                    description: Period is that of the spec when this was counted.
+                    enum:
+                    - Month
+                    - Week
+                    type: string
+                  start:
+                    description: Start and End are those of the present period.
+                    format: date-time
+                    type: string
+                required:
+                - countedAt
+                - end
+                - period
+                - start
+                type: object
               namespaces:
                 description: Namespaces is the number of the team's namespaces.
                 format: int32
