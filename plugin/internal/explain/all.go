@@ -32,6 +32,9 @@ func (in *inspector) all(ctx context.Context, namespace string) ([]*report, erro
 			if r.Queue != nil {
 				r.Summary = meanings[r.Queue.Reason]
 			}
+			if r.Queue != nil && r.Team.summary() != "" {
+				r.Summary = r.Team.summary()
+			}
 		}
 	}
 	slices.SortStableFunc(reports, func(a, b *report) int { return cmp.Compare(a.Namespace, b.Namespace) })

@@ -69,10 +69,12 @@ func (p *manifestCheck) addClaim(ctx context.Context, r *report, object *unstruc
 	claim.Status = resourcev1.ResourceClaimStatus{}
 	if isGPUClaim(claim) {
 		r.Claims = []claimReport{p.describeClaim(ctx, claimUse{claim: claim})}
+		p.addClaimTeam(ctx, r)
 	} else {
 		r.Summary = noGPUClass
 	}
 	t, state := p.tryClaims(ctx, []*resourcev1.ResourceClaim{claim}, false), p.quotasOf(ctx, r.Namespace)
+	state.team.catchUp(p.quotas)
 	t.answer = a
 	if a.refusal != nil && a.refusal.byQuota() && state.edited { // The file has changed what the server went by.
 		t.refusal = nil
@@ -92,6 +94,9 @@ func (p *manifestCheck) addPodClaims(ctx context.Context, r *report, pod *corev1
 	for _, use := range uses {
 		r.Claims = append(r.Claims, p.describeClaim(ctx, use))
 	}
+	if len(uses) > 0 {
+		p.addClaimTeam(ctx, r)
+	}
 	r.Causes = append(r.Causes, missingCauses(uses)...)
 	wanted := *r.Replicas.Admitted
 	if len(unmade(uses)) == 0 || wanted == 0 {
@@ -102,6 +107,10 @@ func (p *manifestCheck) addPodClaims(ctx context.Context, r *report, pod *corev1
 	serverKnowsAll := wanted == 1 && !state.unlikeServer()
 	result := t.admit(state, wanted)
 	r.Replicas.Admitted = &result.admitted
+	if r.Replicas.Guaranteed != nil {
+		guaranteed := min(*r.Replicas.Guaranteed, result.admitted)
+		r.Replicas.Guaranteed, r.Replicas.Borrowing = &guaranteed, new(result.admitted-guaranteed)
+	}
 	if r.Kind != "Pod" {
 		r.Summary = describeFit(r.Replicas)
 	}

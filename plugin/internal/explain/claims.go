@@ -188,7 +188,7 @@ func (in *inspector) describeClaim(ctx context.Context, use claimUse) claimRepor
 	}
 	if charge, known := in.charge(ctx, claim); known && !in.ignores(ctx, claim.Namespace) {
 		c.Cost = &cost{Usage: charge.Current.Total.API(), Notes: claimNotes(claim, charge)}
-		c.Cost.Notes = append(c.Cost.Notes, cardsNote(in.quotasOf(ctx, claim.Namespace).quotas, charge.Current.Total.Cards)...)
+		c.Cost.Notes = append(c.Cost.Notes, cardsNote(in.quotasOf(ctx, claim.Namespace), charge.Current.Total.Cards)...)
 	}
 	return c
 }

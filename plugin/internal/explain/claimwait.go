@@ -101,9 +101,10 @@ func (t *claimTrial) admit(state *quotaState, wanted int64) outcome {
 	if t.refusal != nil {
 		return outcome{causes: t.refusal.explain(change{pods: wanted, claims: true})}
 	}
+	defer state.team.within(inGuaranteeAtOnce)()
 	result := outcome{admitted: state.charge(t.price, wanted)}
 	if left := wanted - result.admitted; left > 0 {
-		result.causes = quotaCauses(state.quotas.Exceeded(t.cost, state.balance).Causes(), change{pods: left, claims: true})
+		result.causes = quotaCauses(state.exceeded(t.cost).Causes(), change{pods: left, claims: true})
 	}
 	return result
 }
@@ -116,6 +117,7 @@ func (in *inspector) addClaimRefusal(ctx context.Context, r *report, t *claimTri
 	if !state.edited {
 		r.HeldBy = in.quotaHolders(ctx, r.Namespace, causes)
 	}
+	defer state.team.within(inGuaranteeAtOnce)()
 	if terms := state.terms(); t.priced && len(t.claims) == 1 && terms.Enforced() && terms.Headroom(t.cost) != pricing.FitsNow {
 		if selector := in.nodes(ctx).inventory.SelectorWithRoom(&t.claims[0].Spec, terms.Headroom); selector != "" {
 			r.WouldFit = append(r.WouldFit, "a claim whose requests have the selector "+selector)
@@ -182,6 +184,7 @@ func (in *inspector) whyNoClaim(ctx context.Context, r *report, pod *corev1.Pod,
 	in.addClaimRefusal(ctx, r, t, state, causes)
 	if hasReason(causes, reason.QuotaExceeded) && t.priced {
 		if current := in.rolloutOf(ctx, pod); current != nil {
+			defer state.team.within(inGuaranteeAtOnce)()
 			r.Causes = current.addDelay(r.Causes, current.delayByQuota(*state, t.price))
 		}
 	}
@@ -203,6 +206,9 @@ func (in *inspector) claim(ctx context.Context, claim *resourcev1.ResourceClaim)
 		r.warn(noGPUClass)
 	} else {
 		r.Claims = []claimReport{in.describeClaim(ctx, claimUse{claim: claim, stored: true})}
+		if in.addClaimTeam(ctx, r); r.Team != nil {
+			r.Team.Standing = standingGuaranteed
+		}
 	}
 	users := slices.DeleteFunc(slices.Clone(in.pods(ctx, claim.Namespace)), func(pod corev1.Pod) bool { return workload.Finished(&pod) || !namesClaim(&pod, claim) })
 	r.Pods = in.groups(ctx, users, in.eventsByObject(ctx, claim.Namespace))
@@ -241,6 +247,7 @@ func (in *inspector) template(ctx context.Context, template *resourcev1.Resource
 		r.warn(noGPUClass)
 	} else {
 		r.Claims = []claimReport{in.describeClaim(ctx, claimUse{template: template.Name, claim: claim})}
+		in.addClaimTeam(ctx, r)
 	}
 	t, spare := in.tryClaims(ctx, []*resourcev1.ResourceClaim{claim}, true), *in.quotasOf(ctx, template.Namespace)
 	if causes := t.admit(&spare, 1).causes; causes != nil {

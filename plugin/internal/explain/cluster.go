@@ -7,6 +7,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -52,9 +53,11 @@ type inspector struct {
 	eventLists    map[string]map[types.UID][]corev1.Event
 	claimLists    map[string]*claimList
 	templateLists map[string]*templateList
+	budgetLists   map[string]*policyv1.PodDisruptionBudgetList
 
 	hardware *hardware
 	fleet    *fleet
+	teams    *clusterTeams
 }
 
 type podList struct {
@@ -70,6 +73,7 @@ func newInspector(own string, now time.Time) *inspector {
 		queues: map[string]*waiting.Queue{}, gangs: map[string]map[gang.ID]waiting.Members{},
 		eventLists: map[string]map[types.UID][]corev1.Event{},
 		claimLists: map[string]*claimList{}, templateLists: map[string]*templateList{},
+		budgetLists: map[string]*policyv1.PodDisruptionBudgetList{},
 	}
 }
 
@@ -154,6 +158,11 @@ func (in *inspector) quotasOf(ctx context.Context, namespace string) *quotaState
 	seen := in.saw(in.client.List(ctx, &list, client.InNamespace(namespace)), "GPU quotas", "the caps and defaults of "+namespace)
 	state := &quotaState{quotas: budget.Sorted(list.Items), hidden: !seen}
 	state.stored = state.quotas.FirstEnforcing() != nil
+	if quota := state.quotas.TeamQuota(); quota != nil {
+		if state.team = newTeamState(quota.Status.Teams); state.team.own == nil {
+			in.couldNotCheck("the team of %s: Quotient's controller has not reported on it yet", namespace)
+		}
+	}
 	// Every quota of a namespace reports the same use, once it is counted.
 	for i := range state.quotas {
 		if status := &state.quotas[i].Status; status.Used != nil && status.Reserved != nil {

@@ -79,6 +79,11 @@ func (r *refusal) explainRecorded(quotas budget.Quotas, local []cause) []cause {
 		}
 		causes = append(causes, c)
 	}
+	for _, c := range local {
+		if c.Team != "" && c.Reason == whole[0].Reason {
+			causes = append(causes, c)
+		}
+	}
 	if causes == nil {
 		return whole
 	}

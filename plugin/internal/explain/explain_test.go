@@ -106,9 +106,15 @@ func asViewer(cluster *fake.ClientBuilder) *fake.ClientBuilder {
 // run returns what the command prints in the namespace "team", and its error as the plugin shows it.
 func run(t *testing.T, cluster *fake.ClientBuilder, stdin, args string) string {
 	t.Helper()
+	return runIn(t, "team", cluster, stdin, args)
+}
+
+// runIn is run with this value of --namespace.
+func runIn(t *testing.T, namespace string, cluster *fake.ClientBuilder, stdin, args string) string {
+	t.Helper()
 	var out bytes.Buffer
 	env, c := cmdutil.NewEnv(genericiooptions.IOStreams{In: strings.NewReader(stdin), Out: &out}), cluster.Build()
-	env.Flags.Namespace, env.Flags.KubeConfig = new("team"), new(os.DevNull)
+	env.Flags.Namespace, env.Flags.KubeConfig, env.Flags.APIServer = &namespace, new(os.DevNull), new("https://127.0.0.1:1")
 	env.Connect = func() (client.WithWatch, error) { return c, nil }
 	command := newCommand(env, func(*inspector) (client.Client, error) { return c, nil })
 	command.SetArgs(strings.Fields(args))

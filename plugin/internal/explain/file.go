@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -177,8 +178,13 @@ func (p *manifestCheck) addNamespace(ctx context.Context, object *unstructured.U
 	}
 	namespace := p.namespace(ctx, object.GetName())
 	p.created[namespace.Name] = namespace.UID == ""
+	before := maps.Clone(namespace.Labels)
 	for name, value := range object.GetLabels() {
 		metav1.SetMetaDataLabel(&namespace.ObjectMeta, name, value)
+	}
+	if p.created[namespace.Name] || !maps.Equal(before, namespace.Labels) {
+		metav1.SetMetaDataLabel(&namespace.ObjectMeta, corev1.LabelMetadataName, namespace.Name)
+		p.joinTeam(ctx, namespace)
 	}
 }
 
@@ -220,6 +226,14 @@ func (p *manifestCheck) addQuota(ctx context.Context, r *report, object *unstruc
 	state := p.quotasOf(ctx, r.Namespace)
 	p.count(ctx, state, r.Namespace)
 	quota.Status = v1alpha1.GPUResourceQuotaStatus{Queued: waiting.Status(state.quotas)} // Applying a quota leaves its status alone.
+	if budget.IsTeamQuota(quota) {
+		if r.Summary = "Quotient keeps this quota for the namespace's team, and only its spec.queue can be changed"; !state.inTeam() {
+			return
+		}
+		queue := quota.Spec.Queue
+		quota.Spec = budget.NewTeamQuota(r.Namespace).Spec
+		quota.Spec.Queue = queue
+	}
 	others := slices.DeleteFunc(state.quotas, func(q v1alpha1.GPUResourceQuota) bool { return q.Name == quota.Name })
 	state.quotas = budget.Sorted(append(others, *quota))
 	state.edited = true

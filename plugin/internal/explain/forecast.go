@@ -42,6 +42,7 @@ func (p *manifestCheck) addOwner(ctx context.Context, r *report, k *kind, object
 
 	w.SetUID("") // With the UID of a saved manifest, the server would judge a gang by the workload that this one replaces.
 	state, pod := p.quotasOf(ctx, r.Namespace), p.podOf(&w)
+	state.team.catchUp(p.quotas)
 	r.Replicas = &replicas{Wanted: w.wanted}
 	var replaced []corev1.Pod
 	if exists && k.Kind != "CronJob" {
@@ -60,10 +61,11 @@ func (p *manifestCheck) addOwner(ctx context.Context, r *report, k *kind, object
 		p.count(ctx, state, r.Namespace)
 		withOldPods = *state
 		state.release(p.usageWithClaims(ctx, replaced))
+		p.releaseFromTeam(ctx, state, replaced)
 		state.edited = true
 	}
 
-	t := p.try(ctx, pod, !p.created[r.Namespace])
+	t := p.try(ctx, pod, p.borrowingOfNext(ctx, &w), !p.created[r.Namespace])
 	if t.narrowed {
 		t.widen(p.nodes(ctx), replaced)
 	}
@@ -77,7 +79,7 @@ func (p *manifestCheck) addOwner(ctx context.Context, r *report, k *kind, object
 		r.Verdict, r.Summary, r.Causes = verdictIdle, "it wants no pod", t.admit(&spare, 1).causes
 		return
 	}
-	run := &replicaRun{trial: t, state: state, retried: k.Kind != "Pod" && len(state.quotas.Keys()) > 0}
+	run := &replicaRun{trial: t, state: state, retried: k.Kind != "Pod" && len(state.quotas.Keys()) > 0 || len(state.team.keys()) > 0}
 	isNew := r.Replicas.Existing == 0 && t.charged()
 	if isNew && !t.set.CountOnly && p.booked(ctx).visible {
 		run.useNodes(p.booked(ctx), p.nodes(ctx).inventory)
@@ -88,6 +90,7 @@ func (p *manifestCheck) addOwner(ctx context.Context, r *report, k *kind, object
 	d, isDeployment := w.Object.(*appsv1.Deployment)
 	if isDeployment && r.Replicas.Existing > 0 && t.charged() && !equality.Semantic.DeepDerivative(d.Spec.Template, ownerOf(existing).template) {
 		all := p.newRollout(ctx, d, r.Replicas.Wanted, replaced, func(*corev1.Pod) bool { return true })
+		withOldPods.team.scope = t.scope()
 		if delayed := all.delayByQuota(withOldPods, t.cost); delayed != nil {
 			c := all.describe(delayed)
 			r.warn(c.Message + ". " + c.Remedy)
@@ -135,18 +138,19 @@ func (p *manifestCheck) admitReplicas(ctx context.Context, r *report, run *repli
 	}
 	unbound := *state
 	result := t.admitBy(run.charge, state, wanted)
-	if atOnce := t.admit(&unbound, wanted).admitted; atOnce < result.admitted {
+	if atOnce := t.admit(&unbound, wanted).admitted; atOnce < result.admitted && !state.inTeam() {
 		r.warn(fmt.Sprintf("until a pod has its cards it counts against every model that it may get, so as few as %d may be admitted at first, and the others once those are bound", atOnce))
 	}
 	r.Replicas.Admitted = &result.admitted
 	if r.Kind != "Pod" {
 		r.Summary = describeFit(r.Replicas)
 	}
+	p.addTeamShares(r, t, state, result)
 	if wanted > 1 && t.given {
 		p.noteResourceQuotas(ctx, r.Namespace)
 	}
 	if result.queued > 0 {
-		r.warn(queuedNotice(result.queued))
+		r.warn(state.queuedNotice(result.queued))
 	}
 	if result.causes == nil {
 		return
@@ -240,8 +244,13 @@ func (p *manifestCheck) forecast(ctx context.Context, r *report, run *replicaRun
 		} else if placed < min(admitted, int64(gang.AlikePods(t.written))) {
 			outlook = fmt.Sprintf("nodes have room for %d now, so the whole gang would wait", placed)
 		}
+		if guaranteed := r.Replicas.Guaranteed; guaranteed != nil && placed < *guaranteed {
+			outlook += ", unless evicting borrowers makes room"
+		}
 		r.Causes = append(r.Causes, f.whyNot(t.pod, shapeUnder(terms, t.pod, run.waiting))...)
-		r.WouldFit = f.wouldFit(t.pod, run.waiting, terms)
+		if !run.state.limitsModelsOf(run.waiting) {
+			r.WouldFit = f.wouldFit(t.pod, run.waiting, terms)
+		}
 	}
 	if r.Summary != "" {
 		outlook = r.Summary + "; " + outlook

@@ -111,7 +111,7 @@ func onlyGang(groups []group) *gangReport {
 func forWholeGang(causes []cause, pod *corev1.Pod) []cause {
 	members := gang.AlikePods(pod)
 	for i := range causes {
-		if members > 1 && causes[i].Reason == reason.QuotaUnresolvable && budget.Cap(causes[i].Cap).Total() {
+		if members > 1 && causes[i].Reason == reason.QuotaUnresolvable && causes[i].Cap != "" && budget.Cap(causes[i].Cap).Total() {
 			causes[i].Message += fmt.Sprintf(", for all %d pods of its gang", members)
 		}
 	}

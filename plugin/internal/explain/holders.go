@@ -10,6 +10,7 @@ import (
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
 	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/borrow"
 	"quotient.dev/quotient/internal/budget"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/reason"
@@ -24,6 +25,8 @@ type holders struct {
 	// Count is their number, which can be above that of Pods.
 	Count int      `json:"count"`
 	Pods  []holder `json:"pods"`
+	// OtherNamespaces is true if the room is a team's, and more of it is held in namespaces that are not listed.
+	OtherNamespaces bool `json:"otherNamespaces,omitempty"`
 	// complete is false if there may be more in namespaces that the user cannot see.
 	complete bool
 	// inGPUs is true if the room is that of a cap in GPUs.
@@ -118,10 +121,21 @@ func (in *inspector) quotaHolders(ctx context.Context, namespace string, causes 
 	if !by.Known() {
 		by = budget.TotalVRAMRequest
 	}
-	all := holdersOf(in.rankedHolders(ctx, ranking{namespace, causes[i].Quota, by}))
-	if all != nil {
-		all.inGPUs = breaksCapInGPUs(causes[i])
+	ranked := in.rankedHolders(ctx, ranking{namespace, causes[i].Quota, by})
+	if causes[i].Guarantee {
+		ranked = slices.DeleteFunc(slices.Clone(ranked), func(c charged) bool { return c.pod != nil && borrow.Marked(c.pod) })
 	}
+	all := holdersOf(ranked)
+	if all == nil {
+		return nil
+	}
+	all.inGPUs = breaksCapInGPUs(causes[i])
+	var here int64
+	for j := range ranked {
+		here = gpu.Sum(here, ranked[j].taken)
+	}
+	// Without nodes the pods' charges are only those that they were admitted at, which are never less.
+	all.OtherNamespaces = here < in.quotasOf(ctx, namespace).team.taken(causes[i])
 	return all
 }
 

@@ -8,16 +8,26 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"quotient.dev/quotient/internal/borrow"
 	"quotient.dev/quotient/internal/budget"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/placement"
 	"quotient.dev/quotient/internal/pricing"
+	"quotient.dev/quotient/internal/team"
 	"quotient.dev/quotient/internal/workload"
 )
 
 func breaksCapInGPUs(c cause) bool {
 	_, inGPUs := budget.Cap(c.Cap).Key()
 	return inGPUs
+}
+
+// budget returns what an ExceededError calls the quota, or the team's amount, that a cause is about.
+func (c cause) budget() string {
+	if c.Team == "" {
+		return c.Quota
+	}
+	return budget.TeamAmount{Team: c.Team, Guarantee: c.Guarantee}.Describe()
 }
 
 // describeCards returns, for example, "2 of Tesla T4 and 0.5 of NVIDIA H100 80GB HBM3 or NVIDIA L4".
@@ -33,15 +43,15 @@ func describeCards(cards gpu.Cards) string {
 }
 
 // cardsNote says what counts against the caps in GPUs. It is empty if the namespace has none.
-func cardsNote(quotas budget.Quotas, cards gpu.Cards) []string {
-	if !quotas.CapsGPUs() || cards == "" {
+func cardsNote(state *quotaState, cards gpu.Cards) []string {
+	if !state.quotas.CapsGPUs() && len(state.team.keys()) == 0 || cards == "" {
 		return nil
 	}
 	note := "in GPUs it counts as " + describeCards(cards)
 	switch names := cards.Models().Names(); {
 	case slices.Contains(names, gpu.UnknownModel):
 		note += ", which counts against every key of total.gpus"
-	case gpu.CardsOf(cards.Models(), cards.Total()) == cards && len(names) > 1:
+	case gpu.CardsOf(cards.Models(), cards.Total()) == cards && len(names) > 1 && !state.inTeam():
 		note += ", against the cap of each until it has its cards"
 	}
 	return []string{note}
@@ -57,9 +67,10 @@ func (in *inspector) addOtherModels(ctx context.Context, r *report, t *trial, st
 	if err != nil { // Admission refuses the pod for that first.
 		return
 	}
+	defer state.team.within(t.scope())()
 	for _, m := range h.fallbackModels(anywhere.Set) {
-		exceeded := state.quotas.Exceeded(t.costOn(m), state.balance)
-		if exceeded != nil && !slices.ContainsFunc(causes, func(c cause) bool { return exceeded.Breaks(c.Quota, budget.Cap(c.Cap)) }) {
+		exceeded := state.exceeded(t.costOn(m))
+		if exceeded != nil && !slices.ContainsFunc(causes, func(c cause) bool { return exceeded.Breaks(c.budget(), budget.Cap(c.Cap)) }) {
 			r.warn(fmt.Sprintf("%s has no room for it either: %s", m.Name, exceeded.Describe()))
 		}
 	}
@@ -70,6 +81,10 @@ func (in *inspector) addFreeCard(ctx context.Context, r *report, pod *corev1.Pod
 	h, f := in.nodes(ctx), in.booked(ctx)
 	without := *in.quotasOf(ctx, pod.Namespace)
 	without.release(in.usage(ctx, []corev1.Pod{*pod}))
+	if borrow.Marked(pod) {
+		without.team.remove(team.Use{Borrowed: in.usage(ctx, []corev1.Pod{*pod})})
+	}
+	without.team.scope = scopeOf(!cannotBorrow(in.borrowing(ctx, pod)))
 	terms := without.terms()
 	anywhere, err := h.inventory.Price(pod, set, nil, terms.Keys...)
 	if err != nil { // It was priced before, and nothing that it could be refused for has changed.
@@ -86,7 +101,7 @@ func (in *inspector) addFreeCard(ctx context.Context, r *report, pod *corev1.Pod
 		if at < 0 {
 			continue
 		}
-		if exceeded := without.quotas.Exceeded(workload.PodCost(&pod.Spec, there), without.balance); exceeded != nil {
+		if exceeded := without.exceeded(workload.PodCost(&pod.Spec, there)); exceeded != nil {
 			r.warn(fmt.Sprintf("node %s has a free %s, but creating the pod again would not get it: %s", views[at].Name(), m.Name, exceeded.Describe()))
 		} else {
 			r.WouldFit = append(r.WouldFit, fmt.Sprintf("the same pod created again, since its quota now has room for %s, on node %s", m.Name, views[at].Name()))

@@ -19,6 +19,7 @@ import (
 	"github.com/dustin/go-humanize/english"
 
 	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/borrow"
 	"quotient.dev/quotient/internal/gang"
 	"quotient.dev/quotient/internal/reason"
 	"quotient.dev/quotient/internal/workload"
@@ -128,6 +129,9 @@ func (in *inspector) owner(ctx context.Context, k *kind, object client.Object) *
 	r.warn(w.misplacedKeyWarnings()...)
 	r.warn(f.takenBackWarnings(events, in.now)...)
 	r.Gang = onlyGang(r.Pods)
+	if slices.ContainsFunc(r.Pods, func(g group) bool { return g.Example.Team != nil }) {
+		r.Team = in.quotasOf(ctx, r.Namespace).teamOf()
+	}
 	var missing int64
 	r.Replicas, missing = f.replicas()
 	r.Summary = fmt.Sprintf("it has %d of %s", r.Replicas.Existing, english.Plural(int(r.Replicas.Wanted), "pod", ""))
@@ -185,13 +189,13 @@ func (f *family) replicas() (counts *replicas, missing int64) {
 // whyNoPod says why a workload's next pod is refused, or returns nil. A dry run knows best, then what was recorded, then the local reading.
 func (in *inspector) whyNoPod(ctx context.Context, r *report, f family, missing int64, recorded []*refusal) []cause {
 	w := f.members[0]
-	t, state := in.try(ctx, w.newPod(), true), in.quotasOf(ctx, w.GetNamespace())
+	t, state := in.try(ctx, w.newPod(), in.borrowingOfNext(ctx, &w), true), in.quotasOf(ctx, w.GetNamespace())
 	t.checkGangOwner(&w)
 	t.describe(r, state)
 	spare := *state
 	local := t.admit(&spare, missing)
 	if local.queued > 0 && !t.given {
-		r.warn(queuedNotice(local.queued))
+		r.warn(state.queuedNotice(local.queued))
 	}
 	causes := local.causes
 	if t.admitted() && t.ownerErr == nil {
@@ -214,6 +218,7 @@ func (in *inspector) whyNoPod(ctx context.Context, r *report, f family, missing 
 	in.addOtherModels(ctx, r, t, state, causes)
 	r.HeldBy = in.quotaHolders(ctx, w.GetNamespace(), causes)
 	if d, isDeployment := w.Object.(*appsv1.Deployment); isDeployment && t.charged() && hasReason(causes, reason.QuotaExceeded) {
+		defer state.team.within(t.scope())()
 		current := in.currentRollout(ctx, d, f)
 		causes = current.addDelay(causes, current.delayByQuota(*state, t.cost))
 	}
@@ -241,7 +246,7 @@ func (in *inspector) storyOf(ctx context.Context, pod *corev1.Pod, events []core
 			number = queued.Number
 		}
 	}
-	return fmt.Sprintf("%d %q", number, []any{gang.Of(pod).ID, state, pod.Annotations[v1alpha1.AnnotationClaims], decisiveReasons(causes)})
+	return fmt.Sprintf("%d %q", number, []any{gang.Of(pod).ID, state, pod.Annotations[v1alpha1.AnnotationClaims], fmt.Sprint(borrow.Marked(pod)), decisiveReasons(causes)})
 }
 
 // groups explains one pod for each story among these. Those that wait or have failed come first.

@@ -42,7 +42,10 @@ func (in *inspector) namedPod(ctx context.Context, namespace, name string) (*rep
 		events = slices.DeleteFunc(events, func(e corev1.Event) bool { return e.InvolvedObject.UID != last })
 	}
 	if causes := evictionCauses(events); causes != nil {
-		return &report{Kind: "Pod", Namespace: namespace, Name: name, Verdict: verdictGone, Causes: causes}, nil
+		r := &report{Kind: "Pod", Namespace: namespace, Name: name, Verdict: verdictGone, Causes: causes}
+		pod.Namespace = namespace
+		in.addTeam(ctx, r, pod, events)
+		return r, nil
 	}
 	return nil, fmt.Errorf("there is no pod %q in the namespace %s; a pod that was denied never exists, so explain its owner, as in deployment/NAME, or its manifest with -f", name, namespace)
 }
@@ -70,6 +73,8 @@ func (in *inspector) pod(ctx context.Context, pod *corev1.Pod, events []corev1.E
 	if len(set.GPURequests) == 0 {
 		if len(pod.Spec.ResourceClaims) == 0 {
 			r.Request = &request{}
+		} else if len(r.Claims) > 0 {
+			in.addTeam(ctx, r, pod, events)
 		}
 		return r
 	}
@@ -79,6 +84,7 @@ func (in *inspector) pod(ctx context.Context, pod *corev1.Pod, events []corev1.E
 		r.warn(ignoredNotice)
 	} else {
 		in.addCost(ctx, r, pod, written, admitted)
+		in.addTeam(ctx, r, pod, events)
 	}
 	switch {
 	case workload.Finished(pod):
@@ -115,7 +121,7 @@ func (in *inspector) addCost(ctx context.Context, r *report, pod, written *corev
 	}
 	r.Cost = costOf(written, set, in.quotasOf(ctx, pod.Namespace))
 	r.Cost.Usage = current.Total.API()
-	r.Cost.Notes = append(r.Cost.Notes, cardsNote(in.quotasOf(ctx, pod.Namespace).quotas, current.Total.Cards)...)
+	r.Cost.Notes = append(r.Cost.Notes, cardsNote(in.quotasOf(ctx, pod.Namespace), current.Total.Cards)...)
 	if charge.Problem != nil {
 		r.warn(charge.Problem.Error())
 	}

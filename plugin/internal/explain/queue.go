@@ -60,8 +60,20 @@ func (in *inspector) addPlace(ctx context.Context, r *report, pod *corev1.Pod, e
 	if len(t.set.PricedOn) > 1 {
 		t.models = in.nodes(ctx).fallbackModels(t.set)
 	}
-	tooLarge := state.quotas.ExceededAlone(t.cost(state.whenEmpty))
+	if r.Team != nil {
+		t.borrow = r.Team.Borrow
+	}
+	defer state.team.within(scopeOf(!cannotBorrow(t.borrow) && state.team.lends()))()
+	tooLarge := state.exceededAlone(t.cost(state.whenEmpty))
 	r.Causes = slices.Insert(r.Causes, 0, queueCauses(queued, pod, own, queue, state, tooLarge, latest(events, reason.EventNotReleased))...)
+	cost := t.cost(state.terms().Headroom)
+	if r.Team != nil && own.IsGang {
+		cost = together(cost, len(own.Pods))
+	}
+	lacking := quotaCauses(state.exceeded(cost).Causes(), change{})
+	if r.Team != nil {
+		addTeamWait(r, own, state, lacking)
+	}
 
 	switch own.Code() {
 	case reason.NoFreeNode, reason.NoSuitableNode:
@@ -72,10 +84,9 @@ func (in *inspector) addPlace(ctx context.Context, r *report, pod *corev1.Pod, e
 		if current := in.rolloutOf(ctx, pod); current != nil && own.Code() != reason.Preempting {
 			r.Causes = current.addDelay(r.Causes, current.delayByQuota(*state, t.cost))
 		}
-		lacking := quotaCauses(state.quotas.Exceeded(t.cost(state.terms().Headroom), state.balance).Causes(), change{})
 		in.addOtherModels(ctx, r, t, state, lacking)
 		// The pod would fit by itself, but its gang does not, or the room is kept for the head.
-		if len(lacking) == 0 && (own.Code() == reason.QuotaExceeded || own.Code() == reason.Queued && state.quotas.QueueHead() != nil) {
+		if len(lacking) == 0 && r.Team == nil && (own.Code() == reason.QuotaExceeded || own.Code() == reason.Queued && state.quotas.QueueHead() != nil) {
 			lacking = []cause{{Reason: reason.QuotaExceeded}}
 		}
 		if r.HeldBy = in.quotaHolders(ctx, pod.Namespace, lacking); r.HeldBy == nil {
@@ -154,14 +165,18 @@ func (in *inspector) addNodeWait(ctx context.Context, r *report, pod *corev1.Pod
 		}
 		r.Causes = append(r.Causes, live...)
 	} else {
-		r.Causes[0].Remedy = ""
+		if r.Team != nil && r.Team.Standing == waitsForIdleGPUs { // Its own remedy says more.
+			live[0].Remedy = ""
+		} else {
+			r.Causes[0].Remedy = ""
+		}
 		r.Causes = append(r.Causes, live...)
 		published := r.HeldBy
 		if in.addCardHolders(ctx, r, pod, set); r.HeldBy == nil {
 			r.HeldBy = published
 		}
 	}
-	if !own.IsGang { // What would let one member run says nothing of the rest.
+	if !own.IsGang && !in.quotasOf(ctx, pod.Namespace).limitsModelsOf(set.GPURequests) { // What would let one member run says nothing of the rest.
 		r.WouldFit = wouldFit
 	}
 }

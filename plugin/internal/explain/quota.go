@@ -13,6 +13,7 @@ import (
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/pricing"
 	"quotient.dev/quotient/internal/reason"
+	"quotient.dev/quotient/internal/team"
 	"quotient.dev/quotient/internal/workload"
 )
 
@@ -20,6 +21,7 @@ import (
 type quotaState struct {
 	quotas  budget.Quotas
 	balance budget.Balance
+	team    teamState
 	// queued counts the pods that earlier documents would add to the queue.
 	queued int64
 	// counted is true if the balance includes the pods that exist.
@@ -37,8 +39,51 @@ type quotaState struct {
 // unlikeServer reports whether the documents have changed what a dry run goes by.
 func (s *quotaState) unlikeServer() bool { return len(s.quotas) > 0 && (s.edited || s.charged) }
 
+// inTeam reports whether the namespace has a team, even if nothing has been reported of that yet.
+func (s *quotaState) inTeam() bool { return s.quotas.TeamQuota() != nil }
+
+// terms returns those of the quotas and the team together.
 func (s *quotaState) terms() budget.Terms {
-	return s.quotas.Terms(func() budget.Balance { return s.balance })
+	terms := s.quotas.Terms(func() budget.Balance { return s.balance })
+	if s.team.own == nil {
+		return terms
+	}
+	now := func(cost workload.Cost) pricing.Fit {
+		_, exceeded := s.team.room(cost)
+		return exceeded.Fit()
+	}
+	return terms.Within(now, func(cost workload.Cost) pricing.Fit { return s.team.exceededAlone(cost).Fit() }, s.team.keys())
+}
+
+func together(cost workload.Cost, pods int) workload.Cost {
+	cost.Total = cost.Total.Times(int64(pods))
+	return cost
+}
+
+// room returns how many pods of a cost the quotas and the team can take. If that is none, it also returns what lacks the room.
+func (s *quotaState) room(cost workload.Cost) (int64, budget.ExceededErrors) {
+	inQuotas, ofQuotas := s.quotas.Room(cost, s.balance)
+	inTeam, ofTeam := s.team.room(cost)
+	return min(inQuotas, inTeam), append(ofQuotas, ofTeam...)
+}
+
+func (s *quotaState) exceeded(cost workload.Cost) budget.ExceededErrors {
+	_, exceeded := s.room(cost)
+	return exceeded
+}
+
+func (s *quotaState) exceededAlone(cost workload.Cost) budget.ExceededErrors {
+	return append(s.quotas.ExceededAlone(cost), s.team.exceededAlone(cost)...)
+}
+
+func (s *quotaState) exceededWhileQueued(cost workload.Cost) budget.ExceededErrors {
+	return append(s.quotas.ExceededWhileQueued(cost, s.balance), s.team.exceededAlone(cost)...)
+}
+
+// add puts new pods or claims on the balance.
+func (s *quotaState) add(usage gpu.Usage) {
+	s.balance.Used = s.balance.Used.Add(usage)
+	s.team.add(usage)
 }
 
 // release takes pods off the balance. Where their nodes cannot be seen, each frees a GPU of one of the models that it was admitted for.
@@ -46,11 +91,12 @@ func (s *quotaState) release(usage gpu.Usage) {
 	cards := s.balance.Used.Cards.Above(usage.Cards)
 	s.balance.Used = s.balance.Used.Subtract(usage)
 	s.balance.Used.Cards = cards
+	s.team.remove(team.Use{Used: usage})
 }
 
 // whenEmpty is the headroom of the quotas without any pod.
 func (s *quotaState) whenEmpty(cost workload.Cost) pricing.Fit {
-	return s.quotas.ExceededAlone(cost).Fit()
+	return s.exceededAlone(cost).Fit()
 }
 
 // pricer returns what a pod costs under this headroom, since admission falls back on cheaper models as a quota fills.
@@ -60,6 +106,9 @@ type pricer func(pricing.Headroom) workload.Cost
 type outcome struct {
 	// admitted counts those that the quotas have room for, and queued those that would wait for room.
 	admitted, queued int64
+	// borrowing counts those of the admitted that their team's guarantee has no room for, and teamLacks is what it lacks for the queued.
+	borrowing int64
+	teamLacks budget.ExceededErrors
 	// causes says why the rest would be denied.
 	causes []cause
 }
@@ -77,7 +126,7 @@ func (s *quotaState) admitBy(charge func(pricer, int64) int64, pod *corev1.Pod, 
 		return outcome{causes: []cause{because(reason.QueueFull, err.Error())}}
 	}
 	if workload.Held(pod) && !workload.Queued(pod) { // It costs nothing until another controller lifts its gate.
-		if exceeded := s.quotas.ExceededAlone(price(s.whenEmpty)); exceeded != nil {
+		if exceeded := s.exceededAlone(price(s.whenEmpty)); exceeded != nil {
 			return outcome{causes: quotaCauses(exceeded.Causes(), change{pods: 1})}
 		}
 		return outcome{admitted: wanted}
@@ -88,7 +137,7 @@ func (s *quotaState) admitBy(charge func(pricer, int64) int64, pod *corev1.Pod, 
 		return s.admitGang(charge, pod, price, wanted, queueRoom, behindHead)
 	}
 	if !behindHead {
-		result.admitted = charge(price, wanted)
+		result = s.start(charge, price, wanted, 0)
 	}
 	left := wanted - result.admitted
 	if left == 0 {
@@ -99,7 +148,7 @@ func (s *quotaState) admitBy(charge func(pricer, int64) int64, pod *corev1.Pod, 
 	if terms.Queue != nil {
 		headroom = terms.Queue
 	}
-	if exceeded := s.quotas.ExceededWhileQueued(price(headroom), s.balance); exceeded != nil {
+	if exceeded := s.exceededWhileQueued(price(headroom)); exceeded != nil {
 		result.causes = quotaCauses(exceeded.Causes(), change{pods: left})
 		return result
 	}
@@ -115,12 +164,37 @@ func (s *quotaState) admitGang(charge func(pricer, int64) int64, pod *corev1.Pod
 		}
 		return outcome{causes: []cause{because(reason.Of(err, reason.QueueFull), err.Error())}}
 	}
+	if exceeded := s.team.exceededAlone(together(price(s.terms().HeadroomFor(pod)), gang.AlikePods(pod))); exceeded != nil {
+		return outcome{causes: forWholeGang(quotaCauses(exceeded.Causes(), change{pods: 1}), pod)}
+	}
 	var result outcome
-	spare, together := *s, min(int64(gang.AlikePods(pod)), wanted)
-	if !behindHead && spare.charge(price, together) == together {
-		result.admitted = charge(price, wanted)
+	if !behindHead {
+		result = s.start(charge, price, wanted, min(int64(gang.AlikePods(pod)), wanted))
 	}
 	s.enqueue(&result, pod, wanted-result.admitted, queueRoom)
+	return result
+}
+
+// start charges the pods that could leave the queue now: in a team first those inside its guarantee, and then those that would borrow.
+// The first members of them start on the same side or not at all.
+func (s *quotaState) start(charge func(pricer, int64) int64, price pricer, wanted, members int64) (result outcome) {
+	scopes := []teamScope{s.team.scope}
+	if s.team.own != nil {
+		if scopes = []teamScope{inGuaranteeAfterQueue}; s.team.scope == belowMax && s.team.lends() {
+			scopes = append(scopes, belowMax)
+		}
+	}
+	defer s.team.within(s.team.scope)()
+	for i, scope := range scopes {
+		s.team.scope = scope
+		if spare := *s; result.admitted > 0 || spare.charge(price, members) == members {
+			n := charge(price, wanted-result.admitted)
+			result.admitted, result.borrowing = result.admitted+n, int64(i)*n
+		}
+	}
+	if result.admitted < wanted && s.team.own != nil {
+		_, result.teamLacks = s.team.room(together(price(s.terms().Headroom), int(max(members-result.admitted, 1))))
+	}
 	return result
 }
 
@@ -139,20 +213,24 @@ func (s *quotaState) charge(price pricer, wanted int64) int64 {
 	var admitted int64
 	for admitted < wanted {
 		cost := price(s.terms().Headroom)
-		room, _ := s.quotas.Room(cost, s.balance)
+		room, _ := s.room(cost)
 		if room == 0 {
 			break
 		}
 		n := min(room, wanted-admitted)
 		admitted += n
 		s.charged = s.charged || cost.Total.Workers > 0
-		s.balance.Used = s.balance.Used.Add(cost.Total.Times(n))
+		s.add(cost.Total.Times(n))
 	}
 	return admitted
 }
 
-func queuedNotice(pods int64) string {
-	return english.Plural(int(pods), "pod", "") + " would wait in the queue, uncharged, until the quota and the nodes have room"
+func (s *quotaState) queuedNotice(pods int64) string {
+	where := "the quota"
+	if s.inTeam() {
+		where = "the team, any quota"
+	}
+	return english.Plural(int(pods), "pod", "") + " would wait in the queue, uncharged, until " + where + " and the nodes have room"
 }
 
 // change is what a quota was asked to admit: some new pods, or else a resize.
@@ -168,6 +246,10 @@ func quotaCauses(breaches []reason.Cause, asked change) []cause {
 	causes := make([]cause, len(breaches))
 	for i, c := range breaches {
 		b := budget.Breach{Cap: budget.Cap(c.Cap), Asked: c.Asked, Used: c.Used, Reserved: c.Reserved, Allowed: c.Allowed, Unresolvable: c.Code == reason.QuotaUnresolvable}
+		if c.Team != "" {
+			causes[i] = teamCause(c, b, asked)
+			continue
+		}
 		causes[i] = cause{Reason: c.Code, Quota: c.Quota, Cap: c.Cap, Message: "quota " + c.Quota + ", " + b.String(), Remedy: quotaRemedy(b, asked)}
 	}
 	return causes
@@ -175,6 +257,11 @@ func quotaCauses(breaches []reason.Cause, asked change) []cause {
 
 // quotaRemedy says how much would fit, and how far the cap would have to be raised.
 func quotaRemedy(b budget.Breach, asked change) string {
+	return remedyFor(b, asked, "other GPU pods", "spec."+b.Cap.Field())
+}
+
+// remedyFor is quotaRemedy for a cap in this field, whose room these others hold.
+func remedyFor(b budget.Breach, asked change, others, field string) string {
 	needed, verb, where := b.Asked, "ask for", " on each GPU"
 	if b.Cap.Total() {
 		needed, where = gpu.Sum(b.Taken(), gpu.Scale(b.Asked, max(asked.pods, 1), 1)), " in all"
@@ -194,7 +281,7 @@ func quotaRemedy(b budget.Breach, asked change) string {
 		where = " TFlops" + where + " (unless a pod names its TFlops, they follow its VRAM)"
 	}
 
-	remedy := fmt.Sprintf("have an admin raise spec.%s to %s.", b.Cap.Field(), b.Cap.Describe(roundUp(b.Cap, needed)))
+	remedy := fmt.Sprintf("have an admin raise %s to %s.", field, b.Cap.Describe(roundUp(b.Cap, needed)))
 	left := roundDown(b.Cap, b.Left())
 	offersModel := inGPUs && !strings.EqualFold(key, gpu.AnyModel)
 	if offersModel && asked.claims {
@@ -209,9 +296,9 @@ func quotaRemedy(b budget.Breach, asked change) string {
 	case b.Unresolvable:
 		remedy = "Waiting cannot help: " + remedy
 	case left == 0 && !offersModel:
-		remedy = "Wait for other GPU pods to end, or " + remedy
+		remedy = "Wait for " + others + " to end, or " + remedy
 	default:
-		remedy = "Wait for other GPU pods to end, " + remedy
+		remedy = "Wait for " + others + " to end, " + remedy
 	}
 	if b.Reserved > 0 {
 		remedy += " What is reserved for pods that something else then refused is freed within 90 s."

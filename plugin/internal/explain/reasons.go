@@ -24,6 +24,7 @@ var remedies = map[reason.Code]string{
 	reason.WebhookDown:          "Quotient's controller does not answer, which stops only GPU pods; " + askDoctor + ".",
 	reason.AlteredAfterMutation: "Try again; if it is denied again, " + askDoctor + ".",
 	reason.ImmutableField:       "Delete the pod and create it again with the change, or change the pod template of its workload.",
+	reason.GateIsTeams:          "Wait for the queue to release the pod, or have a quota admin run `kubectl quotient release`.",
 	reason.PodStillRunning:      "Delete the pod without --force, and wait for its containers to stop.",
 	reason.ResourceQuota:        "This is Kubernetes' own ResourceQuota, not a GPU quota: see `kubectl describe resourcequota`, then change the pod's resources or have it raised.",
 	reason.InvalidObject:        "Correct the manifest as the message says.",

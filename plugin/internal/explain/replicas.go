@@ -22,6 +22,7 @@ type replicaRun struct {
 	state *quotaState
 	// retried is true for a workload under caps in GPUs. A pod counts against every model that it may get only until it is bound,
 	// and the controller tries the denied ones again, so what fits in the end depends on the models that its pods really get.
+	// It is true for any pod of a team with such caps, since the queue releases each for one model.
 	retried bool
 
 	// policy is nil if the pods cannot be placed here.
@@ -49,14 +50,16 @@ func (run *replicaRun) charge(price pricer, wanted int64) int64 {
 	for ; run.policy != nil && admitted < min(wanted, maxPlaced); admitted++ {
 		headroom := state.terms().Headroom
 		cost := price(headroom)
-		if state.quotas.Exceeded(cost, state.balance) != nil {
+		if state.exceeded(cost) != nil {
 			return admitted
 		}
 		requests := run.trial.requestsUnder(headroom)
 		if choice, fits := run.place(requests); fits && run.retried {
 			cost.Total = run.usageOnceBound(requests, choice)
+		} else if state.inTeam() {
+			cost = run.trial.costOnOneModel(headroom)
 		}
-		state.balance.Used = state.balance.Used.Add(cost.Total)
+		state.add(cost.Total)
 		state.charged = true
 	}
 	if run.retried {

@@ -51,6 +51,7 @@ type report struct {
 	Alike   []string    `json:"alike,omitempty"`
 	Queue   *place      `json:"queue,omitempty"`
 	Gang    *gangReport `json:"gang,omitempty"`
+	Team    *teamReport `json:"team,omitempty"`
 	Request *request    `json:"request,omitempty"`
 	Cost    *cost       `json:"cost,omitempty"`
 	// Claims holds a pod's ResourceClaims for GPUs, or the claim that the report is about.
@@ -69,6 +70,9 @@ type cause struct {
 	Quota   string      `json:"quota,omitempty"`
 	Cap     string      `json:"cap,omitempty"`
 	Nodes   []string    `json:"nodes,omitempty"`
+	// Team stands in place of Quota for a team's cap. That is in its guarantee if Guarantee is true, and else in its max.
+	Team      string `json:"team,omitempty"`
+	Guarantee bool   `json:"guarantee,omitempty"`
 }
 
 // request is what a pod asks for. Its set is empty if that is no GPU.
@@ -131,6 +135,9 @@ type replicas struct {
 	Existing int64  `json:"existing"`
 	Admitted *int64 `json:"admitted,omitempty"`
 	Placed   *int64 `json:"placed,omitempty"`
+	// Guaranteed and Borrowing divide Admitted, in a team's namespace.
+	Guaranteed *int64 `json:"guaranteed,omitempty"`
+	Borrowing  *int64 `json:"borrowing,omitempty"`
 }
 
 // group is the pods of a workload that are in the same state for the same reasons, with the report of the first.

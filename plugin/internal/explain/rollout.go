@@ -106,7 +106,8 @@ type delay struct {
 func (r *rollout) delayByQuota(state quotaState, price pricer) *delay {
 	state.release(r.leaving)
 	var mustStop int64
-	for state.quotas.Exceeded(price(state.terms().Headroom), state.balance) != nil {
+	lacking := state.exceeded(price(state.terms().Headroom))
+	for state.exceeded(price(state.terms().Headroom)) != nil {
 		if mustStop == int64(len(r.old)) {
 			return nil // It would not fit even without the old pods.
 		}
@@ -123,6 +124,10 @@ func (r *rollout) delayByQuota(state quotaState, price pricer) *delay {
 		state.balance.Used = state.balance.Used.Add(usage)
 	}
 	forGood := plan.NeedsOldPodsToStop(state.quotas, price(state.terms().Headroom), state.balance.Used, r.updated)
+	if amount := lacking[0].TeamAmount; amount.Team != "" {
+		forGood = state.team.needsRoomOf(price(state.terms().Headroom), state.balance.Used, r.updated)
+		return &delay{amount.Describe() + " has no room for that", "raise " + amount.Describe(), mustStop, needed, forGood}
+	}
 	return &delay{"the quota has no room for that", "raise the quota", mustStop, needed, forGood}
 }
 

@@ -109,6 +109,9 @@ func evictionCauses(events []corev1.Event) []cause {
 	if e := latest(events, reason.EventTakenBack); e.Message != "" {
 		return []cause{because(reason.TakenBack, reason.Strip(e.Message))}
 	}
+	if e := latest(events, reason.EventReclaimed); e.Message != "" {
+		return []cause{{Reason: reason.Preempted, Message: reason.Strip(e.Message), Remedy: reclaimedRemedy}}
+	}
 	if e := latest(events, reason.EventPreempted); e.Message != "" {
 		return []cause{because(reason.Preempted, e.Message)}
 	}

@@ -41,11 +41,16 @@ func (w *owner) named(pod string) bool {
 	return hasPrefix && pattern.MatchString(suffix)
 }
 
-// takenBackWarnings tells of the last of the family's pods that the queue has taken back, if there is one.
+// takenBackWarnings tells of the last of the family's pods that the queue has taken back, and of the last that it has evicted as a borrower.
 func (f *family) takenBackWarnings(events map[types.UID][]corev1.Event, now time.Time) []string {
+	return append(f.lastLost(events, reason.EventTakenBack, "was taken back", now), f.lastLost(events, reason.EventReclaimed, "was evicted as a borrower", now)...)
+}
+
+// lastLost words the last event of this reason on one of the family's pods, if there is one.
+func (f *family) lastLost(events map[types.UID][]corev1.Event, eventReason, what string, now time.Time) []string {
 	var found []corev1.Event
 	for _, ofOneObject := range events {
-		e := latest(ofOneObject, reason.EventTakenBack)
+		e := latest(ofOneObject, eventReason)
 		for i := range f.members {
 			if m := &f.members[i]; m.named(e.InvolvedObject.Name) && !cmdutil.EventTime(&e).Before(m.GetCreationTimestamp().Time) {
 				found = append(found, e)
@@ -58,5 +63,5 @@ func (f *family) takenBackWarnings(events map[types.UID][]corev1.Event, now time
 	sortByTime(found)
 	last := &found[len(found)-1]
 	age := duration.HumanDuration(max(now.Sub(cmdutil.EventTime(last)), 0))
-	return []string{fmt.Sprintf("its pod %s was taken back %s ago: %s", last.InvolvedObject.Name, age, reason.Strip(last.Message))}
+	return []string{fmt.Sprintf("its pod %s %s %s ago: %s", last.InvolvedObject.Name, what, age, reason.Strip(last.Message))}
 }

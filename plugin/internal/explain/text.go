@@ -93,6 +93,7 @@ func (p *printer) report(indent string, r *report) {
 			p.field(indent, "Gang:", text)
 		}
 	}
+	p.team(indent, r.Team)
 	p.field(indent, "Why:", why...)
 	p.field(indent, "Held by:", p.describeHolders(r.HeldBy, r.Namespace)...)
 	p.field(indent, "To do:", change...)
@@ -184,6 +185,9 @@ func (p *printer) describeHolders(all *holders, namespace string) []string {
 			rest = fmt.Sprint(more, " more")
 		}
 		lines = append(lines, "and "+rest)
+	}
+	if all.OtherNamespaces {
+		lines = append(lines, "the rest is held in other namespaces")
 	}
 	return lines
 }

@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"quotient.dev/quotient/internal/borrow"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gang"
 	"quotient.dev/quotient/internal/gpu"
@@ -88,18 +89,22 @@ type trial struct {
 	narrowed bool
 	// localErr is why the pod is denied when it is read locally.
 	localErr error
+	// borrow is empty outside a team.
+	borrow borrow.Verdict
 	// ownerErr is why the pod is denied for what its workload would make of its gang.
 	ownerErr error
 }
 
 // try has the server admit a pod in a dry run, if it can be asked, and reads the pod locally where that leaves something open.
-func (in *inspector) try(ctx context.Context, written *corev1.Pod, askServer bool) *trial {
-	t := &trial{written: written, pod: written.DeepCopy()}
+func (in *inspector) try(ctx context.Context, written *corev1.Pod, borrows borrow.Verdict, askServer bool) *trial {
+	t := &trial{written: written, pod: written.DeepCopy(), borrow: borrows}
+	t.standInForOwner()
 	ignored := in.ignores(ctx, written.Namespace)
 	state := &quotaState{}
 	if !ignored {
 		state = in.quotasOf(ctx, written.Namespace)
 	}
+	defer state.team.within(t.scope())()
 	if askServer {
 		in.createAsDryRun(ctx, t, state)
 	}
@@ -153,6 +158,12 @@ func (in *inspector) createAsDryRun(ctx context.Context, t *trial, state *quotaS
 		t.answer = in.ask(func() error {
 			return in.client.Create(ctx, t.pod, client.DryRunAll, client.FieldOwner(workload.SkipQuotasFieldManager))
 		})
+	}
+	// The server cannot see the pod's Job, so its warning about the team would give another reason why the pod cannot borrow.
+	if t.admitted() && (t.borrow == borrow.JobWithoutCompletions || t.borrow == borrow.JobFailsOnEviction) {
+		t.warnings = in.ask(func() error {
+			return in.client.Create(ctx, t.written.DeepCopy(), client.DryRunAll, client.FieldOwner(workload.SkipQuotasFieldManager))
+		}).warnings
 	}
 	if !t.given {
 		in.couldNotCheck("%s: %s", serverOnly, t.whyNotGiven("create pods in "+t.written.Namespace))
@@ -240,6 +251,9 @@ func (h *hardware) likelyPolicy(pod *corev1.Pod) routing.Policy {
 	return routing.Policy{ManageWholeGPUs: allManaged, ManagePeerShares: allManaged, ReplaceSchedulers: []string{pod.Spec.SchedulerName}}
 }
 
+// scope returns the room that its team could ever give the pod.
+func (t *trial) scope() teamScope { return scopeOf(!cannotBorrow(t.borrow)) }
+
 func (t *trial) charged() bool { return len(t.set.GPURequests) > 0 }
 
 // cost is the trial's pricer. On a guessed card it returns only what the pod costs on any card.
@@ -271,6 +285,10 @@ func (t *trial) describe(r *report, state *quotaState) {
 	if r.Gang == nil && t.charged() {
 		r.Gang = declaredGang(t.written, r.Kind)
 	}
+	if t.charged() && state.team.own != nil {
+		r.Team = state.teamOf()
+		r.Team.mayBorrow(t.borrow)
+	}
 	if keys := keysOf(t.written); t.charged() || len(keys) > 0 || t.localErr == nil && len(t.written.Spec.ResourceClaims) == 0 {
 		r.Request = &request{RequestSet: t.set, Keys: keys}
 	}
@@ -279,7 +297,7 @@ func (t *trial) describe(r *report, state *quotaState) {
 	}
 	r.Cost = costOf(t.written, t.set, state)
 	if !t.guessed {
-		r.Cost.Notes = append(r.Cost.Notes, cardsNote(state.quotas, t.cost(nil).Total.Cards)...)
+		r.Cost.Notes = append(r.Cost.Notes, cardsNote(state, t.cost(nil).Total.Cards)...)
 	} else {
 		r.Cost.Notes = append(r.Cost.Notes, "that model is a guess, so only the amounts that hold on any card were checked against quotas")
 	}
@@ -291,7 +309,9 @@ func (t *trial) admit(state *quotaState, wanted int64) outcome {
 }
 
 // admitBy is admit with another function in place of the state's charge.
-func (t *trial) admitBy(charge func(pricer, int64) int64, state *quotaState, wanted int64) outcome {
+func (t *trial) admitBy(charge func(pricer, int64) int64, state *quotaState, wanted int64) (result outcome) {
+	defer state.team.within(t.scope())()
+	defer func() { result.causes = withBorrowing(result.causes, t.borrow) }()
 	switch {
 	case t.ownerErr != nil:
 		return outcome{causes: []cause{because(reason.MalformedRequest, t.ownerErr.Error())}}
