@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/plugin/internal/cmdutil"
 	"quotient.dev/quotient/plugin/view"
 )
@@ -25,8 +26,9 @@ type options struct {
 
 // report is what -o json and -o yaml print.
 type report struct {
-	Items []view.Workload `json:"items"`
-	Notes []string        `json:"notes,omitempty"`
+	Items []item                `json:"items"`
+	Teams []v1alpha1.TeamReport `json:"teams,omitempty"`
+	Notes []string              `json:"notes,omitempty"`
 }
 
 // NewCommand returns `queue`.
@@ -39,7 +41,7 @@ func NewCommand(env *cmdutil.Env) *cobra.Command {
 
 A workload is a gang, the other pods of one controller, or a pod that has neither. One that cannot start holds up only those
 that need the same room, so a later one may start first. A workload with the place "-" is not in the queue: it waits for
-its scheduler, or for another controller's gate.`,
+its scheduler, or for another controller's gate. The namespaces of a team share one queue, and the place counts only inside each.`,
 		Example: `  # What waits in every namespace
   kubectl quotient queue -A
 
@@ -82,7 +84,7 @@ func (o *options) read(ctx context.Context, env *cmdutil.Env) (report, string, e
 		return report{}, "", err
 	}
 	model := view.Build(in, time.Now())
-	return report{model.Queue, model.Notes}, namespace, nil
+	return report{Items: withTeams(model.Queue, in.Quotas), Notes: model.Notes}, namespace, nil
 }
 
 func (o *options) run(ctx context.Context, env *cmdutil.Env, name string) error {
@@ -95,15 +97,17 @@ func (o *options) run(ctx context.Context, env *cmdutil.Env, name string) error 
 		where, elsewhere = "namespace "+namespace, " -A looks in every namespace."
 	}
 	if name != "" {
-		found.Items = slices.DeleteFunc(found.Items, func(w view.Workload) bool { return !isNamed(&w, name) })
+		found.Items = slices.DeleteFunc(found.Items, func(w item) bool { return !isNamed(&w.Workload, name) })
 		if len(found.Items) == 0 {
 			missing := fmt.Sprintf("nothing named %.253q waits in %s; leave the name out to see all that waits", name, where)
 			return errors.New(strings.Join(append([]string{missing}, found.Notes...), ". "))
 		}
 	}
+	found.Teams = teamsOf(found.Items)
 	return o.output.Print(env.Out, found, func() error {
 		if len(found.Items) > 0 {
 			err = o.print(env.Out, found.Items, time.Now())
+			o.printTeams(env.Out, found.Teams)
 		} else {
 			fmt.Fprintln(env.ErrOut, cmdutil.Text("No GPU pod waits in "+where+". Pods that were denied never exist, and kubectl quotient explain --all finds those."+elsewhere))
 		}

@@ -21,8 +21,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
 
 	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/budget"
 	"quotient.dev/quotient/internal/manager"
 	"quotient.dev/quotient/internal/reason"
+	"quotient.dev/quotient/internal/team"
 	"quotient.dev/quotient/plugin/internal/cmdutil"
 	"quotient.dev/quotient/test/objects"
 )
@@ -155,6 +157,36 @@ func TestNamesRightsAndAnEmptyQueue(t *testing.T) {
 		}
 		if out := run(t, all, tc.hidden, strings.Fields(tc.args)...); !strings.Contains(out, tc.want) || strings.Contains(out, tc.unwanted) {
 			t.Errorf("queue %s: want %q and not %q in:\n%s", tc.args, tc.want, tc.unwanted, out)
+		}
+	}
+}
+
+func TestATeamsWorkloadsShowTheirGuarantorAndTheTeamsAmounts(t *testing.T) {
+	quota := budget.NewTeamQuota("a")
+	used := team.Figure{Cap: budget.GPUsCap("H100"), Guaranteed: new(int64(8000)), Used: 2000, Lent: 6000}
+	quota.Status.Teams = []v1alpha1.TeamReport{{Name: "vision", QueuedPods: 5, Amounts: []v1alpha1.TeamAmount{used.API()}}}
+	quota.Status.Queued = &v1alpha1.QueueStatus{Waits: []v1alpha1.QueueWait{
+		{Pod: "inside", Reason: "Preempting", Message: "Borrowers are leaving.", Guarantor: "vision"}, {Pod: "outside", Reason: "NoFreeNode", Message: "Nothing is idle."},
+	}}
+	all := []client.Object{quota, pod("a/inside", 12, objects.Queued), pod("a/outside", 11, objects.Queued)}
+	const want = `PLACE WORKLOAD PODS GANG GPUS VRAM WAITED REASON HELD BY TEAM GUARANTOR
+1 pod/inside 1 - 1 8Gi 12d Preempting - vision vision
+2 pod/outside 1 - 1 8Gi 11d NoFreeNode - vision -
+
+pod/inside: Borrowers are leaving.
+pod/outside: Nothing is idle.
+
+PLACE counts inside a namespace. A team's namespaces share one queue, so pods of its others may come first.
+team vision, gpus.H100: used 2, guaranteed 8, of that lent 6
+team vision has 5 queued pods in all its namespaces
+`
+	if diff := cmp.Diff(want, run(t, all, &v1alpha1.GPUTeamList{})); diff != "" {
+		t.Errorf("(-want +got):\n%s", diff)
+	}
+	out := run(t, all, nil, "inside", "-o", "json")
+	for _, part := range []string{`"team": "vision"`, `"guarantor": "vision"`, `"queuedPods": 5`} {
+		if !strings.Contains(out, part) {
+			t.Errorf("%s is missing from:\n%s", part, out)
 		}
 	}
 }

@@ -26,9 +26,13 @@ const (
 
 func nameOf(kind, name string) string { return waiting.Name{Kind: kind, Name: name}.String() }
 
-func (o *options) print(out io.Writer, workloads []view.Workload, now time.Time) error {
+func (o *options) print(out io.Writer, workloads []item, now time.Time) error {
 	wide := o.output == cmdutil.Wide
-	row := func(namespace string, always []string, more ...string) []string {
+	inTeams := slices.ContainsFunc(workloads, func(w item) bool { return w.Team != "" })
+	row := func(namespace string, always, ofTeam []string, more ...string) []string {
+		if inTeams {
+			always = append(always, ofTeam...)
+		}
 		if o.all {
 			always = append([]string{namespace}, always...)
 		}
@@ -38,7 +42,7 @@ func (o *options) print(out io.Writer, workloads []view.Workload, now time.Time)
 		return always
 	}
 	table := cmdutil.NewTable(out, row("NAMESPACE", []string{"PLACE", "WORKLOAD", "PODS", "GANG", "GPUS", "VRAM", "WAITED", "REASON", "HELD BY"},
-		"PRIORITY", "TFLOPS", "MODELS", "MESSAGE")...)
+		[]string{"TEAM", "GUARANTOR"}, "PRIORITY", "TFLOPS", "MODELS", "MESSAGE")...)
 	for i := range workloads {
 		w := &workloads[i]
 		gang := orDash(int64(w.GangSize))
@@ -47,8 +51,9 @@ func (o *options) print(out io.Writer, workloads []view.Workload, now time.Time)
 		}
 		table.Row(row(w.Namespace, []string{
 			orDash(int64(w.Place)), nameOf(w.Kind, w.Name), strconv.Itoa(len(w.Pods)), gang, orDash(w.GPUs), w.VRAM.Requested.String(),
-			duration.HumanDuration(max(now.Sub(w.Since), 0)), string(w.ReasonCode), heldBy(w, wide),
-		}, strconv.Itoa(int(w.Priority)), w.TFlops.Requested.String(), cmp.Or(strings.Join(w.Models, ","), "-"), w.Reason)...)
+			duration.HumanDuration(max(now.Sub(w.Since), 0)), string(w.ReasonCode), heldBy(&w.Workload, wide),
+		}, []string{cmp.Or(w.Team, "-"), cmp.Or(w.Guarantor, "-")},
+			strconv.Itoa(int(w.Priority)), w.TFlops.Requested.String(), cmp.Or(strings.Join(w.Models, ","), "-"), w.Reason)...)
 	}
 	if err := table.Flush(); err != nil || wide {
 		return err
@@ -82,8 +87,8 @@ func heldBy(w *view.Workload, wide bool) string {
 }
 
 // printMessages says in words what the workloads wait for. Those that only wait behind another are left out, unless all do.
-func (o *options) printMessages(out io.Writer, workloads []view.Workload) {
-	told := slices.DeleteFunc(slices.Clone(workloads), func(w view.Workload) bool { return w.ReasonCode == reason.Queued })
+func (o *options) printMessages(out io.Writer, workloads []item) {
+	told := slices.DeleteFunc(slices.Clone(workloads), func(w item) bool { return w.ReasonCode == reason.Queued })
 	if len(told) == 0 {
 		told = workloads[:1]
 	}

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"quotient.dev/quotient/internal/borrow"
 	"quotient.dev/quotient/internal/reason"
 	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/plugin/internal/cmdutil"
@@ -28,6 +29,9 @@ func NewCommand(env *cmdutil.Env) *cobra.Command {
 
 While Quotient is in force, a pod goes only if its quotas have room for it, ahead of those before it in the queue. Once Quotient
 has been removed or suspended, nothing is checked.
+
+In a team's namespace only a quota admin may release a pod, since its room may be another team's. A pod that the guarantee has no
+room for then starts as a borrower, if it can borrow.
 
 Each pod is released by itself, and without a look at the nodes. A member of a gang therefore starts without the others, and
 holds its GPUs while they wait; name them all to release the gang.`,
@@ -72,10 +76,13 @@ func run(ctx context.Context, env *cmdutil.Env, args []string) error {
 			fmt.Fprintln(env.Out, cmdutil.Text(name+" has gone"))
 		case err != nil:
 			refused = cmdutil.ErrReported
-			fmt.Fprintln(env.ErrOut, cmdutil.Text(name+" stays in the queue: "+reason.Strip(err.Error())))
+			fmt.Fprintln(env.ErrOut, cmdutil.Text(name+" stays in the queue: "+whyRefused(pod, err)))
 		default:
 			released[pod.UID] = true
-			fmt.Fprintln(env.Out, cmdutil.Text(name+" released"))
+			if name += " released"; borrow.Marked(pod) {
+				name += " as a borrower, which may be evicted"
+			}
+			fmt.Fprintln(env.Out, cmdutil.Text(name))
 		}
 	}
 	for _, queued := range gangs {
@@ -84,6 +91,15 @@ func run(ctx context.Context, env *cmdutil.Env, args []string) error {
 		}
 	}
 	return refused
+}
+
+// whyRefused words the error of a lift.
+func whyRefused(pod *corev1.Pod, err error) string {
+	if code, _ := cmdutil.Denial(err.Error()); code == reason.GateIsTeams {
+		return fmt.Sprintf("its namespace belongs to a team, where only Quotient and a quota admin may release a pod. "+
+			"See what it waits for with `kubectl quotient explain -n %s %s`, or ask an admin.", pod.Namespace, pod.Name)
+	}
+	return reason.Strip(err.Error())
 }
 
 // find returns the named pods, or else all that have the gate in the order of their queues.

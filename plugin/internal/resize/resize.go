@@ -18,6 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/borrow"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/reason"
@@ -37,7 +38,10 @@ func NewCommand(env *cmdutil.Env) *cobra.Command {
 		Long: `Change what a pod with one GPU request asks of each of its GPUs, with no restart.
 
 An amount is a quantity, or a share of the card such as 25%. A request can grow up to its limit, if the quota has room, and
-then waits for room on the pod's cards. Limits can change only until the pod is bound to a node.`,
+then waits for room on the pod's cards. Limits can change only until the pod is bound to a node.
+
+In a team's namespace, a pod that grows beyond the guarantee becomes a borrower, and may then be evicted. One that cannot borrow
+grows only inside the guarantee.`,
 		Example: `  # Give back what a pod does not use; kubectl quotient top pods suggests how much
   kubectl quotient resize trainer --vram-request 4Gi`,
 		Args: func(_ *cobra.Command, args []string) error {
@@ -100,6 +104,9 @@ func run(ctx context.Context, env *cmdutil.Env, arg string, amounts map[string]s
 	outcome := "would be admitted (dry run)"
 	if !dryRun {
 		outcome = await(ctx, api, pod)
+	}
+	if borrow.Marked(pod) {
+		fmt.Fprintln(env.ErrOut, "warning: at this size the pod is outside its team's guarantee, so it borrows and may be evicted")
 	}
 	_, err = fmt.Fprintln(env.Out, cmdutil.Text("pod/"+name+" "+outcome))
 	return err

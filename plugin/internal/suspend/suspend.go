@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/manifests"
 	"quotient.dev/quotient/plugin/internal/cmdutil"
 )
@@ -21,7 +22,7 @@ const mutating, validating, policy = "MutatingWebhookConfiguration", "Validating
 
 // NewCommands returns `suspend` and `resume`.
 func NewCommands(env *cmdutil.Env) []*cobra.Command {
-	// The validating webhook and the policy deny a pod that was not mutated, so they are suspended first and resumed last.
+	// The validating webhook and a policy deny a pod that was not mutated, so they are suspended first and resumed last.
 	suspend := toggle{
 		condition: map[string]string{"name": manifests.Suspension, "expression": "false"},
 		kinds:     []string{validating, policy, mutating},
@@ -63,7 +64,7 @@ func (t toggle) run(ctx context.Context, env *cmdutil.Env) error {
 	for _, kind := range t.kinds {
 		merge := mergeIntoWebhooks
 		if kind == policy {
-			merge = mergeIntoPolicy
+			merge = mergeIntoPolicies
 		}
 		if err := merge(ctx, api, kind, t.condition); err != nil {
 			return err
@@ -73,13 +74,23 @@ func (t toggle) run(ctx context.Context, env *cmdutil.Env) error {
 	return err
 }
 
-// mergeIntoPolicy patches a match condition into the policy that denies NVIDIA_VISIBLE_DEVICES.
+// mergeIntoPolicies patches a match condition into the policies that act for a namespace's quotas: the one that denies
+// NVIDIA_VISIBLE_DEVICES, and the one that keeps tenants from lifting a team's gate.
 // A missing policy is not an error, since that must not block a suspension in an emergency.
-func mergeIntoPolicy(ctx context.Context, api client.Client, kind string, condition map[string]string) error {
-	object := &unstructured.Unstructured{}
-	object.SetGroupVersionKind(admissionv1.SchemeGroupVersion.WithKind(kind))
-	object.SetName(manifests.VisibleDevicesPolicy)
-	return client.IgnoreNotFound(patch(ctx, api, object, map[string]any{"spec": map[string]any{"matchConditions": []any{condition}}}))
+func mergeIntoPolicies(ctx context.Context, api client.Client, kind string, condition map[string]string) error {
+	for _, known := range manifests.Policies(v1alpha1.DefaultNamespace) {
+		p, isPolicy := known.(*admissionv1.ValidatingAdmissionPolicy)
+		if !isPolicy || p.Spec.ParamKind == nil || p.Spec.ParamKind.APIVersion != v1alpha1.GroupVersion.String() {
+			continue
+		}
+		object := &unstructured.Unstructured{}
+		object.SetGroupVersionKind(admissionv1.SchemeGroupVersion.WithKind(kind))
+		object.SetName(p.Name)
+		if err := patch(ctx, api, object, map[string]any{"spec": map[string]any{"matchConditions": []any{condition}}}); client.IgnoreNotFound(err) != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // mergeIntoWebhooks patches a match condition into each webhook of a configuration. A Helm upgrade keeps that condition.
