@@ -84,7 +84,7 @@ func TestDoctorGivesOneFaultForAComponentThatIsDown(t *testing.T) {
 	tm := newExaminedTeam(t)
 	tm.labelNamespace("pod-security.kubernetes.io/enforce", "null")
 	whileDown(t, controllers, func() {
-		awaitDiagnosis(t, "controller:ControllerDown certificates:unchecked admission:unchecked quotas:unchecked")
+		awaitDiagnosis(t, "controller:ControllerDown certificates:unchecked admission:unchecked quotas:unchecked teams:unchecked")
 	})
 	whileDown(t, extenders, func() { awaitDiagnosis(t, "scheduler:SchedulerDown kube-scheduler:unchecked") })
 	whileDown(t, []string{"quotient-kube-scheduler"}, func() {
@@ -102,6 +102,21 @@ func TestDoctorFindsAFailedCardAndThenOnlyItsDeadAgent(t *testing.T) {
 	must(t, contains(awaitDiagnosis(t, "agents:GPUFailed"), "Xid 79"))
 	must(t, admin.Patch(tm.ctx, node, merge(`{"metadata":{"annotations":{%q:"dead"}}}`, simnode.AnnotationAgent)))
 	must(t, contains(awaitDiagnosis(t, "agents:AgentSilent"), node.Name))
+}
+
+func TestDoctorNamesANamespaceWithoutABudgetAndThenTheFaultsOfItsTeam(t *testing.T) {
+	tm := newBareTeam(t)
+	tm.addNode(simnode.Spec{Name: tm.nodeName("n1"), GPUs: 2, Model: objects.Card}.Node(), nil)
+	tm.admit("p", objects.VRAM("1Gi"))
+	must(t, contains(awaitDiagnosis(t, "budgets:NoBudget"), tm.name, "1 GPU pod", `"faults": 0`, `"warnings": 0`))
+
+	own := tm.explainTeam("", "guaranteed: {vram: 1Gi}")
+	awaitDiagnosis(t, "", "-n", tm.name)
+	second := tm.explainTeam("-second", "")
+	must(t, contains(awaitDiagnosis(t, "teams:TeamsOverlap"), second.Name))
+	must(t, admin.Delete(tm.ctx, second))
+	must(t, admin.Patch(tm.ctx, own, merge(`{"spec":{"parent":"absent","guaranteed":{"vram":"100Ti"}}}`)))
+	must(t, contains(awaitDiagnosis(t, "teams:TeamNotReady teams:TeamNotBacked"), "absent", "100Ti"))
 }
 
 // These faults are told from the API server's own words.
@@ -136,7 +151,7 @@ func TestDoctorTellsATenantWhatItCouldNotCheck(t *testing.T) {
 		}))
 	}
 	all := "crds:unchecked webhooks:unchecked policies:unchecked controller:unchecked service:unchecked certificates:unchecked " +
-		"admission:unchecked scheduler:unchecked kube-scheduler:unchecked quotas:unchecked prices:unchecked claims:unchecked nodes:unchecked agents:unchecked"
+		"admission:unchecked scheduler:unchecked kube-scheduler:unchecked quotas:unchecked teams:unchecked budgets:unchecked prices:unchecked claims:unchecked nodes:unchecked agents:unchecked"
 	if meta.IsNoMatchError(admin.List(tm.ctx, &resourcev1.DeviceClassList{})) {
 		all = strings.Replace(all, "claims:unchecked ", "", 1)
 	}

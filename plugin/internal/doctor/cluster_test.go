@@ -33,6 +33,7 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/config"
+	"quotient.dev/quotient/internal/budget"
 	"quotient.dev/quotient/internal/heartbeat"
 	"quotient.dev/quotient/internal/manager"
 	"quotient.dev/quotient/internal/manifests"
@@ -55,21 +56,21 @@ type cluster struct {
 	objects []client.Object
 	// answers holds the reply to the dry run for each guard, and dryRuns the namespace that each was sent to.
 	answers map[string]error
-	dryRuns [4]string
+	dryRuns [5]string
 	// betaClaims is true if the cluster serves ResourceClaims as v1beta1.
 	betaClaims bool
 	// refusal, if set, may fail a read.
 	refusal func(kind, namespace string) error
 }
 
-var guards = [4]string{"mutate-pod.quotient.dev", "validate-pod.quotient.dev", "validate-quota.quotient.dev", "quotient-bindings"}
+var guards = [5]string{"mutate-pod.quotient.dev", "validate-pod.quotient.dev", "validate-quota.quotient.dev", "quotient-bindings", teamWebhook}
 
 func newCluster(t *testing.T) *cluster {
 	t.Helper()
 	c := &cluster{t: t, facts: facts{home: "team-a", kubernetes: "v1.32.0-eks-5ca49cb", now: now}, answers: map[string]error{
 		guards[3]: errors.New(`bindings "x" is forbidden: ValidatingAdmissionPolicy 'quotient-bindings' with binding 'quotient-bindings' denied request: no`),
 	}}
-	for _, guard := range guards[:3] {
+	for _, guard := range append(guards[:3:3], teamWebhook) {
 		c.answers[guard] = fmt.Errorf("admission webhook %q denied the request: no", guard)
 	}
 	files, err := fs.Glob(config.Manifests, "crd/*.yaml")
@@ -189,6 +190,32 @@ func (c *cluster) addPod(name string, age time.Duration, conditions ...corev1.Po
 	return pod
 }
 
+// addTeam adds an old team that is Ready and backed, and then sets these conditions.
+func (c *cluster) addTeam(name string, conditions ...metav1.Condition) *v1alpha1.GPUTeam {
+	t := &v1alpha1.GPUTeam{ObjectMeta: metav1.ObjectMeta{Name: name, CreationTimestamp: ago(time.Hour)}}
+	healthy := []metav1.Condition{{Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue}, {Type: v1alpha1.ConditionGuaranteeBacked, Status: metav1.ConditionTrue}}
+	for _, condition := range append(healthy, conditions...) {
+		meta.SetStatusCondition(&t.Status.Conditions, condition)
+	}
+	c.add(t)
+	return t
+}
+
+// addTeamQuota puts a namespace into a team, as its users see that.
+func (c *cluster) addTeamQuota(namespace string, teams ...v1alpha1.TeamReport) {
+	quota := budget.NewTeamQuota(namespace)
+	quota.Status.Teams, quota.Status.Conditions = teams, []metav1.Condition{{Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue}}
+	c.add(quota)
+}
+
+// addGPUPod adds a running pod that a device plugin serves.
+func (c *cluster) addGPUPod(namespace, name string) *corev1.Pod {
+	pod := objects.Pod(name, objects.Limits("nvidia.com/gpu", "1"), objects.OnNode("unmanaged"))
+	pod.Namespace = namespace
+	c.add(pod)
+	return pod
+}
+
 func named[T client.Object](name string) func(client.Object) bool {
 	return func(o client.Object) bool {
 		_, is := o.(T)
@@ -257,7 +284,7 @@ func (c *cluster) authority(from, until time.Duration) []byte {
 
 // failCalls makes each call to a webhook fail. A pod gets no further than the first.
 func (c *cluster) failCalls(cause string) {
-	for guard, first := range map[string]string{guards[0]: guards[0], guards[1]: guards[0], guards[2]: guards[2]} {
+	for guard, first := range map[string]string{guards[0]: guards[0], guards[1]: guards[0], guards[2]: guards[2], teamWebhook: teamWebhook} {
 		c.answers[guard] = apierrors.NewInternalError(fmt.Errorf("failed calling webhook %q: failed to call webhook: %s", first, cause))
 	}
 }
@@ -285,6 +312,8 @@ func (c *cluster) create(_ context.Context, _ client.WithWatch, object client.Ob
 	switch object.(type) {
 	case *v1alpha1.GPUResourceQuota:
 		i = 2
+	case *v1alpha1.GPUTeam:
+		i = 4
 	case *corev1.Binding:
 		i = 3
 	default:

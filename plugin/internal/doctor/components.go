@@ -14,6 +14,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/budget"
 	"quotient.dev/quotient/internal/heartbeat"
 	"quotient.dev/quotient/internal/manifests"
 )
@@ -92,27 +93,32 @@ func (e examination) checkQuotas(c *check) {
 	if !visible(c, e.quotas, "quotas") {
 		return
 	}
-	inForce := 0
+	inForce, written := 0, 0
 	for i := range e.quotas.value.Items {
 		q := &e.quotas.value.Items[i]
 		name := q.Namespace + "/" + q.Name
 		ready := meta.FindStatusCondition(q.Status.Conditions, v1alpha1.ConditionReady)
+		e.checkKeysOf(c, name, q.Spec.Total.GPUs)
+		if !budget.IsTeamQuota(q) {
+			written++
+		}
 		switch {
 		case q.DeletionTimestamp != nil, ready == nil && e.now.Sub(q.CreationTimestamp.Time) < settling:
 			continue
 		case ready == nil:
 			c.found(quotaNotCounted, name, "it was created "+e.age(q.CreationTimestamp.Time)+" ago")
 		case ready.Status == metav1.ConditionTrue:
-			inForce++
+			if !budget.IsTeamQuota(q) {
+				inForce++
+			}
 		case ready.Reason == v1alpha1.ReasonNamespaceIgnored:
 			c.found(quotaIgnored, name, "")
 		default:
 			c.found(quotaNotReady, name, ready.Message)
 		}
 	}
-	e.checkKeys(c)
-	c.Summary = fmt.Sprintf("%d of %d are Ready", inForce, len(e.quotas.value.Items))
-	if len(e.quotas.value.Items) == 0 {
+	c.Summary = fmt.Sprintf("%d of %d are Ready", inForce, written)
+	if written == 0 {
 		c.Summary = "there is none"
 	}
 }

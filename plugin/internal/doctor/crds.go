@@ -114,6 +114,8 @@ func (e examination) checkCRDs(c *check) {
 		switch {
 		case installed.have.forbidden && installed.discovered:
 			c.skip("you may not read CustomResourceDefinitions, so only a missing one would show")
+		case have.Name == "" && name == teamCRD && slices.ContainsFunc(e.crds, func(other installedCRD) bool { return other.discovered }):
+			c.found(teamCRDMissing, name, "")
 		case have.Name == "":
 			c.found(crdMissing, name, "")
 		case have.DeletionTimestamp != nil:

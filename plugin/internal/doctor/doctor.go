@@ -31,7 +31,8 @@ func NewCommand(env *cmdutil.Env) *cobra.Command {
 	command := &cobra.Command{
 		Use:   "doctor",
 		Short: "Check the install and the managed nodes, and give a remedy for each fault",
-		Long: `Check Quotient's CRDs, webhooks, policies, certificates, controller, scheduler, quotas, prices, ResourceClaims, nodes and agents.
+		Long: `Check Quotient's CRDs, webhooks, policies, certificates, controller, scheduler, quotas, teams, prices, ResourceClaims, nodes and agents,
+and name the namespaces that use GPUs with neither a quota nor a team.
 
 It changes nothing: it reads, and sends dry runs. What your rights do not allow is shown as not checked.
 The exit status is 1 if there is a fault, and 0 if there are only warnings.`,
@@ -123,10 +124,12 @@ func (d *dateReader) RoundTrip(request *http.Request) (*http.Response, error) {
 type examination struct {
 	*facts
 	*report
+	// models is filled in by the first check that needs it.
+	models *modelNames
 }
 
 func diagnose(f *facts) *report {
-	e := examination{f, &report{Namespace: f.own}}
+	e := examination{f, &report{Namespace: f.own}, &modelNames{}}
 	for _, step := range []struct {
 		name string
 		run  func(*check)
@@ -134,7 +137,7 @@ func diagnose(f *facts) *report {
 		{"kubernetes", e.checkKubernetes}, {"crds", e.checkCRDs}, {"webhooks", e.checkWebhooks}, {"policies", e.checkPolicies},
 		{"controller", e.checkController}, {"service", e.checkService}, {"certificates", e.checkCertificates}, {"admission", e.checkAdmission},
 		{"scheduler", e.checkScheduler}, {"kube-scheduler", e.checkKubeScheduler}, {"quotas", e.checkQuotas},
-		{"prices", e.checkPrices}, {"claims", e.checkClaims}, {"nodes", e.checkNodes}, {"agents", e.checkAgents},
+		{"teams", e.checkTeams}, {"budgets", e.checkBudgets}, {"prices", e.checkPrices}, {"claims", e.checkClaims}, {"nodes", e.checkNodes}, {"agents", e.checkAgents},
 	} {
 		c := &check{Name: step.name, Status: ok}
 		if e.has(crdMissing, crdNotEstablished) {

@@ -57,7 +57,7 @@ func TestOnlyAFaultFailsTheCommand(t *testing.T) {
 func TestAClusterWithoutQuotientGivesOneFaultAndOneLineForTheRest(t *testing.T) {
 	c := newCluster(t)
 	c.objects = nil
-	if out, err := c.run(); !errors.Is(err, cmdutil.ErrReported) || strings.Count(out, "not checked") != 1 || !strings.Contains(out, "1 fault, 0 warnings; 13 of 15") {
+	if out, err := c.run(); !errors.Is(err, cmdutil.ErrReported) || strings.Count(out, "not checked") != 1 || !strings.Contains(out, "1 fault, 0 warnings; 15 of 17") {
 		t.Errorf("%v\n%s", err, out)
 	}
 }
@@ -72,7 +72,7 @@ func TestAThousandNodesWithOneFaultAreOneLineUnlessWide(t *testing.T) {
 	r := c.examine()
 	var plain, wide strings.Builder
 	c.must(errors.Join(r.print(&plain, false), r.print(&wide, true)))
-	if out := plain.String(); r.Faults != 1 || strings.Count(out, "\n") > 20 || !strings.Contains(out, "gpu-000, gpu-001, gpu-002 and 997 more: it was last heard 5m ago") {
+	if out := plain.String(); r.Faults != 1 || strings.Count(out, "\n") > 22 || !strings.Contains(out, "gpu-000, gpu-001, gpu-002 and 997 more: it was last heard 5m ago") {
 		t.Errorf("got %d faults:\n%s", r.Faults, out)
 	}
 	if n := strings.Count(wide.String(), "it was last heard"); n != 1000 {
@@ -89,8 +89,9 @@ func TestWhatMayNotBeReadIsNotCheckedAndNeverFine(t *testing.T) {
 		"Lease":                            {"controller", "scheduler", "agents"},
 		"Service":                          {"service"},
 		"EndpointSlice":                    {"service"},
-		"Pod":                              {"kube-scheduler"},
-		"GPUResourceQuota":                 {"quotas"},
+		"Pod":                              {"kube-scheduler", "budgets"},
+		"GPUResourceQuota":                 {"quotas", "budgets"},
+		"GPUTeam":                          {"teams"},
 		"Node":                             {"prices", "nodes", "agents"},
 		"ResourceSlice":                    {"claims"},
 		"DeviceClass":                      {"claims"},
@@ -116,11 +117,12 @@ func TestWhatMayNotBeReadIsNotCheckedAndNeverFine(t *testing.T) {
 func TestATenantLearnsWhatItsNamespaceShows(t *testing.T) {
 	c := newCluster(t)
 	c.refusal, c.answers[guards[2]], c.answers[guards[3]] = asTenant, errForbidden, errors.New("a policy of the site's said no")
+	c.answers[teamWebhook] = errForbidden
 	c.addPod("p", day)
 	out, err := c.run()
 	for _, want := range []string{
-		"PodsNotPickedUp", "in your namespace, ", "you may read only your own namespace's quotas", "you may not send the dry runs for validate-quota.quotient.dev; those for mutate-pod",
-		"something else refused the dry run for quotient-bindings in team-a: a policy", "1 fault, 0 warnings; 14 of 15 checks were not made in full.",
+		"PodsNotPickedUp", "in your namespace, ", "you may read only your own namespace's quotas", "you may not send the dry runs for validate-quota.quotient.dev, validate-team.quotient.dev; those for mutate-pod",
+		"something else refused the dry run for quotient-bindings in team-a: a policy", "1 fault, 0 warnings; 16 of 17 checks were not made in full.",
 	} {
 		if !errors.Is(err, cmdutil.ErrReported) || !strings.Contains(out, want) {
 			t.Errorf("want a failure and %q: %v\n%s", want, err, out)
@@ -136,7 +138,7 @@ func TestDryRunsGoWhereQuotientActs(t *testing.T) {
 			&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "ignored", Labels: map[string]string{v1alpha1.LabelIgnore: "true"}}})
 		c.facts.home = home
 		c.examine()
-		if diff := cmp.Diff([4]string{want, "team-a", want, want}, c.dryRuns); diff != "" {
+		if diff := cmp.Diff([5]string{want, "team-a", want, want, ""}, c.dryRuns); diff != "" {
 			t.Errorf("from %s (-want +got):\n%s", home, diff)
 		}
 	}

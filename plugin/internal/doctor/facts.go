@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
@@ -24,6 +25,8 @@ type facts struct {
 	named, own string
 	// home is the user's namespace.
 	home string
+	// homeNamespace has only its name if it cannot be read.
+	homeNamespace corev1.Namespace
 	// kubernetes is the API server's version.
 	kubernetes string
 	// now is on the API server's clock, and from before anything else was read.
@@ -41,6 +44,7 @@ type facts struct {
 	nodes    seen[corev1.NodeList]
 	gpuNodes seen[v1alpha1.GPUNodeList]
 	dra      draFacts
+	teams    teamFacts
 	probes   []*probe
 	// autoscalerStatus is the Cluster Autoscaler's.
 	autoscalerStatus seen[*corev1.ConfigMap]
@@ -116,6 +120,7 @@ func (f *facts) gather(ctx context.Context, c client.Client) (err error) {
 	f.nodes.forbidden = r.list(&f.nodes.value)
 	f.gpuNodes.forbidden = r.list(&f.gpuNodes.value)
 	f.dra = readDRA(r, f.home)
+	f.teams = readTeams(r, f.home)
 	f.autoscalerStatus = readAutoscalerStatus(r)
 
 	var home corev1.Namespace
@@ -127,10 +132,14 @@ func (f *facts) gather(ctx context.Context, c client.Client) (err error) {
 	where := corev1.NamespaceNodeLease
 	usable := home.Name != "" || hidden
 	home.Name = f.home
+	f.homeNamespace = home
 	if usable && home.DeletionTimestamp == nil && !routing.Ignored(&home, f.own) {
 		where = f.home
 	}
 	f.probes = newProbes(where, f.quotas.value.Items)
+	if slices.ContainsFunc(f.crds, func(c installedCRD) bool { return c.want.Name == teamCRD && c.discovered }) {
+		f.probes = append(f.probes, newTeamProbe())
+	}
 	send(ctx, c, f.probes)
 	return ctx.Err()
 }

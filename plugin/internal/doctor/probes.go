@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"regexp"
@@ -58,6 +59,9 @@ func newProbes(namespace string, quotas []v1alpha1.GPUResourceQuota) []*probe {
 	named := metav1.ObjectMeta{Namespace: namespace, Name: "quotient-doctor-" + rand.String(8)}
 	validate := &probe{guard: podWebhook, webhook: true, valid: true, what: "a valid GPU pod",
 		object: probePod(named, map[string]string{v1alpha1.AnnotationVRAMRequest: "1Mi"})}
+	if hasTeam(quotas, namespace) { // The team's guarantee may have no room for even that.
+		validate.object.GetAnnotations()[v1alpha1.AnnotationBorrow] = "true"
+	}
 	for i := range quotas {
 		if q := &quotas[i]; refusesTheLargestPod(q) && (validate.valid || q.Namespace == namespace) {
 			validate.valid, validate.what = false, "a pod that is over the quota "+q.Name
@@ -78,6 +82,13 @@ func newProbes(namespace string, quotas []v1alpha1.GPUResourceQuota) []*probe {
 		{guard: "validate-quota.quotient.dev", webhook: true, what: "an invalid quota", object: quota},
 		{guard: "quotient-bindings", what: "a Binding with an allocation", object: binding},
 	}
+}
+
+// newTeamProbe returns the dry run of a team whose guarantee is above its max.
+func newTeamProbe() *probe {
+	t := &v1alpha1.GPUTeam{ObjectMeta: metav1.ObjectMeta{Name: "quotient-doctor-" + rand.String(8)}}
+	t.Spec.Guaranteed.VRAM, t.Spec.Max.VRAM = resource.NewQuantity(2*gpu.GiB, resource.BinarySI), resource.NewQuantity(gpu.GiB, resource.BinarySI)
+	return &probe{guard: teamWebhook, webhook: true, what: "an invalid team", object: t}
 }
 
 // refusesTheLargestPod reports whether a quota is in force, and is sure to refuse a pod that asks for the most that a GPU can have.
@@ -158,7 +169,7 @@ func (e examination) checkAdmission(c *check) {
 	}
 	var silent, barred, good []string
 	for _, p := range e.probes {
-		namespace := p.object.GetNamespace()
+		namespace := cmp.Or(p.object.GetNamespace(), "the cluster")
 		switch p.outcome {
 		case unanswered, untrusted:
 			if e.has(controllerDown, serviceMissing, serviceWithoutEndpoints, caBundleMissing, caBundleInvalid, caExpired, certificateRejected, webhookBypassed) {

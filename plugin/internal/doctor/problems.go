@@ -13,6 +13,7 @@ const (
 	crdMissing
 	crdNotEstablished
 	crdOutdated
+	teamCRDMissing
 	wrongNamespace
 	webhookMissing
 	enforcementSuspended
@@ -41,6 +42,11 @@ const (
 	quotaNotReady
 	modelUnknown
 	modelAbsent
+	teamNotCounted
+	teamNotReady
+	teamNotBacked
+	teamsOverlap
+	noBudget
 	priceGuessed
 	claimAPITooOld
 	classNotCharged
@@ -102,6 +108,7 @@ var problems = [problemCount]struct {
 	crdMissing:        {"CRDMissing", fault, "the cluster lacks Quotient's CRDs", "Install Quotient, or check your --context."},
 	crdNotEstablished: {"CRDNotEstablished", fault, "the API server does not serve a CRD", "See `kubectl describe crd NAME`. Remove a CRD whose names conflict with it; apply one that was deleted again once it has gone."},
 	crdOutdated:       {"CRDOutdated", fault, "a CRD is older than this plugin, and drops the fields that it lacks", "Upgrade Quotient with its CRDs, or use the plugin of the installed release."},
+	teamCRDMissing:    {"TeamCRDMissing", fault, "the cluster lacks the CRD of teams, so the install is older than this plugin or incomplete", "Upgrade Quotient with its CRDs, or use the plugin of the installed release."},
 
 	wrongNamespace:       {"WrongNamespace", fault, "Quotient is registered for another namespace than --quotient-namespace names", "Pass --quotient-namespace NAMESPACE, or leave the flag out. The other checks looked there."},
 	webhookMissing:       {"WebhookMissing", fault, "a webhook is not registered, so requests pass without it", reinstall},
@@ -136,8 +143,16 @@ var problems = [problemCount]struct {
 	quotaNotCounted: {"QuotaNotCounted", fault, "a quota has no status, so its namespace's GPU pods may be refused", "Have an admin read the log of the controller that leads, and check its rights."},
 	quotaIgnored:    {"QuotaIgnored", fault, "a quota has no effect, since Quotient leaves its namespace alone", "Take the label " + v1alpha1.LabelIgnore + " off the namespace, or delete the quota. In kube-system and NAMESPACE none can apply."},
 	quotaNotReady:   {"QuotaNotReady", fault, "a quota is not Ready", "A lost ledger is rebuilt in 90 s. If it lasts longer, have an admin read the log of the controller that leads."},
-	modelUnknown:    {"ModelUnknown", warning, "a key of total.gpus matches no model of the cluster or the catalogue, so it caps nothing", "Correct its spelling. A key matches the models whose names have all of its words."},
-	modelAbsent:     {"ModelAbsent", note, "a key of total.gpus matches no card that the cluster has now", "That is in order for a node pool that is scaled to zero. Otherwise compare it with the models in `kubectl quotient top nodes`."},
+	modelUnknown:    {"ModelUnknown", warning, "a key of gpus matches no model of the cluster or the catalogue, so it counts no card", "Correct its spelling. A key matches the models whose names have all of its words."},
+	modelAbsent:     {"ModelAbsent", note, "a key of gpus matches no card that the cluster has now", "That is in order for a node pool that is scaled to zero. Otherwise compare it with the models in `kubectl quotient top nodes`."},
+
+	teamNotCounted: {"TeamNotCounted", fault, "a team has not been counted, so its GPU pods may stay queued", "Read the log of the controller that leads, and check its rights."},
+	teamNotReady:   {"TeamNotReady", fault, "a team is not Ready, so its pods and those of the teams below it do not borrow", "Correct the team as its condition says; an admin sees that with `kubectl describe gputeam NAME`."},
+	teamNotBacked: {"TeamNotBacked", warning, "the cluster's healthy GPUs are too few for all guarantees, so a team's guaranteed pods may wait",
+		"Bring back or add GPUs, or lower the guarantees. That is in order for a node pool that is scaled down."},
+	teamsOverlap: {"TeamsOverlap", warning, "two teams select the same namespace, which goes to the first by name", "Narrow one namespaceSelector, or change the namespace's labels."},
+	noBudget: {"NoBudget", note, "a namespace uses GPUs with neither a quota nor a team, so nothing limits it and no guarantee can evict its pods",
+		"Give it a GPUResourceQuota, or have a GPUTeam select it. A team with `namespaceSelector: {}` takes every namespace that no other team does, new ones too; give it a guarantee for the pods that cannot borrow."},
 
 	priceGuessed: {"PriceGuessed", warning, "a node's labels name no known card, so the price of its GPUs is a guess: the cluster's most expensive model, or the reference model",
 		"Name the card, as in `kubectl label node NAME " + v1alpha1.LabelGPUModel + "=L4`, also in its pool's template. A model outside the catalogue must be in the controller's --pool-models, which this check cannot see."},

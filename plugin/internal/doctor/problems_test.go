@@ -15,6 +15,7 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
@@ -40,6 +41,10 @@ func offer(c *cluster, name, amount string) {
 
 func unready(c *cluster, reason, message string) {
 	c.quota().Status.Conditions[0] = metav1.Condition{Type: v1alpha1.ConditionReady, Status: metav1.ConditionFalse, Reason: reason, Message: message}
+}
+
+func falseCondition(kind, reason string, age time.Duration) metav1.Condition {
+	return metav1.Condition{Type: kind, Status: metav1.ConditionFalse, Reason: reason, Message: "It says " + reason + ".", LastTransitionTime: ago(age)}
 }
 
 // causes holds, for each problem, ways to bring it about, with all else that would follow on a real cluster. Each is keyed
@@ -84,7 +89,7 @@ var causes = [problemCount]map[string]func(*cluster){
 			remove[*admissionv1.ValidatingWebhookConfiguration](c, "")
 			c.answers[guards[1]], c.answers[guards[2]] = nil, nil
 		},
-		"and 4 more": func(c *cluster) {
+		"and 5 more": func(c *cluster) {
 			remove[*admissionv1.ValidatingWebhookConfiguration](c, "")
 			remove[*admissionv1.MutatingWebhookConfiguration](c, "")
 			c.facts.named, c.answers[guards[0]], c.answers[guards[1]], c.answers[guards[2]] = own, nil, nil, nil
@@ -140,7 +145,7 @@ var causes = [problemCount]map[string]func(*cluster){
 		find[*discoveryv1.EndpointSlice](c, "").Endpoints[0].Conditions.Ready = new(false)
 		c.failCalls("no endpoints available")
 	}},
-	caBundleMissing: {"and 4 more": func(c *cluster) { c.setBundle(); c.failCalls(untrustedCause) }},
+	caBundleMissing: {"and 5 more": func(c *cluster) { c.setBundle(); c.failCalls(untrustedCause) }},
 	caBundleInvalid: {"does not contain any valid": func(c *cluster) { c.setBundle([]byte("\n")); c.failCalls("could not get REST client") }},
 	caExpired: {
 		"until 2026-02-28T12:00:00Z": func(c *cluster) { c.setBundle(c.authority(-9*day, -day)); c.failCalls(untrustedCause) },
@@ -149,9 +154,10 @@ var causes = [problemCount]map[string]func(*cluster){
 	caExpiring:          {"ends at 2026-03-30T12:00:00Z": func(c *cluster) { c.setBundle(c.authority(-365*day, 29*day)) }},
 	certificateRejected: {"signed by unknown authority": func(c *cluster) { c.failCalls(untrustedCause) }},
 	webhookUnreachable: {
-		"mutate-pod.quotient.dev, validate-quota.quotient.dev: context deadline exceeded": func(c *cluster) { c.failCalls("context deadline exceeded") },
+		"mutate-pod.quotient.dev, validate-quota.quotient.dev, validate-team.quotient.dev: context deadline exceeded": func(c *cluster) { c.failCalls("context deadline exceeded") },
 	},
 	notEnforced: {
+		"validate-team.quotient.dev: an invalid team passed it in the cluster":               func(c *cluster) { c.answers[teamWebhook] = nil },
 		"validate-pod.quotient.dev: a pod that is over the quota budget passed it in team-a": func(c *cluster) { c.answers[guards[1]] = nil },
 		"mutate-pod.quotient.dev: a pod with a malformed":                                    func(c *cluster) { c.answers[guards[0]] = c.answers[guards[1]] },
 		"an invalid quota": func(c *cluster) { c.answers[guards[2]] = nil },
@@ -167,6 +173,56 @@ var causes = [problemCount]map[string]func(*cluster){
 	quotaNotCounted:     {"team-a/budget: it was created 60m ago": func(c *cluster) { c.quota().Status.Conditions = nil }},
 	quotaIgnored:        {"team-a/budget": func(c *cluster) { unready(c, v1alpha1.ReasonNamespaceIgnored, "") }},
 	quotaNotReady:       {"team-a/budget: lost": func(c *cluster) { unready(c, v1alpha1.ReasonLedgerRecovering, "lost") }},
+	teamCRDMissing: {"gputeams.quotient.dev": func(c *cluster) {
+		remove[*unstructured.Unstructured](c, teamCRD)
+		c.refusal = func(kind, _ string) error { return map[string]error{"GPUTeam": &meta.NoKindMatchError{}}[kind] }
+		c.answers[teamWebhook] = nil
+		hooks := &find[*admissionv1.ValidatingWebhookConfiguration](c, "quotient").Webhooks
+		*hooks = slices.DeleteFunc(*hooks, func(h admissionv1.ValidatingWebhook) bool { return h.Name == teamWebhook })
+	}},
+	teamNotCounted: {
+		"vision: it was created 60m ago": func(c *cluster) { c.addTeam("vision").Status.Conditions = nil },
+		"vision: it has not been Ready for 3m": func(c *cluster) {
+			c.addTeam("vision", falseCondition(v1alpha1.ConditionReady, v1alpha1.ReasonBeingCounted, 3*time.Minute))
+		},
+	},
+	teamNotReady: {
+		"borrow. research: It says ParentMissing.": func(c *cluster) {
+			c.addTeam("research", falseCondition(v1alpha1.ConditionReady, v1alpha1.ReasonParentMissing, time.Hour))
+			c.addTeam("vision", falseCondition(v1alpha1.ConditionReady, v1alpha1.ReasonAncestorNotReady, time.Hour))
+		},
+		"borrow. research: the reason is Cycle": func(c *cluster) {
+			c.addTeamQuota("team-a", v1alpha1.TeamReport{Name: "vision", NotReady: v1alpha1.ReasonAncestorNotReady}, v1alpha1.TeamReport{Name: "research", NotReady: v1alpha1.ReasonCycle})
+			c.refusal = asTenant
+		},
+	},
+	teamNotBacked: {
+		"vision: It says TooFewGPUs.": func(c *cluster) {
+			c.addTeam("vision", falseCondition(v1alpha1.ConditionGuaranteeBacked, v1alpha1.ReasonTooFewGPUs, time.Hour))
+		},
+		"may wait. speech": func(c *cluster) {
+			c.addTeamQuota("team-a", v1alpha1.TeamReport{Name: "speech", NotBacked: true})
+			c.refusal = asTenant
+		},
+	},
+	teamsOverlap: {"vision: Both select a.": func(c *cluster) {
+		c.addTeam("vision", metav1.Condition{Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue, Reason: v1alpha1.ReasonSelectorsOverlap, Message: "Both select a."})
+	}},
+	noBudget: {
+		"its pods. lab: it has 2 GPU pods": func(c *cluster) {
+			c.addGPUPod("lab", "a")
+			c.addGPUPod("lab", "b")
+			c.addGPUPod("lab", "ended").Status.Phase = corev1.PodSucceeded
+			c.addGPUPod("team-a", "a")
+		},
+		"lab: it has 1 ResourceClaim": func(c *cluster) { c.addClaim("lab", objects.Exactly(objects.GPUClass, 1)) },
+		"its pods. team-a: it has 1 GPU pod": func(c *cluster) {
+			remove[*v1alpha1.GPUResourceQuota](c, "")
+			c.addGPUPod("team-a", "a")
+			c.addGPUPod("lab", "a")
+			c.refusal = asTenant
+		},
+	},
 	priceGuessed: {
 		"bare: no label names its card": func(c *cluster) {
 			node := objects.DevicePluginNode("bare", 8, objects.Card)
@@ -176,7 +232,10 @@ var causes = [problemCount]map[string]func(*cluster){
 		`odd: "TestGPU" is not in the catalogue`:     func(c *cluster) { c.add(objects.DevicePluginNode("odd", 8, objects.Card)) },
 		"team-a/budget: it is charged so for 2 pods": func(c *cluster) { c.quota().Status.GuessedPods, c.refusal = 2, asTenant },
 	},
-	modelUnknown:   {`its key "H1OO" is nearest to NVIDIA H100`: func(c *cluster) { c.capGPUs("H1OO: 2, T4: 1") }},
+	modelUnknown: {
+		`its key "H1OO" is nearest to NVIDIA H100`: func(c *cluster) { c.capGPUs("H1OO: 2, T4: 1") },
+		`team vision: its key "T44"`:               func(c *cluster) { c.addTeam("vision").Spec.Max.GPUs = map[string]v1alpha1.GPUCap{"T44": {}} },
+	},
 	modelAbsent:    {`team-a/budget: its key "H100"`: func(c *cluster) { c.capGPUs("H100: 2, other: 0") }},
 	claimAPITooOld: {"resource.k8s.io/v1beta1": func(c *cluster) { c.refusal, c.betaClaims = withoutDRA, true }},
 	classNotCharged: {
@@ -355,7 +414,25 @@ func TestHealthyInstallsAreClean(t *testing.T) {
 			c.addDriver()
 			c.add(objects.DeviceClass("nic", "device.driver == 'nic.example.com'"))
 			c.addClaim("team-a", objects.Exactly(objects.GPUClass, 1))
-			c.addClaim("team-b", objects.Exactly(objects.MIGClass, 1))
+			c.addClaim(own, objects.Exactly(objects.MIGClass, 1))
+		},
+		"teams that are Ready, new or being counted": func(c *cluster) {
+			c.addTeam("vision")
+			c.addTeam("moved", falseCondition(v1alpha1.ConditionReady, v1alpha1.ReasonBeingCounted, time.Minute))
+			fresh := c.addTeam("fresh")
+			fresh.CreationTimestamp, fresh.Status.Conditions = ago(time.Second), nil
+		},
+		"GPU pods in a team, and where Quotient does not act": func(c *cluster) {
+			c.addTeamQuota("lab", v1alpha1.TeamReport{Name: "vision"})
+			c.add(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "ignored", Labels: map[string]string{v1alpha1.LabelIgnore: "true"}}})
+			for _, namespace := range []string{"lab", "ignored", own, metav1.NamespaceSystem} {
+				c.addGPUPod(namespace, "p")
+			}
+		},
+		"a default team whose quota is still to come": func(c *cluster) {
+			c.addTeam("default").Spec.NamespaceSelector = &metav1.LabelSelector{}
+			c.add(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "lab"}})
+			c.addGPUPod("lab", "p")
 		},
 		"a further class and its resource": func(c *cluster) {
 			c.addDriver()
