@@ -139,7 +139,9 @@ func (s *Store) enqueue(ctx context.Context, quotas budget.Quotas, pod *corev1.P
 		return nil, err
 	}
 	warnings := warningsFor(quotas, cost, balance)
-	if full := quotas.Exceeded(cost, balance); full != nil {
+	if full := quotas.Exceeded(cost, balance); full.Spent() != nil {
+		warnings = append(warnings, spentWarning(full))
+	} else if full != nil {
 		warnings = append(warnings, fmt.Sprintf("the pod is queued until quota %s has room for it (%s); kubectl quotient explain gives its place", full[0].Quota, full[0].Breaches[0]))
 	} else if head := quotas.QueueHead(); head != nil && !quotas.OutranksQueue(pod) {
 		warnings = append(warnings, fmt.Sprintf("the pod is queued behind %s, which waits for room; kubectl quotient explain gives its place", head.Head))
@@ -164,10 +166,16 @@ func (s *Store) enqueueMember(ctx context.Context, quotas budget.Quotas, pod *co
 	balance := s.lastBalance(ctx, pod.Namespace)
 	warnings := warningsFor(quotas, cost, balance)
 	cost.Total = cost.Total.Times(int64(gang.AlikePods(pod)))
-	if full := quotas.Exceeded(cost, balance); full != nil {
+	if full := quotas.Exceeded(cost, balance); full.Spent() != nil {
+		warnings = append(warnings, spentWarning(full))
+	} else if full != nil {
 		warnings = append(warnings, fmt.Sprintf("the pod is queued until quota %s has room for its whole gang (%s); kubectl quotient explain gives its place", full[0].Quota, full[0].Breaches[0]))
 	}
 	return warnings, nil
+}
+
+func spentWarning(full budget.ExceededErrors) string {
+	return "the pod is queued until there are hours left in " + full.Spent().Describe()
 }
 
 // reserve completes a request with this cost and the namespace's quotas, and has it stored.

@@ -77,6 +77,9 @@ func (d *denials) Collect(out chan<- prometheus.Metric) {
 		q := &quotas[i]
 		calculator := budget.NewCalculator(q)
 		caps := calculator.Caps()
+		for _, key := range budget.HoursKeys(q.Spec.Total.Hours) {
+			caps = append(caps, budget.HoursCap(key.Name))
+		}
 		if budget.IsTeamQuota(q) { // Its denials are by the caps of its teams.
 			caps = slices.Collect(maps.Keys(d.counts[q.UID]))
 		}

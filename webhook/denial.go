@@ -83,7 +83,7 @@ func (d *deniedByQuotaError) Error() string {
 	if d.resize {
 		text += "; of a total, what is asked is what the resize adds"
 	}
-	pricedOnCards := len(d.requests.PricedOn) > 0 && (d.requests.DependsOnCard() || d.BreaksCapInGPUs())
+	pricedOnCards := len(d.requests.PricedOn) > 0 && (d.requests.DependsOnCard() || d.BreaksCapInGPUs() || d.Spent() != nil)
 	if pricedOnCards {
 		text += fmt.Sprintf("; the pod asks for %s, priced as %s", d.describeGPUs(), d.describeCards())
 	}

@@ -20,6 +20,22 @@ const (
 	maxGPUs = 1_000_000_000
 )
 
+// checkHours is checkGPUCaps for a budget in hours, which may be nil.
+func checkHours(path string, hours *v1alpha1.HoursBudget, models []string) (warnings, problems []string) {
+	if hours == nil {
+		return nil, nil
+	}
+	caps := make(map[string]v1alpha1.GPUCap, len(hours.GPUs))
+	for key, amount := range hours.GPUs {
+		if caps[key] = v1alpha1.GPUCap(amount); gpu.Scaled(amount.Quantity, resource.Milli) == 0 {
+			warnings = append(warnings, fmt.Sprintf("%s.gpus: the key %.70q has no hours, so no pod that needs it ever starts", path, key))
+		}
+	}
+	slices.Sort(warnings)
+	doubts, problems := checkGPUCaps(path+".gpus", caps, models)
+	return append(warnings, doubts...), problems
+}
+
 // checkGPUCaps returns warnings for the keys of a field such as spec.total.gpus that match none of these models, and all that is wrong with the others.
 func checkGPUCaps(path string, caps map[string]v1alpha1.GPUCap, models []string) (warnings, problems []string) {
 	spellings := map[string]string{}
@@ -35,7 +51,7 @@ func checkGPUCaps(path string, caps map[string]v1alpha1.GPUCap, models []string)
 		case spellings[folded] != "":
 			problems = append(problems, fmt.Sprintf("%s differs only in case from %q, and so caps the same models; keep one of them", field, spellings[folded]))
 		case amount.Format == resource.BinarySI:
-			problems = append(problems, fmt.Sprintf("%s has %s, with a unit of memory; it counts GPUs, as in 2 or \"0.5\"", field, &amount))
+			problems = append(problems, fmt.Sprintf("%s has %s, with a unit of memory; it is a plain number, as in 2 or \"0.5\"", field, &amount))
 		case gpu.Scaled(amount, 0) > maxGPUs:
 			problems = append(problems, fmt.Sprintf("%s has %s, which is above the largest allowed, %d; lower it or leave the key out", field, &amount, maxGPUs))
 		case key.IsPattern() && !slices.ContainsFunc(models, key.Matches):

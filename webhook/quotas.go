@@ -34,7 +34,7 @@ func (h *handlers) validateQuota(ctx context.Context, request admission.Request)
 		return deny(err)
 	}
 	var models []string
-	if len(quota.Spec.Total.GPUs) > 0 {
+	if len(quota.Spec.Total.GPUs) > 0 || quota.Spec.Total.Hours != nil {
 		inventory, err := h.inventory(ctx)
 		if err != nil {
 			return deny(unavailable(err))
@@ -97,6 +97,8 @@ func checkTeamQuota(quota *v1alpha1.GPUResourceQuota) error {
 // The models are those that its caps in GPUs could match.
 func checkQuota(spec *v1alpha1.GPUResourceQuotaSpec, models []string) ([]string, error) {
 	warnings, problems := checkGPUCaps("spec.total.gpus", spec.Total.GPUs, models)
+	doubts, faults := checkHours("spec.total.hours", spec.Total.Hours, models)
+	warnings, problems = append(warnings, doubts...), append(problems, faults...)
 	for _, d := range gpu.Dimensions {
 		read := func(path string, resources v1alpha1.Resources, most int64) quotaField {
 			f, doubts, faults := checkAmount("spec."+path, d, resources, most)

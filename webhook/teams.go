@@ -83,6 +83,8 @@ func checkTeamFields(spec *v1alpha1.GPUTeamSpec, models []string) (warnings, pro
 	}
 	check("spec.guaranteed", spec.Guaranteed)
 	check("spec.max", spec.Max)
+	doubts, faults := checkHours("spec.hours", spec.Hours, models)
+	warnings, problems = append(warnings, doubts...), append(problems, faults...)
 	if spec.NamespaceSelector != nil && team.Amounts(spec.Guaranteed).IsZero() {
 		warnings = append(warnings, "the team has no guarantee, so all of its pods borrow and may be evicted. It denies ResourceClaims, and pods that no Job or ReplicaSet would replace, "+
 			"such as notebooks, unless those have the annotation "+v1alpha1.AnnotationBorrow+`: "true"`)

@@ -45,7 +45,7 @@ type HoursStatus struct {
 	Start metav1.Time `json:"start"`
 	// End is when the budget starts again.
 	End metav1.Time `json:"end"`
-	// CountedAt is the time up to which `used` goes. It is brought up to date every minute or few, and at once when a key is spent.
+	// CountedAt is the time up to which `used` goes. It moves on every minute, less often where there are many budgets, and at once when a key is spent.
 	CountedAt metav1.Time `json:"countedAt"`
 	// GPUs has an entry for each key of the budget.
 	// +optional

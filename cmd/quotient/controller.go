@@ -99,7 +99,7 @@ func (c controllerConfig) run(ctx context.Context, cluster *rest.Config) error {
 		options.Quotas.FollowTeamLedgers(mgr, &watches),
 		syncer.Add(ctx, leading, syncer.Options{
 			Namespace: options.Namespace, Inventory: options.Inventory, Teams: options.Teams, Dialects: options.Dialects, Metrics: registry, Store: options.Quotas, Watches: &watches,
-			ScaleUpPods: scaleUpPods, TakeBackAfter: c.takeBackAfter,
+			ScaleUpPods: scaleUpPods, TakeBackAfter: c.takeBackAfter, UserKeys: c.userKeys,
 		}),
 		metrics.Register(registry, options.Quotas.Collectors()...),
 		mgr.AddHealthzCheck("ping", healthz.Ping),

@@ -16,6 +16,7 @@ import (
 	"quotient.dev/quotient/internal/metrics"
 	"quotient.dev/quotient/internal/pricing"
 	"quotient.dev/quotient/internal/routing"
+	"quotient.dev/quotient/internal/usage"
 	"quotient.dev/quotient/quota/autoscaler"
 	"quotient.dev/quotient/webhook"
 )
@@ -28,7 +29,7 @@ type controllerFlags struct {
 	scaleUpPods                                      string
 	wholeGPUs, peerShares, referenceModel            string
 	replaceSchedulers, disabled, pools, gpuResources []string
-	deviceClasses                                    []string
+	deviceClasses, userKeys                          []string
 	memoryFactor                                     int64
 }
 
@@ -47,6 +48,7 @@ func (f *controllerFlags) bind(flags *pflag.FlagSet) {
 	flags.Int64Var(&f.memoryFactor, "vgpu-memory-factor", 1, "MiB in one unit of HAMi's and Volcano's memory resources")
 	flags.StringVar(&f.referenceModel, "reference-model", gpu.DefaultReference, "GPU model that an unknown card is charged as, unless the cluster has a more expensive one: a catalogue name, or NAME=TFLOPS/VRAM")
 	flags.StringSliceVar(&f.pools, "pool-models", nil, "GPU models of node pools that may be scaled to zero: catalogue names, or NAME=TFLOPS/VRAM")
+	flags.StringSliceVar(&f.userKeys, "usage-user-keys", usage.DefaultUserKeys(), "annotations and labels of a pod, the first of which names the user that its GPU-hours are reported under")
 	flags.DurationVar(&f.takeBackAfter, "take-back-after", 15*time.Minute, "how long a released pod may stay unbound in the way of one that could run, before it is evicted if a controller will replace it; 0 means never")
 	flags.StringVar(&f.scaleUpPods, "scale-up-pods", autoscaler.Auto, fmt.Sprintf(
 		"how many queued pods of a namespace that lack only a node are released anyway, or else its first gang, so that an autoscaler sees them; %q means %d with the Cluster Autoscaler, Karpenter or --pool-models, and else 0",
@@ -58,6 +60,7 @@ type controllerConfig struct {
 	healthAddress, pprofAddress, secret string
 	shutdownDelay, takeBackAfter        time.Duration
 	scaleUp                             autoscaler.Setting
+	userKeys                            []string
 	metrics                             metrics.Endpoint
 	server                              ctrlwebhook.Options
 	pricing                             pricing.Config
@@ -116,6 +119,13 @@ func (f *controllerFlags) parse() (controllerConfig, error) {
 			return c, fmt.Errorf("--pool-models: %w", err)
 		}
 		c.pricing.Pools = append(c.pricing.Pools, m)
+	}
+
+	for _, key := range f.userKeys {
+		if key = strings.TrimSpace(key); len(validation.IsQualifiedName(key)) > 0 {
+			return c, fmt.Errorf("--usage-user-keys: %q is not the key of a label or an annotation, such as example.com/owner", key)
+		}
+		c.userKeys = append(c.userKeys, key)
 	}
 
 	if f.takeBackAfter < 0 {

@@ -21,7 +21,7 @@ webhooks:
         'quotient.dev/claims' in object.metadata.annotations ||
         ['gpu-fraction', 'gpu-memory', 'gpu-fraction-num-devices', 'quotient.dev/vram-request', 'quotient.dev/vram-limit', 'quotient.dev/tflops-request', 'quotient.dev/tflops-limit', 'quotient.dev/gpu-count', 'quotient.dev/gpu-model', 'quotient.dev/gpu-model-exclude', 'quotient.dev/containers', 'quotient.dev/allocation'].exists(k, k in object.metadata.annotations) ||
         size(object.metadata.annotations) <= 128 && object.metadata.annotations.exists(k, (k.startsWith('q') || k.startsWith('Q')) && k.matches('(?i)^(quotient[.]dev/|q[uo]+t+[ie]+nt?([.-][a-z]{2,3})?/(tflops|vram)[-_](request|limit)s?$)') &&
-          !(k in ['quotient.dev/numa', 'quotient.dev/rdma', 'quotient.dev/placement', 'quotient.dev/gang-size', 'quotient.dev/gang', 'quotient.dev/retry', 'quotient.dev/borrow'])))) ||
+          !(k in ['quotient.dev/numa', 'quotient.dev/rdma', 'quotient.dev/placement', 'quotient.dev/gang-size', 'quotient.dev/gang', 'quotient.dev/retry', 'quotient.dev/borrow', 'quotient.dev/user'])))) ||
       (has(object.metadata) && has(object.metadata.labels) && (
         ('tensor-fusion.ai/enabled' in object.metadata.labels && object.metadata.labels['tensor-fusion.ai/enabled'].lowerAscii() == 'true') ||
         ['quotient.dev/vram-request', 'quotient.dev/vram-limit', 'quotient.dev/tflops-request', 'quotient.dev/tflops-limit', 'quotient.dev/gpu-count', 'quotient.dev/gpu-model', 'quotient.dev/gpu-model-exclude', 'quotient.dev/containers'].exists(k, k in object.metadata.labels))) ||
@@ -171,7 +171,7 @@ webhooks:
         'quotient.dev/claims' in object.metadata.annotations ||
         ['gpu-fraction', 'gpu-memory', 'gpu-fraction-num-devices', 'quotient.dev/vram-request', 'quotient.dev/vram-limit', 'quotient.dev/tflops-request', 'quotient.dev/tflops-limit', 'quotient.dev/gpu-count', 'quotient.dev/gpu-model', 'quotient.dev/gpu-model-exclude', 'quotient.dev/containers', 'quotient.dev/allocation'].exists(k, k in object.metadata.annotations) ||
         size(object.metadata.annotations) <= 128 && object.metadata.annotations.exists(k, (k.startsWith('q') || k.startsWith('Q')) && k.matches('(?i)^(quotient[.]dev/|q[uo]+t+[ie]+nt?([.-][a-z]{2,3})?/(tflops|vram)[-_](request|limit)s?$)') &&
-          !(k in ['quotient.dev/numa', 'quotient.dev/rdma', 'quotient.dev/placement', 'quotient.dev/gang-size', 'quotient.dev/gang', 'quotient.dev/retry', 'quotient.dev/borrow'])))) ||
+          !(k in ['quotient.dev/numa', 'quotient.dev/rdma', 'quotient.dev/placement', 'quotient.dev/gang-size', 'quotient.dev/gang', 'quotient.dev/retry', 'quotient.dev/borrow', 'quotient.dev/user'])))) ||
       (has(object.metadata) && has(object.metadata.labels) && (
         ('tensor-fusion.ai/enabled' in object.metadata.labels && object.metadata.labels['tensor-fusion.ai/enabled'].lowerAscii() == 'true') ||
         ['quotient.dev/vram-request', 'quotient.dev/vram-limit', 'quotient.dev/tflops-request', 'quotient.dev/tflops-limit', 'quotient.dev/gpu-count', 'quotient.dev/gpu-model', 'quotient.dev/gpu-model-exclude', 'quotient.dev/containers'].exists(k, k in object.metadata.labels))) ||

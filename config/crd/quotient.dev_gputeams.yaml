@@ -465,8 +465,8 @@ spec:
                 properties:
                   countedAt:
                     description: CountedAt is the time up to which `used` goes. It
-                      is brought up to date every minute or few, and at once when
-                      a key is spent.
+                      moves on every minute, less often where there are many budgets,
+                      and at once when a key is spent.
                     format: date-time
                     type: string
                   end:

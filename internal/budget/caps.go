@@ -10,7 +10,7 @@ import (
 )
 
 // Cap is one thing that a quota can cap, by the name that it has in denials and metrics.
-// Its amounts are in milli-TFlops, bytes, thousandths of a GPU or a plain number.
+// Its amounts are in milli-TFlops, bytes, thousandths of a GPU or of a GPU-hour, or a plain number.
 type Cap string
 
 // The caps on one pod.
@@ -103,8 +103,13 @@ func capsOf(defined []definition) []Cap {
 
 // Known reports whether this release has the cap. Check it on a name that comes from a server, since the other methods need it.
 func (c Cap) Known() bool {
+	return c.inThousandths() || slices.Contains(Caps(), c)
+}
+
+func (c Cap) inThousandths() bool {
 	_, inGPUs := c.Key()
-	return inGPUs || slices.Contains(Caps(), c)
+	_, inHours := c.HoursKey()
+	return inGPUs || inHours
 }
 
 // definition returns the cap's. What counts against the key `other` depends on the quota, so a Calculator has its own.
@@ -113,6 +118,9 @@ func (c Cap) definition() *definition { return c.definitionAmong(definitions) }
 func (c Cap) definitionAmong(defined []definition) *definition {
 	if i := slices.IndexFunc(defined, func(d definition) bool { return d.cap == c }); i >= 0 {
 		return &defined[i]
+	}
+	if key, inHours := c.HoursKey(); inHours {
+		return new(hoursCap(key))
 	}
 	key, _ := c.Key()
 	return new(gpusCap(gpu.Key{Name: key}))
@@ -140,7 +148,7 @@ func (c Cap) Describe(amount int64) string {
 	if d, ok := c.Dimension(); ok {
 		return d.Describe(amount)
 	}
-	if _, inGPUs := c.Key(); inGPUs {
+	if c.inThousandths() {
 		return gpu.FormatCards(amount)
 	}
 	return strconv.FormatInt(amount, 10)

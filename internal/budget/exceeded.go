@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/pricing"
@@ -17,6 +18,8 @@ type Breach struct {
 	Asked, Used, Reserved, Allowed int64
 	// Unresolvable is true if waiting can never help, because the pod would break the cap even if the quota were empty.
 	Unresolvable bool
+	// Until is the end of the period, for a budget in hours. Nothing is asked or reserved of one.
+	Until time.Time
 }
 
 // Taken returns what is used and reserved together.
@@ -30,6 +33,9 @@ func (b Breach) String() string { return b.named(string(b.Cap)) }
 
 func (b Breach) named(name string) string {
 	describe := b.Cap.Describe
+	if !b.Until.IsZero() {
+		return fmt.Sprintf("%s: used %s, allowed %s GPU-hours until %s", name, describe(b.Used), describe(b.Allowed), b.Until.Format("2006-01-02 15:04 MST"))
+	}
 	return fmt.Sprintf("%s: asked %s, used %s, reserved %s, allowed %s", name, describe(b.Asked), describe(b.Used), describe(b.Reserved), describe(b.Allowed))
 }
 
@@ -89,6 +95,9 @@ func (all ExceededErrors) RemedyFor(kind string) string {
 	if all.Unresolvable() {
 		return "Unresolvable: waiting cannot help, since the " + kind + " alone is over a cap. Ask for less, or have an admin raise " + raise
 	}
+	if spent := all.Spent(); spent != nil {
+		return "Waiting can help: the hours start again with the next period. Or ask for another model, or have an admin raise " + spent.toRaise()
+	}
 	freed := "GPU pods finish"
 	if kind != "pod" {
 		freed += ", or its unused claims are deleted"
@@ -116,6 +125,10 @@ func (all ExceededErrors) OfGuarantee() bool {
 
 func (all ExceededErrors) toRaise() string {
 	switch {
+	case len(all.Spent()) == len(all) && all.OfTeam():
+		return "the team's spec.hours"
+	case len(all.Spent()) == len(all):
+		return "the quota's spec.total.hours"
 	case all.OfGuarantee():
 		return "the team's guarantee"
 	case all.OfTeam():

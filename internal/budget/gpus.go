@@ -49,11 +49,11 @@ func (qs Quotas) CapsGPUs() bool {
 	return slices.ContainsFunc(qs, func(q v1alpha1.GPUResourceQuota) bool { return len(q.Spec.Total.GPUs) > 0 })
 }
 
-// Keys returns those of the enforcing quotas' caps in GPUs. A pod may go only to cards where it counts no more against any of them than it has paid.
+// Keys returns those of the enforcing quotas' caps in GPUs and hours. A pod may go only to cards where it counts no more against any of them than it has paid.
 func (qs Quotas) Keys() (keys []gpu.Key) {
 	for i := range qs {
 		if Enforces(&qs[i]) {
-			keys = append(keys, keysOf(&qs[i].Spec)...)
+			keys = slices.Concat(keys, keysOf(&qs[i].Spec), HoursKeys(qs[i].Spec.Total.Hours))
 		}
 	}
 	return keys

@@ -84,6 +84,9 @@ func (qs Quotas) room(enforcing bool, pod workload.Cost, balance Balance) (int64
 		if exceeded != nil {
 			all = append(all, exceeded)
 		}
+		if lacking := spent(&qs[i], pod); lacking != nil {
+			pods, all = 0, append(all, lacking...)
+		}
 	}
 	return pods, all
 }
@@ -92,11 +95,11 @@ func (qs Quotas) room(enforcing bool, pod workload.Cost, balance Balance) (int64
 func (qs Quotas) ExceededWhileQueued(pod workload.Cost, balance Balance) ExceededErrors {
 	var all ExceededErrors
 	for i := range qs {
-		against := balance
 		if Queues(&qs[i]) {
-			against = Balance{}
+			all = append(all, qs[i:i+1].ExceededAlone(pod)...)
+		} else {
+			all = append(all, qs[i:i+1].Exceeded(pod, balance)...)
 		}
-		all = append(all, qs[i:i+1].Exceeded(pod, against)...)
 	}
 	return all
 }
@@ -115,4 +118,6 @@ func (qs Quotas) Calculator(name string) Calculator {
 }
 
 // ExceededAlone returns the quotas that could not hold a pod even if they were empty. A pod behind a scheduling gate is refused only for that.
-func (qs Quotas) ExceededAlone(pod workload.Cost) ExceededErrors { return qs.Exceeded(pod, Balance{}) }
+func (qs Quotas) ExceededAlone(pod workload.Cost) ExceededErrors {
+	return qs.Exceeded(pod, Balance{}).withoutSpent()
+}

@@ -28,6 +28,9 @@ func (c Calculator) Alerts(limit Cap, used gpu.Usage) bool {
 	return capped && c.Used(limit, used) >= c.AlertsAt(allowed)
 }
 
+// AlertsOnHours reports whether a budget in hours has reached the threshold.
+func (c Calculator) AlertsOnHours(h Hours) bool { return h.Used >= c.AlertsAt(h.Allowed) }
+
 // ThresholdReached reports whether use has reached the threshold of any cap.
 func (c Calculator) ThresholdReached(used gpu.Usage) bool {
 	return slices.ContainsFunc(c.TotalCaps(), func(limit Cap) bool { return c.Alerts(limit, used) })

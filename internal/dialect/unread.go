@@ -32,7 +32,7 @@ var misspeltKey = regexp.MustCompile(MisspeltKey)
 func (r *reader) checkSpelling() {
 	annotations := slices.Concat(ownKeys.Asking, ownKeys.Modifying, []string{v1alpha1.AnnotationClaims, v1alpha1.AnnotationAllocation, v1alpha1.AnnotationBorrow})
 	for _, key := range slices.Sorted(maps.Keys(r.pod.Annotations)) {
-		if slices.Contains(annotations, key) || slices.Contains(gang.Keys(), key) || key == v1alpha1.AnnotationBorrowed {
+		if slices.Contains(annotations, key) || slices.Contains(gang.Keys(), key) || key == v1alpha1.AnnotationBorrowed || key == v1alpha1.AnnotationUser {
 			r.seen[key] = true
 		} else if meant, ok := nearestGangKey(key); ok && len(r.drafts) > 0 {
 			r.refuse(value{"annotation", key, r.pod.Annotations[key]}, "is not a key of Quotient's; did you mean "+meant+"?"+exampleFor(meant))
@@ -130,6 +130,7 @@ func (r *reader) warnOfUnreadKeys() {
 	for _, key := range gang.PeerKeys() {
 		r.seen[key] = true
 	}
+	r.seen[v1alpha1.AnnotationUser] = true
 	var unread []value
 	scan := func(place string, keys map[string]string, unprefixed string) {
 		for _, key := range slices.Sorted(maps.Keys(keys)) {

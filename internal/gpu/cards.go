@@ -62,6 +62,14 @@ func SetOf(names ...string) ModelSet {
 // Names returns those of the set's models, sorted.
 func (s ModelSet) Names() []string { return strings.Split(string(s), modelSeparator) }
 
+// Label returns the set as a metric's label. All sets of several models have the same, since tenants choose those and could make a series of each.
+func (s ModelSet) Label() string {
+	if strings.Contains(string(s), modelSeparator) {
+		return "undecided"
+	}
+	return string(s)
+}
+
 // Cards is a number of GPUs for each set of models. A GPU that is held has a set of one model. One that is still to be
 // chosen has all the models that it may turn out to be.
 //

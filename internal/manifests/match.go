@@ -66,7 +66,7 @@ func asksForGPU() string {
   has(c.resources) && has(c.resources.limits) && (size(c.resources.limits) > %d || c.resources.limits.exists(k, k.contains('/') && (
     %s))) ||
   %s)))
-`, v1alpha1.AnnotationClaims, list(append(asking, v1alpha1.AnnotationAllocation)), maxSpellChecked, dialect.MisspeltKey, list(slices.Concat(own(modifying), gang.Keys(), []string{v1alpha1.AnnotationRetry, v1alpha1.AnnotationBorrow})),
+`, v1alpha1.AnnotationClaims, list(append(asking, v1alpha1.AnnotationAllocation)), maxSpellChecked, dialect.MisspeltKey, list(slices.Concat(own(modifying), gang.Keys(), []string{v1alpha1.AnnotationRetry, v1alpha1.AnnotationBorrow, v1alpha1.AnnotationUser})),
 		strings.Join(byLabel, " ||\n  "), maxLimits, strings.Join(byResource, " ||\n    "), requestsAGPUClass())
 }
 

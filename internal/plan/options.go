@@ -24,6 +24,7 @@ type verdict int
 const (
 	exceedsEmptyQuota verdict = iota
 	noSuitableNode
+	hoursSpent
 	heldUp
 	exceedsQuota
 	noFreeNode
@@ -266,6 +267,10 @@ func (c *cycle) judgeQuotas(e *entry, o *option) bool {
 	}
 	if o.exceeded.Unresolvable() {
 		o.verdict = exceedsEmptyQuota
+		return false
+	}
+	if spent := o.exceeded.Spent(); spent != nil {
+		o.verdict, o.exceeded = hoursSpent, spent
 		return false
 	}
 	if o.behind = c.blockerOf(o.cost); o.behind != nil {

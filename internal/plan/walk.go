@@ -152,6 +152,9 @@ func (c *cycle) keepWaiting(e *entry, o *option) (w *Wait, forAll bool) {
 	case noSuitableNode:
 		w = e.newWait(reason.NoSuitableNode)
 		w.SuitableNodes = c.fewestSuitable(o)
+	case hoursSpent: // No room is kept for it, and nobody is evicted.
+		w = e.newWait(reason.QuotaExceeded)
+		w.Exceeded = o.exceeded
 	case heldUp:
 		w = e.newWait(reason.Queued)
 		w.Behind, w.Exceeded = o.behind.Pod.Name, o.behind.Exceeded

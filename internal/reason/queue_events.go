@@ -16,6 +16,8 @@ const (
 	EventTakenBack = "TakenBack"
 	// EventUnreadableGPUClaims is on a pod whose stored GPU requests cannot be read.
 	EventUnreadableGPUClaims = "UnreadableGPUClaims"
+	// EventDamagedUsage is on a GPUUsage that could not be read whole.
+	EventDamagedUsage = "DamagedUsage"
 	// EventUnpricedClaim is on a ResourceClaim that is charged for an unknown card.
 	EventUnpricedClaim = "UnpricedClaim"
 )

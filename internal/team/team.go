@@ -31,6 +31,8 @@ type Spec struct {
 	Name, Parent string
 	// Guaranteed is nothing if it names no amount, and Max is then no cap.
 	Guaranteed, Max Amounts
+	// Hours is nil unless the team has a budget in hours.
+	Hours *v1alpha1.HoursBudget
 	// Weight divides idle GPUs among the children of one parent. 0 stands for 1.
 	Weight int64
 	// Preemption says whether a pod takes the guarantee from the team's pods of lower priority.
@@ -47,7 +49,7 @@ func SpecOf(t *v1alpha1.GPUTeam) Spec {
 	s := &t.Spec
 	return Spec{
 		Name: t.Name, Parent: s.Parent, Guaranteed: Amounts(s.Guaranteed), Max: Amounts(s.Max), Weight: int64(s.Weight), Preemption: s.Preemption,
-		Selector: s.NamespaceSelector, AlertThresholdPercent: s.AlertThresholdPercent, Generation: t.Generation,
+		Selector: s.NamespaceSelector, AlertThresholdPercent: s.AlertThresholdPercent, Hours: s.Hours, Generation: t.Generation,
 	}
 }
 
@@ -68,7 +70,7 @@ type Team struct {
 	Children []*Team
 	// GuaranteeCaps and MaxCaps do the arithmetic of the two amounts. Both include the team's children.
 	GuaranteeCaps, MaxCaps budget.Calculator
-	// Keys holds those of the caps in GPUs that its pods count against, its ancestors' included.
+	// Keys holds those of the caps in GPUs and hours that its pods count against, its ancestors' included.
 	Keys []gpu.Key
 	// Problem is nil if the team's spec agrees with itself, and with those of its parent and its children.
 	Problem *ProblemError
@@ -119,7 +121,7 @@ func NewTree(specs []Spec) *Tree {
 			t.Problem = problem
 		}
 		for above := t; above != nil; above = above.Above {
-			t.Keys = slices.Concat(t.Keys, above.Guaranteed.asGuarantee().keys(), above.Max.Keys())
+			t.Keys = slices.Concat(t.Keys, above.Guaranteed.asGuarantee().keys(), above.Max.Keys(), budget.HoursKeys(above.Hours))
 			t.Path = append(t.Path, above.Name)
 		}
 	}

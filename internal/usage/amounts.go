@@ -42,6 +42,28 @@ func (a Amounts) Add(b Amounts) Amounts {
 	return a
 }
 
+// Times returns the amounts times a number that is not negative. They stop at the largest that gpu.Scale returns.
+func (a Amounts) Times(n int64) Amounts {
+	for m, amount := range a {
+		if amount < 0 {
+			a[m] = -gpu.Scale(-amount, n, 1)
+		} else {
+			a[m] = gpu.Scale(amount, n, 1)
+		}
+	}
+	return a
+}
+
+// inSeconds converts amounts times milliseconds. It rounds down, also below 0.
+func (a Amounts) inSeconds() Amounts {
+	for m, amount := range a {
+		if a[m] = amount / millisPerSecond; amount%millisPerSecond < 0 {
+			a[m]--
+		}
+	}
+	return a
+}
+
 const secondsPerHour = 3600
 
 // Hours returns an amount times seconds in GPU-hours, TFlop-hours or GiB-hours.

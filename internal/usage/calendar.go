@@ -34,3 +34,19 @@ func PeriodOf(period v1alpha1.Period, t time.Time) (start, end time.Time) {
 	start = MonthOf(t)
 	return start, start.AddDate(0, 1, 0)
 }
+
+// Earliest returns the earlier of two times.
+func Earliest(a, b time.Time) time.Time {
+	if b.Before(a) {
+		return b
+	}
+	return a
+}
+
+// Latest returns the later of two times.
+func Latest(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}

@@ -84,6 +84,15 @@ func NewRecord(namespace string, in time.Time) *Record {
 // Name returns that of the record's GPUUsage.
 func (r *Record) Name() string { return r.Namespace + "." + r.Month.Format(MonthLayout) }
 
+// ParseName undoes Name.
+func ParseName(name string) (namespace string, month time.Time, err error) {
+	namespace, monthText, _ := strings.Cut(name, ".")
+	if month, err = time.Parse(MonthLayout, monthText); err != nil {
+		return "", time.Time{}, errors.New("its name is not NAMESPACE.YYYY-MM")
+	}
+	return namespace, month, nil
+}
+
 // Add adds to one day of the record's month. A correction takes no amount below 0. No amount is dropped, however many keys there are.
 func (r *Record) Add(key Key, day time.Time, amounts Amounts) {
 	if r.Series[key] == nil {
@@ -120,7 +129,7 @@ func (r *Record) Encode() *v1alpha1.GPUUsage {
 	month := r.Month.Format(MonthLayout)
 	object := &v1alpha1.GPUUsage{
 		ObjectMeta: metav1.ObjectMeta{Name: r.Name(), Labels: map[string]string{v1alpha1.LabelNamespace: r.Namespace, v1alpha1.LabelMonth: month}},
-		Spec:       v1alpha1.GPUUsageSpec{Namespace: r.Namespace, Month: month, CountedUntil: r.CountedUntil.UTC().Format(time.RFC3339), Versions: r.Versions},
+		Spec:       v1alpha1.GPUUsageSpec{Namespace: r.Namespace, Month: month, CountedUntil: r.CountedUntil.UTC().Format(time.RFC3339Nano), Versions: r.Versions},
 	}
 	var total Amounts
 	for _, key := range slices.SortedFunc(maps.Keys(r.Series), Key.compare) {
@@ -169,15 +178,14 @@ func (e *DamagedError) Unwrap() error { return e.Cause }
 // Decode reads a stored record. Its error is a *DamagedError, beside which it returns the series that can be read. It returns no
 // record only if the object's name is not that of one. CountedUntil is empty if that cannot be read.
 func Decode(object *v1alpha1.GPUUsage) (*Record, error) {
-	namespace, monthText, _ := strings.Cut(object.Name, ".")
-	month, err := time.Parse(MonthLayout, monthText)
+	namespace, month, err := ParseName(object.Name)
 	if err != nil {
-		return nil, &DamagedError{object.Name, errors.New("its name is not NAMESPACE.YYYY-MM")}
+		return nil, &DamagedError{object.Name, err}
 	}
 	r, spec := NewRecord(namespace, month), &object.Spec
 	r.Versions = spec.Versions
 	var first error
-	if spec.Namespace != namespace || spec.Month != monthText {
+	if spec.Namespace != namespace || spec.Month != month.Format(MonthLayout) {
 		first = errors.New("its namespace or month is not the one in its name")
 	}
 	end := month.AddDate(0, 1, 0)

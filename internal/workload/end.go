@@ -36,6 +36,22 @@ func ChargedUntil(pod *corev1.Pod) time.Time {
 	return pod.DeletionTimestamp.Add(GracePeriod(grace))
 }
 
+// EndedAt returns when the last container of a finished pod stopped, to the second and by its node's clock.
+// It returns the zero time unless the status has that for each app container.
+func EndedAt(pod *corev1.Pod) (ended time.Time) {
+	if !Finished(pod) {
+		return time.Time{}
+	}
+	for i, status := range slices.Concat(pod.Status.ContainerStatuses, pod.Status.InitContainerStatuses) {
+		if stopped := status.State.Terminated; stopped != nil && stopped.FinishedAt.Unix() > 0 {
+			ended = slices.MaxFunc([]time.Time{ended, stopped.FinishedAt.Time}, time.Time.Compare)
+		} else if i < len(pod.Status.ContainerStatuses) {
+			return time.Time{}
+		}
+	}
+	return ended
+}
+
 // GracePeriod converts a pod's grace period, which can be any int64.
 func GracePeriod(seconds int64) time.Duration {
 	return time.Duration(min(seconds, maxGraceSeconds)) * time.Second

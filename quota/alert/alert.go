@@ -18,20 +18,25 @@ import (
 	"quotient.dev/quotient/internal/gpu"
 )
 
-// Condition returns the alert of a quota, or of a team's max, with this use. The caller sets its time and generation.
-func Condition(calculator budget.Calculator, used gpu.Usage) metav1.Condition {
+// Condition returns the alert of a quota, or of a team's max, with this use and these hours, which may be nil. The caller sets its time and generation.
+func Condition(calculator budget.Calculator, used gpu.Usage, hours *v1alpha1.HoursStatus) metav1.Condition {
 	condition := metav1.Condition{
 		Type: v1alpha1.ConditionAlertThresholdReached, Status: metav1.ConditionFalse,
 		Reason: v1alpha1.ReasonBelowAlertThreshold, Message: fmt.Sprintf("Use is below %d%% of every cap.", calculator.ThresholdPercent()),
-	}
-	if !calculator.ThresholdReached(used) {
-		return condition
 	}
 	var reached []string
 	for _, limit := range calculator.TotalCaps() {
 		if allowed, _ := calculator.Allowed(limit); calculator.Alerts(limit, used) {
 			reached = append(reached, fmt.Sprintf("%s is at %s of %s", calculator.NameOf(limit), limit.Describe(calculator.Used(limit, used)), limit.Describe(allowed)))
 		}
+	}
+	for _, h := range budget.HoursIn(hours) {
+		if limit := h.Cap(); calculator.AlertsOnHours(h) {
+			reached = append(reached, fmt.Sprintf("%s is at %s of %s GPU-hours", calculator.NameOf(limit), limit.Describe(h.Used), limit.Describe(h.Allowed)))
+		}
+	}
+	if reached == nil {
+		return condition
 	}
 	condition.Status, condition.Reason = metav1.ConditionTrue, v1alpha1.ReasonAlertThresholdReached
 	condition.Message = fmt.Sprintf("Use has reached %d%% of a cap: %s.", calculator.ThresholdPercent(), strings.Join(reached, "; "))

@@ -40,6 +40,8 @@ func (c *cycle) describe(w *plan.Wait) description {
 
 func whatItWaitsFor(w *plan.Wait, outlook string) (message string) {
 	switch {
+	case w.Exceeded.Spent() != nil:
+		message = "It waits for hours in " + w.Exceeded.Spent().Describe() + ". " + w.Exceeded.Spent().Remedy() + "." + othersGoAhead
 	case w.BlocksQueue:
 		message = waitsForRoom(w, outlook)
 	case waitsForTeam(w):

@@ -204,7 +204,7 @@ func (f *fixture) cycle(wantCalls ...string) Result {
 			visit(pod.DeepCopy())
 		}
 		return "", nil
-	}, "team")
+	}, "team", podstore.Keys{})
 	f.packed = packed
 	f.nodes.PodsChanged("team")
 	var pods []*Pod

@@ -96,7 +96,7 @@ func (c *cycle) announce(w *plan.Wait, d description) reason.Code {
 			c.requeueAfter(left)
 			return told
 		}
-	case code == reason.NoFreeNode && w.Nodes != nil, code == reason.TakenBack, code == reason.QuotaExceeded && w.Exceeded.OfGuarantee():
+	case code == reason.NoFreeNode && w.Nodes != nil, code == reason.TakenBack, code == reason.QuotaExceeded && (w.Exceeded.OfGuarantee() || w.Exceeded.Spent() != nil):
 	case code == reason.RolloutStuck, code == reason.NoSuitableNode, code == reason.QuotaUnresolvable, code == reason.GangSizeConflict:
 		kind = corev1.EventTypeWarning
 	default: // A long queue must not cost an event for each of its pods whenever it moves.

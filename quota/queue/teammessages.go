@@ -36,7 +36,7 @@ func whatItWaitsForInTeam(w *plan.Wait, outlook string) string {
 	case w.CanBorrow:
 		standing = fmt.Sprintf("The guarantee of team %s has no room for it, so it is to borrow idle GPUs.", w.Team)
 	default:
-		standing = "It cannot borrow; kubectl quotient explain says why."
+		standing = "It cannot borrow."
 	}
 	switch {
 	case w.Behind != "":

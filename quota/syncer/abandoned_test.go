@@ -30,6 +30,7 @@ func TestAPodThatStaysTerminatingIsFreedWithNoFurtherEvent(t *testing.T) {
 		pass(time.Minute)
 		c.wantVRAM("12Gi", "0")
 
+		pass(10 * time.Second) // Their hours are written.
 		calls := c.calls.Load()
 		pass(time.Minute)
 		wantSame(c.t, "the calls to the API server once both are freed", c.calls.Load()-calls, 0)

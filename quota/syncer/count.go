@@ -28,6 +28,7 @@ type podCounter struct {
 	live      podstore.Lister
 	inventory func(context.Context) (*pricing.Inventory, error)
 	dialects  dialect.Options
+	keys      podstore.Keys
 	recorder  events.EventRecorder
 	clock     clock.PassiveClock
 
@@ -77,7 +78,7 @@ func (c *podCounter) Cached(ctx context.Context, namespace string) (map[types.UI
 }
 
 func (c *podCounter) Live(ctx context.Context, namespace string) (map[types.UID]ledger.Seen, string, error) {
-	pods, version, err := podstore.Live(ctx, c.live, namespace, c.dialects.WholeGPUResources...)
+	pods, version, err := podstore.Live(ctx, c.live, namespace, c.keys)
 	if err != nil {
 		return nil, "", err
 	}

@@ -2,6 +2,7 @@ package syncer
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -12,11 +13,12 @@ import (
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/metrics"
 	"quotient.dev/quotient/quota"
+	"quotient.dev/quotient/quota/metering"
 )
 
 var (
 	quotaDesc = prometheus.NewDesc("quotient_quota",
-		"A quota's cap, use, reservations, queue, measured use and alert threshold, in TFlops, bytes, GPUs or pods.", []string{"namespace", "quota", "resource", "type"}, nil)
+		"A quota's cap, use, reservations, queue, measured use and alert threshold, in TFlops, bytes, GPUs, GPU-hours or pods.", []string{"namespace", "quota", "resource", "type"}, nil)
 	modelsDesc    = prometheus.NewDesc("quotient_quota_used_gpus", "The GPUs that a namespace with a quota is charged for, by model.", []string{"namespace", "model"}, nil)
 	infoDesc      = prometheus.NewDesc("quotient_quota_info", "A quota and its enforcement.", []string{"namespace", "quota", "enforcement"}, nil)
 	readyDesc     = prometheus.NewDesc("quotient_quota_ready", "Whether a quota's use is counted and it is in force.", []string{"namespace", "quota"}, nil)
@@ -28,7 +30,7 @@ var (
 type collector struct{ runner *syncerRunner }
 
 func (collector) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range append([]*prometheus.Desc{quotaDesc, modelsDesc, infoDesc, readyDesc, lagDesc, evictionsDesc}, teamDescs...) {
+	for _, desc := range slices.Concat([]*prometheus.Desc{quotaDesc, modelsDesc, infoDesc, readyDesc, lagDesc, evictionsDesc}, teamDescs, metering.Descs()) {
 		out <- desc
 	}
 }
@@ -40,6 +42,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	}
 	metrics.Gauge(out, lagDesc, s.backlog.lag().Seconds())
 	s.teams.collect(out)
+	s.hours.meter.Collect(out)
 	quotas, _ := quota.ListForScrape(c.runner.client)
 	namespaces := sets.New[string]()
 	// Every quota of a namespace reports the same use, once it is counted.
@@ -57,6 +60,11 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 				metrics.Gauge(out, quotaDesc, inBaseUnit(total, value), q.Namespace, q.Name, total.Resource(), kind)
 			}
 		}
+		for _, h := range budget.HoursIn(q.Status.Hours) {
+			for kind, value := range map[string]int64{"cap": h.Allowed, "threshold": budget.NewCalculator(q).AlertsAt(h.Allowed), "used": h.Used} {
+				metrics.Gauge(out, quotaDesc, inGPUs(value), q.Namespace, q.Name, h.Cap().Resource(), kind)
+			}
+		}
 	}
 	for namespace := range namespaces {
 		metrics.Counter(out, evictionsDesc, s.queue.Evictions(namespace), namespace)
@@ -66,18 +74,11 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	}
 }
 
-// undecidedModel is the label of the GPUs that may still turn out to be of several models.
-const undecidedModel = "undecided"
-
-// byModel adds up all sets of several models under one label. Tenants choose those sets, and could otherwise make a series of each combination.
+// byModel adds up GPUs by their label.
 func byModel(gpus v1alpha1.GPUCounts) map[string]int64 {
 	amounts := map[string]int64{}
 	for set, amount := range gpu.CardsFromAPI(gpus).All() {
-		model := string(set)
-		if len(set.Names()) > 1 {
-			model = undecidedModel
-		}
-		amounts[model] = gpu.Sum(amounts[model], amount)
+		amounts[set.Label()] = gpu.Sum(amounts[set.Label()], amount)
 	}
 	return amounts
 }

@@ -59,6 +59,8 @@ type Options struct {
 	Teams *teamwatch.Watcher
 	// Dialects reads pods that admission never saw.
 	Dialects dialect.Options
+	// UserKeys names the annotations and labels that a pod's user is read from.
+	UserKeys []string
 	// Metrics, if set, registers the metrics of the quotas and of the syncer.
 	Metrics prometheus.Registerer
 	// Store, if set, is this replica's. It then keeps its ledgers short with what the syncer sees of pods.
@@ -70,6 +72,10 @@ type Options struct {
 	ScaleUpPods func(context.Context) int
 	// TakeBackAfter is how long a released pod may stay unbound in the way of one that could run. Zero means for ever.
 	TakeBackAfter time.Duration
+}
+
+func (o Options) podKeys() podstore.Keys {
+	return podstore.Keys{WholeGPUResources: o.Dialects.WholeGPUResources, Users: o.UserKeys}
 }
 
 // syncerRunner holds the dependencies that leadership terms share. Each term has a new syncer, which knows nothing of the last.
@@ -106,7 +112,7 @@ func Add(ctx context.Context, mgr ctrlmanager.Manager, options Options) error {
 	}
 	r := &syncerRunner{
 		options: options, leases: api, podAPI: eviction.NewAPI(api), clock: clock.RealClock{},
-		listPods: pods.List, podSource: podstore.Source(pods.List, pods.Watch, options.Dialects.WholeGPUResources...),
+		listPods: pods.List, podSource: podstore.Source(pods.List, pods.Watch, options.podKeys()),
 		claimAPI: claimstore.API{Client: api.ResourceV1(), IsGPUClaim: options.Inventory.Config().IsGPUClaim},
 	}
 	return r.addTo(ctx, mgr)
@@ -134,7 +140,7 @@ func (r *syncerRunner) addTo(ctx context.Context, mgr ctrlmanager.Manager) error
 // Start runs a syncer for one term.
 func (r *syncerRunner) Start(term context.Context) error {
 	s := &syncer{runner: r, podWatch: r.podSource, pacer: newPacer(r.clock), backlog: newBacklog(r.clock)}
-	s.teams = newTeamSyncer(term, s)
+	s.teams, s.hours = newTeamSyncer(term, s), newHoursSyncer(s)
 	s.pods, s.gangPods = r.newPodCounter(), r.newPodCounter()
 	s.settler = ledger.NewSettler(r.ledgers, s.pods, s.inForce, r.clock)
 	s.claims = &claimCounter{api: r.claimAPI, inventory: r.options.Inventory.Inventory, recorder: r.recorder, newest: map[string]claimView{}}
@@ -178,7 +184,7 @@ func (r *syncerRunner) Start(term context.Context) error {
 
 func (r *syncerRunner) newPodCounter() *podCounter {
 	return &podCounter{
-		live: r.listPods, inventory: r.options.Inventory.Inventory, dialects: r.options.Dialects, recorder: r.recorder, clock: r.clock,
+		live: r.listPods, inventory: r.options.Inventory.Inventory, dialects: r.options.Dialects, keys: r.options.podKeys(), recorder: r.recorder, clock: r.clock,
 		newest: map[string]podView{},
 	}
 }

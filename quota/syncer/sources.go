@@ -2,6 +2,7 @@ package syncer
 
 import (
 	"context"
+	"reflect"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -73,6 +74,7 @@ func (s *syncer) sources(informers cache.Cache) []source.Source {
 		watch(&corev1.Node{}, s.nodeHandler()),
 		watch(&v1alpha1.GPUNode{}, s.nodeHandler()),
 		source.Func(s.teams.follow),
+		source.Func(s.hours.follow),
 		source.Func(s.followNodes),
 		source.Func(s.followPods),
 		source.Func(s.followClaims),
@@ -81,9 +83,10 @@ func (s *syncer) sources(informers cache.Cache) []source.Source {
 	}
 }
 
-// quotaUpdated checks on a quota's status after any write. For a team's namespace that needs no count.
+// quotaUpdated checks on a quota's status after any write. For a team's namespace that needs no count, unless hours have run out or come back.
 func (s *syncer) quotaUpdated(_ context.Context, e event.UpdateEvent, q syncQueue) {
-	if name := e.ObjectNew.GetNamespace(); s.teams.isOpenMember(name) {
+	before, after := e.ObjectOld.(*v1alpha1.GPUResourceQuota), e.ObjectNew.(*v1alpha1.GPUResourceQuota)
+	if name := after.Namespace; s.teams.isOpenMember(name) && reflect.DeepEqual(spentIn(&before.Status), spentIn(&after.Status)) {
 		q.AddAfter(requestFor(memberStatus, name), settleDelay)
 	} else {
 		s.enqueue(q, settleDelay, name)
@@ -98,7 +101,7 @@ func (s *syncer) followPods(ctx context.Context, q syncQueue) (err error) {
 	}
 	// The store remembers deletions, so that a pod which comes and goes between two counts frees its reservation at once.
 	// It need not remember them past the commit window, when the reservation expires anyway.
-	s.pods.store, err = podstore.Watch(ctx, s.podWatch, manager.CommitWindow, changed, s.runner.options.Dialects.WholeGPUResources...)
+	s.pods.store, err = podstore.Watch(ctx, s.podWatch, manager.CommitWindow, changed, s.runner.options.podKeys())
 	if err == nil && s.runner.options.Store != nil {
 		s.runner.options.Store.FollowPods(ctx, s.pods.store)
 	}

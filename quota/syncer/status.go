@@ -32,11 +32,16 @@ type namespaceUse struct {
 	// guessedClaims counts the ResourceClaims that are charged for an unknown card.
 	guessedClaims int
 	teams         []v1alpha1.TeamReport
+	hoursOf       func(*v1alpha1.GPUResourceQuota) *v1alpha1.HoursStatus
 }
 
 func (u namespaceUse) status(q *v1alpha1.GPUResourceQuota) v1alpha1.GPUResourceQuotaStatus {
 	calculator := budget.NewCalculator(q)
 	used := u.balance.Used
+	var hours *v1alpha1.HoursStatus
+	if q.Spec.Total.Hours != nil {
+		hours = u.hoursOf(q)
+	}
 	ready := metav1.Condition{
 		Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue,
 		Reason: v1alpha1.ReasonInForce, Message: "Usage is counted and the quota is in force.",
@@ -65,7 +70,7 @@ func (u namespaceUse) status(q *v1alpha1.GPUResourceQuota) v1alpha1.GPUResourceQ
 	return v1alpha1.GPUResourceQuotaStatus{
 		Teams: teams, Used: new(used.API()), Reserved: new(u.balance.Reserved.API()), Queued: queued, KeptPlaces: u.keptPlaces, GuessedPods: u.inexact.guessed, Measured: u.measured,
 		AvailablePercent: new(calculator.AvailablePercent(used)), Summary: new(calculator.Summary(used)),
-		Conditions: []metav1.Condition{ready, alert.Condition(calculator, used)},
+		Hours: hours, Conditions: []metav1.Condition{ready, alert.Condition(calculator, used, hours)},
 	}
 }
 
@@ -74,7 +79,7 @@ func ignoredStatus(q *v1alpha1.GPUResourceQuota) v1alpha1.GPUResourceQuotaStatus
 		Type: v1alpha1.ConditionReady, Status: metav1.ConditionFalse,
 		Reason: v1alpha1.ReasonNamespaceIgnored, Message: routing.IgnoredNotice,
 	}
-	return v1alpha1.GPUResourceQuotaStatus{Conditions: []metav1.Condition{ready, alert.Condition(budget.NewCalculator(q), gpu.Usage{})}}
+	return v1alpha1.GPUResourceQuotaStatus{Conditions: []metav1.Condition{ready, alert.Condition(budget.NewCalculator(q), gpu.Usage{}, nil)}}
 }
 
 // inForce reads the mark that the ledger's protocol relies on: a Ready condition that was written while a ledger existed.

@@ -50,6 +50,7 @@ type syncer struct {
 	pacer   *pacer
 	backlog *backlog
 	teams   *teamSyncer
+	hours   *hoursSyncer
 	// agents is set by a source, and so before any worker runs.
 	agents *heartbeat.Watcher
 }
@@ -164,6 +165,7 @@ func (s *syncer) count(ctx context.Context, namespace *corev1.Namespace, quotas 
 
 	c.use = namespaceUse{
 		balance: ledger.BalanceOf(settled), recovering: settled.Spec.State == v1alpha1.LedgerClosed, inexact: s.pods.inexact(name), guessedClaims: claims.guessed(),
+		hoursOf: s.hours.ofQuota,
 	}
 	if settled.Spec.Used.GPUs == nil { // The ledger lacks them until its next count, and the status must not flicker meanwhile.
 		c.use.balance.Used.Cards = s.pods.cards(name).Add(claims.cards())

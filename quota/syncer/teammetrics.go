@@ -4,12 +4,13 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"quotient.dev/quotient/internal/budget"
 	"quotient.dev/quotient/internal/metrics"
 )
 
 var (
 	teamDesc = prometheus.NewDesc("quotient_team",
-		"A team's guarantee, max, alert threshold and use, and what it borrows, lends and queues, in TFlops, bytes or GPUs.", []string{"team", "resource", "type"}, nil)
+		"A team's guarantee, max, alert threshold and use, and what it borrows, lends and queues, in TFlops, bytes, GPUs or GPU-hours.", []string{"team", "resource", "type"}, nil)
 	teamInfoDesc      = prometheus.NewDesc("quotient_team_info", "A team and its parent.", []string{"team", "parent"}, nil)
 	teamReadyDesc     = prometheus.NewDesc("quotient_team_ready", "Whether a team's use is counted and it is in force.", []string{"team"}, nil)
 	teamBackedDesc    = prometheus.NewDesc("quotient_team_guarantee_backed", "Whether the cluster's healthy GPUs cover a team's guarantee.", []string{"team"}, nil)
@@ -35,6 +36,11 @@ func (t *teamSyncer) collect(out chan<- prometheus.Metric) {
 			waited = t.runner.clock.Since(r.guaranteedSince).Seconds()
 		}
 		metrics.Gauge(out, teamWaitDesc, waited, name)
+		for i, h := range budget.HoursIn(r.hours) {
+			for kind, value := range map[string]int64{"max": h.Allowed, "threshold": r.hoursThresholds[i], "used": h.Used} {
+				metrics.Gauge(out, teamDesc, inGPUs(value), name, h.Cap().Resource(), kind)
+			}
+		}
 		for i, f := range r.figures {
 			known := map[string]int64{"used": f.Used, "borrowed": f.Borrowed, "lent": f.Lent, "queued": f.Queued}
 			if f.Guaranteed != nil {

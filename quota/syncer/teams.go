@@ -21,7 +21,8 @@ import (
 
 // The kinds of request that are not a count. Each stands where a request has its namespace.
 const (
-	// startCycles starts the cycles for teams. It goes through the workers, which run only once all sources have started.
+	// startCycles starts the cycles for teams, and startMeter the counting of usage. They go through the workers, which run only once all sources have started.
+	startMeter   = "meter"
 	startCycles  = "cycles"
 	memberStatus = "member"
 	teamStatus   = "team"
@@ -140,6 +141,9 @@ func (t *teamSyncer) askForCycle() { signal(t.due) }
 
 func (t *teamSyncer) reconcile(ctx context.Context, request reconcile.Request) error {
 	switch request.Namespace {
+	case startMeter:
+		go t.hours.meter.Run(t.term, t.pods.store, t.claims.store)
+		return nil
 	case memberStatus:
 		return t.writeMemberStatus(ctx, request.Name)
 	case teamStatus:
@@ -183,19 +187,22 @@ func (t *teamSyncer) cycle(ctx context.Context) (wait, planned time.Duration, er
 		return 0, 0, err
 	}
 	result := t.queue.TeamsCycle(ctx, members, inventory)
-	t.publish(members, &result)
+	t.publish(ctx, members, &result)
 	return result.RequeueAfter, result.Planned, nil
 }
 
 // publish keeps what a cycle has found, and asks for the write of each status that it changes.
-func (t *teamSyncer) publish(members *team.Members, result *queue.TeamsResult) {
-	reports := reportsOf(members, result)
+func (t *teamSyncer) publish(ctx context.Context, members *team.Members, result *queue.TeamsResult) {
+	reports := reportsOf(members, result, func(of *team.Team) *v1alpha1.HoursStatus {
+		hours, _ := t.hours.ofTeam(ctx, of)
+		return hours
+	})
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for name, report := range reports {
 		if before := t.reports[name]; reflect.DeepEqual(before, report) {
 			reports[name] = before
-		} else if before == nil || before.generation != report.generation {
+		} else if before == nil || before.generation != report.generation || !before.spentAlike(report) {
 			t.requests.Add(requestFor(teamStatus, name))
 		} else {
 			t.slowTeams.Add(requestFor(teamStatus, name))
@@ -212,7 +219,8 @@ func (t *teamSyncer) publish(members *team.Members, result *queue.TeamsResult) {
 			now.teams = append(now.teams, reports[above.Name])
 		}
 		t.members[name] = now
-		if found.Fresh || before.cycle == nil {
+		// Admission reads the hours of teams from this status.
+		if found.Fresh || before.cycle == nil || !slices.EqualFunc(now.teams, before.teams, (*teamReport).spentAlike) {
 			t.requests.Add(requestFor(memberStatus, name))
 		} else if !slices.Equal(now.teams, before.teams) || !now.cycle.ReportsTheSame(before.cycle) {
 			t.slowMembers.Add(requestFor(memberStatus, name))

@@ -3,6 +3,7 @@ package syncer
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -10,6 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/budget"
 	"quotient.dev/quotient/internal/team"
 	"quotient.dev/quotient/quota/alert"
 	"quotient.dev/quotient/quota/queue"
@@ -25,7 +27,10 @@ type teamReport struct {
 	figures      []team.Figure
 	// thresholds has the use that raises the alert, for each figure that has a max.
 	thresholds []int64
-	namespaces int
+	// hoursThresholds has the same for each key of hours.
+	hours           *v1alpha1.HoursStatus
+	hoursThresholds []int64
+	namespaces      int
 	// head, reason and message are about the first pod that waits.
 	head, reason, message string
 	// guaranteed and guaranteedSince are as in queue.TeamResult.
@@ -35,7 +40,7 @@ type teamReport struct {
 	ready, backed, alert metav1.Condition
 }
 
-func reportsOf(members *team.Members, result *queue.TeamsResult) map[string]*teamReport {
+func reportsOf(members *team.Members, result *queue.TeamsResult, hoursOf func(*team.Team) *v1alpha1.HoursStatus) map[string]*teamReport {
 	uses := make(map[*team.Team]team.Use, len(members.All))
 	for t, found := range result.Teams {
 		uses[t] = found.Use
@@ -44,11 +49,15 @@ func reportsOf(members *team.Members, result *queue.TeamsResult) map[string]*tea
 	reports := make(map[string]*teamReport, len(members.All))
 	for t, found := range result.Teams {
 		shortfall, isShort := unbacked[t]
+		hours := hoursOf(t)
 		r := &teamReport{
 			name: t.Name, parent: t.Parent, generation: t.Generation, use: found.Use, figures: figures[t], thresholds: make([]int64, len(figures[t])),
 			namespaces: len(members.Namespaces(t)), head: found.Head, reason: found.Reason, message: found.Message,
-			guaranteed: found.Guaranteed, guaranteedSince: found.GuaranteedSince,
-			ready: readyCondition(t, members.Overlap(t), found.Uncounted), backed: backedCondition(shortfall, isShort), alert: alert.Condition(t.MaxCaps, found.Used),
+			guaranteed: found.Guaranteed, guaranteedSince: found.GuaranteedSince, hours: hours,
+			ready: readyCondition(t, members.Overlap(t), found.Uncounted), backed: backedCondition(shortfall, isShort), alert: alert.Condition(t.MaxCaps, found.Used, hours),
+		}
+		for _, h := range budget.HoursIn(hours) {
+			r.hoursThresholds = append(r.hoursThresholds, t.MaxCaps.AlertsAt(h.Allowed))
 		}
 		for i, f := range r.figures {
 			if f.Max != nil {
@@ -100,6 +109,11 @@ func backedCondition(s team.Shortfall, isShort bool) metav1.Condition {
 	}
 }
 
+// spentAlike reports whether the same keys have no hours left in two reports.
+func (r *teamReport) spentAlike(other *teamReport) bool {
+	return slices.Equal(budget.SpentKeys(r.hours), budget.SpentKeys(other.hours))
+}
+
 func (r *teamReport) amounts() []v1alpha1.TeamAmount {
 	amounts := make([]v1alpha1.TeamAmount, len(r.figures))
 	for i, f := range r.figures {
@@ -113,13 +127,13 @@ func (r *teamReport) status() v1alpha1.GPUTeamStatus {
 		Used: new(r.use.Used.API()), Borrowed: new(r.use.Borrowed.API()),
 		Queued:            &v1alpha1.QueueStatus{Usage: r.use.Queued.API(), Head: r.head, Reason: r.reason, Message: r.message},
 		QueuedInGuarantee: int32(r.guaranteed), Namespaces: new(int32(r.namespaces)), Amounts: r.amounts(), Summary: new(team.Summary(r.figures)),
-		Conditions: []metav1.Condition{r.ready, r.backed, r.alert},
+		Hours: r.hours, Conditions: []metav1.Condition{r.ready, r.backed, r.alert},
 	}
 }
 
 // forMembers returns what the users of the team's namespaces may read.
 func (r *teamReport) forMembers() v1alpha1.TeamReport {
-	report := v1alpha1.TeamReport{Name: r.name, Amounts: r.amounts(), QueuedPods: int32(r.use.Queued.Workers), NotBacked: r.backed.Status == metav1.ConditionFalse}
+	report := v1alpha1.TeamReport{Name: r.name, Amounts: r.amounts(), Hours: r.hours, QueuedPods: int32(r.use.Queued.Workers), NotBacked: r.backed.Status == metav1.ConditionFalse}
 	if r.ready.Status == metav1.ConditionFalse {
 		report.NotReady = r.ready.Reason
 	}

@@ -113,7 +113,9 @@ func TestAnUnprivilegedAgentServesTheGPUOperatorsDriver(t *testing.T) {
 	must(t, same("the agent", confinement{Root: true, ReadOnly: true, NoNewPrivileges: true, Seccomp: true, Capabilities: "KILL"},
 		confinements(t)["quotient-agent/agent"]))
 
-	share := newTeam(t).run("share", objects.VRAM("4Gi"))
+	tm := newTeam(t)
+	tm.addQuota("8Gi")
+	share := tm.run("share", objects.VRAM("4Gi"))
 	expectItsCard(t, share)
 	inside, err := os.Stat("/proc/" + pidOf(t, share.Status.ContainerStatuses[0]) + "/root" + library)
 	must(t, err)

@@ -144,6 +144,7 @@ func TestResourceClaims(t *testing.T) {
 		"that were refused are made in the order of the queue":     c.queued,
 		"from before a quota count, and Warn only warns":           c.earlier,
 		"that something else refuses again and again reserve once": c.retried,
+		"count in hours under their pods' users":                   c.hours,
 		"that were refused are explained":                          c.explained,
 		"that race in five namespaces fill a guarantee exactly":    c.inATeam,
 	} {

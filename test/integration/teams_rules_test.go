@@ -95,7 +95,9 @@ func TestANewNamespaceIsUnderTheDefaultTeamFromItsFirstPod(t *testing.T) {
 	// The GPU Operator's namespace is in such a team too.
 	monitor := named.pod("monitor")
 	monitor.Spec.Containers[0].Env = []corev1.EnvVar{{Name: workload.VisibleDevices, Value: "all"}}
-	eventually(t, func() error { return forbidden(named.Create(o.ctx, monitor.DeepCopy(), dryRun), workload.VisibleDevices) })
+	eventually(t, func() error {
+		return forbidden(named.Create(o.ctx, monitor.DeepCopy(), dryRun), workload.VisibleDevices)
+	})
 	monitor.Spec.Containers[0].SecurityContext = &corev1.SecurityContext{Privileged: new(true)}
 	must(t, named.Create(o.ctx, monitor, dryRun))
 

@@ -22,8 +22,8 @@
 {{- $_ := set . "matchConditions" (append (.matchConditions | default list) (dict "name" "suspended" "expression" "false")) }}
 {{- end }}
 {{- end }}
-{{- if and $.Values.suspended (eq .kind "ValidatingAdmissionPolicy") (eq .metadata.name "quotient-visible-devices") }}
-{{- $_ := set .spec "matchConditions" (append .spec.matchConditions (dict "name" "suspended" "expression" "false")) }}
+{{- if and $.Values.suspended (eq .kind "ValidatingAdmissionPolicy") (has .metadata.name (list "quotient-visible-devices" "quotient-team-gates")) }}
+{{- $_ := set .spec "matchConditions" (append (.spec.matchConditions | default list) (dict "name" "suspended" "expression" "false")) }}
 {{- end }}
 ---
 {{ toYaml . }}

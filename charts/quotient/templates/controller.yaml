@@ -4,7 +4,7 @@
   "whole-gpus" $own.wholeGPUs "peer-shares" $own.peerShares "gpu-resources" $own.gpuResources "device-classes" $own.deviceClasses
   "replace-schedulers" $own.replaceSchedulers "disable-dialects" $own.disableDialects
   "vgpu-memory-factor" (int64 $own.vgpuMemoryFactor) "reference-model" $own.referenceModel "pool-models" $own.poolModels
-  "take-back-after" (toString $own.takeBackAfter) "scale-up-pods" (toString $own.scaleUpPods)
+  "take-back-after" (toString $own.takeBackAfter) "scale-up-pods" (toString $own.scaleUpPods) "usage-user-keys" $own.usageUserKeys
   "webhook-bind-address" (print ":" $own.ports.webhook) "health-probe-bind-address" (print ":" $own.ports.health)
   "metrics-bind-address" (print ":" $own.ports.metrics) "shutdown-delay" "5s" -}}
 {{- if eq .Values.certificates.source "built-in" -}}

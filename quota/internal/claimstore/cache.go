@@ -29,6 +29,9 @@ type Cache struct {
 
 	mu      sync.Mutex
 	version string
+	// heard is when the version last moved on.
+	heard    time.Time
+	observer func(Change)
 	// claims is by namespace.
 	claims map[string]map[types.UID]*resourcev1.ResourceClaim
 }
@@ -67,6 +70,38 @@ func (c *Cache) Deleted(uid types.UID) bool {
 	return deleted
 }
 
+// Change is a version of a claim, or its last one if it is Gone.
+type Change struct {
+	Claim *resourcev1.ResourceClaim
+	Gone  bool
+	// LastHeard is set for the list that follows a broken watch. The change came after it.
+	LastHeard time.Time
+}
+
+// Observe sets the one function that is told of each claim that the Cache has, and then of each change. It must be quick, and not use the Cache.
+func (c *Cache) Observe(observer func(Change)) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.observer = observer
+	for _, claims := range c.claims {
+		for _, claim := range claims {
+			observer(Change{Claim: claim})
+		}
+	}
+}
+
+// record applies a change, and tells the observer.
+func (c *Cache) record(change Change) {
+	if change.Gone {
+		c.remove(change.Claim)
+	} else {
+		c.put(change.Claim)
+	}
+	if c.observer != nil {
+		c.observer(change)
+	}
+}
+
 func (c *Cache) put(claim *resourcev1.ResourceClaim) {
 	if c.claims[claim.Namespace] == nil {
 		c.claims[claim.Namespace] = map[types.UID]*resourcev1.ResourceClaim{}
@@ -95,23 +130,23 @@ func (s reflectorStore) at(version string, change func()) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	change()
-	s.version = version
+	s.version, s.heard = version, time.Now()
 	return nil
 }
 
 func (reflectorStore) Resync() error                   { return nil }
 func (s reflectorStore) Bookmark(version string) error { return s.at(version, func() {}) }
-func (s reflectorStore) Add(object any) error          { return s.apply(object, s.put) }
-func (s reflectorStore) Update(object any) error       { return s.apply(object, s.put) }
-func (s reflectorStore) Delete(object any) error       { return s.apply(object, s.remove) }
+func (s reflectorStore) Add(object any) error          { return s.apply(object, false) }
+func (s reflectorStore) Update(object any) error       { return s.apply(object, false) }
+func (s reflectorStore) Delete(object any) error       { return s.apply(object, true) }
 
 // apply makes a change if the claim is for GPUs. A claim's spec never changes, so that holds for all of its versions or for none.
-func (s reflectorStore) apply(object any, change func(*resourcev1.ResourceClaim)) error {
+func (s reflectorStore) apply(object any, gone bool) error {
 	claim := object.(*resourcev1.ResourceClaim)
 	if !s.api.IsGPUClaim(&claim.Spec) {
 		return s.Bookmark(claim.ResourceVersion)
 	}
-	return s.at(claim.ResourceVersion, func() { change(dra.TrimClaim(claim)) })
+	return s.at(claim.ResourceVersion, func() { s.record(Change{Claim: dra.TrimClaim(claim), Gone: gone}) })
 }
 
 func (s reflectorStore) Replace(objects []any, version string) error {
@@ -124,12 +159,12 @@ func (s reflectorStore) Replace(objects []any, version string) error {
 		for _, claims := range s.claims {
 			for uid, old := range claims {
 				if listed[uid] == nil {
-					s.remove(old)
+					s.record(Change{Claim: old, Gone: true, LastHeard: s.heard})
 				}
 			}
 		}
 		for _, claim := range listed {
-			s.put(claim)
+			s.record(Change{Claim: claim, LastHeard: s.heard})
 		}
 		select {
 		case <-s.filled:

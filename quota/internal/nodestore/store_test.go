@@ -76,7 +76,7 @@ func (c *cluster) put(namespace, name, gpus string, options ...objects.PodOption
 	packed, _, _ := podstore.Live(c.t.Context(), func(_ context.Context, _, _ string, visit func(*corev1.Pod)) (string, error) {
 		visit(pod)
 		return "", nil
-	}, namespace)
+	}, namespace, podstore.Keys{})
 	if c.pods[namespace] == nil {
 		c.pods[namespace] = map[string]*podstore.Pod{}
 	}

@@ -2,6 +2,7 @@
 package podstore
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -17,8 +18,7 @@ import (
 
 // Cache holds the GPU pods as a watch delivers them. Its version is always in step with its content.
 type Cache struct {
-	// wholeGPUResources is as in dialect.Options.
-	wholeGPUResources []string
+	keys Keys
 
 	changed  func(namespace string)
 	remember time.Duration
@@ -26,6 +26,9 @@ type Cache struct {
 
 	mu      sync.Mutex
 	version string
+	// heard is when the version last moved on.
+	heard    time.Time
+	observer func(Change)
 	// pods is by namespace and name.
 	pods map[string]map[string]*Pod
 	// deleted holds when each recently deleted pod went.
@@ -35,8 +38,8 @@ type Cache struct {
 
 // Watch fills a Cache from a Source, and keeps it current until ctx ends. It calls changed, which must not use the Cache, for each change
 // to a namespace's GPU pods. It remembers each deletion for the time given.
-func Watch(ctx context.Context, source *toolscache.ListWatch, remember time.Duration, changed func(namespace string), wholeGPUResources ...string) (*Cache, error) {
-	s := &Cache{wholeGPUResources: wholeGPUResources, changed: changed, remember: remember, filled: make(chan struct{}), pods: map[string]map[string]*Pod{}, deleted: map[types.UID]time.Time{}}
+func Watch(ctx context.Context, source *toolscache.ListWatch, remember time.Duration, changed func(namespace string), keys Keys) (*Cache, error) {
+	s := &Cache{keys: keys, changed: changed, remember: remember, filled: make(chan struct{}), pods: map[string]map[string]*Pod{}, deleted: map[types.UID]time.Time{}}
 	go toolscache.NewReflectorWithOptions(manager.ListThenWatch(source), &corev1.Pod{}, reflectorStore{s}, toolscache.ReflectorOptions{Name: "GPU pods"}).RunWithContext(ctx)
 	select {
 	case <-s.filled:
@@ -86,11 +89,15 @@ func (s *Cache) Deleted(uid types.UID) bool {
 }
 
 // put stores a pod in place of any other of its name.
-func (s *Cache) put(p *Pod) {
+func (s *Cache) put(p *Pod, source Origin) {
 	namespace := p.namespace.Value()
-	if old := s.pods[namespace][p.Name]; old != nil && old.UID != p.UID {
+	old := s.pods[namespace][p.Name]
+	if old != nil && old.UID != p.UID {
+		s.tell(Change{Pod: old, Before: old, Gone: true, Source: source})
 		s.remove(old, true)
+		old = nil
 	}
+	s.tell(Change{Pod: p, Before: old, Source: source})
 	if s.pods[namespace] == nil {
 		s.pods[namespace] = map[string]*Pod{}
 	}
@@ -126,7 +133,7 @@ func (f reflectorStore) at(version string, change func()) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	change()
-	f.version = version
+	f.version, f.heard = version, time.Now()
 	return nil
 }
 
@@ -136,8 +143,8 @@ func (f reflectorStore) Add(object any) error          { return f.Update(object)
 
 func (f reflectorStore) Update(object any) error {
 	pod := object.(*corev1.Pod) // The reflector checks the type.
-	if p := pack(pod, f.wholeGPUResources...); p != nil {
-		return f.at(p.Version, func() { f.put(p) })
+	if p := pack(pod, f.keys); p != nil {
+		return f.at(p.Version, func() { f.put(p, Watched) })
 	}
 	return f.drop(pod, false)
 }
@@ -147,6 +154,7 @@ func (f reflectorStore) Delete(object any) error { return f.drop(object.(*corev1
 func (f reflectorStore) drop(pod *corev1.Pod, gone bool) error {
 	return f.at(pod.ResourceVersion, func() {
 		if old := f.pods[pod.Namespace][pod.Name]; old != nil {
+			f.tell(Change{Pod: cmp.Or(pack(pod, f.keys), old), Before: old, Gone: true, Source: Watched})
 			f.remove(old, gone)
 		}
 	})
@@ -163,12 +171,13 @@ func (f reflectorStore) Replace(objects []any, version string) error {
 		for _, named := range f.pods {
 			for _, old := range named {
 				if !listed[old.UID] {
+					f.tell(Change{Pod: old, Before: old, Gone: true, Source: Listed})
 					f.remove(old, true)
 				}
 			}
 		}
 		for _, p := range pods {
-			f.put(p)
+			f.put(p, Listed)
 		}
 		select {
 		case <-f.filled:

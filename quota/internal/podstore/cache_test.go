@@ -41,7 +41,7 @@ func TestPackingKeepsWhatIsPricedAndHoldsAWorkloadOnce(t *testing.T) {
 	for i := range 3 {
 		pod := worker(i)
 		pod.Annotations["cni.example/address"] = fmt.Sprint("10.0.0.", i)
-		all = append(all, pack(pod))
+		all = append(all, pack(pod, Keys{}))
 		if diff := cmp.Diff(pricing.TrimPod(worker(i)), all[i].Unpack()); diff != "" {
 			t.Errorf("pod %d (-trimmed +unpacked):\n%s", i, diff)
 		}
@@ -79,7 +79,7 @@ func TestTheStoreFollowsGPUPodsThroughABrokenWatch(t *testing.T) {
 		s, err := Watch(t.Context(), Source(api.list, func(context.Context, metav1.ListOptions) (watch.Interface, error) {
 			w = watch.NewRaceFreeFake()
 			return w, nil
-		}), time.Minute, func(string) { changes++ })
+		}, Keys{}), time.Minute, func(string) { changes++ }, Keys{})
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -14,9 +14,9 @@ import (
 type Lister func(ctx context.Context, namespace, fieldSelector string, visit func(*corev1.Pod)) (version string, err error)
 
 // Source returns what Watch needs. Its lists are Live's, since a reflector's own may hold every pod whole, and be of any age.
-func Source(api Lister, changes toolscache.WatchFuncWithContext, wholeGPUResources ...string) *toolscache.ListWatch {
+func Source(api Lister, changes toolscache.WatchFuncWithContext, keys Keys) *toolscache.ListWatch {
 	return &toolscache.ListWatch{WatchFuncWithContext: changes, ListWithContextFunc: func(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
-		pods, version, err := Live(ctx, api, metav1.NamespaceAll, wholeGPUResources...)
+		pods, version, err := Live(ctx, api, metav1.NamespaceAll, keys)
 		list := &internalversion.List{ListMeta: metav1.ListMeta{ResourceVersion: version}}
 		for _, p := range pods {
 			list.Items = append(list.Items, p)
@@ -26,10 +26,10 @@ func Source(api Lister, changes toolscache.WatchFuncWithContext, wholeGPUResourc
 }
 
 // Live lists a namespace's GPU pods as the API server has them now, with the list's resource version.
-func Live(ctx context.Context, api Lister, namespace string, wholeGPUResources ...string) ([]*Pod, string, error) {
+func Live(ctx context.Context, api Lister, namespace string, keys Keys) ([]*Pod, string, error) {
 	var pods []*Pod
 	version, err := api(ctx, namespace, "", func(pod *corev1.Pod) {
-		if p := pack(pod, wholeGPUResources...); p != nil {
+		if p := pack(pod, keys); p != nil {
 			pods = append(pods, p)
 		}
 	})

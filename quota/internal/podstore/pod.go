@@ -25,6 +25,7 @@ import (
 	"quotient.dev/quotient/internal/pricing"
 	"quotient.dev/quotient/internal/pricing/affinity"
 	"quotient.dev/quotient/internal/routing"
+	"quotient.dev/quotient/internal/usage"
 	"quotient.dev/quotient/internal/workload"
 )
 
@@ -54,8 +55,8 @@ type Pod struct {
 	shared, labels unique.Handle[string]
 	family         unique.Handle[family]
 	allocation     *string
-	// created and bound are in seconds, and queuedAt in microseconds.
-	created, bound, queuedAt int64
+	// created, bound and ended are in seconds, and queuedAt in microseconds.
+	created, bound, ended, queuedAt int64
 	// deletion is nil unless the pod is being deleted.
 	deletion *deletion
 	// awaited is nil unless the pod waits for claims from templates.
@@ -64,10 +65,10 @@ type Pod struct {
 
 // family is what a pod belongs to.
 type family struct {
-	owner       workload.Owner
-	revision    plan.Revision
-	gang        gang.Mark
-	releasedFor string
+	owner             workload.Owner
+	revision          plan.Revision
+	gang              gang.Mark
+	releasedFor, user string
 }
 
 // Template is equal for pods that ask for the same, and are in the same phase.
@@ -76,8 +77,9 @@ type Template = unique.Handle[string]
 // These bound the names and the UID that a tenant can have the leader keep for a pod. Real ones are far shorter.
 const maxFamilyText, maxUID = 2048, 64
 
-func familyOf(pod *corev1.Pod) family {
+func familyOf(pod *corev1.Pod, keys Keys) family {
 	f := family{owner: workload.OwnerOf(pod), revision: plan.RevisionOf(pod), gang: gang.Of(pod), releasedFor: pod.Annotations[v1alpha1.AnnotationReleasedFor]}
+	f.user = usage.UserOf(pod, keys.Users)
 	if o := f.owner; len(o.Group)+len(o.Kind)+len(o.Name) > maxFamilyText || len(o.UID) > maxUID {
 		f.owner = workload.Owner{}
 	}
@@ -97,9 +99,16 @@ const maxAwaited = 16
 
 var pricedKeys = sync.OnceValue(func() sets.Set[string] { return sets.New(dialect.AnnotationKeys()...) })
 
-// pack keeps what pricing and the queue read. It returns nil for a pod that asks for no GPU, unless that waits for a ResourceClaim,
+// Keys is the settings that say what to keep of a pod.
+type Keys struct {
+	// WholeGPUResources is as in dialect.Options, and Users as for usage.UserOf.
+	WholeGPUResources, Users []string
+}
+
+// pack keeps what pricing, the queue and metering read. It returns nil for a pod that asks for no GPU, unless that waits for a ResourceClaim,
 // which a quota may have refused, or is a member of a gang.
-func pack(pod *corev1.Pod, wholeGPUResources ...string) *Pod {
+func pack(pod *corev1.Pod, keys Keys) *Pod {
+	wholeGPUResources := keys.WholeGPUResources
 	mayAsk, awaited := dialect.MayAsk(pod, wholeGPUResources...), dra.AwaitedClaims(pod)
 	if !mayAsk && awaited == nil && gang.Of(pod) == (gang.Mark{}) {
 		return nil
@@ -107,8 +116,9 @@ func pack(pod *corev1.Pod, wholeGPUResources ...string) *Pod {
 	p := &Pod{
 		Name: pod.Name, UID: pod.UID, Version: pod.ResourceVersion, Gated: workload.Gated(pod), Held: workload.Held(pod),
 		Ready: isReady(pod), Finished: workload.Finished(pod), Succeeded: pod.Status.Phase == corev1.PodSucceeded, Static: routing.IsMirror(pod), AsksForGPU: mayAsk,
-		Priority: schedulinghelpers.PodPriority(pod), family: unique.Make(familyOf(pod)), queuedAt: workload.QueuedAt(pod).UnixMicro(),
+		Priority: schedulinghelpers.PodPriority(pod), family: unique.Make(familyOf(pod, keys)), queuedAt: workload.QueuedAt(pod).UnixMicro(),
 		namespace: unique.Make(pod.Namespace), node: unique.Make(pod.Spec.NodeName), created: pod.CreationTimestamp.Unix(), bound: boundAt(pod).Unix(),
+		ended: workload.EndedAt(pod).Unix(),
 	}
 	p.Borrowed, p.choice = borrow.Marked(pod), borrow.PodOf(pod).Choice
 	if pod.DeletionTimestamp != nil {
@@ -239,6 +249,15 @@ func (p *Pod) Created() time.Time { return time.Unix(p.created, 0) }
 
 // BoundAt returns when the pod was bound, to the second. It is empty if its status does not say.
 func (p *Pod) BoundAt() time.Time { return time.Unix(p.bound, 0) }
+
+// EndedAt returns what workload.EndedAt did for the whole pod.
+func (p *Pod) EndedAt() time.Time { return time.Unix(p.ended, 0) }
+
+// Namespace returns the pod's.
+func (p *Pod) Namespace() string { return p.namespace.Value() }
+
+// User returns the one that the pod's hours are reported under, or "".
+func (p *Pod) User() string { return p.family.Value().user }
 
 // AwaitedClaims returns what dra.AwaitedClaims did for the whole pod. It must not be changed.
 func (p *Pod) AwaitedClaims() []dra.TemplateUse { return ptr.Deref(p.awaited, nil) }

@@ -60,7 +60,7 @@ func TestALargePodIsKeptSmallAndCostsTheSame(t *testing.T) {
 			}
 			objects.Annotated(v1alpha1.AnnotationClaims, text)(pod)
 			bloat(pod)
-			kept := pack(pod).Unpack()
+			kept := pack(pod, Keys{}).Unpack()
 			if size := kept.Size(); size > len(text)+500 || workload.Gated(kept) != workload.Gated(pod) || workload.Queued(kept) != workload.Queued(pod) {
 				t.Errorf("%d bytes are kept, with %d gates", size, len(kept.Spec.SchedulingGates))
 			}
@@ -77,7 +77,7 @@ func TestALargePodThatAdmissionNeverSawIsKeptOnlyIfItAsksForAGPU(t *testing.T) {
 	for gpus, want := range map[string]bool{"0": false, "1": true} {
 		for _, resource := range []string{"nvidia.com/gpu", "example.com/gpu"} {
 			pod := newPod("p", 1, objects.Limits(resource, gpus), objects.Annotated("note", strings.Repeat("x", 200_000)))
-			if kept := pack(pod, "example.com/gpu") != nil; kept != want {
+			if kept := pack(pod, Keys{WholeGPUResources: []string{"example.com/gpu"}}) != nil; kept != want {
 				t.Errorf("with %s: %s it is kept: %t", resource, gpus, kept)
 			}
 		}

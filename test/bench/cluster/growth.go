@@ -28,7 +28,7 @@ func growth(ctx context.Context, t *table) {
 	t.row("The controller's peak MiB"+against, large.memory, small.memory, atMost(200))
 	t.row("Seconds until a new leader has counted"+against, large.startUp, small.startUp, ratioAtMost(10))
 	t.row("The controller's CPU ms for each pod that it admits"+against, large.cost, small.cost, ratioAtMost(1.5))
-	t.row("Writes in a minute at rest, but for Leases"+against, large.writes, small.writes, atMost(0))
+	t.row("Writes in a minute at rest, but for Leases and usage records"+against, large.writes, small.writes, atMost(0))
 	t.row("The controller's peak MiB with as many pods again that want no GPU, against without", large.withPlain, large.memory, target{})
 }
 
@@ -69,7 +69,7 @@ func measureSize(ctx context.Context, nodes int) (s size) {
 	time.Sleep(time.Minute)
 	s.writes = samples{0}
 	for resource, n := range r.writes() {
-		if resource != "leases" && n > before[resource] {
+		if resource != "leases" && resource != "gpuusages" && n > before[resource] {
 			progress("  at rest: %.0f writes of %s", n-before[resource], resource)
 			s.writes[0] += n - before[resource]
 		}

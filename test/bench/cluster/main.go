@@ -38,6 +38,7 @@ var parts = []struct {
 	{"queue", queue},
 	{"queues", queues},
 	{"teams", teams},
+	{"usage", usage},
 }
 
 // failure is what check panics with. It ends the run, and stops its sandbox on the way.

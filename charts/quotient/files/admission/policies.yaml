@@ -279,7 +279,7 @@ spec:
         'quotient.dev/claims' in dyn(object).metadata.annotations ||
         ['gpu-fraction', 'gpu-memory', 'gpu-fraction-num-devices', 'quotient.dev/vram-request', 'quotient.dev/vram-limit', 'quotient.dev/tflops-request', 'quotient.dev/tflops-limit', 'quotient.dev/gpu-count', 'quotient.dev/gpu-model', 'quotient.dev/gpu-model-exclude', 'quotient.dev/containers', 'quotient.dev/allocation'].exists(k, k in dyn(object).metadata.annotations) ||
         size(dyn(object).metadata.annotations) <= 128 && dyn(object).metadata.annotations.exists(k, (k.startsWith('q') || k.startsWith('Q')) && k.matches('(?i)^(quotient[.]dev/|q[uo]+t+[ie]+nt?([.-][a-z]{2,3})?/(tflops|vram)[-_](request|limit)s?$)') &&
-          !(k in ['quotient.dev/numa', 'quotient.dev/rdma', 'quotient.dev/placement', 'quotient.dev/gang-size', 'quotient.dev/gang', 'quotient.dev/retry', 'quotient.dev/borrow'])))) ||
+          !(k in ['quotient.dev/numa', 'quotient.dev/rdma', 'quotient.dev/placement', 'quotient.dev/gang-size', 'quotient.dev/gang', 'quotient.dev/retry', 'quotient.dev/borrow', 'quotient.dev/user'])))) ||
       (has(dyn(object).metadata) && has(dyn(object).metadata.labels) && (
         ('tensor-fusion.ai/enabled' in dyn(object).metadata.labels && dyn(object).metadata.labels['tensor-fusion.ai/enabled'].lowerAscii() == 'true') ||
         ['quotient.dev/vram-request', 'quotient.dev/vram-limit', 'quotient.dev/tflops-request', 'quotient.dev/tflops-limit', 'quotient.dev/gpu-count', 'quotient.dev/gpu-model', 'quotient.dev/gpu-model-exclude', 'quotient.dev/containers'].exists(k, k in dyn(object).metadata.labels))) ||
@@ -337,7 +337,7 @@ spec:
         'quotient.dev/claims' in dyn(oldObject).metadata.annotations ||
         ['gpu-fraction', 'gpu-memory', 'gpu-fraction-num-devices', 'quotient.dev/vram-request', 'quotient.dev/vram-limit', 'quotient.dev/tflops-request', 'quotient.dev/tflops-limit', 'quotient.dev/gpu-count', 'quotient.dev/gpu-model', 'quotient.dev/gpu-model-exclude', 'quotient.dev/containers', 'quotient.dev/allocation'].exists(k, k in dyn(oldObject).metadata.annotations) ||
         size(dyn(oldObject).metadata.annotations) <= 128 && dyn(oldObject).metadata.annotations.exists(k, (k.startsWith('q') || k.startsWith('Q')) && k.matches('(?i)^(quotient[.]dev/|q[uo]+t+[ie]+nt?([.-][a-z]{2,3})?/(tflops|vram)[-_](request|limit)s?$)') &&
-          !(k in ['quotient.dev/numa', 'quotient.dev/rdma', 'quotient.dev/placement', 'quotient.dev/gang-size', 'quotient.dev/gang', 'quotient.dev/retry', 'quotient.dev/borrow'])))) ||
+          !(k in ['quotient.dev/numa', 'quotient.dev/rdma', 'quotient.dev/placement', 'quotient.dev/gang-size', 'quotient.dev/gang', 'quotient.dev/retry', 'quotient.dev/borrow', 'quotient.dev/user'])))) ||
       (has(dyn(oldObject).metadata) && has(dyn(oldObject).metadata.labels) && (
         ('tensor-fusion.ai/enabled' in dyn(oldObject).metadata.labels && dyn(oldObject).metadata.labels['tensor-fusion.ai/enabled'].lowerAscii() == 'true') ||
         ['quotient.dev/vram-request', 'quotient.dev/vram-limit', 'quotient.dev/tflops-request', 'quotient.dev/tflops-limit', 'quotient.dev/gpu-count', 'quotient.dev/gpu-model', 'quotient.dev/gpu-model-exclude', 'quotient.dev/containers'].exists(k, k in dyn(oldObject).metadata.labels))) ||
@@ -365,7 +365,7 @@ spec:
         'quotient.dev/claims' in dyn(oldObject).metadata.annotations ||
         ['gpu-fraction', 'gpu-memory', 'gpu-fraction-num-devices', 'quotient.dev/vram-request', 'quotient.dev/vram-limit', 'quotient.dev/tflops-request', 'quotient.dev/tflops-limit', 'quotient.dev/gpu-count', 'quotient.dev/gpu-model', 'quotient.dev/gpu-model-exclude', 'quotient.dev/containers', 'quotient.dev/allocation'].exists(k, k in dyn(oldObject).metadata.annotations) ||
         size(dyn(oldObject).metadata.annotations) <= 128 && dyn(oldObject).metadata.annotations.exists(k, (k.startsWith('q') || k.startsWith('Q')) && k.matches('(?i)^(quotient[.]dev/|q[uo]+t+[ie]+nt?([.-][a-z]{2,3})?/(tflops|vram)[-_](request|limit)s?$)') &&
-          !(k in ['quotient.dev/numa', 'quotient.dev/rdma', 'quotient.dev/placement', 'quotient.dev/gang-size', 'quotient.dev/gang', 'quotient.dev/retry', 'quotient.dev/borrow'])))) ||
+          !(k in ['quotient.dev/numa', 'quotient.dev/rdma', 'quotient.dev/placement', 'quotient.dev/gang-size', 'quotient.dev/gang', 'quotient.dev/retry', 'quotient.dev/borrow', 'quotient.dev/user'])))) ||
       (has(dyn(oldObject).metadata) && has(dyn(oldObject).metadata.labels) && (
         ('tensor-fusion.ai/enabled' in dyn(oldObject).metadata.labels && dyn(oldObject).metadata.labels['tensor-fusion.ai/enabled'].lowerAscii() == 'true') ||
         ['quotient.dev/vram-request', 'quotient.dev/vram-limit', 'quotient.dev/tflops-request', 'quotient.dev/tflops-limit', 'quotient.dev/gpu-count', 'quotient.dev/gpu-model', 'quotient.dev/gpu-model-exclude', 'quotient.dev/containers'].exists(k, k in dyn(oldObject).metadata.labels))) ||
@@ -472,7 +472,7 @@ spec:
         'quotient.dev/claims' in dyn(params).metadata.annotations ||
         ['gpu-fraction', 'gpu-memory', 'gpu-fraction-num-devices', 'quotient.dev/vram-request', 'quotient.dev/vram-limit', 'quotient.dev/tflops-request', 'quotient.dev/tflops-limit', 'quotient.dev/gpu-count', 'quotient.dev/gpu-model', 'quotient.dev/gpu-model-exclude', 'quotient.dev/containers', 'quotient.dev/allocation'].exists(k, k in dyn(params).metadata.annotations) ||
         size(dyn(params).metadata.annotations) <= 128 && dyn(params).metadata.annotations.exists(k, (k.startsWith('q') || k.startsWith('Q')) && k.matches('(?i)^(quotient[.]dev/|q[uo]+t+[ie]+nt?([.-][a-z]{2,3})?/(tflops|vram)[-_](request|limit)s?$)') &&
-          !(k in ['quotient.dev/numa', 'quotient.dev/rdma', 'quotient.dev/placement', 'quotient.dev/gang-size', 'quotient.dev/gang', 'quotient.dev/retry', 'quotient.dev/borrow'])))) ||
+          !(k in ['quotient.dev/numa', 'quotient.dev/rdma', 'quotient.dev/placement', 'quotient.dev/gang-size', 'quotient.dev/gang', 'quotient.dev/retry', 'quotient.dev/borrow', 'quotient.dev/user'])))) ||
       (has(dyn(params).metadata) && has(dyn(params).metadata.labels) && (
         ('tensor-fusion.ai/enabled' in dyn(params).metadata.labels && dyn(params).metadata.labels['tensor-fusion.ai/enabled'].lowerAscii() == 'true') ||
         ['quotient.dev/vram-request', 'quotient.dev/vram-limit', 'quotient.dev/tflops-request', 'quotient.dev/tflops-limit', 'quotient.dev/gpu-count', 'quotient.dev/gpu-model', 'quotient.dev/gpu-model-exclude', 'quotient.dev/containers'].exists(k, k in dyn(params).metadata.labels))) ||

@@ -151,6 +151,16 @@ rules:
   verbs:
   - update
 - apiGroups:
+  - quotient.dev
+  resources:
+  - gpuusages
+  verbs:
+  - create
+  - delete
+  - get
+  - list
+  - update
+- apiGroups:
   - resource.k8s.io
   resources:
   - deviceclasses

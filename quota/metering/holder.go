@@ -1,0 +1,99 @@
+package metering
+
+import (
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/usage"
+	"quotient.dev/quotient/quota/internal/podstore"
+)
+
+// maxAmount bounds each amount of one holder far above any real one, so that no sum overflows.
+const maxAmount = 1 << 31
+
+// holder is a bound pod or an allocated ResourceClaim.
+type holder struct {
+	uid     types.UID
+	account *account
+	holding
+	since time.Time
+
+	measurement measurement
+	measuredAt  time.Time
+
+	// pod is nil for a claim, whose consumer names the pod that it was made for.
+	pod      *podstore.Pod
+	consumer string
+	// nodeModel is the model that the pod's node had when it was priced.
+	nodeModel string
+}
+
+// holding is what a holder is charged for.
+type holding struct {
+	cards    gpu.Cards
+	requests gpu.Amounts
+	user     string
+}
+
+func holdingOf(cost gpu.Usage, user string) holding { return holding{cost.Cards, cost.Requests, user} }
+
+func (h holding) amounts() usage.Amounts {
+	return usage.Amounts{usage.GPUs: h.cards.Total(), usage.TFlops: h.requests[gpu.TFlops], usage.VRAM: h.requests[gpu.VRAM] / gpu.MiB}
+}
+
+// count adds amounts from a time on, or ends them if sign is -1. It divides them among the holder's models as its GPUs are.
+func (h *holder) count(amounts usage.Amounts, sign int64, since time.Time) {
+	if amounts == (usage.Amounts{}) {
+		return
+	}
+	total := h.cards.Total()
+	for set, cards := range h.cards.All() {
+		var part usage.Amounts
+		for measure, amount := range amounts {
+			part[measure] = sign * min(gpu.Scale(amount, cards, total), maxAmount)
+		}
+		h.account.Hold(usage.Holding{Model: set, User: h.user}, part, since)
+	}
+}
+
+// begin starts to count a holder. A version, unless it is empty, is stored for the next leader.
+func (m *Meter) begin(h *holder, version string) {
+	m.holders[h.uid] = h
+	h.count(h.amounts(), 1, h.since)
+	if version == "" {
+		m.writeInTime(h.account)
+		return
+	}
+	h.account.versions[h.uid] = version
+	m.writeSoon(h.account)
+}
+
+// end stops counting a holder. Its time may not outlast it in the API server, so that is written soon.
+func (m *Meter) end(h *holder, at time.Time) {
+	h.setMeasurement(measurement{}, usage.Latest(at, h.measuredAt))
+	h.count(h.amounts(), -1, usage.Latest(at, h.since))
+	delete(m.holders, h.uid)
+	delete(h.account.versions, h.uid)
+	m.writeSoon(h.account)
+}
+
+// change has a holder hold something else from the time at which that was seen.
+func (m *Meter) change(h *holder, to holding, version string, seen time.Time) {
+	if to == h.holding && version == h.account.versions[h.uid] {
+		return
+	}
+	ended := wholeSecond(seen)
+	if to == h.holding {
+		ended = seen
+	}
+	m.end(h, ended)
+	h.holding, h.since = to, seen
+	m.begin(h, version)
+}
+
+// resumes reports whether a holder with this version has had its size since the account's start.
+func (a *account) resumes(uid types.UID, version string) bool {
+	return version == "" || a.recalled[string(uid)] == version
+}

@@ -1,0 +1,152 @@
+package metering
+
+import (
+	"fmt"
+	"hash/crc32"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"quotient.dev/quotient/internal/usage"
+	"quotient.dev/quotient/internal/workload"
+	"quotient.dev/quotient/quota/internal/podstore"
+)
+
+// maxLag is how far back a watch's event can move a pod's start or end. It bounds what a node's wrong clock can do.
+const maxLag = 2 * time.Minute
+
+// podEvent is a change with the times between which it has happened. earliest is zero for a pod that was there before the Meter.
+type podEvent struct {
+	podstore.Change
+	earliest, seen time.Time
+}
+
+func (m *Meter) observePod(c podstore.Change) {
+	if !matters(c) {
+		return
+	}
+	e := podEvent{Change: c, seen: now()}
+	switch c.Source {
+	case podstore.Watched:
+		e.earliest = e.seen.Add(-maxLag)
+	case podstore.Listed:
+		e.earliest = onCalendar(c.LastHeard)
+	case podstore.Replayed:
+	}
+	m.inbox.put(func() { m.applyPod(e) })
+}
+
+// matters is false for the pods that hold nothing yet, and for most updates of a status.
+func matters(c podstore.Change) bool {
+	p, before := c.Pod, c.Before
+	if !p.AsksForGPU || p.Node() == "" {
+		return false
+	}
+	return c.Gone || before == nil || !pricedAlike(p, before) || !p.ChargedUntil().Equal(before.ChargedUntil())
+}
+
+func pricedAlike(a, b *podstore.Pod) bool {
+	return a.Template() == b.Template() && a.Node() == b.Node() && a.Allocation() == b.Allocation() && a.User() == b.User()
+}
+
+func (m *Meter) applyPod(e podEvent) {
+	p, h := e.Pod, m.holders[e.Pod.UID]
+	end, ended := e.end()
+	switch {
+	case h == nil && e.Before != nil && e.Before.Node() != "":
+		return // It has been counted to its end.
+	case h == nil:
+		h = &holder{uid: p.UID, pod: p, since: e.start()}
+		if ended && !end.After(h.since) {
+			return
+		}
+		var version string
+		if h.holding, version = m.pricePod(h); h.cards == "" {
+			return
+		}
+		if h.account = m.accountOf(p.Namespace()); !h.account.resumes(p.UID, version) {
+			h.since = e.seen
+		}
+		m.begin(h, version)
+	case !ended && !pricedAlike(p, h.pod):
+		h.pod = p
+		holding, version := m.pricePod(h)
+		m.change(h, holding, version, e.seen)
+	}
+	if h.pod = p; ended {
+		m.end(h, end)
+	}
+}
+
+// start returns when a pod was bound. Its status has that only to the second.
+func (e podEvent) start() time.Time {
+	bound := e.Pod.BoundAt()
+	if bound.IsZero() { // It was created on its node.
+		bound = e.Pod.Created()
+	}
+	return usage.Latest(e.earliest, usage.Earliest(onCalendar(bound).Add(time.Second), e.seen))
+}
+
+// end returns the earliest time at which a pod can have stopped holding its GPUs. It reports false if it has not.
+func (e podEvent) end() (time.Time, bool) {
+	p := e.Pod
+	until := onCalendar(p.ChargedUntil())
+	if !p.Finished && !e.Gone && (until.IsZero() || until.After(e.seen)) {
+		return time.Time{}, false
+	}
+	end := wholeSecond(e.seen)
+	switch deleted := p.DeletionTimestamp(); {
+	case !p.EndedAt().IsZero():
+		end = usage.Earliest(end, onCalendar(p.EndedAt()))
+	case e.Source != podstore.Watched && (p.Finished || e.Gone):
+		end = e.earliest
+	case e.Gone && deleted != nil:
+		end = usage.Earliest(end, onCalendar(deleted.Time))
+	}
+	if !until.IsZero() {
+		end = usage.Earliest(end, until)
+	}
+	return usage.Latest(end, e.earliest), true
+}
+
+// pricePod returns what a holder's pod is charged for while it runs. It has a version only if it has been resized.
+func (m *Meter) pricePod(h *holder) (_ holding, version string) {
+	pod := h.pod.Unpack()
+	pod.Status.Phase = corev1.PodRunning
+	h.nodeModel = m.inventory.ModelOf(h.pod.Node())
+	if allocation := h.pod.Allocation(); allocation != "" {
+		if revision := workload.Parse(pod).RequestSet.Revision; revision > 0 {
+			version = fmt.Sprintf("%d-%08x", revision, crc32.ChecksumIEEE([]byte(allocation)))
+		}
+	}
+	return holdingOf(m.inventory.Charge(pod, m.options.Dialects).Current.Total, h.pod.User()), version
+}
+
+// reprice follows the nodes whose model has become known or been corrected. The pods of a node that has gone keep their price.
+func (m *Meter) reprice(at time.Time) {
+	var stale []*holder
+	for _, h := range m.holders {
+		if h.pod == nil {
+			continue
+		}
+		if model := m.inventory.ModelOf(h.pod.Node()); model != "" && model != h.nodeModel {
+			stale = append(stale, h)
+		}
+	}
+	for _, h := range stale {
+		holding, version := m.pricePod(h)
+		m.change(h, holding, version, at)
+	}
+}
+
+// endAbandoned ends the pods that are still Terminating after their charge has ended. No watch announces that.
+func (m *Meter) endAbandoned(at time.Time) {
+	for _, h := range m.holders {
+		if h.pod == nil {
+			continue
+		}
+		if until := onCalendar(h.pod.ChargedUntil()); !until.IsZero() && !until.After(at) {
+			m.end(h, until)
+		}
+	}
+}
