@@ -89,6 +89,9 @@ func checkTeamFields(spec *v1alpha1.GPUTeamSpec, models []string) (warnings, pro
 		warnings = append(warnings, "the team has no guarantee, so all of its pods borrow and may be evicted. It denies ResourceClaims, and pods that no Job or ReplicaSet would replace, "+
 			"such as notebooks, unless those have the annotation "+v1alpha1.AnnotationBorrow+`: "true"`)
 	}
+	if g := spec.Guaranteed; g.TFlops != nil && g.VRAM == nil && len(g.GPUs) == 0 {
+		warnings = append(warnings, "the guarantee names only TFlops, so pods that ask for little compute can hold any amount of VRAM inside it; name vram or gpus too")
+	}
 	if s := spec.NamespaceSelector; s != nil && len(s.MatchLabels)+len(s.MatchExpressions) == 0 {
 		warnings = append(warnings, "the team takes every namespace that no other does; label those of your GPU infrastructure, such as a device plugin's, "+v1alpha1.LabelIgnore+"=true")
 	}

@@ -4,6 +4,8 @@ package borrow
 
 import (
 	"fmt"
+	"iter"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -49,7 +51,7 @@ func (v Verdict) Describe() string {
 	case JobFailsOnEviction:
 		return "an eviction could match a FailJob rule of its Job"
 	case NeverEvictable:
-		return "its PodDisruptionBudget can never allow an eviction"
+		return "its PodDisruptionBudget would not allow its eviction"
 	default:
 		return ""
 	}
@@ -61,7 +63,7 @@ func (v Verdict) Remedy() string {
 	case CanBorrow, StaticPod:
 		return ""
 	case NeverEvictable:
-		return "To let it borrow, have that budget allow an eviction; " + v1alpha1.AnnotationBorrow + " does not override it"
+		return "To let it borrow, have that budget ask for no more pods than run inside the guarantee; " + v1alpha1.AnnotationBorrow + " does not override it"
 	default:
 		return "To let it borrow, and so be evicted when another team needs the GPUs, create it with the annotation " + v1alpha1.AnnotationBorrow + `: "true"`
 	}
@@ -101,6 +103,8 @@ type Pod struct {
 	Choice Choice
 	Owner  workload.Owner
 	Static bool
+	// Inside is true if it has been released without the mark, and has neither finished nor been deleted.
+	Inside bool
 	// Labels is called only if the namespace has disruption budgets.
 	Labels func() map[string]string
 }
@@ -108,7 +112,8 @@ type Pod struct {
 // PodOf returns that of a whole pod.
 func PodOf(pod *corev1.Pod) Pod {
 	choice, _ := ChoiceOf(pod) // Admission has denied the pods that are malformed.
-	return Pod{choice, workload.OwnerOf(pod), routing.IsMirror(pod), func() map[string]string { return pod.Labels }}
+	inside := !workload.Held(pod) && !Marked(pod) && !workload.Finished(pod) && pod.DeletionTimestamp == nil
+	return Pod{choice, workload.OwnerOf(pod), routing.IsMirror(pod), inside, func() map[string]string { return pod.Labels }}
 }
 
 // NeedsJob reports whether the pod's Job has a say.
@@ -138,7 +143,7 @@ func (p Pod) Verdict(ofJob Verdict, budgets Budgets) Verdict {
 		return ofJob
 	case p.Choice == ByOwner && !p.Owner.IsJob() && p.Owner.GroupKind != schema.GroupKind{Group: appsv1.GroupName, Kind: "ReplicaSet"}:
 		return NotReplaced
-	case len(budgets) > 0 && budgets.forbid(p.Labels()):
+	case len(budgets) > 0 && budgets.forbid(p):
 		return NeverEvictable
 	}
 	return CanBorrow
@@ -150,6 +155,9 @@ type Budgets []disruptionBudget
 type disruptionBudget struct {
 	selector labels.Selector
 	never    bool
+	// needed is the number of its pods that must stay, and inside the number that run without borrowing, once that is counted.
+	needed, inside int
+	counted        bool
 }
 
 // ForNewPod reads budgets for a pod that is being created. A minAvailable that is a number may allow an eviction once the
@@ -166,10 +174,42 @@ func ForStoredPods(all []policyv1.PodDisruptionBudget) Budgets {
 func budgetsOf(all []policyv1.PodDisruptionBudget, never func(*policyv1.PodDisruptionBudget) bool) (budgets Budgets) {
 	for i := range all {
 		if selector, err := metav1.LabelSelectorAsSelector(all[i].Spec.Selector); err == nil { // The Eviction API skips any other too.
-			budgets = append(budgets, disruptionBudget{selector, never(&all[i])})
+			budgets = append(budgets, disruptionBudget{selector: selector, never: never(&all[i]), needed: int(all[i].Status.DesiredHealthy)})
 		}
 	}
 	return budgets
+}
+
+// Beside returns the budgets with the pods counted that run inside a guarantee. A victim's replacement has to wait, so a budget
+// allows every borrower to be evicted only if it is met without them.
+func (budgets Budgets) Beside(pods iter.Seq[Pod]) Budgets {
+	if len(budgets) == 0 {
+		return nil
+	}
+	budgets = slices.Clone(budgets)
+	for i := range budgets {
+		budgets[i].counted = true
+	}
+	for p := range pods {
+		if !p.Inside {
+			continue
+		}
+		podLabels := labels.Set(p.Labels())
+		for i := range budgets {
+			if budgets[i].selector.Matches(podLabels) {
+				budgets[i].inside++
+			}
+		}
+	}
+	return budgets
+}
+
+// needs reports whether the budget would not be met if this pod of its own were a borrower.
+func (b disruptionBudget) needs(p Pod) bool {
+	if p.Inside {
+		b.inside--
+	}
+	return b.never || b.counted && b.inside < b.needed
 }
 
 func forbidsAtAnySize(b *policyv1.PodDisruptionBudget) bool {
@@ -182,13 +222,13 @@ func forbidsAtAnySize(b *policyv1.PodDisruptionBudget) bool {
 }
 
 // forbid reports whether a pod could never be evicted. The Eviction API also refuses one that has several budgets.
-func (budgets Budgets) forbid(podLabels labels.Set) bool {
-	matching := 0
+func (budgets Budgets) forbid(p Pod) bool {
+	podLabels, matching := labels.Set(p.Labels()), 0
 	for _, b := range budgets {
 		if !b.selector.Matches(podLabels) {
 			continue
 		}
-		if matching++; b.never || matching > 1 {
+		if matching++; b.needs(p) || matching > 1 {
 			return true
 		}
 	}

@@ -47,6 +47,8 @@ type option struct {
 	placed *occupancy.Cluster
 	// scalesUp is true if the option is released for an autoscaler to see, and needsNewNodes if it could not start without one.
 	scalesUp, needsNewNodes bool
+	// guaranteed is true if its own team's guarantee holds it.
+	guaranteed bool
 }
 
 // part is the members of one template, at their price.
@@ -358,6 +360,9 @@ func (c *cycle) freedFor(e *entry) *FreedRoom {
 func (c *cycle) couldTakeFreedRoom(e *entry, o *option) bool {
 	if c.freedFor(e) != nil {
 		return false // Two that have evicted must not wait for each other.
+	}
+	if o.guaranteed && o.placed != nil {
+		return false // It has room of its own, and no guarantee waits for another's victims. If it takes theirs, more are evicted.
 	}
 	for _, freed := range c.snapshot.Freed {
 		if !c.inTeam && e.place.Priority > freed.Priority {

@@ -206,10 +206,17 @@ func capsOf(exceeded *budget.ExceededError) (caps []budget.Cap) {
 }
 
 // settleMixedGangs gives one guarantor to each gang of which only some members are marked, as after a crash between two writes,
-// or after a replacement had to borrow.
+// or after a replacement had to borrow. One that can neither borrow nor fit the guarantee whole stays as it is marked.
 func (t *teamState) settleMixedGangs(root *teamState) {
-	for _, u := range t.units {
+	for i, u := range t.units {
 		if u.isMarked() {
+			continue
+		}
+		marked := newUnit(u.namespace, u.gang, slices.DeleteFunc(slices.Clone(u.holders), func(h *Holder) bool { return !h.Borrowed })...)
+		fits := t.GuaranteeCaps.Exceeded(workload.Cost{Total: marked.usage}, t.inside) == nil
+		if !fits && !u.all(func(h *Holder) bool { return h.CanBorrow }) {
+			marked.team, marked.guarantor, marked.work = t, root, u.work
+			t.units[i] = marked
 			continue
 		}
 		for _, h := range u.holders {
@@ -218,7 +225,7 @@ func (t *teamState) settleMixedGangs(root *teamState) {
 				t.count(root, h.Usage)
 			}
 		}
-		if !u.all(func(h *Holder) bool { return h.CanBorrow }) || t.GuaranteeCaps.Exceeded(workload.Cost{Total: u.usage}, t.inside) == nil {
+		if fits {
 			u.setGuarantor(t)
 		}
 	}

@@ -134,6 +134,9 @@ func (c *teamsCycle) start(e *teamEntry) (best *option, hasRoom bool) {
 		}
 	}
 
+	for _, o := range options {
+		o.guaranteed = e.guarantor == n.team
+	}
 	best = e.best(options, c.placerFor(e))
 	e.wait = e.waitFor(best)
 	// Taking back what is guaranteed comes before a release without a node, such as one for an autoscaler.

@@ -83,6 +83,17 @@ func endsIn(d time.Duration) func(*task) {
 	return func(t *task) { t.options = []objects.PodOption{deleted(d)} }
 }
 
+func TestOnlyABorrowerWaitsForTheVictimsOfAnotherTeam(t *testing.T) {
+	teamScenes{"with room on another node": {
+		teams: []string{owns("a", 3), owns("b", 1), "name: c"}, nodes: []int{3, 2},
+		tasks: []task{borrows("c1", 3, "n1", 1).with(endsIn(time.Minute)), asks("a1", 3), asks("b1", 1), asks("c2", 1)},
+		change: func(s *TeamsSnapshot) {
+			s.Freed = []FreedRoom{{For: sets.New[types.UID]("a1"), Team: "a", Nodes: []string{"n1"}, Victims: sets.New[types.UID]("c1")}}
+		},
+		want: "release b1@n2; a1 waits Preempting; c2 waits NodeKept",
+	}}.run(t)
+}
+
 func TestAGuaranteeGoesToItsTeamsPodsInOrder(t *testing.T) {
 	teamScenes{
 		"a pod is inside only if it fits wholly": {
@@ -139,6 +150,11 @@ func TestAGuaranteeGoesToItsTeamsPodsInOrder(t *testing.T) {
 		"a pod that cannot borrow waits for it, or is told that it never fits": {
 			teams: []string{owns("a", 2)}, nodes: []int{8}, tasks: []task{inside("a1", 1, "n1"), asks("a2", 2).with(cannotBorrow), asks("a3", 3).with(cannotBorrow)},
 			want: "a2 waits QuotaExceeded; a3 waits QuotaUnresolvable",
+		},
+		"a member that cannot borrow takes no gang into a guarantee that is too small": {
+			teams: []string{owns("a", 2), owns("b", 4)}, nodes: []int{5},
+			tasks: []task{borrows("a1", 4, "n1", 1).with(inGang("g", 2)), inside("a2", 1, "n1").with(inGang("g", 2)).with(cannotBorrow), asks("b1", 4)},
+			want:  "b1 waits Preempting; evict a1",
 		},
 		"a gang that a crash has left half marked gets one mark": {
 			teams: []string{owns("a", 2), owns("b", 1)}, nodes: []int{8},

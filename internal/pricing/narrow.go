@@ -10,7 +10,7 @@ import (
 )
 
 // OnlyOn returns the set with each request kept to those of these models that it accepts. One that accepts none stays as it is.
-// A request names models by words, so it is also made to exclude the cluster's models with longer names, such as H200 NVL beside H200.
+// A request names models by words, so it is also made to exclude the cluster's models with longer names, such as H200 NVL beside H200, and the cards that have no name.
 func (inv *Inventory) OnlyOn(set workload.RequestSet, models []string) workload.RequestSet {
 	set.GPURequests = slices.Clone(set.GPURequests)
 	for i := range set.GPURequests {
@@ -24,6 +24,9 @@ func (inv *Inventory) OnlyOn(set workload.RequestSet, models []string) workload.
 			if request.AllowsModel(other) && !slices.ContainsFunc(kept, func(name string) bool { return gpu.Matches(other, name) }) {
 				request.ExcludedModels = append(slices.Clip(request.ExcludedModels), other)
 			}
+		}
+		if set.CountOnly && slices.ContainsFunc(inv.groups, func(group []*node) bool { return group[0].hardware.source == fromNoLabel }) {
+			request.ExcludedModels = append(slices.Clip(request.ExcludedModels), gpu.UnknownModel)
 		}
 	}
 	return set

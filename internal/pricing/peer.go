@@ -16,13 +16,16 @@ func leftToPeer(pod *corev1.Pod, gpuRequests []workload.GPURequest) bool {
 	return pod.Spec.SchedulerName == dialect.HAMiScheduler || slices.ContainsFunc(gpuRequests, func(req workload.GPURequest) bool { return req.Resource == "" })
 }
 
-// suits reports whether the model lists of a count-only pod allow a card. They allow one that has no name.
+// suits reports whether the model lists of a count-only pod allow a card. They allow one that has no name, unless they exclude gpu.UnknownModel.
 // HAMi and Volcano match any substring of a name, so "A10" lets one of their pods onto an A10G.
 func (s *search) suits(h *hardware) bool {
 	name := h.card.Name
 	partOfName := func(pattern string) bool { return strings.Contains(strings.ToUpper(name), strings.ToUpper(pattern)) }
 	excludes := func(pattern string) bool { return gpu.Matches(pattern, name) }
-	return h.source == fromNoLabel || !slices.ContainsFunc(s.gpuRequests, func(req workload.GPURequest) bool {
+	return !slices.ContainsFunc(s.gpuRequests, func(req workload.GPURequest) bool {
+		if h.source == fromNoLabel {
+			return slices.Contains(req.ExcludedModels, gpu.UnknownModel)
+		}
 		inPart := leftToPeer(s.pod, s.gpuRequests) && slices.ContainsFunc(req.Models, partOfName) && !slices.ContainsFunc(req.ExcludedModels, excludes)
 		return !req.AllowsModel(name) && !inPart
 	})

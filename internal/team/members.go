@@ -184,6 +184,9 @@ func (m *Members) Moved(before *Members) (moved []string) {
 	return moved
 }
 
+// IsDefault reports whether the team takes the namespaces that no other does. It is false for no team.
+func (t *Team) IsDefault() bool { return t != nil && t.selector != nil && t.selector.Empty() }
+
 // Names returns the team's Path, or nil for no team.
 func (t *Team) Names() []string {
 	if t == nil {

@@ -137,7 +137,13 @@ func (c *cycle) borrowTest(ctx context.Context, s *plan.Snapshot) func(*Pod) boo
 	}
 	var err error
 	s.DisruptionBudgets, err = c.options.Borrowers.DisruptionBudgets(ctx, c.namespace.Name)
-	budgets, reported := borrow.ForStoredPods(s.DisruptionBudgets), false
+	budgets, reported := borrow.ForStoredPods(s.DisruptionBudgets).Beside(func(yield func(borrow.Pod) bool) {
+		for pod := range c.namespace.Pods {
+			if !yield(pod.AsBorrower()) {
+				return
+			}
+		}
+	}), false
 	return func(pod *Pod) bool {
 		var verdict borrow.Verdict
 		if err == nil {

@@ -40,7 +40,7 @@ func whatItWaitsForInTeam(w *plan.Wait, outlook string) string {
 	}
 	switch {
 	case w.Behind != "":
-		lack = fmt.Sprintf("It waits behind an earlier pod of its team or of one beside it, which waits for room in %s.", w.Exceeded.Describe())
+		lack = fmt.Sprintf("An earlier pod of its team or of one beside it, which waits or borrows, comes first for room in %s.", w.Exceeded.Describe())
 	case w.Exceeded != nil:
 		lack = waitsForRoom(w, outlook)
 	case w.Code == reason.Queued:

@@ -21,8 +21,8 @@ import (
 // +kubebuilder:rbac:groups=quotient.dev,resources=gpuresourcequotas,resourceNames=team.quotient.dev,verbs=delete
 
 const (
-	// leaveAfter is how long a namespace that no team selects any more stays in its last one. Its queued pods are released
-	// without any cap after that, which must not happen between two objects of one kubectl apply.
+	// leaveAfter is how long a namespace that only a default team or none selects any more stays in its last one. Its pods lose
+	// their guarantee or their caps after that, which must not happen between two objects of one kubectl apply.
 	leaveAfter = 3 * time.Second
 )
 
@@ -36,7 +36,7 @@ func (t *teamSyncer) teamOf(ctx context.Context, name string, quotas budget.Quot
 	if l := t.runner.ledgers.Cached(ctx, name); l != nil && len(l.Spec.Teams) > 0 {
 		recorded = l.Spec.Teams[0]
 	}
-	leaves := selected == nil && (recorded != "" || quotas.TeamQuota() != nil)
+	leaves := selected == nil && (recorded != "" || quotas.TeamQuota() != nil) || selected.IsDefault() && recorded != "" && recorded != selected.Name
 	since := t.leavingSince(name, leaves)
 	if !leaves && (recorded == "" || selected.Name == recorded) {
 		return selected, 0, nil

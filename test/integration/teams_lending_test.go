@@ -3,6 +3,7 @@ package integration
 import (
 	"fmt"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
@@ -232,6 +233,42 @@ func TestADisruptionBudgetDelaysOneReclaimAndNoOtherTeam(t *testing.T) {
 	must(t, borrower.Delete(borrower.ctx, budget))
 	owner.awaitRunning(pod)
 	borrower.wantStaying("other")
+}
+
+func TestPodsBorrowOnlyOnceThoseInsideMeetTheirDisruptionBudget(t *testing.T) {
+	t.Parallel()
+	o := newOrganisation(t, "manage")
+	o.addGPUs("a", 4, "H100")
+	owner, borrower := o.addLeaf("owner", "guaranteed: {gpus: {H100: 3}}"), o.addLeaf("borrower", "guaranteed: {gpus: {H100: 1}}")
+	budget := &policyv1.PodDisruptionBudget{ObjectMeta: metav1.ObjectMeta{Name: "guard"}, Spec: policyv1.PodDisruptionBudgetSpec{
+		MinAvailable: new(intstr.FromInt32(2)), Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": "guarded"}},
+	}}
+	borrower.create(budget)
+	for i := range 4 {
+		borrower.start(fmt.Sprint("p-", i), wholeGPUs(1), mayBorrow, objects.Labelled("app", "guarded"))
+	}
+	eventually(t, func() error { return contains(borrower.plugin("explain", "p-3"), borrow.NeverEvictable.Describe()) })
+	time.Sleep(2 * time.Second)
+	borrower.awaitStanding(standing{inside: 1, queued: 3})
+
+	must(t, borrower.Patch(borrower.ctx, budget, merge(`{"spec":{"minAvailable":1}}`)))
+	borrower.awaitStanding(standing{inside: 1, borrowing: 3})
+	owner.awaitRunning(owner.start("notebook", wholeGPUs(3)))
+}
+
+// It runs alone, since doctor's tests would report its node.
+func TestANodeOfUnknownCardsDoesNotKeepPodsFromAGuaranteeByModel(t *testing.T) {
+	o := newOrganisation(t, "count")
+	unlabelled := objects.DevicePluginNode(o.nodeName("unlabelled"), 1, objects.Card)
+	delete(unlabelled.Labels, "nvidia.com/gpu.product")
+	o.addNode(unlabelled, nil)
+	o.addGPUs("a", 1, "T4")
+	m := o.addLeaf("lab", "guaranteed: {gpus: {T4: 1}}")
+	if pod := m.awaitRunning(m.start("notebook", wholeGPUs(1))); pod.Spec.NodeName != o.nodeName("a") {
+		t.Errorf("the pod runs on %s", pod.Spec.NodeName)
+	}
+	m.start("sweep", wholeGPUs(1), mayBorrow)
+	m.awaitStanding(standing{inside: 1, borrowing: 1})
 }
 
 func TestAPodThatGrowsBeyondTheGuaranteeBorrowsIfItCan(t *testing.T) {

@@ -35,7 +35,19 @@ func (in *inspector) borrowing(ctx context.Context, pod *corev1.Pod) borrow.Verd
 	if !in.quotasOf(ctx, pod.Namespace).inTeam() {
 		return ""
 	}
-	return in.verdictOn(ctx, pod, borrow.ForStoredPods(in.disruptionBudgets(ctx, pod.Namespace)))
+	budgets, known := in.countedBudgets[pod.Namespace]
+	if !known {
+		budgets = borrow.ForStoredPods(in.disruptionBudgets(ctx, pod.Namespace)).Beside(func(yield func(borrow.Pod) bool) {
+			pods := in.pods(ctx, pod.Namespace)
+			for i := range pods {
+				if !yield(borrow.PodOf(&pods[i])) {
+					return
+				}
+			}
+		})
+		in.countedBudgets[pod.Namespace] = budgets
+	}
+	return in.verdictOn(ctx, pod, budgets)
 }
 
 func (in *inspector) verdictOn(ctx context.Context, pod *corev1.Pod, budgets borrow.Budgets) borrow.Verdict {

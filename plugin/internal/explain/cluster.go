@@ -19,6 +19,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 
 	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/borrow"
 	"quotient.dev/quotient/internal/budget"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gang"
@@ -43,17 +44,18 @@ type inspector struct {
 	warnings []string
 
 	// These hold what has been read, by namespace. In podLists, claimLists and ranked the empty name stands for all.
-	namespaces    map[string]*corev1.Namespace
-	quotas        map[string]*quotaState
-	podLists      map[string]podList
-	ranked        map[ranking][]charged
-	replicaSets   map[string]*appsv1.ReplicaSetList
-	queues        map[string]*waiting.Queue
-	gangs         map[string]map[gang.ID]waiting.Members
-	eventLists    map[string]map[types.UID][]corev1.Event
-	claimLists    map[string]*claimList
-	templateLists map[string]*templateList
-	budgetLists   map[string]*policyv1.PodDisruptionBudgetList
+	namespaces     map[string]*corev1.Namespace
+	quotas         map[string]*quotaState
+	podLists       map[string]podList
+	ranked         map[ranking][]charged
+	replicaSets    map[string]*appsv1.ReplicaSetList
+	queues         map[string]*waiting.Queue
+	gangs          map[string]map[gang.ID]waiting.Members
+	eventLists     map[string]map[types.UID][]corev1.Event
+	claimLists     map[string]*claimList
+	templateLists  map[string]*templateList
+	budgetLists    map[string]*policyv1.PodDisruptionBudgetList
+	countedBudgets map[string]borrow.Budgets
 
 	hardware *hardware
 	fleet    *fleet
@@ -73,7 +75,7 @@ func newInspector(own string, now time.Time) *inspector {
 		queues: map[string]*waiting.Queue{}, gangs: map[string]map[gang.ID]waiting.Members{},
 		eventLists: map[string]map[types.UID][]corev1.Event{},
 		claimLists: map[string]*claimList{}, templateLists: map[string]*templateList{},
-		budgetLists: map[string]*policyv1.PodDisruptionBudgetList{},
+		countedBudgets: map[string]borrow.Budgets{}, budgetLists: map[string]*policyv1.PodDisruptionBudgetList{},
 	}
 }
 

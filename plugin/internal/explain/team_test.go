@@ -103,7 +103,7 @@ func TestAQueuedPodIsToldWhatInItsTeamItWaitsFor(t *testing.T) {
 			"spec.guaranteed.vram of the GPUTeam vision to 24Gi", "guarantee: true", "name: inside", "otherNamespaces: true",
 		}},
 		"a Job without completions": {[]objects.PodOption{objects.MadeByJob("forever")}, []string{fullTeam}, reason.QuotaExceeded, "", []string{"borrow: JobWithoutCompletions"}},
-		"a disruption budget":       {[]objects.PodOption{ofJob, objects.Labelled("app", "kept")}, []string{fullTeam}, reason.QuotaExceeded, "", []string{"borrow: NeverEvictable", "have that budget allow"}},
+		"a disruption budget":       {[]objects.PodOption{ofJob, objects.Labelled("app", "kept")}, []string{fullTeam}, reason.QuotaExceeded, "", []string{"borrow: NeverEvictable", "have that budget ask"}},
 		"behind a larger pod":       {nil, []string{emptyTeam}, reason.Queued, "", []string{"standing: WaitsForGuarantee", "counts only inside the team"}},
 		"a parent's max": {[]objects.PodOption{ofJob}, []string{fullTeam, vramOf("max: 100Gi, used: 96Gi")}, reason.QuotaExceeded, "", []string{
 			"standing: WaitsForMax", "borrow: CanBorrow", "at most 4Gi in all", "spec.max.vram of the GPUTeam research to 104Gi", "name: outside",

@@ -38,7 +38,27 @@ type pendingPod struct {
 	placedSince time.Time
 	// ignored is true once bindPatience has passed.
 	ignored bool
+	// A team's pod stops being ignored once it has lost its room, so that borrowers can be evicted for it. That is no earlier than retryAt.
+	retries int
+	retryAt time.Time
 }
+
+// maxRetries bounds the evictions for a pod that never takes its room.
+const maxRetries = 8
+
+// counts reports whether the pod is to be given room in a cluster.
+func (p *pendingPod) counts(cluster *occupancy.Cluster, now time.Time) bool {
+	if !p.ignored && !p.placedSince.IsZero() && !now.Before(p.placedSince.Add(bindPatience)) {
+		p.ignored = true
+	}
+	if p.awaitsRetry() && !now.Before(p.retryAt) && !cluster.MayStart(p.Needs) {
+		p.retries++
+		p.ignored, p.placedSince, p.retryAt = false, time.Time{}, now.Add(bindPatience<<(p.retries-1))
+	}
+	return !p.ignored
+}
+
+func (p *pendingPod) awaitsRetry() bool { return p.ignored && p.InTeam && p.retries < maxRetries }
 
 // readPods reads a namespace's pods, and adds the nodes whose pods have changed to touched. It reports whether any room has changed hands.
 func (s *Store) readPods(namespace string, touched sets.Set[string]) (changed bool) {
@@ -121,8 +141,14 @@ func (s *Store) leave(p *pod, touched sets.Set[string]) bool {
 type placedPods struct {
 	cluster  *occupancy.Cluster
 	unplaced sets.Set[types.UID]
-	// until is when the first of them stops counting. It is empty for never.
+	// until is when the first of them stops or starts counting. It is empty for never.
 	until time.Time
+}
+
+func (p *placedPods) changesAt(at time.Time) {
+	if p.until.IsZero() || at.Before(p.until) {
+		p.until = at
+	}
 }
 
 // withPending returns the last result of placePending, unless that is out of date.
@@ -139,16 +165,17 @@ func (s *Store) placePending(now time.Time) *placedPods {
 	pods := slices.SortedFunc(maps.Values(s.pending), func(a, b *pendingPod) int { return cmp.Or(a.place.Compare(b.place), cmp.Compare(a.UID, b.UID)) })
 	noRoom, contesting, queues := sets.New[*occupancy.Needs](), sets.New[*occupancy.Needs](), map[string]bool{}
 	for _, p := range pods {
-		if p.ignored = p.ignored || !p.placedSince.IsZero() && !now.Before(p.placedSince.Add(bindPatience)); p.ignored {
+		if !p.counts(placed.cluster, now) {
+			if p.awaitsRetry() && p.retryAt.After(now) {
+				placed.changesAt(p.retryAt)
+			}
 			continue
 		}
 		if !noRoom.Has(p.Needs) && (placed.cluster.PlaceOn(p.Pod, p.planned) != "" || placed.cluster.PlaceOrPreempt(p.Pod) != "") {
 			if p.placedSince.IsZero() {
 				p.placedSince = now
 			}
-			if until := p.placedSince.Add(bindPatience); placed.until.IsZero() || until.Before(placed.until) {
-				placed.until = until
-			}
+			placed.changesAt(p.placedSince.Add(bindPatience))
 			continue
 		}
 		p.placedSince = time.Time{}

@@ -52,7 +52,7 @@ func (c *cluster) In(namespace string) []*podstore.Pod {
 	return slices.Collect(maps.Values(c.pods[namespace]))
 }
 func (c *cluster) NodeNames() []string        { return c.nodes }
-func (*cluster) InTeam(string) bool           { return false }
+func (*cluster) InTeam(namespace string) bool { return namespace == "member" }
 func (*cluster) Queues(namespace string) bool { return namespace != "plain" }
 
 func (c *cluster) Node(name string) *occupancy.Node {
@@ -159,6 +159,26 @@ func TestAPendingPodThatDoesNotTakeItsRoomStopsCounting(t *testing.T) {
 	}
 	c.clock.Step(bindPatience)
 	c.wantReleased("one", "b")
+}
+
+func TestATeamsPodThatLeftItsRoomUnusedAsksForItAgainABoundedNumberOfTimes(t *testing.T) {
+	c := newCluster(t, "n1")
+	c.put("member", "a", "2")
+	asked := 0
+	for range 2 * maxRetries {
+		for range 2 {
+			c.wantReleased("one")
+			c.clock.Step(bindPatience << maxRetries)
+		}
+		c.put("plain", "b", "2", objects.OnNode("n1"))
+		if c.wantReleased("one"); c.withPending(c.clock.Now()).unplaced.Has("a") {
+			asked++
+		}
+		c.remove("plain", "b")
+	}
+	if asked != maxRetries {
+		t.Errorf("it asked %d times", asked)
+	}
 }
 
 func TestOnlyAPodThatDoesNotQueueContestsANode(t *testing.T) {

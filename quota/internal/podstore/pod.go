@@ -232,7 +232,8 @@ func (p *Pod) Owner() workload.Owner { return p.family.Value().owner }
 
 // AsBorrower returns what decides whether the pod can borrow.
 func (p *Pod) AsBorrower() borrow.Pod {
-	return borrow.Pod{Choice: p.choice, Owner: p.Owner(), Static: p.Static, Labels: func() map[string]string { return decode(p.labels).Labels }}
+	inside := !p.Held && !p.Borrowed && !p.Finished && p.deletion == nil
+	return borrow.Pod{Choice: p.choice, Owner: p.Owner(), Static: p.Static, Inside: inside, Labels: func() map[string]string { return decode(p.labels).Labels }}
 }
 
 // Gang returns the pod's mark.
