@@ -80,7 +80,7 @@ func TestAPeakIsTheMostOnOneCardAndOutlastsARestartOfTheContainer(t *testing.T) 
 	peak := r.Status().Pods[0].Peak
 	equal(t, "the peak", []string{"5", "3Gi", since.Format(time.RFC3339)}, []string{peak.TFlops.String(), peak.VRAM.String(), peak.Since.UTC().Format(time.RFC3339)})
 
-	r.sample(work(uses("a/main'", 0, 1, device.Unknown)))
+	r.sample(work(uses("a/main'", 0, 1, device.Unknown), uses("", 0, 0, 30))) // As under MPS, whose server has the work.
 	r.sample(work(uses("a/main'", 0, 1, 1)))
 	equal(t, "whether the peak has TFlops after a sample without", false, r.Status().Pods[0].Peak.TFlops != nil)
 }

@@ -141,9 +141,6 @@ func (u *Uses) addRequested(amounts gpu.Amounts) {
 	}
 }
 
-// idleBelow is the percentage of its request under which a pod or a team is idle.
-const idleBelow = 5
-
 // Activity says how much of its request a running pod, or a team, uses.
 type Activity struct {
 	// BusyPercent is Uses.Busy.
@@ -163,5 +160,5 @@ func (u *Uses) Busy() *int64 {
 
 func (u *Uses) activity() Activity {
 	busy := u.Busy()
-	return Activity{BusyPercent: busy, Idle: busy != nil && *busy < idleBelow}
+	return Activity{BusyPercent: busy, Idle: busy != nil && gpu.Idle(u.TFlops.Measured.value, max(u.TFlops.Requested.Rank(), 0))}
 }

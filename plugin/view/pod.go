@@ -56,6 +56,8 @@ type Pod struct {
 	Models []string `json:"models,omitempty"`
 	Uses
 	Activity
+	// IdleSince is set if the pod is idle, and its node's agent says since when.
+	IdleSince time.Time `json:"idleSince,omitzero"`
 	// Resizing says what a larger request waits for.
 	Resizing   string      `json:"resizing,omitempty"`
 	Suggestion *Suggestion `json:"suggestion,omitempty"`
@@ -216,6 +218,9 @@ func (p *Pod) addReport(report *v1alpha1.PodUse, perGPU gpu.Amounts) {
 		return
 	}
 	p.Activity = p.activity()
+	if p.Idle && report.IdleSince != nil {
+		p.IdleSince = report.IdleSince.UTC()
+	}
 	if report.Peak != nil && p.resizable {
 		p.Suggestion = suggest(perGPU, report.Peak)
 	}
@@ -224,7 +229,7 @@ func (p *Pod) addReport(report *v1alpha1.PodUse, perGPU gpu.Amounts) {
 // setFault marks the pod. One whose hardware has failed is not idle by choice, and is not asked to give anything back.
 func (p *Pod) setFault(code reason.Code, message string) {
 	p.Fault = &Fault{code, message}
-	p.Idle = false
+	p.Idle, p.IdleSince = false, time.Time{}
 	p.Suggestion = nil
 }
 

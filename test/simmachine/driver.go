@@ -60,7 +60,7 @@ func (m *Machine) Usage(_ context.Context, uuid string) (device.Usage, error) {
 		if card == nil {
 			return device.Usage{}, errLost
 		}
-		usage := device.Usage{Listed: !card.Unlisted, Timed: !card.Untimed}
+		usage := device.Usage{Busy: card.UnsampledBusy, Listed: !card.Unlisted, Timed: !card.Untimed}
 		for _, p := range s.Processes {
 			if p.GPU != uuid {
 				continue

@@ -64,6 +64,8 @@ type Card struct {
 	NeedsReset bool
 	// Unlisted and Untimed have the driver tell no processes, or not how busy they are.
 	Unlisted, Untimed bool
+	// UnsampledBusy is work that the card counts, and none of its processes.
+	UnsampledBusy     int64
 	SpecErr, UsageErr error
 }
 

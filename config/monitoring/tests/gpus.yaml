@@ -49,6 +49,18 @@ tests:
   alert_rule_test:
   - {alertname: QuotientGPUsIdle, eval_time: 70m, exp_alerts: []}
 
+- name: a share under MPS whose card rests every other minute is not idle
+  interval: 1m
+  input_series:
+  - {series: 'quotient_container_requested_tflops{instance="a", namespace="ml", pod="share", container="main", gpu="g0"}', values: 40x70}
+  - series: 'quotient_container_measured_tflops{instance="a", namespace="ml", pod="share", container="main", gpu="g0"}'
+    values: >-
+      0 stale 0 stale 0 stale 0 stale 0 stale 0 stale 0 stale 0 stale 0 stale 0 stale 0 stale 0 stale
+      0 stale 0 stale 0 stale 0 stale 0 stale 0 stale 0 stale 0 stale 0 stale 0 stale 0 stale 0 stale
+      0 stale 0 stale 0 stale 0 stale 0 stale 0 stale 0 stale 0 stale 0 stale 0 stale 0 stale 0 stale
+  alert_rule_test:
+  - {alertname: QuotientGPUsIdle, eval_time: 70m, exp_alerts: []}
+
 - name: a pod is not idle if it works in bursts, or if another container uses the claim
   interval: 1m
   input_series:

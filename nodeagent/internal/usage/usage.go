@@ -7,7 +7,9 @@ import (
 	"maps"
 	"slices"
 	"sync/atomic"
+	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/clock"
 
@@ -25,8 +27,8 @@ import (
 // minPercentForIdle is the smallest request, in percent of a card's TFlops, for which a reading of 0 is reported.
 //
 // The driver reports whole percents of the card, so 0 means anything under 1%. That is under 5% of a request of this size,
-// which is what the plugin calls idle. It can be all of a small request: 1% of an H100 is about 10 TFlops.
-const minPercentForIdle = 20
+// which is what gpu.Idle calls idle. It can be all of a small request: 1% of an H100 is about 10 TFlops.
+const minPercentForIdle = 100 / gpu.IdleBelowPercent
 
 // ContainerOnCard is a container's ID and a card's UUID.
 type ContainerOnCard struct{ ID, UUID string }
@@ -48,6 +50,8 @@ type Snapshot struct {
 	Problem string
 
 	peaks map[types.UID]peak
+	// idleSince has the pods that are idle.
+	idleSince map[types.UID]time.Time
 }
 
 // Sampler measures the cards, and publishes a new Snapshot each time.
@@ -92,8 +96,9 @@ func (s *Sampler) Measure(ctx context.Context, hardware *inventory.Snapshot) {
 			next.attribute(card, known)
 		}
 	}
-	used := next.byPodAndCard(known)
-	ambiguous := next.dropAmbiguousZeros(used, hardware, known)
+	used, requested := next.byPodAndCard(known), requestedTFlops(known)
+	ambiguous := next.dropAmbiguousZeros(used, requested, hardware, known)
+	next.idleSince = nextIdle(s.Snapshot().idleSince, next.byPodAndCard(known), requested, hardware, s.clock.Now())
 	next.peaks = nextPeaks(s.Snapshot().peaks, used, ambiguous, known, s.clock.Now())
 	s.published.Store(next)
 }
@@ -121,7 +126,7 @@ func (s *Snapshot) attribute(card *inventory.Card, known *containers.Snapshot) {
 	for _, p := range reading.Processes {
 		if c := known.FirstRunning(reading.ContainersOf(p.PID)); c != nil {
 			key := ContainerOnCard{c.ID, card.UUID}
-			used := base.Add(amountsOf(card.Capacity, p.Busy, p.VRAM))
+			used := base.Add(amountsOf(card.Capacity, busyOf(p, reading.Usage), p.VRAM))
 			s.Containers[key] = s.Containers[key].Add(used)
 			attributed = attributed.Add(used)
 		}
@@ -133,9 +138,7 @@ func (s *Snapshot) attribute(card *inventory.Card, known *containers.Snapshot) {
 	}
 }
 
-// dropAmbiguousZeros marks as unknown the TFlops of a pod whose processes on a card all read 0, if its request is too small
-// for that to mean idle. A container with no process on the card is known to be idle, and keeps its 0. It returns those pods.
-func (s *Snapshot) dropAmbiguousZeros(used map[podOnCard]Amounts, hardware *inventory.Snapshot, known *containers.Snapshot) sets.Set[types.UID] {
+func requestedTFlops(known *containers.Snapshot) map[podOnCard]int64 {
 	requested := map[podOnCard]int64{}
 	for _, e := range checkpoint.OnePerRequest(known.Entries) {
 		for _, g := range e.GPUs {
@@ -143,12 +146,19 @@ func (s *Snapshot) dropAmbiguousZeros(used map[podOnCard]Amounts, hardware *inve
 			requested[key] = gpu.Sum(requested[key], g.Amounts[gpu.TFlops])
 		}
 	}
+	return requested
+}
+
+// dropAmbiguousZeros marks as unknown the TFlops of a pod whose processes on a card all read 0, if its request is too small
+// for that to mean idle. It returns those pods. A container with no process on the card is known to be idle, and keeps its 0.
+// So does a client of MPS on an idle card: a share that works keeps the card busy all the time, however small it is.
+func (s *Snapshot) dropAmbiguousZeros(used map[podOnCard]Amounts, requested map[podOnCard]int64, hardware *inventory.Snapshot, known *containers.Snapshot) sets.Set[types.UID] {
 	ambiguous := sets.New[types.UID]()
 	for uuid, reading := range s.Readings {
 		smallest := gpu.Scale(hardware.Card(uuid).Capacity[gpu.TFlops], minPercentForIdle, 100)
 		for _, p := range reading.Processes {
 			c := known.FirstRunning(reading.ContainersOf(p.PID))
-			if c == nil {
+			if c == nil || p.Busy == device.Unknown {
 				continue
 			}
 			pod := podOnCard{c.Pod.UID, uuid}
@@ -187,7 +197,11 @@ func (s *Snapshot) Pods(known *containers.Snapshot) []v1alpha1.PodUse {
 	var all []v1alpha1.PodUse
 	for _, uid := range slices.Sorted(maps.Keys(sums)) {
 		if measured := sums[uid].API(); measured != nil {
-			all = append(all, v1alpha1.PodUse{UID: uid, Namespace: pods[uid].Namespace, Name: pods[uid].Name, Measured: *measured, Peak: s.peaks[uid].api()})
+			use := v1alpha1.PodUse{UID: uid, Namespace: pods[uid].Namespace, Name: pods[uid].Name, Measured: *measured, Peak: s.peaks[uid].api()}
+			if since, idle := s.idleSince[uid]; idle {
+				use.IdleSince = &metav1.Time{Time: since}
+			}
+			all = append(all, use)
 		}
 	}
 	return all

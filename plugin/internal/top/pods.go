@@ -27,8 +27,10 @@ func pods() subject[view.Pod] {
 			Short: "Show what each GPU pod really uses against what it requests",
 			Long: `Show what each GPU pod really uses against what it requests, on all its GPUs, largest first.
 
-"-" is not known: the pod does not run yet, is count-only, is on a node whose agent is silent, or has a share that is too
-small for the driver to measure. Queued pods come last, in the order of their queue; kubectl quotient queue shows them by workload.
+"-" is not known: the pod does not run yet, is on a node with no agent or a silent one, has a share that is too small for
+the driver to measure, or shares a busy card under MPS. Idle(3h) has used under 5% of its TFlops for that long.
+
+Queued pods come last, in the order of their queue; kubectl quotient queue shows them by workload.
 
 A pod that is Borrowing is outside its team's guarantee, and may be evicted when another team needs its GPUs.`,
 			Example: `  # The pods of one app, with their nodes and why they wait
@@ -105,6 +107,9 @@ func podState(p *view.Pod, o options) string {
 	}
 	if p.Idle {
 		state += ",Idle"
+	}
+	if !p.IdleSince.IsZero() {
+		state += "(" + duration.HumanDuration(max(time.Since(p.IdleSince), 0)) + ")" // The node's clock may be ahead.
 	}
 	return state
 }

@@ -122,7 +122,8 @@ groups:
 
 - name: quotient-gpus
   rules:
-  # Use that is not known has no series. The last clause keeps a part of a pod's use from passing for the whole.
+  # Use that is not known has no series. The last clauses keep a part of a pod's use from passing for the whole, be it that of
+  # some of its cards or of some of the time. A share under MPS is measured only while its card is idle.
   - alert: QuotientGPUsIdle
     expr: |
       sum by (namespace, pod) (
@@ -134,6 +135,10 @@ groups:
       unless on (namespace, pod) (
         quotient_container_requested_tflops
         unless on (namespace, pod, container, gpu) last_over_time(quotient_container_measured_tflops[2m])
+      )
+      unless on (namespace, pod) (
+        sum by (namespace, pod, container, gpu) (count_over_time(quotient_container_requested_tflops[5m]))
+        > sum by (namespace, pod, container, gpu) (count_over_time(quotient_container_measured_tflops[5m]))
       )
     for: 1h
     labels:
