@@ -6,6 +6,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"quotient.dev/quotient/nodeagent/agent"
 )
 
 const (
@@ -29,16 +31,16 @@ func (r *runner) requestPublish() {
 func (r *runner) sample(ctx context.Context, sampled func()) {
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		r.sampling.Store(new(time.Now()))
-		r.agent.Sample(ctx)
+		r.reporter.Sample(ctx)
 		r.sampling.Store(nil)
 		sampled()
 	}, r.SampleInterval)
 }
 
 // terminateDeleted does not wait for MPS, so that one server that hangs does not make the others miss the kubelet's kill.
-func (r *runner) terminateDeleted(ctx context.Context) {
-	for _, id := range r.agent.DueToTerminate() {
-		go r.agent.Terminate(ctx, id)
+func terminateDeleted(ctx context.Context, a *agent.Agent) {
+	for _, id := range a.DueToTerminate() {
+		go a.Terminate(ctx, id)
 	}
 }
 
@@ -49,7 +51,7 @@ func (r *runner) renewLease(ctx context.Context) {
 		err := r.alive()
 		if err == nil {
 			call, cancel := context.WithTimeout(ctx, interval)
-			err = r.agent.Heartbeat(call)
+			err = r.reporter.Heartbeat(call)
 			cancel()
 		}
 		if err != nil && ctx.Err() == nil {
@@ -74,7 +76,7 @@ func (r *runner) publish(ctx context.Context) {
 			return
 		}
 		call, cancel := context.WithTimeout(ctx, callTimeout)
-		again, err := r.agent.Publish(call)
+		again, err := r.reporter.Publish(call)
 		cancel()
 		if err == nil {
 			retry = shortestRetry

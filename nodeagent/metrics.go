@@ -1,12 +1,8 @@
 package nodeagent
 
 import (
-	"slices"
-
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
-
-	"quotient.dev/quotient/nodeagent/agent"
 )
 
 // The metrics endpoint asks who is scraping.
@@ -14,8 +10,8 @@ import (
 // +kubebuilder:rbac:groups=authorization.k8s.io,resources=subjectaccessreviews,verbs=create
 
 // newRegistry returns the metrics of the agent, and of its process.
-func newRegistry(a *agent.Agent) *prometheus.Registry {
+func newRegistry(own prometheus.Collector) *prometheus.Registry {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(agent.NewCollector(slices.Values([]*agent.Agent{a})), collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry.MustRegister(own, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return registry
 }

@@ -9,11 +9,13 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/gofrs/flock"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
@@ -69,11 +71,22 @@ type Options struct {
 	Metrics metrics.Endpoint
 }
 
-// runner drives an agent.
+// reporter is what an agent and an observer have in common.
+type reporter interface {
+	SetNode(*corev1.Node)
+	GPUNodeChanged(version string)
+	SetIgnored(labelled []string)
+	Sample(context.Context)
+	Heartbeat(context.Context) error
+	Publish(context.Context) (time.Duration, error)
+	Retire(context.Context) error
+}
+
+// runner drives an agent or an observer.
 type runner struct {
 	Options
-	agent   *agent.Agent
-	changed chan struct{}
+	reporter reporter
+	changed  chan struct{}
 	// sampling is when the sample that is under way began.
 	sampling atomic.Pointer[time.Time]
 }
@@ -93,36 +106,37 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 	if file.Problem != nil && options.StopOnBadCheckpoint {
 		return fmt.Errorf("%w; move it away, or pass --on-bad-checkpoint=rebuild", file.Problem)
 	}
-	probes, err := new(net.ListenConfig).Listen(ctx, "tcp", options.HealthAddress)
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", options.HealthAddress)
 	if err != nil {
 		return fmt.Errorf("%w; choose another --health-probe-bind-address", err)
 	}
 
 	r := &runner{Options: options, changed: make(chan struct{}, 1)}
-	r.agent = agent.New(options.Settings, agent.Dependencies{
+	a := agent.New(options.Settings, agent.Dependencies{
 		Driver: options.Files.Prepare(options.Driver), Host: options.Machine, MPS: mps.Remote{Dir: options.Settings.MPSDir},
 		Checkpoint: checkpoint.NewManager(file, stored), Client: api, Clock: clock.RealClock{}, Changed: r.requestPublish,
 	})
+	r.reporter = a
 	if file.Problem != nil {
-		r.agent.Rebuilding(file.Problem, file.Remedy)
+		a.Rebuilding(file.Problem, file.Remedy)
 	}
 
-	stopMetrics, err := options.Metrics.Start(ctx, config, newRegistry(r.agent))
+	stopMetrics, err := options.Metrics.Start(ctx, config, newRegistry(agent.NewCollector(slices.Values([]*agent.Agent{a}))))
 	if err != nil {
-		return errors.Join(err, probes.Close())
+		return errors.Join(err, listener.Close())
 	}
 	defer stopMetrics()
 
 	sampled := make(chan struct{})
-	server := &http.Server{Handler: r.probes(), ReadHeaderTimeout: time.Minute}
+	server := &http.Server{Handler: probes(r.alive, func() error { return notReady(a) }), ReadHeaderTimeout: time.Minute}
 	defer server.Close()
 	// Nothing waits for these at the end, since a driver or a disk can hang.
-	go func() { _ = server.Serve(probes) }() // It ends only by Close.
+	go func() { _ = server.Serve(listener) }() // It ends only by Close.
 	go r.sample(ctx, sync.OnceFunc(func() { close(sampled) }))
-	go wait.UntilWithContext(ctx, r.agent.Enforce, min(options.SampleInterval, enforceInterval))
-	go wait.UntilWithContext(ctx, r.terminateDeleted, deletionInterval)
-	go options.Driver.Watch(ctx, r.agent.Xid)
-	watch(ctx, api, options.Settings.Node, r.agent)
+	go wait.UntilWithContext(ctx, a.Enforce, min(options.SampleInterval, enforceInterval))
+	go wait.UntilWithContext(ctx, func(ctx context.Context) { terminateDeleted(ctx, a) }, deletionInterval)
+	go options.Driver.Watch(ctx, a.Xid)
+	watch(ctx, api, options.Settings.Node, a)
 
 	var running sync.WaitGroup
 	running.Go(func() { r.renewLease(ctx) })
@@ -132,17 +146,21 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 		case <-ctx.Done():
 		case <-time.After(firstSampleWait):
 		}
-		nri.Run(ctx, options.NRISocket, options.Machine.CDIDir, r.agent)
+		nri.Run(ctx, options.NRISocket, options.Machine.CDIDir, a)
 	})
 	r.publish(ctx)
 	running.Wait()
+	r.retire(ctx)
+	return nil
+}
 
+// retire makes the last write, after ctx has ended.
+func (r *runner) retire(ctx context.Context) {
 	last, cancel := context.WithTimeout(context.WithoutCancel(ctx), retireTimeout)
 	defer cancel()
-	if err := r.agent.Retire(last); err != nil {
+	if err := r.reporter.Retire(last); err != nil {
 		log.FromContext(ctx).Error(err, "Could not tell the cluster that the agent stops; its lease will run out instead")
 	}
-	return nil
 }
 
 // lockState waits until no other agent uses the folder. It locks the folder itself, which works on a full or read-only disk.
@@ -182,7 +200,14 @@ func (r *runner) alive() error {
 	return nil
 }
 
-func (r *runner) probes() http.Handler {
+func notReady(a *agent.Agent) error {
+	if ready := a.Ready(); ready.Status != metav1.ConditionTrue {
+		return errors.New(ready.Message)
+	}
+	return nil
+}
+
+func probes(healthy, ready func() error) http.Handler {
 	mux := http.NewServeMux()
 	answer := func(path string, check func() error) {
 		mux.HandleFunc("GET "+path, func(w http.ResponseWriter, _ *http.Request) {
@@ -193,12 +218,7 @@ func (r *runner) probes() http.Handler {
 			fmt.Fprintln(w, "ok")
 		})
 	}
-	answer("/healthz", r.alive)
-	answer("/readyz", func() error {
-		if ready := r.agent.Ready(); ready.Status != metav1.ConditionTrue {
-			return errors.New(ready.Message)
-		}
-		return nil
-	})
+	answer("/healthz", healthy)
+	answer("/readyz", ready)
 	return mux
 }

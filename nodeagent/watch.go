@@ -3,6 +3,7 @@ package nodeagent
 import (
 	"context"
 	"errors"
+	"reflect"
 	"sync"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -43,31 +44,36 @@ func newClient(config *rest.Config) (client.WithWatch, error) {
 	return client.NewWithWatch(config, client.Options{Scheme: scheme, Mapper: mapper})
 }
 
-// watch keeps the agent informed of its Node, its GPUNode, the ignored namespaces and its pods' resizes and deletions, until ctx ends.
-func watch(ctx context.Context, api client.WithWatch, node string, a *agent.Agent) {
+// watchNode keeps an agent or an observer informed of its Node, its GPUNode and the ignored namespaces, until ctx ends.
+func watchNode(ctx context.Context, api client.WithWatch, node string, a reporter) {
 	own := client.MatchingFields{metav1.ObjectNameField: node}
-	go follow(ctx, api, &corev1.NodeList{}, own, func(found []*corev1.Node) {
+	go follow(ctx, api, &corev1.NodeList{}, own, nil, func(found []*corev1.Node) {
 		var node *corev1.Node
 		if len(found) > 0 {
 			node = found[0]
 		}
 		a.SetNode(node)
 	})
-	go follow(ctx, api, &v1alpha1.GPUNodeList{}, own, func(found []*v1alpha1.GPUNode) {
+	go follow(ctx, api, &v1alpha1.GPUNodeList{}, own, nil, func(found []*v1alpha1.GPUNode) {
 		version := ""
 		if len(found) > 0 {
 			version = found[0].ResourceVersion
 		}
 		a.GPUNodeChanged(version)
 	})
-	go follow(ctx, api, &corev1.NamespaceList{}, client.MatchingLabels{v1alpha1.LabelIgnore: "true"}, func(found []*corev1.Namespace) {
+	go follow(ctx, api, &corev1.NamespaceList{}, client.MatchingLabels{v1alpha1.LabelIgnore: "true"}, nil, func(found []*corev1.Namespace) {
 		names := make([]string, len(found))
 		for i, namespace := range found {
 			names[i] = namespace.Name
 		}
 		a.SetIgnored(names)
 	})
-	go follow(ctx, api, enforce.NewPodList(), enforce.PodsOn(node), func(found []*metav1.PartialObjectMetadata) {
+}
+
+// watch also keeps an agent informed of its pods' resizes and deletions.
+func watch(ctx context.Context, api client.WithWatch, node string, a *agent.Agent) {
+	watchNode(ctx, api, node, a)
+	go follow(ctx, api, enforce.NewPodList(), enforce.PodsOn(node), trimPod, func(found []*metav1.PartialObjectMetadata) {
 		resized := map[types.UID]map[string]string{}
 		gracePeriods := map[types.UID]*int64{}
 		for _, pod := range found {
@@ -81,7 +87,7 @@ func watch(ctx context.Context, api client.WithWatch, node string, a *agent.Agen
 	})
 }
 
-// trimPod keeps only a pod's identity, its grace period and what the agent needs of a resize. It leaves other kinds alone.
+// trimPod keeps only a pod's identity, its grace period and what the agent needs of a resize.
 func trimPod(object any) (any, error) {
 	if pod, ok := object.(*metav1.PartialObjectMetadata); ok {
 		pod.ObjectMeta = metav1.ObjectMeta{
@@ -92,11 +98,9 @@ func trimPod(object any) (any, error) {
 	return object, nil
 }
 
-// follow calls onChange with all objects that match, once they have been listed and after each change.
-func follow[T any, P interface {
-	*T
-	client.Object
-}](ctx context.Context, api client.WithWatch, empty client.ObjectList, matching client.ListOption, onChange func([]P)) {
+// follow calls onChange with all objects that match, once they have been listed and after each change. If there is a transform, it
+// turns each into a P.
+func follow[P any](ctx context.Context, api client.WithWatch, empty client.ObjectList, matching client.ListOption, transform cache.TransformFunc, onChange func([]P)) {
 	newList := func() client.ObjectList { return empty.DeepCopyObject().(client.ObjectList) }
 	informer := cache.NewSharedInformer(&cache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
@@ -106,7 +110,7 @@ func follow[T any, P interface {
 		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (apiwatch.Interface, error) {
 			return api.Watch(ctx, newList(), &client.ListOptions{Raw: &options}, matching)
 		},
-	}, P(new(T)), 0)
+	}, itemOf(empty), 0)
 
 	var mu sync.Mutex
 	changed := func(any) {
@@ -122,10 +126,16 @@ func follow[T any, P interface {
 		onChange(found)
 	}
 	// These fail only on an informer that has started or stopped.
-	_ = informer.SetTransform(trimPod)
+	_ = informer.SetTransform(transform)
 	_, _ = informer.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: changed, UpdateFunc: func(_, after any) { changed(after) }, DeleteFunc: changed})
 	go informer.RunWithContext(ctx)
 	if cache.WaitForCacheSync(ctx.Done(), informer.HasSynced) {
 		changed(nil)
 	}
+}
+
+// itemOf returns an empty object of the type that a list holds.
+func itemOf(list client.ObjectList) runtime.Object {
+	items, _ := meta.GetItemsPtr(list) // Every list of the API has Items.
+	return reflect.New(reflect.TypeOf(items).Elem().Elem()).Interface().(runtime.Object)
 }

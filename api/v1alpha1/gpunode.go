@@ -33,6 +33,9 @@ const (
 // ReadyReasonAgentStopped is why a GPUNode's ConditionReady is false after its agent has shut down.
 const ReadyReasonAgentStopped = "AgentStopped"
 
+// DriverReasonPaused is why an observed node's ConditionDriverReady is false while the GPU Operator changes its driver or its cards.
+const DriverReasonPaused = "Paused"
+
 // Why ConditionLimitsEnforced is false.
 const (
 	// LimitsReasonNoMPS is for a node with a card that has no healthy MPS server. That card takes no shares, and can still be used whole.
@@ -100,6 +103,7 @@ const (
 // +kubebuilder:printcolumn:name="TFlops",type=string,JSONPath=`.status.gpus[0].tflops`
 // +kubebuilder:printcolumn:name="VRAM",type=string,JSONPath=`.status.gpus[0].vram`
 // +kubebuilder:printcolumn:name="Ready",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
+// +kubebuilder:printcolumn:name="Observed",type=boolean,JSONPath=`.status.observed`,priority=1
 // +kubebuilder:printcolumn:name="Reason",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].reason`,priority=1
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
 type GPUNode struct {
@@ -128,6 +132,10 @@ type GPUNodeSpec struct {
 
 // GPUNodeStatus is a node's hardware and its measured use.
 type GPUNodeStatus struct {
+	// Observed is true if the node's agent only measures it. A device plugin hands out its GPUs, and Quotient's scheduler never does.
+	// +optional
+	Observed bool `json:"observed,omitempty"`
+
 	// GPUs holds the node's cards.
 	// +optional
 	// +listType=map
@@ -156,7 +164,13 @@ type GPUNodeStatus struct {
 	// +kubebuilder:validation:MaxItems=1024
 	Pods []PodUse `json:"pods,omitempty"`
 
-	// Conditions report the node's state. `Ready` is true while its GPUs can be used.
+	// Uncharged holds the containers of an observed node that use a card which they were not given.
+	// +optional
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=128
+	Uncharged []UnchargedUse `json:"uncharged,omitempty"`
+
+	// Conditions report the node's state. `Ready` is true while its GPUs can be used, or on an observed node while they are measured.
 	// +optional
 	// +listType=map
 	// +listMapKey=type
@@ -178,7 +192,7 @@ type GPU struct {
 
 	Amounts `json:",inline"`
 
-	// Healthy is false while the card must not take new pods.
+	// Healthy is false while the card must not take new pods. On an observed node it is false only for a fault.
 	Healthy bool `json:"healthy"`
 
 	// Reason says in a word why the card is not healthy: `Xid`, `ECC`, `ProbeFailed`, `Missing`, `MIG`, `OtherOwner`,
@@ -320,6 +334,32 @@ type PodUse struct {
 	// Peak is the most that it has used of any one card.
 	// +optional
 	Peak *PeakUse `json:"peak,omitempty"`
+}
+
+// UnchargedUse is a container that has a process on cards for which no quota is charged.
+type UnchargedUse struct {
+	// UID is the pod's UID.
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:MaxLength=64
+	UID types.UID `json:"uid"`
+
+	// Namespace is the pod's namespace.
+	// +kubebuilder:validation:MaxLength=63
+	Namespace string `json:"namespace"`
+
+	// Name is the pod's name.
+	// +kubebuilder:validation:MaxLength=253
+	Name string `json:"name"`
+
+	// Container is the container's name.
+	// +kubebuilder:validation:MaxLength=63
+	Container string `json:"container"`
+
+	// GPUs holds the UUIDs of those cards.
+	// +listType=set
+	// +kubebuilder:validation:MaxItems=128
+	// +kubebuilder:validation:items:MaxLength=96
+	GPUs []string `json:"gpus"`
 }
 
 // PeakUse is the highest of all samples over some time.

@@ -171,6 +171,30 @@ agent:
   # More annotations for the pods.
   podAnnotations: {}
 
+observer:
+  # Runs an agent that only measures on every node that is not managed. It shares `agent.driver`, `agent.gpuTFlops` and `agent.hostPaths.podResourcesSocket`.
+  enabled: false
+  # The RuntimeClass through which NVIDIA's runtime gives the observer the GPUs. Empty means `nvidia` under the GPU Operator, and else the default runtime.
+  runtimeClassName: ""
+  # Runs the observer privileged, with the driver's folder, for nodes on which NVIDIA's runtime does not give it the GPUs.
+  privileged: false
+  # More command-line flags. The chart does not check them.
+  extraArgs: []
+  # The resources of Quotient's container.
+  resources: {"requests": {"cpu": "100m", "memory": "64Mi"}}
+  # The pods' priority class. The default is the chart's own, which is above everything except Kubernetes' critical pods.
+  priorityClassName: "quotient"
+  # A node selector, which is added to the chart's own.
+  nodeSelector: {}
+  # The pods' tolerations.
+  tolerations: [{"operator": "Exists"}]
+  # The pods' affinity.
+  affinity: {}
+  # More labels for the pods.
+  podLabels: {}
+  # More annotations for the pods.
+  podAnnotations: {}
+
 limits:
   # `enforce` limits shares through MPS, and stops a container that uses too much VRAM. `warn` also uses MPS, but only reports such a container. `off` enforces no limits and needs no MPS.
   mode: "enforce"

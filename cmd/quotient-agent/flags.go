@@ -31,6 +31,7 @@ type flags struct {
 	driver                 nvml.Options
 	tflops, xids, excluded []string
 	onBadCheckpoint        string
+	observe                bool
 	paths                  []pathFlag
 }
 
@@ -70,6 +71,7 @@ func (f *flags) bindMachine(set *pflag.FlagSet) {
 func (f *flags) bindService(set *pflag.FlagSet) {
 	o, s := &f.options, &f.options.Settings
 	f.cluster.Bind(set)
+	set.BoolVar(&f.observe, "observe", false, "only measure a node whose GPUs a device plugin hands out, and change nothing on it")
 	var xids []string
 	for _, xid := range s.IgnoredXids {
 		xids = append(xids, strconv.FormatUint(xid, 10))

@@ -34,13 +34,17 @@ func main() {
 			if err != nil {
 				return err
 			}
-			options.Driver = nvml.New(f.driver)
+			driver := nvml.New(f.driver)
+			options.Driver = driver
 			return f.cluster.Run(c.Context(), func(ctx context.Context, config *rest.Config) error {
 				stopProfiles, err := serveProfiles(ctx, f.cluster.PprofAddress())
 				if err != nil {
 					return err
 				}
 				defer stopProfiles()
+				if f.observe {
+					return nodeagent.Observe(ctx, config, options, driver.Release)
+				}
 				return nodeagent.Run(ctx, config, options)
 			})
 		},

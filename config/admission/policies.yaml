@@ -552,7 +552,8 @@ metadata:
 spec:
   failurePolicy: Fail
   matchConditions:
-  - expression: request.userInfo.username == 'system:serviceaccount:quotient-system:quotient-agent'
+  - expression: request.userInfo.username in ['system:serviceaccount:quotient-system:quotient-agent',
+      'system:serviceaccount:quotient-system:quotient-observer']
     name: is-a-node-agent
   matchConstraints:
     matchPolicy: Exact
@@ -604,6 +605,11 @@ spec:
       request.resource.resource != 'gpunodes' ||
       variables.after.metadata.name == variables.node
     message: a node agent may write only its own node's GPUNode
+    reason: Forbidden
+  - expression: |
+      request.resource.resource != 'gpunodes' ||
+      (request.userInfo.username != 'system:serviceaccount:quotient-system:quotient-observer' || request.operation == 'CREATE' || variables.after.?status.?observed.orValue(false))
+    message: an observer may only write a status that is marked as observed
     reason: Forbidden
   - expression: |
       request.resource.resource != 'leases' ||

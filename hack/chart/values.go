@@ -35,7 +35,7 @@ func values() setting {
 			value("secretName", "", maybeName, "With the source `secret`, the name of a TLS Secret in the release's namespace. Its certificate must be for `quotient-webhook.NAMESPACE.svc`."),
 			value("caBundle", "", text, "With the source `secret`, the CAs that the API server should trust, as PEM or base64-encoded PEM. Empty means the Secret's `ca.crt`."),
 		),
-		controller(), scheduler(), agent(), limits(), monitoring(),
+		controller(), scheduler(), agent(), observer(), limits(), monitoring(),
 		group("networkPolicies",
 			value("enabled", false, boolean, "Adds NetworkPolicies that close every port of Quotient's pods, except those of the webhooks and the metrics."),
 			value("webhookFrom", none, peers, "The NetworkPolicy peers that may call the webhooks. They must include the API servers. Empty means anyone."),
@@ -126,6 +126,14 @@ func agent() setting {
 		value("gpuTFlops", none, listOf(matching(`^[^=,]*[A-Za-z0-9][^=,]*= *`+amountPattern+` *$`)), "TFlops to use instead of the catalogue's, each written as `MODEL=TFLOPS`. The first match is used."),
 		value("excludeNUMAResources", none, listOf(matching(`^[^/,]+/[^/,]+$`)), "Device resources to leave out of each NUMA node's allocatable, such as `rdma/hca`."),
 		value("maxUnavailable", "10%", orInteger(`^([1-9][0-9]?|100)%$`), "How many agents an upgrade replaces at a time. Agents that are not Ready count towards this number."),
+	)
+}
+
+func observer() setting {
+	return component("observer", "64Mi", []fields{{"operator": "Exists"}},
+		value("enabled", false, boolean, "Runs an agent that only measures on every node that is not managed. It shares `agent.driver`, `agent.gpuTFlops` and `agent.hostPaths.podResourcesSocket`."),
+		value("runtimeClassName", "", maybeName, "The RuntimeClass through which NVIDIA's runtime gives the observer the GPUs. Empty means `nvidia` under the GPU Operator, and else the default runtime."),
+		value("privileged", false, boolean, "Runs the observer privileged, with the driver's folder, for nodes on which NVIDIA's runtime does not give it the GPUs."),
 	)
 }
 

@@ -10,11 +10,11 @@ const (
 func fleet() board {
 	return board{
 		uid: "quotient-fleet", title: "Quotient / Fleet",
-		description: "The GPUs of managed nodes: their capacity, allocation, measured use and health, and how Quotient's components fare.",
+		description: "The GPUs of managed and observed nodes: their capacity, allocation, measured use and health, and how Quotient's components fare.",
 		label:       "node",
-		offered:     `{__name__=~"quotient_agent_ready|quotient_agent_silent"}`,
+		offered:     `{__name__=~"quotient_agent_ready|quotient_agent_silent|quotient_agent_observing"}`,
 		summary: []panel{
-			number{title: "Nodes", help: "Nodes whose agent is scraped.", width: 3, expr: "count(" + agents("ready") + ")"},
+			number{title: "Nodes", help: "Nodes whose agent is scraped.", width: 3, expr: "count(" + agents("ready") + " or " + agents("observing") + ")"},
 			number{title: "GPUs", help: "On those nodes, healthy or not.", width: 3, expr: sum(cards("info"))},
 			number{title: "TFlops allocated", help: "Of the capacity of all cards.", width: 3, unit: unitShare, expr: ofCapacity(sum, "allocated", tflops)},
 			number{title: "VRAM allocated", help: "Of the capacity of all cards.", width: 3, unit: unitShare, expr: ofCapacity(sum, "allocated", vram)},

@@ -20,6 +20,11 @@ func AgentUser(namespace string) string {
 	return "system:serviceaccount:" + namespace + ":quotient-agent"
 }
 
+// ObserverUser returns the user that the agents of observed nodes run as. It has a part of AgentUser's rights.
+func ObserverUser(namespace string) string {
+	return "system:serviceaccount:" + namespace + ":quotient-observer"
+}
+
 // agents limits each node agent to its own node, and to the changes that it needs to make there. RBAC can do neither.
 func agents(namespace string) admissionv1.ValidatingAdmissionPolicySpec {
 	var validations []admissionv1.Validation
@@ -41,6 +46,8 @@ func agents(namespace string) admissionv1.ValidatingAdmissionPolicySpec {
 
 	require("", "a node agent needs a token that is bound to its pod, since only that names its node", "variables.node != ''")
 	require("gpunodes", "a node agent may write only its own node's GPUNode", "variables.after.metadata.name == variables.node")
+	require("gpunodes", "an observer may only write a status that is marked as observed",
+		fmt.Sprintf("(request.userInfo.username != '%s' || request.operation == 'CREATE' || variables.after.?status.?observed.orValue(false))", ObserverUser(namespace)))
 	require("leases", "a node agent may renew only its own node's lease", fmt.Sprintf("variables.after.metadata.name == '%s' + variables.node", heartbeat.LeasePrefix))
 	require("events", "a node agent may report events only as its own node, and about no other",
 		"variables.node.startsWith(variables.after.reportingInstance) && size(variables.after.reportingInstance) == (size(variables.node) < 128 ? size(variables.node) : 128)",
@@ -68,7 +75,7 @@ func agents(namespace string) admissionv1.ValidatingAdmissionPolicySpec {
 	}
 	return admissionv1.ValidatingAdmissionPolicySpec{
 		MatchConstraints: &admissionv1.MatchResources{ResourceRules: rules, MatchPolicy: new(admissionv1.Exact)},
-		MatchConditions:  []admissionv1.MatchCondition{{Name: "is-a-node-agent", Expression: fmt.Sprintf("request.userInfo.username == '%s'", AgentUser(namespace))}},
+		MatchConditions:  []admissionv1.MatchCondition{{Name: "is-a-node-agent", Expression: fmt.Sprintf("request.userInfo.username in ['%s', '%s']", AgentUser(namespace), ObserverUser(namespace))}},
 		Variables: []admissionv1.Variable{
 			{Name: "node", Expression: fmt.Sprintf("request.userInfo.?extra[?'%s'][?0].orValue('')", NodeNameExtra)},
 			// Without dyn() the type checker would check each rule against every kind.

@@ -73,6 +73,11 @@ func plainObstacle(kind ObstacleKind, code reason.Code, text string) *Obstacle {
 // IsManaged reports whether an admin has handed the node's GPUs to Quotient.
 func IsManaged(node *corev1.Node) bool { return node.Labels[v1alpha1.LabelManaged] == "true" }
 
+// IsObserved reports whether a node is only measured. Either object is nil if it is not known.
+func IsObserved(node *corev1.Node, gpuNode *v1alpha1.GPUNode) bool {
+	return gpuNode != nil && gpuNode.Status.Observed && (node == nil || !IsManaged(node))
+}
+
 // OpenNode returns a node with no pods on it, or else the obstacle that keeps every GPU pod off it.
 // Either object is nil if it does not exist. agentSilent is true if the Lease of the node's agent has lapsed.
 func OpenNode(node *corev1.Node, gpuNode *v1alpha1.GPUNode, agentSilent bool) (*Node, *Obstacle) {
@@ -103,6 +108,9 @@ func openManagedNode(node *corev1.Node, gpuNode *v1alpha1.GPUNode, agentSilent b
 			"the node's agent has stopped renewing its Lease; check that quotient-agent runs there and reaches the API server",
 			"the agent has stopped renewing its Lease",
 		}
+	}
+	if gpuNode != nil && gpuNode.Status.Observed { // The node has just been labelled, and no agent that injects GPUs has taken over yet.
+		gpuNode = nil
 	}
 	var ready *metav1.Condition
 	if gpuNode != nil {

@@ -46,6 +46,8 @@ const (
 	fromAdmin
 	fromProduct
 	fromCloud
+	// fromObserver is for nodes that no label describes, and whose GPUNodes all list this one model.
+	fromObserver
 )
 
 // hardware is what a node's labels say about its GPUs. One label names the card, and every other can only lower its price.
@@ -71,6 +73,8 @@ type hardware struct {
 	tenants, sharedTenants int64
 	// dividedBy lists the labels by which it costs less than the whole card.
 	dividedBy []string
+	// hosts holds, in order, the label kubernetes.io/hostname of each node that has it. It is set only for the source fromObserver.
+	hosts []string
 }
 
 // hardwareLabels returns those of a node's labels that are among hardwareKeys.

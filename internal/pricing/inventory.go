@@ -49,6 +49,8 @@ type Inventory struct {
 	// contradicted is true if the cloud's labels are wrong on some node, so that they cannot be relied on beside GPU Feature Discovery's.
 	contradicted bool
 	spellings    func() []*spelling
+	// observed holds the hardware of the nodes whose card only their observer names.
+	observed []*hardware
 	// devices holds what DRA publishes, byKind the card of each kind of device, and unknownDevice that of a device of no known kind.
 	devices       *dra.Devices
 	byKind        map[*dra.Kind]*device
@@ -74,6 +76,8 @@ type node struct {
 	devices map[string]int64
 	// plugin is true if pods can get GPUs there from a device plugin.
 	plugin bool
+	// observed is true if its cards are an observer's report, so that Quotient allocates none of them.
+	observed bool
 	// offers holds the extended resources that DRA serves there.
 	offers map[string]offer
 }
@@ -123,6 +127,7 @@ func NewInventoryWithDevices(config Config, nodes []corev1.Node, gpuNodes []v1al
 		h.complete(inv.guess)
 		inv.contradicted = inv.contradicted || h.contradictsCloud
 	}
+	inv.identifyObserved()
 	groups := map[string][]*node{}
 	inv.offered = map[string]bool{}
 	for _, name := range slices.Sorted(maps.Keys(inv.byName)) {
@@ -135,7 +140,7 @@ func NewInventoryWithDevices(config Config, nodes []corev1.Node, gpuNodes []v1al
 			inv.offered[resource] = true
 		}
 		if n.plugin || len(n.allocatable) > 0 || len(n.offers) > 0 {
-			key := fmt.Sprintf("%#v", []any{n.allocatable, n.models, n.hardware.labels, n.devices, n.plugin, n.offers})
+			key := fmt.Sprintf("%#v", []any{n.allocatable, n.models, n.hardware.labels, n.hardware.source, n.devices, n.plugin, n.offers})
 			groups[key] = append(groups[key], n)
 		}
 	}
@@ -229,7 +234,7 @@ func (c Config) deviceCapacity(object *corev1.Node) map[string]int64 {
 
 func (n *node) managed() bool { return n.object.Labels[v1alpha1.LabelManaged] == "true" }
 
-// labelled reports whether a label names the node's card, which need not be one that is known.
+// labelled reports whether a label or an observer names the node's card, which need not be one that is known.
 func (n *node) labelled() bool { return n.hardware.source != fromNoLabel }
 
 // guessed reports whether neither its labels nor a GPUNode identify the node's card.
@@ -256,13 +261,14 @@ func (n *node) addCards(gpuNode *v1alpha1.GPUNode) {
 		return // No card could be read, so the node's labels are used.
 	}
 	n.cards, n.allocatable = map[string]gpu.Model{}, map[gpu.Model]int{}
+	n.observed = gpuNode.Status.Observed && !n.managed()
 	for _, card := range gpuNode.Status.GPUs {
 		m, read := modelOf(&card)
 		if !read {
 			continue
 		}
 		n.cards[card.UUID] = m
-		withdrawn := otherUse(&card) == v1alpha1.GPUReasonMIG || otherUse(&card) == v1alpha1.GPUReasonOtherOwner && n.plugin
+		withdrawn := n.observed || otherUse(&card) == v1alpha1.GPUReasonMIG || otherUse(&card) == v1alpha1.GPUReasonOtherOwner && n.plugin
 		if !withdrawn && !slices.Contains(gpuNode.Spec.ExcludedGPUs, card.UUID) {
 			n.allocatable[m]++
 			n.allocatableUUIDs = append(n.allocatableUUIDs, card.UUID)

@@ -62,13 +62,18 @@ func (inv *Inventory) Unpin(pod *corev1.Pod, gpuRequests []workload.GPURequest) 
 func withoutPin(requirements []affinity.Requirement) []affinity.Requirement {
 	start := slices.IndexFunc(requirements, startsPin)
 	end := start + 1
-	for start >= 0 && end < len(requirements) && slices.Contains(hardwareKeys(), requirements[end].Key) {
+	for start >= 0 && end < len(requirements) && pinsBy(requirements[end].Key) {
 		end++
 	}
 	if end == start+1 { // A Pin always adds more than its first requirement.
 		return requirements
 	}
 	return slices.Concat(requirements[:start], requirements[end:])
+}
+
+// pinsBy reports whether a Pin may name a label.
+func pinsBy(key string) bool {
+	return key == corev1.LabelHostname || slices.Contains(hardwareKeys(), key)
 }
 
 // pinner builds one pod's Pin.
@@ -117,9 +122,9 @@ func (s *search) pin(candidates []candidate, chosen func(gpu.Model) bool, allowe
 			continue
 		}
 		if c.exists {
-			pin.present = append(pin.present, c.hardware.labels)
+			pin.present = append(pin.present, c.hardware.exampleLabels())
 		}
-		if !slices.ContainsFunc(pin.terms, func(t affinity.Term) bool { return t.Matches(c.hardware.labels) }) {
+		if !slices.ContainsFunc(pin.terms, func(t affinity.Term) bool { return t.Matches(c.hardware.exampleLabels()) }) {
 			pin.terms = append(pin.terms, p.exactTerms(c.hardware)...)
 		}
 	}
@@ -180,7 +185,7 @@ func (p pinner) wholeCardTerms() []affinity.Term {
 		for _, label := range cloud.Labels() {
 			requirements = append(requirements, p.notAbove(label)...)
 		}
-		terms = append(terms, affinity.NewTerm(requirements...))
+		terms = append(terms, affinity.NewTerm(append(requirements, p.notObserved()...)...))
 	}
 	return terms
 }
@@ -225,8 +230,13 @@ func (p pinner) exactTerms(h *hardware) []affinity.Term {
 		if p.contradicted {
 			required[LabelProduct] = true
 		}
+	case h.source == fromObserver:
+		requirements = append(requirements, affinity.In(corev1.LabelHostname, h.hosts...))
 	case h.guessed:
 		required[LabelProduct] = true
+		if h.source == fromNoLabel {
+			requirements = append(requirements, p.notObserved()...)
+		}
 		for _, label := range cloud.Labels() {
 			if _, present := h.labels[label.Key]; present || !p.unknown {
 				required[label.Key] = true

@@ -23,7 +23,7 @@ func (c Config) PricesAlike(before, after any) bool {
 			c.sameDevices(a, b)
 	case *v1alpha1.GPUNode:
 		b, ok := after.(*v1alpha1.GPUNode)
-		return ok && slices.Equal(a.Spec.ExcludedGPUs, b.Spec.ExcludedGPUs) &&
+		return ok && slices.Equal(a.Spec.ExcludedGPUs, b.Spec.ExcludedGPUs) && a.Status.Observed == b.Status.Observed &&
 			slices.EqualFunc(a.Status.GPUs, b.Status.GPUs, func(x, y v1alpha1.GPU) bool {
 				return x.UUID == y.UUID && x.Model == y.Model && x.TFlops.Equal(y.TFlops) && x.VRAM.Equal(y.VRAM) && otherUse(&x) == otherUse(&y)
 			})
@@ -73,7 +73,7 @@ func TrimGPUNode(object any) (any, error) {
 		card.Measured, card.Message = nil, ""
 		trimmed.Status.GPUs[i] = card
 	}
-	trimmed.Status.Sockets, trimmed.Status.NICs = n.Status.Sockets, n.Status.NICs
+	trimmed.Status.Observed, trimmed.Status.Sockets, trimmed.Status.NICs = n.Status.Observed, n.Status.Sockets, n.Status.NICs
 	if ready := meta.FindStatusCondition(n.Status.Conditions, v1alpha1.ConditionReady); ready != nil {
 		trimmed.Status.Conditions = []metav1.Condition{{Type: ready.Type, Status: ready.Status}}
 	}

@@ -10,6 +10,7 @@ const (
 	EventNotStopped          = "NotStopped"
 	EventPodFailed           = "PodFailed"
 	EventStartedWithoutAgent = "StartedWithoutAgent"
+	EventUnchargedGPUUse     = "UnchargedGPUUse"
 	EventVRAMOverLimit       = "VRAMOverLimit"
 	EventVRAMShort           = "VRAMShort"
 )

@@ -7,6 +7,7 @@
 //	inventory   the cards and their health, NUMA nodes and NICs
 //	containers  the running containers, their allocations and resizes
 //	usage       what cards, containers and pods really use
+//	observe     who holds and who uses which card, on a node that an Observer only measures
 //	status      the GPUNode, the Lease and the metrics
 //	enforce     MPS caps, the driver's VRAM limits, and stopping containers that use too much VRAM or outlive their pods
 //	inject      checking an allocation, and giving a new container its GPUs

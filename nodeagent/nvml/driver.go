@@ -68,6 +68,13 @@ func New(options Options) *Driver {
 func (d *Driver) Close() {
 	d.mu.Lock()
 	d.closed = true
+	d.mu.Unlock()
+	d.Release()
+}
+
+// Release shuts NVML down until the next call, which closes the driver's device files. It does not wait long for a call that hangs.
+func (d *Driver) Release() {
+	d.mu.Lock()
 	s := d.session
 	d.mu.Unlock()
 	if s != nil {

@@ -31,6 +31,8 @@ type Card struct {
 
 	// published is nil for a card that only a pod's allocation names.
 	published *v1alpha1.GPU
+	// observed is true if its node is only measured.
+	observed bool
 }
 
 // Holder is a pod's part of a card.
@@ -43,16 +45,18 @@ type Holder struct {
 
 // hasOtherOwner reports whether something other than Quotient hands out the card.
 func (c *Card) hasOtherOwner() bool {
-	return c.State == v1alpha1.GPUReasonOtherOwner || c.State == v1alpha1.GPUReasonMIG
+	return c.observed || c.State == v1alpha1.GPUReasonOtherOwner || c.State == v1alpha1.GPUReasonMIG
 }
 
 func newCard(gpuNode *v1alpha1.GPUNode, g *v1alpha1.GPU, agentSilent bool) Card {
-	c := Card{UUID: g.UUID, Model: g.Model, State: Ready, published: g}
+	c := Card{UUID: g.UUID, Model: g.Model, State: Ready, published: g, observed: gpuNode.Status.Observed}
 	if !g.Healthy {
 		c.State, c.Message = cmp.Or(g.Reason, CardUnhealthy), readable(g.Message)
 	}
 	if !c.hasOtherOwner() {
 		c.addRequested(gpu.Amounts{})
+	}
+	if c.observed || !c.hasOtherOwner() {
 		c.noteObstacle(placement.CheckCard(gpuNode, g))
 	}
 	capacity := gpu.AmountsFromAPI(g.Amounts)

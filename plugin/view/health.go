@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"quotient.dev/quotient/api/v1alpha1"
@@ -16,6 +17,9 @@ import (
 // setHealth sets the state of a node, and marks the cards and pods that a fault affects.
 func (n *Node) setHealth(facts *nodeFacts, gpuNodesHidden bool) {
 	obstacle := placement.CheckGPUNode(facts.gpuNode, facts.silent)
+	if placement.IsObserved(facts.node, facts.gpuNode) { // Its pods do not depend on its agent.
+		obstacle = nil
+	}
 	n.State, n.ReasonCode, n.Message = n.state(facts, obstacle, gpuNodesHidden)
 
 	if n.State == NodeSilent || n.State == NodeNotReady {
@@ -37,7 +41,8 @@ func (n *Node) state(facts *nodeFacts, obstacle *placement.Obstacle, gpuNodesHid
 	if facts.kubeletNotReady() {
 		return NodeNotReady, reason.NodeNotReady, "Its kubelet is not Ready."
 	}
-	if obstacle == nil {
+	observed := placement.IsObserved(facts.node, facts.gpuNode)
+	if obstacle == nil && !observed {
 		obstacle = placement.CheckAllocations(facts.gpuNode, facts.allocations)
 	}
 	switch obstacle.Kind() {
@@ -53,6 +58,10 @@ func (n *Node) state(facts *nodeFacts, obstacle *placement.Obstacle, gpuNodesHid
 	switch {
 	case facts.node != nil && facts.node.Spec.Unschedulable:
 		return NodeCordoned, reason.NodeNotReady, "It takes no new pod until it is uncordoned."
+	case observed && len(n.Devices) == 0 && (n.DRA != nil || n.Claims > 0):
+		return NodeDRA, "", "A DRA driver hands out its GPUs. Quotient counts their ResourceClaims. " + n.observation(facts)
+	case observed:
+		return NodeDevicePlugin, reason.DevicePluginOnNode, "A device plugin hands out its GPUs. Quotient counts its pods. " + n.observation(facts)
 	case len(n.Devices) > 0:
 		return NodeDevicePlugin, reason.DevicePluginOnNode, "A device plugin hands out its GPUs. Quotient counts its pods, and does not know their cards."
 	case facts.gpuNode == nil && (n.DRA != nil || n.Claims > 0):
@@ -68,6 +77,18 @@ func (n *Node) state(facts *nodeFacts, obstacle *placement.Obstacle, gpuNodesHid
 		return Unknown, "", ""
 	}
 	return NodeUnpublished, obstacle.Code, "No agent has published its GPUs yet. Check that quotient-agent runs there."
+}
+
+// observation says whether an observed node is measured, and why not.
+func (n *Node) observation(facts *nodeFacts) string {
+	ready := meta.FindStatusCondition(facts.gpuNode.Status.Conditions, v1alpha1.ConditionReady)
+	switch {
+	case n.Observed:
+		return "An observer measures them."
+	case facts.silent || ready == nil:
+		return "Its observer is not running, so nothing is measured."
+	}
+	return readable("Nothing is measured: " + ready.Message)
 }
 
 // faultOf returns what is wrong with the node or the cards of one of a node's pods. The code is empty if nothing is.

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/dra"
@@ -56,6 +57,9 @@ type Node struct {
 	Devices []Device `json:"devices,omitempty"`
 	// DRA is set if a DRA driver publishes GPUs for the node.
 	DRA *DRADevices `json:"dra,omitempty"`
+	// Observed is true if an agent measures the node without managing it. Uncharged holds the containers that use its cards unasked.
+	Observed  bool                    `json:"observed,omitempty"`
+	Uncharged []v1alpha1.UnchargedUse `json:"uncharged,omitempty"`
 }
 
 // DRADevices counts a node's devices of the GPU classes. A MIG instance is one, and a device that claims share is allocated once.
@@ -94,6 +98,9 @@ func buildNodes(in *Objects, all map[string]*nodeFacts) []Node {
 			Claims:  len(facts.claims),
 			Devices: devicesOf(facts.node, facts.pods),
 			DRA:     draDevicesOf(facts),
+		}
+		if placement.IsObserved(facts.node, facts.gpuNode) && !facts.silent && meta.IsStatusConditionTrue(facts.gpuNode.Status.Conditions, v1alpha1.ConditionReady) {
+			n.Observed, n.Uncharged = true, facts.gpuNode.Status.Uncharged
 		}
 		n.addCards(facts)
 		n.Model = n.modelName(facts)

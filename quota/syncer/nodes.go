@@ -59,7 +59,7 @@ func placedBy(object client.Object) []any {
 	case *corev1.Node:
 		return []any{node.Labels, node.Spec, node.Status.Allocatable}
 	case *v1alpha1.GPUNode:
-		return []any{node.Spec, node.Status.GPUs, node.Status.Sockets, node.Status.NICs, node.Status.Conditions}
+		return []any{node.Spec, node.Status.Observed, node.Status.GPUs, node.Status.Sockets, node.Status.NICs, node.Status.Conditions}
 	}
 	return nil
 }

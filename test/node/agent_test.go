@@ -26,7 +26,7 @@ const stateDir = "/var/lib/quotient"
 func startAgent(ctx context.Context) error {
 	const health = "127.0.0.1:8081"
 	kubeconfig := filepath.Join(root, "agent.kubeconfig")
-	if err := writeAgentKubeconfig(ctx, kubeconfig); err != nil {
+	if err := writeAgentKubeconfig(ctx, "quotient-agent", kubeconfig); err != nil {
 		return err
 	}
 	agent = node.NewProcess(filepath.Join(root, "bin", "quotient-agent"), "http://"+health+"/readyz",
@@ -40,10 +40,9 @@ func startAgent(ctx context.Context) error {
 	return agent.Start(ctx)
 }
 
-// writeAgentKubeconfig returns the agent the token of a pod on its node, in which the API server itself names that node.
+// writeAgentKubeconfig gives an account the token of a pod on the node, in which the API server itself names that node.
 // The pod only sleeps.
-func writeAgentKubeconfig(ctx context.Context, path string) error {
-	const name = "quotient-agent"
+func writeAgentKubeconfig(ctx context.Context, name, path string) error {
 	pod := objects.Pod(name, objects.OnNode(realnode.Name))
 	pod.Namespace, pod.Spec.ServiceAccountName, pod.Spec.Containers[0].Image = v1alpha1.DefaultNamespace, name, image
 	if err := admin.Create(ctx, pod); err != nil {

@@ -1,6 +1,6 @@
 {{- with $policies := .Values.networkPolicies }}
 {{- if .enabled }}
-{{- range $component := list "controller" "scheduler" "agent" "mps" }}
+{{- range $component := list "controller" "scheduler" "agent" "mps" ($.Values.observer.enabled | ternary "observer" "") | compact }}
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy

@@ -32,3 +32,6 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: quotient-privil
 subjects:
 - {kind: ServiceAccount, name: quotient-agent, namespace: {{ quote .Release.Namespace }}}
 - {kind: ServiceAccount, name: quotient-mps, namespace: {{ quote .Release.Namespace }}}
+{{- if .Values.observer.enabled }}
+- {kind: ServiceAccount, name: quotient-observer, namespace: {{ quote .Release.Namespace }}}
+{{- end }}

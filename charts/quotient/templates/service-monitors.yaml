@@ -18,7 +18,7 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: quotient-metrics-reader}
 subjects:
 - {kind: ServiceAccount, name: quotient-metrics-reader, namespace: {{ quote .Release.Namespace }}}
-{{- range $component := list "controller" "scheduler" "agent" }}
+{{- range $component := list "controller" "scheduler" "agent" (.Values.observer.enabled | ternary "observer" "") | compact }}
 ---
 apiVersion: v1
 kind: Service

@@ -144,6 +144,7 @@ func (c *Card) Problem() checkpoint.Fault {
 		return fault(c.Fault.Reason, "%s It also fails its probe: %v.", c.Fault.Message, c.probeErr)
 	case c.Fault.Reason != "":
 		return c.Fault
+	case c.observed:
 	case c.InMIGMode():
 		return fault(v1alpha1.GPUReasonMIG, "The card is in MIG mode, so its instances are a device plugin's to hand out. Switch MIG off to share it through Quotient.")
 	case c.Owner != "":
@@ -168,11 +169,15 @@ func (inv *Inventory) reportHealth(c *Card) {
 	}
 	c.reportedReason = problem.Reason
 	queue := inv.config.Events
+	restored, failed := "takes pods again", "takes no pods"
+	if c.observed { // Its device plugin decides whether it takes pods.
+		restored, failed = "is healthy again", "has a fault"
+	}
 	if problem.Reason == "" {
-		queue.InformNode(reason.EventGPURestored, "%s takes pods again.", c)
+		queue.InformNode(reason.EventGPURestored, "%s %s.", c, restored)
 		return
 	}
-	queue.WarnNode(reason.EventGPUUnhealthy, "%s takes no pods. %s", c, problem.Message)
+	queue.WarnNode(reason.EventGPUUnhealthy, "%s %s. %s", c, failed, problem.Message)
 	for _, pod := range inv.config.Checkpoint.PodsOn(c.UUID) {
 		queue.WarnPod(pod, reason.EventGPUUnhealthy, "The pod's %s was withdrawn; if its work has stalled, delete the pod to have it placed elsewhere. %s", c, problem.Message)
 	}

@@ -54,6 +54,8 @@ type Config struct {
 	IgnoredXids []uint64
 	// LimitsOn is true if an MPS server stands on each card that can have one.
 	LimitsOn bool
+	// Observed is true if the kubelet hands out the cards. Then no CDI spec is written, and only a fault makes a card unhealthy.
+	Observed bool
 
 	Driver     device.Driver
 	Host       Host
@@ -78,6 +80,7 @@ type Inventory struct {
 // New returns an inventory of the cards in the checkpoint.
 func New(config Config) *Inventory {
 	inv := &Inventory{config: config, bootID: config.Host.BootID()}
+	inv.state.observed = config.Observed
 	for _, stored := range config.Checkpoint.Current().Cards {
 		c := &Card{Card: stored, recoversAt: probesToRecover, reportedReason: stored.Fault.Reason}
 		inv.noticeReboot(c)
@@ -137,6 +140,21 @@ func (inv *Inventory) Probe(ctx context.Context) {
 	inv.update(func() { inv.apply(&result) })
 }
 
+// Pause takes the place of a Probe while the driver must be left alone, as this label of the Node asks.
+func (inv *Inventory) Pause(label string) {
+	inv.update(func() {
+		inv.state.Probed, inv.state.pausedBy, inv.state.driverErr = true, label, nil
+		inv.loseSight()
+	})
+}
+
+// loseSight keeps the cards as they were last seen, but has none of them measured.
+func (inv *Inventory) loseSight() {
+	for _, c := range inv.state.Cards {
+		c.Responds = false
+	}
+}
+
 // read runs without the lock, because a driver can be slow.
 func (inv *Inventory) read(ctx context.Context) probeResult {
 	var r probeResult
@@ -145,7 +163,9 @@ func (inv *Inventory) read(ctx context.Context) probeResult {
 	cancel()
 
 	r.driver, r.driverErr = inv.config.Driver.Inventory(ctx)
-	r.cardSpecErrs, r.specErr = inv.keepSpec(ctx, r.driver)
+	if !inv.config.Observed {
+		r.cardSpecErrs, r.specErr = inv.keepSpec(ctx, r.driver)
+	}
 	r.cardNUMANodes = map[string]*int32{}
 	for _, found := range r.driver.Cards {
 		r.cardNUMANodes[found.UUID] = inv.numaNodeOf(&found)
@@ -171,7 +191,7 @@ func (inv *Inventory) numaNodeOf(found *device.Card) *int32 {
 
 func (inv *Inventory) apply(r *probeResult) {
 	s := &inv.state
-	s.Probed = true
+	s.Probed, s.pausedBy = true, ""
 	s.DriverVersion = r.driver.DriverVersion
 	s.driverErr = r.driverErr
 	s.specErr = r.specErr
@@ -183,6 +203,10 @@ func (inv *Inventory) apply(r *probeResult) {
 	if r.kubeletErr == nil {
 		s.Kubelet = new(r.kubelet)
 		s.KubeletProbe = s.ProbesStarted
+	}
+	if inv.config.Observed && r.driverErr != nil { // The driver may work for everyone else.
+		inv.loseSight()
+		return
 	}
 	for _, found := range r.driver.Cards {
 		c := inv.updateCard(found)
@@ -203,7 +227,7 @@ func (inv *Inventory) apply(r *probeResult) {
 func (inv *Inventory) updateCard(found device.Card) *Card {
 	c := inv.state.Card(found.UUID)
 	if c == nil {
-		c = &Card{Card: checkpoint.Card{UUID: found.UUID, Model: "unknown"}}
+		c = &Card{Card: checkpoint.Card{UUID: found.UUID, Model: "unknown"}, observed: inv.config.Observed}
 		inv.state.Cards = append(inv.state.Cards, c)
 	}
 	c.MissingSince = time.Time{}

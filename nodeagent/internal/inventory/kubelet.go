@@ -41,6 +41,19 @@ func (c *Card) mayBe(d host.Device) bool {
 	return true
 }
 
+// CardOf returns the card that one of the kubelet's devices is, or is a time slice of. It returns nil for any other kind of ID.
+// HAMi's and Volcano's contain a UUID too, but their own schedulers choose the card.
+func (s *Snapshot) CardOf(d host.Device) *Card {
+	uuid, _, _ := strings.Cut(d.ID, "::")    // NVIDIA's plugin numbers the replicas of a card.
+	file, _, _ := strings.Cut(d.ID, "/vgpu") // So does GKE's.
+	for _, c := range s.Cards {
+		if uuid == c.UUID || c.Details != nil && file == fmt.Sprint("nvidia", c.Details.Minor) {
+			return c
+		}
+	}
+	return nil
+}
+
 // updateOwners marks the cards that a device plugin offers, or that the kubelet has given to a container.
 func (inv *Inventory) updateOwners() {
 	now := inv.config.Clock.Now()

@@ -37,6 +37,9 @@ type Snapshot struct {
 	// driverErr and specErr are about all cards. unidentifiedErr is about the cards that do not report a UUID.
 	driverErr, specErr, unidentifiedErr error
 	topologyErr                         error
+	// observed is Config.Observed. pausedBy is the Node's label for which the driver is left alone, if any.
+	observed bool
+	pausedBy string
 }
 
 // Card is a GPU as it was last seen.
@@ -57,6 +60,8 @@ type Card struct {
 	probeErr error
 	// underMPS is true if an MPS server stands on the card.
 	underMPS bool
+	// observed is Config.Observed.
+	observed bool
 	// ownedUntil is when Owner is cleared. It is zero if Owner comes from the checkpoint.
 	ownedUntil time.Time
 	specErr    error
@@ -99,13 +104,22 @@ func (s *Snapshot) NUMANode(id int32) *host.NUMANode {
 // HasCards reports whether the node has any card, including one that does not report its UUID.
 func (s *Snapshot) HasCards() bool { return len(s.Cards) > 0 || s.unidentifiedErr != nil }
 
+// DriverErr returns why the driver did not answer the last probe.
+func (s *Snapshot) DriverErr() error { return s.driverErr }
+
 // DriverProblem says why no card at all can be given to a container. Both results are empty if there is no such problem.
 func (s *Snapshot) DriverProblem() (reason, message string) {
 	switch {
 	case !s.Probed:
 		return "Starting", "The agent has not heard from the driver yet. If that lasts, try nvidia-smi on the node."
+	case s.pausedBy != "":
+		return v1alpha1.DriverReasonPaused, "The driver is left alone while the node has the label " + s.pausedBy + "."
+	case s.driverErr != nil && s.observed:
+		return "NoDriver", fmt.Sprintf("The GPUs cannot be listed: %v. Unless the chart's observer.privileged is set, NVIDIA's runtime must give the observer the GPUs; check observer.runtimeClassName.", s.driverErr)
 	case s.driverErr != nil:
 		return "NoDriver", fmt.Sprintf("The GPUs cannot be listed: %v.", s.driverErr)
+	case !s.HasCards() && s.observed:
+		return "NoGPU", "The driver lists no GPU. Check with nvidia-smi on the node."
 	case !s.HasCards():
 		return "NoGPU", "The driver lists no GPU. Check with nvidia-smi on the node, or take the label " + v1alpha1.LabelManaged + " off it."
 	case len(s.Cards) == 0:
@@ -121,8 +135,11 @@ func (s *Snapshot) CardsProblem() string {
 	var problems []string
 	unhealthy := slices.DeleteFunc(slices.Clone(s.Cards), (*Card).Healthy)
 	if len(unhealthy) > 0 {
-		example := unhealthy[0]
-		problems = append(problems, fmt.Sprintf("%d of %d GPUs take no pods, such as %s. %s", len(unhealthy), len(s.Cards), example.UUID, example.Problem().Message))
+		example, state := unhealthy[0], "take no pods"
+		if s.observed {
+			state = "have a fault"
+		}
+		problems = append(problems, fmt.Sprintf("%d of %d GPUs %s, such as %s. %s", len(unhealthy), len(s.Cards), state, example.UUID, example.Problem().Message))
 	}
 	if s.unidentifiedErr != nil {
 		causes := strings.ReplaceAll(s.unidentifiedErr.Error(), "\n", "; ")

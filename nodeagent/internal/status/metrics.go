@@ -13,8 +13,9 @@ import (
 )
 
 var (
-	readyDesc    = prometheus.NewDesc("quotient_agent_ready", "Whether the node takes GPU pods.", []string{"node"}, nil)
-	refusalsDesc = prometheus.NewDesc("quotient_agent_refusals_total", "Attempts to create a container that the agent refused.", []string{"node"}, nil)
+	readyDesc     = prometheus.NewDesc("quotient_agent_ready", "Whether the node takes GPU pods.", []string{"node"}, nil)
+	refusalsDesc  = prometheus.NewDesc("quotient_agent_refusals_total", "Attempts to create a container that the agent refused.", []string{"node"}, nil)
+	observingDesc = prometheus.NewDesc("quotient_agent_observing", "Whether an observed node is measured.", []string{"node"}, nil)
 
 	cardLabels       = []string{"node", "gpu"}
 	infoDesc         = prometheus.NewDesc("quotient_gpu_info", "A GPU's model and NUMA node.", []string{"node", "gpu", "model", "numa_node"}, nil)
@@ -28,6 +29,7 @@ var (
 	containerLabels   = []string{"node", "namespace", "pod", "container", "gpu"}
 	requestedDescs    = describeAmounts("quotient_container_requested", "that a container holds of a GPU", containerLabels)
 	containerUseDescs = describeAmounts("quotient_container_measured", "that a container uses on a GPU", containerLabels)
+	unchargedDesc     = prometheus.NewDesc("quotient_container_uncharged", "A container of an observed node that uses a GPU which it was not given.", containerLabels, nil)
 )
 
 // amountDescs holds a metric for each dimension.
@@ -51,7 +53,7 @@ func (descs amountDescs) send(out chan<- prometheus.Metric, amounts usage.Amount
 
 // Describe sends the descriptions of this package's metrics.
 func Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{readyDesc, refusalsDesc, infoDesc, healthyDesc, xidsDesc, unattributedDesc} {
+	for _, desc := range []*prometheus.Desc{readyDesc, refusalsDesc, observingDesc, unchargedDesc, infoDesc, healthyDesc, xidsDesc, unattributedDesc} {
 		out <- desc
 	}
 	for _, descs := range []amountDescs{capacityDescs, allocatedDescs, cardUseDescs, requestedDescs, containerUseDescs} {
@@ -62,8 +64,14 @@ func Describe(out chan<- *prometheus.Desc) {
 
 // Collect sends the metrics of the node, its cards and its containers.
 func (r *Report) Collect(out chan<- prometheus.Metric, node string) {
-	metrics.Gauge(out, readyDesc, metrics.Bool(r.Ready().Status == metav1.ConditionTrue), node)
-	metrics.Counter(out, refusalsDesc, r.Injection.Refusals, node)
+	ready := metrics.Bool(r.Ready().Status == metav1.ConditionTrue)
+	if r.Observed {
+		metrics.Gauge(out, observingDesc, ready, node)
+		r.collectUncharged(out, node)
+	} else {
+		metrics.Gauge(out, readyDesc, ready, node)
+		metrics.Counter(out, refusalsDesc, r.Injection.Refusals, node)
+	}
 	r.collectCards(out, node)
 	r.collectContainers(out, node)
 }
@@ -92,6 +100,18 @@ func (r *Report) collectCards(out chan<- prometheus.Metric, node string) {
 // seriesKey holds the labels of a container's series. A pod and its replacement can have the same name for a while, and
 // are then added up.
 type seriesKey struct{ namespace, pod, container, uuid string }
+
+func (r *Report) collectUncharged(out chan<- prometheus.Metric, node string) {
+	sent := map[seriesKey]bool{}
+	for _, u := range r.Uncharged {
+		for _, uuid := range u.GPUs {
+			if key := (seriesKey{u.Namespace, u.Name, u.Container, uuid}); !sent[key] {
+				sent[key] = true
+				metrics.Gauge(out, unchargedDesc, 1, node, u.Namespace, u.Name, u.Container, uuid)
+			}
+		}
+	}
+}
 
 func (r *Report) collectContainers(out chan<- prometheus.Metric, node string) {
 	requested := map[seriesKey]usage.Amounts{}

@@ -11,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/dialect"
 )
 
@@ -24,7 +23,7 @@ func ClearPluginResources(ctx context.Context, api client.StatusClient, node *co
 			remove[name] = nil
 		}
 	}
-	if len(remove) == 0 || node.Labels[v1alpha1.LabelManaged] != "true" {
+	if len(remove) == 0 || !IsManaged(node) {
 		return nil
 	}
 	patch, err := json.Marshal(map[string]any{

@@ -24,6 +24,8 @@ import (
 // Publisher writes a node's GPUNode and its Lease. Only one call of Write or Retire may run at a time. The other methods
 // can be called at any time.
 type Publisher struct {
+	// Observed is true for an observer's.
+	Observed bool
 	// Namespace holds the Lease.
 	Namespace         string
 	HeartbeatInterval time.Duration
@@ -78,32 +80,36 @@ func (p *Publisher) Write(ctx context.Context, node *corev1.Node, report *Report
 		return 0, p.writeNotReady(ctx, node, report.Ready())
 	}
 	stored, err := p.getOrCreate(ctx, node)
-	if err != nil {
+	if err != nil || p.yields(node, stored) {
 		return 0, err
 	}
-	return p.update(ctx, stored, report.Status())
+	status := report.Status()
+	if p.Observed && stored.Status.Observed && len(status.GPUs) == 0 { // Prices rest on the cards, and must outlast a change of driver.
+		status.GPUs = unmeasured(stored.Status.GPUs)
+	}
+	return p.update(ctx, stored, status)
 }
 
 // Retire reports that the agent is stopping, so that no pod is sent to the node until the next agent is ready.
 func (p *Publisher) Retire(ctx context.Context, node *corev1.Node) error {
 	p.cached = nil // The watch has ended, and there is no later call to recover from a conflict.
+	message := "The node's agent has stopped. Running pods keep their GPUs, and new ones can come once it is back."
+	if p.Observed {
+		message = "The node's observer has stopped, so nothing is measured. No pod is affected."
+	}
 	return p.writeNotReady(ctx, node, metav1.Condition{
-		Type: v1alpha1.ConditionReady, Status: metav1.ConditionFalse, Reason: v1alpha1.ReadyReasonAgentStopped,
-		Message: "The node's agent has stopped. Running pods keep their GPUs, and new ones can come once it is back.",
+		Type: v1alpha1.ConditionReady, Status: metav1.ConditionFalse, Reason: v1alpha1.ReadyReasonAgentStopped, Message: message,
 	})
 }
 
 // writeNotReady sets the Ready condition and drops the measurements. It leaves the stored hardware as it is.
 func (p *Publisher) writeNotReady(ctx context.Context, node *corev1.Node, ready metav1.Condition) error {
 	stored, err := p.getOrCreate(ctx, node)
-	if err != nil {
+	if err != nil || p.yields(node, stored) || p.Observed && !stored.Status.Observed {
 		return err
 	}
 	status := *stored.Status.DeepCopy()
-	for i := range status.GPUs {
-		status.GPUs[i].Measured = nil
-	}
-	status.Pods = nil
+	status.Observed, status.GPUs, status.Pods, status.Uncharged = p.Observed, unmeasured(status.GPUs), nil, nil
 	meta.SetStatusCondition(&status.Conditions, ready)
 	_, err = p.update(ctx, stored, status)
 	return err
@@ -145,7 +151,7 @@ func (p *Publisher) update(ctx context.Context, stored *v1alpha1.GPUNode, status
 // urgentPart returns a status without its messages, and without what changes as pods come and go.
 func urgentPart(status *v1alpha1.GPUNodeStatus) *v1alpha1.GPUNodeStatus {
 	part := status.DeepCopy()
-	part.Pods = nil
+	part.Pods, part.Uncharged = nil, nil
 	for i := range part.GPUs {
 		g := &part.GPUs[i]
 		g.Measured = nil

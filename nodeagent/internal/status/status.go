@@ -21,6 +21,7 @@ const (
 	maxSockets   = 32
 	maxNUMANodes = 64
 	maxListed    = 1024
+	maxUncharged = 128
 )
 
 // Report is all that the agent knows at one moment. The GPUNode's status and the metrics are computed from it alone.
@@ -35,6 +36,10 @@ type Report struct {
 	Injection    Injection
 	Limits       Limits
 	DriverLimits DriverLimits
+
+	// Observed is true for a node that is only measured. It has Uncharged in place of the three above.
+	Observed  bool
+	Uncharged []v1alpha1.UnchargedUse
 }
 
 // DriverLimits says why the driver does not limit the VRAM of new shares. It is empty if it does.
@@ -62,6 +67,9 @@ func first[T any](list []T, n int) []T { return list[:min(len(list), n)] }
 
 // Status returns the GPUNode's status. Its conditions have no times yet.
 func (r *Report) Status() v1alpha1.GPUNodeStatus {
+	if r.Observed {
+		return r.observedStatus()
+	}
 	status := v1alpha1.GPUNodeStatus{Sockets: r.sockets(), Pods: first(r.Usage.Pods(r.Containers), maxListed), Conditions: r.conditions()}
 	for _, card := range first(r.Hardware.Cards, workload.MaxCount) {
 		status.GPUs = append(status.GPUs, r.describeCard(card))
@@ -129,6 +137,9 @@ func (r *Report) conditions() []metav1.Condition {
 		problemOf(r.CheckpointErr, "The checkpoint cannot be saved: %v. Free some space on that disk, or point --state-dir at a writable folder."))
 	kubelet := condition(v1alpha1.ConditionKubeletConnected, "Connected", "NoKubelet",
 		problemOf(hardware.KubeletErr, "The kubelet's PodResources API does not answer: %v. Check that the kubelet runs, and --pod-resources-socket."))
+	if r.Observed {
+		return r.observedConditions(driver, kubelet)
+	}
 
 	required := []metav1.Condition{driver, runtime, saved}
 	if hardware.Kubelet == nil { // Until the kubelet has answered once, any card may belong to a device plugin.

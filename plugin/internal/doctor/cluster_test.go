@@ -123,6 +123,14 @@ func (c *cluster) addNode(name string) {
 	c.add(node, gpuNode, heartbeat.Lease(own, node, 10*time.Second, now.Add(-39*time.Second)))
 }
 
+// observe gives the node "unmanaged" an observer, and returns what that has published.
+func (c *cluster) observe() *v1alpha1.GPUNodeStatus {
+	node, gpuNode := objects.ManagedNode("unmanaged", 2, objects.Model("T4"))
+	gpuNode.Status.Observed = true
+	c.add(gpuNode, heartbeat.Lease(own, node, 10*time.Second, now))
+	return &gpuNode.Status
+}
+
 // addCloudNodes adds managed nodes with AKS's GPU label, and nodes without GPUs.
 func (c *cluster) addCloudNodes(managed, others int) {
 	for i := range managed {

@@ -21,7 +21,7 @@ import (
 	"quotient.dev/quotient/internal/workload"
 )
 
-// node is a managed node, with its GPUNode and its agent's Lease where it has them.
+// node is a Node, with its GPUNode and its agent's Lease where it has them.
 type node struct {
 	*corev1.Node
 	gpus  *v1alpha1.GPUNode
@@ -31,6 +31,10 @@ type node struct {
 }
 
 func (e examination) managed() []node {
+	return slices.DeleteFunc(e.allNodes(), func(n node) bool { return !placement.IsManaged(n.Node) })
+}
+
+func (e examination) allNodes() []node {
 	gpus, leases := map[string]*v1alpha1.GPUNode{}, map[string]*coordinationv1.Lease{}
 	for i := range e.gpuNodes.value.Items {
 		gpus[e.gpuNodes.value.Items[i].Name] = &e.gpuNodes.value.Items[i]
@@ -45,9 +49,8 @@ func (e examination) managed() []node {
 	}
 	var all []node
 	for i := range e.nodes.value.Items {
-		if n := &e.nodes.value.Items[i]; placement.IsManaged(n) {
-			all = append(all, node{n, gpus[n.Name], leases[heartbeat.LeasePrefix+n.Name], pods[n.Name]})
-		}
+		n := &e.nodes.value.Items[i]
+		all = append(all, node{n, gpus[n.Name], leases[heartbeat.LeasePrefix+n.Name], pods[n.Name]})
 	}
 	return all
 }
@@ -93,9 +96,14 @@ func (e examination) absence(n node) (p problem, detail string, absent bool) {
 	if e.gpuNodes.forbidden {
 		return 0, "", false
 	}
-	if n.gpus == nil || len(n.gpus.Status.Conditions)+len(n.gpus.Status.GPUs) == 0 {
+	if n.gpus == nil || n.gpus.Status.Observed || len(n.gpus.Status.Conditions)+len(n.gpus.Status.GPUs) == 0 {
 		return agentMissing, "", true
 	}
+	return e.departure(n)
+}
+
+// departure returns the problem of a node whose GPUNode is stale, since its agent has stopped or is silent.
+func (e examination) departure(n node) (p problem, detail string, gone bool) {
 	ready := meta.FindStatusCondition(n.gpus.Status.Conditions, v1alpha1.ConditionReady)
 	if ready != nil && ready.Reason == v1alpha1.ReadyReasonAgentStopped {
 		return agentStopped, "it stopped " + e.age(ready.LastTransitionTime.Time) + " ago", true
@@ -140,9 +148,9 @@ func (e examination) checkAgents(c *check) {
 	if !visible(c, e.nodes, "Nodes") || !visible(c, e.gpuNodes, "GPUNodes") {
 		return
 	}
-	all, cards := e.managed(), 0
+	all, cards, observed := e.managed(), 0, e.checkObserved(c)
 	if len(all) == 0 {
-		c.Summary = "none is needed without a managed node"
+		c.Summary = "none is needed without a managed node" + observed
 		return
 	}
 	visible(c, e.leases, "the agents' Leases in "+e.own)
@@ -166,7 +174,7 @@ func (e examination) checkAgents(c *check) {
 			}
 		}
 	}
-	c.Summary = fmt.Sprintf("%s on %s", english.Plural(cards, "healthy GPU", ""), english.Plural(len(all), "node", ""))
+	c.Summary = fmt.Sprintf("%s on %s", english.Plural(cards, "healthy GPU", ""), english.Plural(len(all), "node", "")) + observed
 }
 
 // The problems that a false condition and a withdrawn card stand for.

@@ -83,6 +83,9 @@ const (
 	gpuUnusable
 	gpuComputeMode
 	gpuInMIGMode
+	notMeasured
+	observedGPUFault
+	unchargedUse
 	problemCount
 )
 
@@ -155,7 +158,7 @@ var problems = [problemCount]struct {
 		"Give it a GPUResourceQuota, or have a GPUTeam select it. A team with `namespaceSelector: {}` takes every namespace that no other team does, new ones too; give it a guarantee for the pods that cannot borrow."},
 
 	priceGuessed: {"PriceGuessed", warning, "a node's labels name no known card, so the price of its GPUs is a guess: the cluster's most expensive model, or the reference model",
-		"Name the card, as in `kubectl label node NAME " + v1alpha1.LabelGPUModel + "=L4`, also in its pool's template. A model outside the catalogue must be in the controller's --pool-models, which this check cannot see."},
+		"Name the card, as in `kubectl label node NAME " + v1alpha1.LabelGPUModel + "=L4`, also in its pool's template, or set the chart's observer.enabled. A model outside the catalogue must be in the controller's --pool-models, which this check cannot see."},
 
 	claimAPITooOld:     {"ClaimAPITooOld", warning, "the cluster serves ResourceClaims only in a version before v1, in which Quotient does not charge them", "Upgrade to Kubernetes 1.34 or later. Until then, cap the GPU classes with a ResourceQuota."},
 	classNotCharged:    {"ClassNotCharged", warning, "a DeviceClass selects GPUs and is not charged, so its claims pass every quota", "Add it to the chart's controller.deviceClasses, or narrow its selectors."},
@@ -196,4 +199,9 @@ var problems = [problemCount]struct {
 	gpuUnusable:         {"GPUUnusable", fault, "a GPU is withdrawn since the agent cannot rate or describe it", "Give the agent --gpu-tflops for a model that it does not know; else read its log. " + seeGPUNode},
 	gpuComputeMode:      {"GPUComputeMode", fault, "a GPU is withdrawn since its compute mode keeps pods from using it", "Run nvidia-smi --compute-mode=DEFAULT on the node, or list the card in the GPUNode's spec.excludedGPUs."},
 	gpuInMIGMode:        {"GPUInMIGMode", warning, "a GPU is withdrawn since it is in MIG mode", "Switch MIG off to share the card, or list it in the GPUNode's spec.excludedGPUs."},
+
+	notMeasured:      {"NotMeasured", warning, "an observer runs but cannot measure its node, which affects no pod", "Check the chart's observer.runtimeClassName, or set observer.privileged. " + seeGPUNode},
+	observedGPUFault: {"ObservedGPUFault", warning, "a GPU of an observed node has a fault, and its device plugin may still hand it out", "Look in the node's kernel log, and reset or replace the card. To acknowledge it, list it in the GPUNode's spec.excludedGPUs."},
+	unchargedUse: {"UnchargedGPUUse", warning, "a container uses a GPU that it was not given, so no quota is charged for it",
+		"Have its pod ask for the GPU, or keep NVIDIA's runtime from reading NVIDIA_VISIBLE_DEVICES in unprivileged containers. Label the namespace of a system's own pods " + v1alpha1.LabelIgnore + "=true."},
 }

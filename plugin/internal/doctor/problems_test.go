@@ -323,6 +323,17 @@ var causes = [problemCount]map[string]func(*cluster){
 		},
 		"n1: The agent says NoUUID": func(c *cluster) { c.fail(v1alpha1.ConditionGPUsHealthy, "NoUUID", false) },
 	},
+	notMeasured: {"unmanaged: no library": func(c *cluster) {
+		ready := &c.observe().Conditions[0]
+		ready.Status, ready.Message = metav1.ConditionFalse, "no library"
+	}},
+	observedGPUFault: {objects.UUID("unmanaged", 1) + ": ECC": func(c *cluster) {
+		card := &c.observe().GPUs[1]
+		card.Healthy, card.Reason = false, v1alpha1.GPUReasonECC
+	}},
+	unchargedUse: {"ml/free: container main uses GPU-1 on unmanaged": func(c *cluster) {
+		c.observe().Uncharged = []v1alpha1.UnchargedUse{{Namespace: "ml", Name: "free", Container: "main", GPUs: []string{"GPU-1"}}}
+	}},
 	gpuOtherOwner: {"says OtherOwner": func(c *cluster) { c.withdraw(v1alpha1.GPUReasonOtherOwner) }},
 	gpuUnusable: {
 		"says UnknownModel": func(c *cluster) { c.withdraw(v1alpha1.GPUReasonUnknownModel) },
@@ -446,6 +457,12 @@ func TestHealthyInstallsAreClean(t *testing.T) {
 		"an autoscaler, and its label only where a device plugin runs": func(c *cluster) {
 			c.addAutoscaler("Healthy", 0)
 			find[*corev1.Node](c, "unmanaged").Labels["kubernetes.azure.com/accelerator"] = "nvidia"
+		},
+		"an observed node without labels": func(c *cluster) { c.observe(); find[*corev1.Node](c, "unmanaged").Labels = nil },
+		"an observer that has gone":       func(c *cluster) { c.observe().Conditions[0].Status = metav1.ConditionFalse; c.lapse("agent.unmanaged") },
+		"an observer during a driver's upgrade": func(c *cluster) {
+			ready := &c.observe().Conditions[0]
+			ready.Status, ready.Reason = metav1.ConditionFalse, v1alpha1.DriverReasonPaused
 		},
 		"a newer CRD":               func(c *cluster) { c.specFields()["more"] = map[string]any{"type": "string"} },
 		"an old CA beside the new":  func(c *cluster) { c.setBundle(c.authority(-365*day, -day), c.authority(-9*day, 365*day)) },

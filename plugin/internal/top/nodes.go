@@ -106,15 +106,36 @@ func printNodes(out io.Writer, nodes []view.Node, o options) error {
 		return nil
 	}
 	fmt.Fprintln(out)
-	return printCards(out, &nodes[0], o)
+	if err := printCards(out, &nodes[0], o); err != nil {
+		return err
+	}
+	printUncharged(out, &nodes[0])
+	return nil
 }
 
 // nodeState returns the STATE column.
 func nodeState(n *view.Node) string {
-	if n.Claims > 0 {
-		return fmt.Sprintf("%s,Claims(%d)", n.State, n.Claims)
+	state := n.State
+	if n.Observed {
+		state += ",Observed"
 	}
-	return n.State
+	if n.Claims > 0 {
+		state += fmt.Sprintf(",Claims(%d)", n.Claims)
+	}
+	if len(n.Uncharged) > 0 {
+		state += fmt.Sprintf(",Uncharged(%d)", len(n.Uncharged))
+	}
+	return state
+}
+
+// printUncharged lists the containers that use the node's cards without having been given them.
+func printUncharged(out io.Writer, n *view.Node) {
+	if len(n.Uncharged) > 0 {
+		fmt.Fprintln(out, "\nThese containers use GPUs that they were not given, for which no quota is charged:")
+	}
+	for _, u := range n.Uncharged {
+		fmt.Fprintln(out, " ", cmdutil.Text(fmt.Sprintf("%s/%s, container %s: %s", u.Namespace, u.Name, u.Container, strings.Join(u.GPUs, ", "))))
+	}
 }
 
 // shortUUIDLength is enough of a UUID to tell a node's cards apart.

@@ -29,6 +29,10 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
+    - jsonPath: .status.observed
+      name: Observed
+      priority: 1
+      type: boolean
     - jsonPath: .status.conditions[?(@.type=="Ready")].reason
       name: Reason
       priority: 1
@@ -80,7 +84,7 @@ spec:
             properties:
               conditions:
                 description: Conditions report the node's state. `Ready` is true while
-                  its GPUs can be used.
+                  its GPUs can be used, or on an observed node while they are measured.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -160,7 +164,7 @@ spec:
                       type: string
                     healthy:
                       description: Healthy is false while the card must not take new
-                        pods.
+                        pods. On an observed node it is false only for a fault.
                       type: boolean
                     maxShares:
                       description: |-
@@ -270,6 +274,11 @@ spec:
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
+              observed:
+                description: Observed is true if the node's agent only measures it.
+                  A device plugin hands out its GPUs, and Quotient's scheduler never
+                  does.
+                type: boolean
               pods:
                 description: Pods holds what each GPU pod on the node really uses.
                 items:
@@ -429,6 +438,47 @@ spec:
                 x-kubernetes-list-map-keys:
                 - id
                 x-kubernetes-list-type: map
+              uncharged:
+                description: Uncharged holds the containers of an observed node that
+                  use a card which they were not given.
+                items:
+                  description: UnchargedUse is a container that has a process on cards
+                    for which no quota is charged.
+                  properties:
+                    container:
+                      description: Container is the container's name.
+                      maxLength: 63
+                      type: string
+                    gpus:
+                      description: GPUs holds the UUIDs of those cards.
+                      items:
+                        maxLength: 96
+                        type: string
+                      maxItems: 128
+                      type: array
+                      x-kubernetes-list-type: set
+                    name:
+                      description: Name is the pod's name.
+                      maxLength: 253
+                      type: string
+                    namespace:
+                      description: Namespace is the pod's namespace.
+                      maxLength: 63
+                      type: string
+                    uid:
+                      description: UID is the pod's UID.
+                      maxLength: 64
+                      type: string
+                  required:
+                  - container
+                  - gpus
+                  - name
+                  - namespace
+                  - uid
+                  type: object
+                maxItems: 128
+                type: array
+                x-kubernetes-list-type: atomic
             type: object
         type: object
     served: true
