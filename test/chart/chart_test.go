@@ -69,7 +69,7 @@ func TestEveryConfigurationRendersTheSameTwiceAndHasOnlyKnownFields(t *testing.T
 }
 
 func TestSuspendingAlsoCoversThePolicyThatReadsQuotas(t *testing.T) {
-	for value, want := range map[string]int{"false": 0, "true": 8} { // Seven webhooks and that policy.
+	for value, want := range map[string]int{"false": 0, "true": 10} { // Eight webhooks, and the policies on visible devices and on teams' gates.
 		out, err := template(t, "suspended="+value)
 		must(t, err)
 		equal(t, "the match conditions with suspended="+value, want, strings.Count(out, "name: suspended\n"))
