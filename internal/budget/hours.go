@@ -80,7 +80,8 @@ func HoursIn(status *v1alpha1.HoursStatus) []Hours {
 }
 
 // CountHours returns the status of a budget at a time. used holds thousandths of a GPU times seconds in the period, and held those that are held now.
-func CountHours(hours *v1alpha1.HoursBudget, at time.Time, used, held gpu.Cards) *v1alpha1.HoursStatus {
+// Within a period no key falls below the stored status, which may be nil, so the hours that a failover loses open no budget.
+func CountHours(hours *v1alpha1.HoursBudget, stored *v1alpha1.HoursStatus, at time.Time, used, held gpu.Cards) *v1alpha1.HoursStatus {
 	period := cmp.Or(hours.Period, v1alpha1.PeriodMonth)
 	start, end := usage.PeriodOf(period, at)
 	at = at.Truncate(time.Second)
@@ -88,8 +89,13 @@ func CountHours(hours *v1alpha1.HoursBudget, at time.Time, used, held gpu.Cards)
 	reported := func(amount int64) v1alpha1.ReportedAmount {
 		return v1alpha1.ReportedAmount{Quantity: *resource.NewMilliQuantity(amount, resource.DecimalSI)}
 	}
-	for _, key := range HoursKeys(hours) {
+	keys, before := HoursKeys(hours), HoursIn(stored)
+	goesOn := slices.EqualFunc(keys, before, func(key gpu.Key, h Hours) bool { return key.Name == h.Key.Name }) && stored != nil && stored.Period == period && stored.Start.Equal(&status.Start)
+	for i, key := range keys {
 		h := Hours{key, gpu.Scaled(hours.GPUs[key.Name].Quantity, resource.Milli), usage.MilliHours(key.Count(used))}
+		if goesOn {
+			h.Used = max(h.Used, before[i].Used)
+		}
 		use := v1alpha1.HoursUse{Key: key.Name, Allowed: reported(h.Allowed), Used: reported(h.Used)}
 		if rate := key.Count(held); rate > 0 && !h.Spent() {
 			if seconds := gpu.Scale(h.Allowed-h.Used, int64(time.Hour/time.Second), rate); seconds < end.Unix()-at.Unix() {

@@ -62,12 +62,10 @@ func (h *holder) count(amounts usage.Amounts, sign int64, since time.Time) {
 func (m *Meter) begin(h *holder, version string) {
 	m.holders[h.uid] = h
 	h.count(h.amounts(), 1, h.since)
-	if version == "" {
-		m.writeInTime(h.account)
-		return
+	if m.writeIn(h.account, firstInterval); version != "" {
+		h.account.versions[h.uid] = version
+		m.writeSoon(h.account)
 	}
-	h.account.versions[h.uid] = version
-	m.writeSoon(h.account)
 }
 
 // end stops counting a holder. Its time may not outlast it in the API server, so that is written soon.

@@ -49,10 +49,10 @@ func addFor(sums map[Owner]gpu.Cards, namespace string, key usage.Key, amount in
 }
 
 // Hours returns the status of a budget as of a few seconds ago. It returns nil until the Meter has counted every pod.
-func (m *Meter) Hours(owner Owner, hours *v1alpha1.HoursBudget) *v1alpha1.HoursStatus {
+func (m *Meter) Hours(owner Owner, hours *v1alpha1.HoursBudget, stored *v1alpha1.HoursStatus) *v1alpha1.HoursStatus {
 	p := m.published.Load()
 	if p == nil {
 		return nil
 	}
-	return budget.CountHours(hours, p.at, p.used[cmp.Or(hours.Period, v1alpha1.PeriodMonth)][owner], p.held[owner])
+	return budget.CountHours(hours, stored, p.at, p.used[cmp.Or(hours.Period, v1alpha1.PeriodMonth)][owner], p.held[owner])
 }

@@ -81,8 +81,9 @@ type account struct {
 	versions map[types.UID]string
 	// unwritten holds the spans that have been sealed and are not known to be stored.
 	unwritten []*usage.Span
-	// series is the size of its last record.
-	series int
+	// series is the size of its last record, and interval the time from that until the next.
+	series   int
+	interval time.Duration
 }
 
 // New returns a Meter, which knows nothing until it runs.

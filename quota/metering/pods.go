@@ -75,6 +75,8 @@ func (m *Meter) applyPod(e podEvent) {
 	}
 	if h.pod = p; ended {
 		m.end(h, end)
+	} else if p.DeletionTimestamp() != nil {
+		m.writeSoon(h.account)
 	}
 }
 

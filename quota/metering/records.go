@@ -20,10 +20,11 @@ import (
 // +kubebuilder:rbac:groups=quotient.dev,resources=gpuusages,verbs=get;list;create;update;delete
 
 const (
-	// writeInterval is the time between two writes of a namespace whose pods just run.
-	writeInterval = 5 * time.Minute
+	// After a pod's start, or a new leader's, the time between two writes of a namespace doubles from firstInterval to writeInterval.
+	// A failover can then lose only a part of a young pod's time.
+	firstInterval, writeInterval = 5 * time.Second, 5 * time.Minute
 	// After a change that a new leader could not see, a record is written in soonDelay, and in delayPerSeries more for each of its series.
-	soonDelay, delayPerSeries = 3 * time.Second, 100 * time.Millisecond
+	soonDelay, delayPerSeries = time.Second, 100 * time.Millisecond
 	// writesPerSecond holds for all namespaces together, which take turns. It lets a thousand be written in writeInterval.
 	writesPerSecond, writeBurst = 3.5, 10
 	// pageSize bounds the records that are in memory at once.
@@ -32,7 +33,10 @@ const (
 	maxVersions = 1024
 )
 
-func (m *Meter) writeInTime(a *account) { m.due.AddAfter(a.namespace, writeInterval) }
+func (m *Meter) writeIn(a *account, interval time.Duration) {
+	a.interval = min(max(interval, firstInterval), writeInterval)
+	m.due.AddAfter(a.namespace, a.interval+time.Duration(a.series)*delayPerSeries)
+}
 
 func (m *Meter) writeSoon(a *account) {
 	m.due.AddAfter(a.namespace, soonDelay+time.Duration(a.series)*delayPerSeries)
@@ -113,7 +117,7 @@ func (m *Meter) writeOldest(ctx context.Context, namespace string) error {
 	if a.series, a.unwritten = series, a.unwritten[1:]; len(a.unwritten) > 0 || isRetry {
 		m.due.Add(namespace)
 	} else if a.Unsealed() {
-		m.writeInTime(a)
+		m.writeIn(a, 2*a.interval)
 	}
 	return nil
 }

@@ -49,7 +49,7 @@ func (h *hoursSyncer) follow(_ context.Context, q syncQueue) error {
 
 // ofQuota returns the hours that the status of a quota with such a budget is to have.
 func (h *hoursSyncer) ofQuota(q *v1alpha1.GPUResourceQuota) *v1alpha1.HoursStatus {
-	return h.choose(q.Status.Hours, h.meter.Hours(metering.Owner{Namespace: q.Namespace}, q.Spec.Total.Hours), budget.NewCalculator(q))
+	return h.choose(q.Status.Hours, h.meter.Hours(metering.Owner{Namespace: q.Namespace}, q.Spec.Total.Hours, q.Status.Hours), budget.NewCalculator(q))
 }
 
 // ofTeam returns the hours that a team's status is to have, and reports whether it has others.
@@ -58,7 +58,7 @@ func (h *hoursSyncer) ofTeam(ctx context.Context, t *team.Team) (hours *v1alpha1
 	if t.Hours == nil || h.runner.client.Get(ctx, client.ObjectKey{Name: t.Name}, &stored, client.UnsafeDisableDeepCopy) != nil {
 		return nil, false // A cycle follows the team's deletion.
 	}
-	hours = h.choose(stored.Status.Hours, h.meter.Hours(metering.Owner{Team: t.Name}, t.Hours), t.MaxCaps)
+	hours = h.choose(stored.Status.Hours, h.meter.Hours(metering.Owner{Team: t.Name}, t.Hours, stored.Status.Hours), t.MaxCaps)
 	return hours, hours != stored.Status.Hours
 }
 

@@ -118,7 +118,7 @@ func TestANewLeaderCountsTheGapOnceAndOnlyForPodsThatItCanSee(t *testing.T) {
 		pass(80 * time.Second)
 		c.pods.delete(long)
 		c.pods.delete(late)
-		c.wantSeconds(usage.GPUs, map[string]int64{"Jan long": 400, "Feb long": 100, "Jan finished": 370, "Jan deleted": 300, "Jan late": 29, "Feb late": 100})
+		c.wantSeconds(usage.GPUs, map[string]int64{"Jan long": 400, "Feb long": 100, "Jan finished": 370, "Jan deleted": 316, "Jan late": 29, "Feb late": 100})
 	})
 }
 
@@ -220,15 +220,14 @@ func TestASpentBudgetStopsNewPodsThatNeedItUntilTheNextPeriod(t *testing.T) {
 		wantDenied()
 		_, err = c.admit(c.pod("elsewhere"), onModel("H100"))
 		must(t, err)
-		c.pods.delete(pod)
-		pass(10 * time.Second)
 		end()
 		follow()
+		c.pods.delete(pod) // The time since its last write is lost.
 		lead()
 		pass(time.Minute)
 		wantDenied()
 		sums := metricstest.Sum(c.scrape(), "quotient_quota", "resource", "type")
-		wantSame(t, "the metrics", []float64{sums["hours.T4 cap"], sums["hours.T4 threshold"], sums["hours.T4 used"]}, []float64{0.1, 0.05, 0.102})
+		wantSame(t, "the metrics", []float64{sums["hours.T4 cap"], sums["hours.T4 threshold"], sums["hours.T4 used"]}, []float64{0.1, 0.05, 0.1})
 
 		pass(time.Until(c.quota("budget").Status.Hours.End.Time) + 6*time.Second)
 		_, err = c.admit(c.pod("next-week"), onModel("T4"))

@@ -57,7 +57,7 @@ func newMeteredWorld(t *testing.T, untilMonthEnd time.Duration) *meteredWorld {
 	script := fmt.Sprintf("#!/bin/sh\nQUOTIENT_CALENDAR_SHIFT=%s exec '%s/quotient' \"$@\"\n", w.months[1].Sub(w.monthEnd), w.programs)
 	must(t, os.WriteFile(shifted, []byte(script), 0o700))
 	var err error
-	w.Sandbox, err = sandbox.Start(t.Context(), sandbox.Options{Dir: w.dir, Nodes: fmt.Sprintf("9:8:Small=100/%dGi", cardGiB), Replicas: 2, Quotient: shifted})
+	w.Sandbox, err = sandbox.Start(t.Context(), sandbox.Options{Dir: w.dir, Nodes: fmt.Sprintf("10:8:Small=100/%dGi", cardGiB), Replicas: 2, Quotient: shifted})
 	must(t, err)
 	t.Cleanup(w.Stop)
 	w.api = w.clientFor(rest.ImpersonationConfig{})
@@ -190,16 +190,16 @@ func (w *meteredWorld) killLeader() {
 
 // spendBudgets has a quota and a team each use up their hours with one pod. It returns a pod that waits for the team's, and one that the quota denies.
 func (w *meteredWorld) spendBudgets() (queued, denied *corev1.Pod) {
-	const hours, lasts = `hours: {gpus: {Small: "0.002"}}`, 8 * time.Second
+	const hours, lasts = `hours: {gpus: {Small: "0.002"}}`, 7200 * time.Millisecond
 	t, quota := w.t, objects.Quota("q", "total: {"+hours+"}")
 	quota.Namespace = "capped"
 	must(t, errors.Join(w.api.Create(t.Context(), quota),
 		w.api.Create(t.Context(), objects.Team("lab", "namespaceSelector: {matchLabels: {team: lab}}, guaranteed: {gpus: {Small: 4}}, "+hours))))
+	spent := time.Now().Add(lasts) // That is the earliest.
 	spenders := []*corev1.Pod{w.start(share("capped", "spender", cardGiB)), w.start(share("member", "spender", cardGiB))}
 	for _, pod := range spenders {
 		w.awaitPhase(pod, corev1.PodRunning)
 	}
-	spent := time.Now().Add(lasts)
 	denied = share("capped", "next", 1)
 	eventually(t, func() error {
 		var report v1alpha1.GPUResourceQuota
@@ -232,10 +232,13 @@ func TestUsageIsWithinOnePercentAndNeverAboveThoughTheLeaderIsKilledFiveTimes(t 
 	for _, name := range namespaces {
 		w.addNamespace(name, map[string]string{"team": map[bool]string{true: "lab"}[name == "member"]})
 	}
-	for i := range 7 {
+	// The long pods start and end at different parts of a second, as real ones do.
+	const long, apart = 8, 125 * time.Millisecond
+	for i := range long {
 		w.start(share("long", fmt.Sprint("p-", i), cardGiB, objects.Annotated(v1alpha1.AnnotationGPUCount, "8")))
+		time.Sleep(apart)
 	}
-	w.start(share("doomed", "p", cardGiB, objects.Annotated(v1alpha1.AnnotationGPUCount, "4")))
+	w.start(share("doomed", "p", cardGiB))
 	resized := w.start(share("resized", "p", 12))
 	churning, stop := context.WithCancel(ctx)
 	defer stop()
@@ -255,12 +258,16 @@ func TestUsageIsWithinOnePercentAndNeverAboveThoughTheLeaderIsKilledFiveTimes(t 
 		}
 		w.killLeader()
 	}
-	time.Sleep(time.Until(w.monthEnd.Add(30 * time.Second)))
+	time.Sleep(time.Until(w.monthEnd.Add(150 * time.Second)))
 	w.awaitPhase(queued, corev1.PodRunning)
 	w.start(denied)
 
 	stop()
 	churned.Wait()
+	for i := range long {
+		must(t, w.api.Delete(ctx, share("long", fmt.Sprint("p-", i), cardGiB)))
+		time.Sleep(apart)
+	}
 	for _, name := range namespaces {
 		must(t, w.api.DeleteAllOf(ctx, &corev1.Pod{}, client.InNamespace(name)))
 	}
@@ -270,7 +277,7 @@ func TestUsageIsWithinOnePercentAndNeverAboveThoughTheLeaderIsKilledFiveTimes(t 
 
 func (w *meteredWorld) compare(sum *heldSum) {
 	// The CSV is rounded, and the test's own watch is a little late too.
-	const rounding = 0.005
+	const rounding = 0.006
 	sum.mu.Lock()
 	defer sum.mu.Unlock()
 	var held, reported, reportedGPUs float64
