@@ -19,6 +19,7 @@ import (
 	"quotient.dev/quotient/plugin/internal/resize"
 	"quotient.dev/quotient/plugin/internal/suspend"
 	"quotient.dev/quotient/plugin/internal/top"
+	"quotient.dev/quotient/plugin/internal/usage"
 )
 
 // PrintError writes the error that a command returned, unless the command's own output has reported it.
@@ -46,7 +47,7 @@ func NewCommand(streams genericiooptions.IOStreams, version string) *cobra.Comma
 	env.Flags.AddFlags(root.PersistentFlags())
 	env.CompleteFlags(root)
 	root.AddCommand(top.NewCommand(env), explain.NewCommand(env), doctor.NewCommand(env), convert.NewCommand(env), dashboard.NewCommand(env))
-	root.AddCommand(queue.NewCommand(env), resize.NewCommand(env), release.NewCommand(env))
+	root.AddCommand(usage.NewCommand(env), queue.NewCommand(env), resize.NewCommand(env), release.NewCommand(env))
 	root.AddCommand(suspend.NewCommands(env)...)
 	return root
 }
