@@ -20,8 +20,10 @@ const (
 	// QuotaMember is for a Membership, which has no caps to be near.
 	QuotaMember = "Member"
 	QuotaOver   = "Over"
-	QuotaFull   = "Full"
-	QuotaAlert  = "Alert"
+	// QuotaSpent is for a budget in hours of which a key is used up.
+	QuotaSpent = "Spent"
+	QuotaFull  = "Full"
+	QuotaAlert = "Alert"
 	// QuotaClosed is for a quota whose caps of 0 admit no pod.
 	QuotaClosed = "Closed"
 	QuotaOK     = "OK"
@@ -58,6 +60,8 @@ type Quota struct {
 	Alert     bool             `json:"alert,omitempty"`
 	Resources map[string]Gauge `json:"resources"`
 	GPUs      GPUs             `json:"gpus"`
+	// Hours has the keys of its budget in hours, fullest first.
+	Hours []Hours `json:"hours,omitempty"`
 	// Fullest names the resource that is nearest its cap, and Percent is the share of that cap that is used.
 	Fullest string `json:"fullest,omitempty"`
 	Percent *int64 `json:"percent,omitempty"`
@@ -223,6 +227,9 @@ func newQuota(object *v1alpha1.GPUResourceQuota, pods podTotals) Quota {
 	q.addGPUs(object.Spec.Total.GPUs, used)
 	q.addPods(pods, status.Measured)
 	q.State, q.Message = q.state(status)
+	q.Hours = HoursIn(status.Hours, &calculator)
+	q.Alert = q.Alert || slices.ContainsFunc(q.Hours, func(h Hours) bool { return h.Alert })
+	q.State, q.Fullest, q.Percent = withHours(q.State, q.Fullest, q.Percent, q.Hours)
 	return q
 }
 

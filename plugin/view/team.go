@@ -21,12 +21,14 @@ type Team struct {
 	// Parent is the team above it in the tree, so it is empty if the parent in the spec is missing or cannot be used.
 	Parent      string `json:"parent,omitempty"`
 	Description string `json:"description,omitempty"`
-	// State is QuotaNotReady, QuotaOver, QuotaFull, QuotaAlert or QuotaOK. The middle three compare use with the max.
+	// State is QuotaNotReady, QuotaOver, QuotaSpent, QuotaFull, QuotaAlert or QuotaOK. Those in between compare use with the max, or with the hours.
 	State string `json:"state"`
 	// Fullest names the amount that is nearest its max.
 	Fullest  string        `json:"fullest,omitempty"`
 	Problems []TeamProblem `json:"problems,omitempty"`
 	Amounts  []TeamAmount  `json:"amounts"`
+	// Hours has the keys of its budget in hours, fullest first.
+	Hours []Hours `json:"hours,omitempty"`
 	// QueuedPods is the number of pods that wait, of which the guarantee has room for QueuedInGuarantee.
 	QueuedPods        int32 `json:"queuedPods,omitempty"`
 	QueuedInGuarantee int32 `json:"queuedInGuarantee,omitempty"`
@@ -36,6 +38,8 @@ type Team struct {
 	// Reported is true if the team is known only from a quota. The fields below are then not set, and the state is never QuotaAlert.
 	Reported bool  `json:"reported,omitempty"`
 	Weight   int64 `json:"weight,omitempty"`
+	// ThresholdPercent is the share of a max or of its hours at which its alert is raised. The JSON has the threshold of each of its Hours.
+	ThresholdPercent int64 `json:"-"`
 	// GPUs and BorrowedGPUs are those of all models together.
 	GPUs         *Amount `json:"gpus,omitempty"`
 	BorrowedGPUs *Amount `json:"borrowedGPUs,omitempty"`
@@ -199,6 +203,8 @@ func newTeam(object *v1alpha1.GPUTeam, named []team.Figure) *Team {
 			t.Amounts = append(t.Amounts, namedAmount(f))
 		}
 	}
+	alerts := budget.TeamAmount{Team: t.Name}.Calculator(v1alpha1.TotalQuota{AlertThresholdPercent: object.Spec.AlertThresholdPercent})
+	t.Hours, t.ThresholdPercent = HoursIn(status.Hours, &alerts), alerts.ThresholdPercent()
 	t.setState(meta.IsStatusConditionTrue(status.Conditions, v1alpha1.ConditionAlertThresholdReached))
 	return t
 }
@@ -213,6 +219,7 @@ func reportedTeam(report *v1alpha1.TeamReport) *Team {
 		message := "The cluster has too few healthy GPUs for all guarantees, so a pod may wait although the guarantee has room for it."
 		t.Problems = append(t.Problems, TeamProblem{TeamNotBacked, v1alpha1.ReasonTooFewGPUs, message})
 	}
+	t.Hours = HoursIn(report.Hours, nil)
 	t.setState(false)
 	return t
 }
@@ -232,7 +239,7 @@ func problemsIn(conditions []metav1.Condition) (problems []TeamProblem) {
 	return problems
 }
 
-// setState needs the team's Problems and Amounts.
+// setState needs the team's Problems, Amounts and Hours.
 func (t *Team) setState(alert bool) {
 	var fullest Gauge
 	for _, a := range t.Amounts {
@@ -253,6 +260,7 @@ func (t *Team) setState(alert bool) {
 	default:
 		t.State = QuotaOK
 	}
+	t.State, t.Fullest, _ = withHours(t.State, t.Fullest, fullest.Percent, t.Hours)
 }
 
 func cardsIn(usage *v1alpha1.Usage) gpu.Cards {

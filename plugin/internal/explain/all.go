@@ -35,6 +35,9 @@ func (in *inspector) all(ctx context.Context, namespace string) ([]*report, erro
 			if r.Queue != nil && r.Team.summary() != "" {
 				r.Summary = r.Team.summary()
 			}
+			if slices.ContainsFunc(r.Causes, breaksHours) {
+				r.Summary = hoursSpentSummary
+			}
 		}
 	}
 	slices.SortStableFunc(reports, func(a, b *report) int { return cmp.Compare(a.Namespace, b.Namespace) })

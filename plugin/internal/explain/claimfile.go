@@ -104,6 +104,9 @@ func (p *manifestCheck) addPodClaims(ctx context.Context, r *report, pod *corev1
 	}
 	t := p.tryClaims(ctx, unmade(uses), !p.created[r.Namespace])
 	r.warn(t.warnings...)
+	if !t.priced && !t.given && noteSpentHours(r, state) {
+		return
+	}
 	serverKnowsAll := wanted == 1 && !state.unlikeServer()
 	result := t.admit(state, wanted)
 	r.Replicas.Admitted = &result.admitted

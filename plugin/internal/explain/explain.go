@@ -121,6 +121,9 @@ func (o *options) run(ctx context.Context, env *cmdutil.Env, connect func(*inspe
 		return err
 	}
 
+	for _, item := range items {
+		in.addHours(item)
+	}
 	found := result{Items: items, NotChecked: in.notChecked}
 	err = o.output.Print(env.Out, found, func() error {
 		_, err := io.WriteString(env.Out, found.text(o.output == cmdutil.Wide, ifEmpty))

@@ -225,14 +225,14 @@ func (p *manifestCheck) addQuota(ctx context.Context, r *report, object *unstruc
 	}
 	state := p.quotasOf(ctx, r.Namespace)
 	p.count(ctx, state, r.Namespace)
-	quota.Status = v1alpha1.GPUResourceQuotaStatus{Queued: waiting.Status(state.quotas)} // Applying a quota leaves its status alone.
+	quota.Status = v1alpha1.GPUResourceQuotaStatus{Queued: waiting.Status(state.quotas), Hours: p.hoursOnceApplied(state, quota)} // Applying a quota leaves its status alone.
 	if budget.IsTeamQuota(quota) {
 		if r.Summary = "Quotient keeps this quota for the namespace's team, and only its spec.queue can be changed"; !state.inTeam() {
 			return
 		}
 		queue := quota.Spec.Queue
 		quota.Spec = budget.NewTeamQuota(r.Namespace).Spec
-		quota.Spec.Queue = queue
+		quota.Spec.Queue, quota.Status.Teams = queue, state.team.reports
 	}
 	others := slices.DeleteFunc(state.quotas, func(q v1alpha1.GPUResourceQuota) bool { return q.Name == quota.Name })
 	state.quotas = budget.Sorted(append(others, *quota))

@@ -136,6 +136,9 @@ func (p *manifestCheck) admitReplicas(ctx context.Context, r *report, run *repli
 			r.warn(fmt.Sprintf("a quota that only warns has room for %d of %s", room, english.Plural(int(wanted), "pod", "")))
 		}
 	}
+	if t.charged() && t.guessed && t.refusal == nil && noteSpentHours(r, state) {
+		return
+	}
 	unbound := *state
 	result := t.admitBy(run.charge, state, wanted)
 	if atOnce := t.admit(&unbound, wanted).admitted; atOnce < result.admitted && !state.inTeam() {
@@ -150,7 +153,7 @@ func (p *manifestCheck) admitReplicas(ctx context.Context, r *report, run *repli
 		p.noteResourceQuotas(ctx, r.Namespace)
 	}
 	if result.queued > 0 {
-		r.warn(state.queuedNotice(result.queued))
+		r.warn(state.queuedNotice(result.queued, t.cost(state.terms().Headroom)))
 	}
 	if result.causes == nil {
 		return

@@ -114,7 +114,7 @@ func holdersOf(pods []charged) *holders {
 // quotaHolders names the pods and claims that fill a namespace's quota, if one of the causes is that it is full.
 func (in *inspector) quotaHolders(ctx context.Context, namespace string, causes []cause) *holders {
 	i := slices.IndexFunc(causes, func(c cause) bool { return c.Reason == reason.QuotaExceeded })
-	if i < 0 || hasReason(causes, reason.QuotaUnresolvable) {
+	if i < 0 || hasReason(causes, reason.QuotaUnresolvable) || slices.ContainsFunc(causes, breaksHours) {
 		return nil
 	}
 	by := budget.Cap(causes[i].Cap)

@@ -13,6 +13,7 @@ import (
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/placement"
 	"quotient.dev/quotient/internal/pricing"
+	"quotient.dev/quotient/internal/reason"
 	"quotient.dev/quotient/internal/team"
 	"quotient.dev/quotient/internal/workload"
 )
@@ -22,12 +23,11 @@ func breaksCapInGPUs(c cause) bool {
 	return inGPUs
 }
 
-// budget returns what an ExceededError calls the quota, or the team's amount, that a cause is about.
-func (c cause) budget() string {
-	if c.Team == "" {
-		return c.Quota
-	}
-	return budget.TeamAmount{Team: c.Team, Guarantee: c.Guarantee}.Describe()
+// isAmong reports whether the cap that a cause is about is one of these.
+func (c cause) isAmong(exceeded budget.ExceededErrors) bool {
+	return slices.ContainsFunc(exceeded.Causes(), func(other reason.Cause) bool {
+		return other.Quota == c.Quota && other.Team == c.Team && other.Guarantee == c.Guarantee && other.Cap == c.Cap
+	})
 }
 
 // describeCards returns, for example, "2 of Tesla T4 and 0.5 of NVIDIA H100 80GB HBM3 or NVIDIA L4".
@@ -60,7 +60,7 @@ func cardsNote(state *quotaState, cards gpu.Cards) []string {
 // addOtherModels names the caps that keep a pod off the models which its refusal does not mention. A refusal has only the nearest model's.
 func (in *inspector) addOtherModels(ctx context.Context, r *report, t *trial, state *quotaState, causes []cause) {
 	h := in.nodes(ctx)
-	if !h.visible || !t.charged() || !slices.ContainsFunc(causes, breaksCapInGPUs) {
+	if !h.visible || !t.charged() || !slices.ContainsFunc(causes, breaksCapInGPUs) && !slices.ContainsFunc(causes, breaksHours) {
 		return
 	}
 	anywhere, err := h.inventory.Price(t.written, t.set, nil)
@@ -70,7 +70,7 @@ func (in *inspector) addOtherModels(ctx context.Context, r *report, t *trial, st
 	defer state.team.within(t.scope())()
 	for _, m := range h.fallbackModels(anywhere.Set) {
 		exceeded := state.exceeded(t.costOn(m))
-		if exceeded != nil && !slices.ContainsFunc(causes, func(c cause) bool { return exceeded.Breaks(c.budget(), budget.Cap(c.Cap)) }) {
+		if exceeded != nil && !slices.ContainsFunc(causes, func(c cause) bool { return c.isAmong(exceeded) }) {
 			r.warn(fmt.Sprintf("%s has no room for it either: %s", m.Name, exceeded.Describe()))
 		}
 	}

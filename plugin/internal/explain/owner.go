@@ -195,7 +195,7 @@ func (in *inspector) whyNoPod(ctx context.Context, r *report, f family, missing 
 	spare := *state
 	local := t.admit(&spare, missing)
 	if local.queued > 0 && !t.given {
-		r.warn(state.queuedNotice(local.queued))
+		r.warn(state.queuedNotice(local.queued, t.cost(state.terms().Headroom)))
 	}
 	causes := local.causes
 	if t.admitted() && t.ownerErr == nil {

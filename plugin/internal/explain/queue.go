@@ -71,6 +71,10 @@ func (in *inspector) addPlace(ctx context.Context, r *report, pod *corev1.Pod, e
 		cost = together(cost, len(own.Pods))
 	}
 	lacking := quotaCauses(state.exceeded(cost).Causes(), change{})
+	if tooLarge == nil && addHoursWait(r, lacking) {
+		in.addOtherModels(ctx, r, t, state, lacking)
+		return
+	}
 	if r.Team != nil {
 		addTeamWait(r, own, state, lacking)
 	}

@@ -225,12 +225,16 @@ func (s *quotaState) charge(price pricer, wanted int64) int64 {
 	return admitted
 }
 
-func (s *quotaState) queuedNotice(pods int64) string {
+func (s *quotaState) queuedNotice(pods int64, cost workload.Cost) string {
+	waits := english.Plural(int(pods), "pod", "") + " would wait in the queue, uncharged, until "
+	if spent := s.exceeded(cost).Spent(); spent != nil {
+		return waits + "there are hours left in " + spent.Describe()
+	}
 	where := "the quota"
 	if s.inTeam() {
 		where = "the team, any quota"
 	}
-	return english.Plural(int(pods), "pod", "") + " would wait in the queue, uncharged, until " + where + " and the nodes have room"
+	return waits + where + " and the nodes have room"
 }
 
 // change is what a quota was asked to admit: some new pods, or else a resize.
@@ -246,6 +250,10 @@ func quotaCauses(breaches []reason.Cause, asked change) []cause {
 	causes := make([]cause, len(breaches))
 	for i, c := range breaches {
 		b := budget.Breach{Cap: budget.Cap(c.Cap), Asked: c.Asked, Used: c.Used, Reserved: c.Reserved, Allowed: c.Allowed, Unresolvable: c.Code == reason.QuotaUnresolvable}
+		if key, inHours := b.Cap.HoursKey(); inHours {
+			causes[i] = hoursCause(c, key)
+			continue
+		}
 		if c.Team != "" {
 			causes[i] = teamCause(c, b, asked)
 			continue

@@ -54,6 +54,8 @@ type report struct {
 	Team    *teamReport `json:"team,omitempty"`
 	Request *request    `json:"request,omitempty"`
 	Cost    *cost       `json:"cost,omitempty"`
+	// Hours holds the budgets in hours of its namespace and its teams.
+	Hours []hoursReport `json:"hours,omitempty"`
 	// Claims holds a pod's ResourceClaims for GPUs, or the claim that the report is about.
 	Claims    []claimReport `json:"resourceClaims,omitempty"`
 	Placement *location     `json:"placement,omitempty"`

@@ -36,6 +36,7 @@ const (
 	standingReclaimed  standing = "Reclaimed"
 	waitsForGuarantee  standing = "WaitsForGuarantee"
 	waitsForMax        standing = "WaitsForMax"
+	waitsForHours      standing = "WaitsForHours"
 	waitsForIdleGPUs   standing = "WaitsForIdleGPUs"
 	waitsForEvictions  standing = "WaitsForEvictions"
 	// waitsInGuarantee is for a pod that a guarantee has room for, and that waits for something else.
@@ -48,6 +49,7 @@ var standings = map[standing]string{
 	standingReclaimed:  "it borrowed GPUs, and was evicted when a guarantee needed them",
 	waitsForGuarantee:  "it waits for room in its team's guarantee",
 	waitsForMax:        "it waits for room below a team's max",
+	waitsForHours:      "it waits for a team's budget in hours to start again",
 	waitsForIdleGPUs:   "the guarantee has no room for it, so it waits for idle GPUs to borrow",
 	waitsForEvictions:  "a guarantee has room for it, and borrowers are being evicted",
 	waitsInGuarantee:   "a guarantee has room for it",

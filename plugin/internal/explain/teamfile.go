@@ -51,7 +51,7 @@ func (p *manifestCheck) joinTeam(ctx context.Context, namespace *corev1.Namespac
 	}
 	var reports []v1alpha1.TeamReport
 	for t := range joined.AndAncestors() {
-		report := v1alpha1.TeamReport{Name: t.Name, Amounts: all.statuses[t.Name].Amounts}
+		report := v1alpha1.TeamReport{Name: t.Name, Amounts: all.statuses[t.Name].Amounts, Hours: all.statuses[t.Name].Hours}
 		if t.Problem != nil {
 			report.NotReady = string(t.Problem.Kind)
 		}
@@ -59,7 +59,9 @@ func (p *manifestCheck) joinTeam(ctx context.Context, namespace *corev1.Namespac
 	}
 	state.quotas = slices.DeleteFunc(state.quotas, func(q v1alpha1.GPUResourceQuota) bool { return budget.IsTeamQuota(&q) })
 	if joined != nil {
-		state.quotas = budget.Sorted(append(state.quotas, *budget.NewTeamQuota(namespace.Name)))
+		quota := budget.NewTeamQuota(namespace.Name)
+		quota.Status.Teams = reports
+		state.quotas = budget.Sorted(append(state.quotas, *quota))
 	}
 	state.team, state.edited = newTeamState(reports), true
 	if !p.created[namespace.Name] {

@@ -94,6 +94,7 @@ func (p *printer) report(indent string, r *report) {
 		}
 	}
 	p.team(indent, r.Team)
+	p.hours(indent, r.Hours)
 	p.field(indent, "Why:", why...)
 	p.field(indent, "Held by:", p.describeHolders(r.HeldBy, r.Namespace)...)
 	p.field(indent, "To do:", change...)

@@ -285,6 +285,9 @@ func (t *trial) describe(r *report, state *quotaState) {
 	if r.Gang == nil && t.charged() {
 		r.Gang = declaredGang(t.written, r.Kind)
 	}
+	if t.charged() {
+		r.Hours = state.hours()
+	}
 	if t.charged() && state.team.own != nil {
 		r.Team = state.teamOf()
 		r.Team.mayBorrow(t.borrow)

@@ -30,6 +30,7 @@ In a bar, # is what is used and | is the alert threshold. MEASURED is the TFlops
 BUSY is the share of their TFlops that the running pods use. "-" is no cap, or not known.
 
 GPUS is use against the caps in GPUs, fullest first. Without -A, a second table has each of those caps and the use of each model.
+A last table has each budget in GPU-hours, with when it runs out or opens again.
 
 The quota team.quotient.dev is no budget. It shows which team a namespace is a member of, and what the namespace uses.`,
 			Example: `  # Every namespace, fullest first
@@ -85,10 +86,14 @@ func printQuotas(out io.Writer, quotas []view.Quota, o options) error {
 		}, use(view.LimitsTFlops), use(view.LimitsVRAM), tflopsAndVRAM(tflops.Reserved, vram.Reserved), percentCell(threshold),
 			modelsCell(q.GPUs.Models, o), cmp.Or(q.Message, "-"))...)
 	}
-	if err := table.Flush(); err != nil || o.all {
+	err := table.Flush()
+	if err == nil && !o.all {
+		err = printGPUs(out, quotas, o)
+	}
+	if err != nil {
 		return err
 	}
-	return printGPUs(out, quotas, o)
+	return printQuotaHours(out, quotas, o)
 }
 
 // quotaState returns the STATE column. It names the cap behind an alert, since that may be one without a bar.

@@ -27,6 +27,7 @@ With a name, show that team and those below it.
 
 A bar has the team's guarantee, and then what it borrows: # is used inside the guarantee, ~ is lent to other teams, . is unused,
 and + is borrowed. Blanks are the rest of its max. "-" is an amount that the team does not name, or is not known.
+A second table has each budget in GPU-hours, with when it runs out or opens again.
 
 If you may not list GPUTeams, it shows the team of your namespace and those above it.`,
 			Example: `  # Every team
@@ -118,6 +119,9 @@ func printTeams(out io.Writer, teams []view.Team, o options) error {
 		}
 	}
 	if err := table.Flush(); err != nil {
+		return err
+	}
+	if err := printTeamHours(out, teams); err != nil {
 		return err
 	}
 	printProblems(out, teams, o)
