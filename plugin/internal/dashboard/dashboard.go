@@ -30,8 +30,8 @@ func NewCommand(env *cmdutil.Env) *cobra.Command {
 	var o options
 	command := &cobra.Command{
 		Use:   "dashboard",
-		Short: "Serve a live page of teams, quotas, GPUs and waiting pods on this machine",
-		Long: `Serve a live, read-only page of teams, quotas, GPUs and waiting pods on this machine, until it is interrupted.
+		Short: "Serve a live page of teams, quotas, GPUs, waiting pods and GPU-hours on this machine",
+		Long: `Serve a live, read-only page of teams, quotas, GPUs, waiting pods and GPU-hours on this machine, until it is interrupted.
 
 It reads the cluster with your own rights, and needs no Prometheus. It shows every namespace if you may see them all,
 and else your own. Other users of this machine can open the page too.`,
@@ -100,7 +100,8 @@ func run(ctx context.Context, env *cmdutil.Env, o options) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	go f.run(ctx)
-	server := &http.Server{Handler: newHandler(f.current), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute}
+	records := &history{client: c, namespace: f.scope.Namespace, model: f.model.Load, now: time.Now}
+	server := &http.Server{Handler: newHandler(f.current, records), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute}
 	// There is nothing to drain: nothing is written, and the streams never end by themselves.
 	context.AfterFunc(ctx, func() { server.Close() })
 	fmt.Fprintf(env.Out, "The dashboard is at http://%s/ (Ctrl-C stops it)\n", listener.Addr())

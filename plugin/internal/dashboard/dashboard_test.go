@@ -51,11 +51,12 @@ func TestItAnswersOnlyGETsForLoopbackNames(t *testing.T) {
 		{http.MethodGet, "localhost", "/server.go", http.StatusNotFound},
 		{http.MethodGet, "127.0.0.1.example:8484", "/", http.StatusForbidden},
 		{http.MethodGet, "", "/events", http.StatusForbidden},
+		{http.MethodGet, "127.0.0.1.example", "/usage", http.StatusForbidden},
 		{http.MethodPost, "localhost", "/events", http.StatusMethodNotAllowed},
 	} {
 		request, response := httptest.NewRequest(tc.method, tc.path, nil), httptest.NewRecorder()
 		request.Host = tc.host
-		newHandler(nil).ServeHTTP(response, request)
+		newHandler(nil, nil).ServeHTTP(response, request)
 		if policy := response.Header().Get("Content-Security-Policy"); response.Code != tc.want || !strings.HasPrefix(policy, "default-src 'none'") {
 			t.Errorf("%+v: got %d under the policy %q", tc, response.Code, policy)
 		}

@@ -38,6 +38,8 @@ type feed struct {
 	sources []*source
 
 	changed atomic.Bool
+	// model is that of the newest frame.
+	model atomic.Pointer[view.Model]
 	// probeHealth is the last probe's outcome.
 	probeHealth health
 
@@ -55,6 +57,8 @@ type content struct {
 	// Model is nil until everything has been listed.
 	Model  *view.Model `json:"model"`
 	Hidden []view.Kind `json:"hidden,omitempty"`
+	// History says that /usage is served.
+	History bool `json:"history,omitempty"`
 	// Problem says why the model may have been out of date since Since.
 	Problem string    `json:"problem,omitempty"`
 	Since   time.Time `json:"since,omitzero"`
@@ -131,13 +135,14 @@ func (f *feed) current() *frame {
 		f.last = &frame{data}
 	}
 	if c.Model != nil {
+		f.model.Store(c.Model)
 		f.notBefore = time.Now().Add(max(minPause, pauseFactor*time.Since(began)))
 	}
 	return f.last
 }
 
 func (f *feed) content(now time.Time) content {
-	c := content{Context: f.context, Hidden: f.hidden}
+	c := content{Context: f.context, Hidden: f.hidden, History: true}
 	in := &view.Objects{Namespace: f.scope.Namespace, Hidden: f.hidden}
 	listed := true
 	failures := []*failure{f.probeHealth.Load()}

@@ -26,8 +26,8 @@ const (
 	writeTimeout = 30 * time.Second
 )
 
-// newHandler serves the page, and at /events each frame that current returns.
-func newHandler(current func() *frame) http.Handler {
+// newHandler serves the page, at /events each frame that current returns, and at /usage the history.
+func newHandler(current func() *frame, history http.Handler) http.Handler {
 	files, _ := fs.Sub(page, "page") // It fails only for a malformed path.
 	static := http.FileServerFS(files)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -47,6 +47,8 @@ func newHandler(current func() *frame) http.Handler {
 			http.Error(w, "The dashboard is read-only.", http.StatusMethodNotAllowed)
 		case r.URL.Path == "/events":
 			stream(w, r, current)
+		case r.URL.Path == "/usage":
+			history.ServeHTTP(w, r)
 		default:
 			if path.Ext(r.URL.Path) == ".js" { // Some systems register another type, with which no module loads.
 				header.Set("Content-Type", "text/javascript; charset=utf-8")

@@ -2,7 +2,7 @@
 
 const orders = ["worst", "unused", "name"];
 // defaultLimits says how much of each list is drawn. Each "Show more" doubles one.
-const defaultLimits = { teams: 12, quotas: 8, nodes: 96, waiting: 5, pods: 50, claims: 8 };
+const defaultLimits = { teams: 12, quotas: 8, nodes: 96, waiting: 5, pods: 50, claims: 8, budgets: 8, history: 10 };
 
 // readAddress returns the view that the address names. Whatever it cannot read has its default.
 export function readAddress() {
@@ -17,6 +17,7 @@ export function readAddress() {
     team: fields.get("team") ?? "",
     gputeam: fields.get("gputeam") ?? "",
     node: fields.get("node") ?? "",
+    month: fields.get("month") ?? "",
     filter: fields.get("filter") ?? "",
     order: orders.includes(order) ? order : orders[0],
     limits,
@@ -26,7 +27,7 @@ export function readAddress() {
 // addressOf returns the address of a view, without the fields that have their defaults.
 export function addressOf(view) {
   const fields = new URLSearchParams();
-  for (const name of ["team", "gputeam", "node", "filter"]) {
+  for (const name of ["team", "gputeam", "node", "month", "filter"]) {
     if (view[name]) fields.set(name, view[name]);
   }
   if (view.order !== orders[0]) fields.set("order", view.order);

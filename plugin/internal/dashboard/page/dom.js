@@ -14,6 +14,9 @@ export function h(name, ...rest) {
 // escapeBidi spells out the Unicode controls that would reorder the text around them.
 const escapeBidi = (text) => String(text).replace(/[\u202a-\u202e\u2066-\u2069]/g, (c) => `\\u${c.charCodeAt(0).toString(16)}`);
 
+const svgTags = new Set(["svg", "polyline"]);
+const create = (tag) => (svgTags.has(tag) ? document.createElementNS("http://www.w3.org/2000/svg", tag) : document.createElement(tag));
+
 // drawn holds the key of each node on the page, and the attributes that it was given.
 const drawn = new WeakMap();
 
@@ -25,11 +28,14 @@ export function patch(parent, ...children) {
     if (!child && child !== 0) return;
     const identity = child.attributes?.key ?? `#${index}`;
     const key = `${child.tag} ${identity}`;
-    const node = old.get(key) ?? (child.tag ? document.createElement(child.tag) : document.createTextNode(""));
+    const node = old.get(key) ?? (child.tag ? create(child.tag) : document.createTextNode(""));
     old.delete(key);
     if (child.tag) {
       updateAttributes(node, drawn.get(node)?.attributes ?? {}, child.attributes);
       patch(node, child.children);
+      // A select is set only when its value changes, so that a new frame does not disturb a user who is choosing.
+      const value = child.attributes["data-value"];
+      if (value !== drawn.get(node)?.attributes["data-value"]) node.value = value;
     } else if (node.data !== escapeBidi(child)) {
       node.data = escapeBidi(child);
     }

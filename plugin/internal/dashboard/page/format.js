@@ -60,3 +60,20 @@ export function age(time) {
 
 // phrases joins the parts that are there.
 export const phrases = (...parts) => parts.filter(Boolean).join(" · ");
+
+// hours returns GPU-hours, rounded down. The small addition keeps a sum such as 0.7 + 0.1 from reading as 0.79.
+export function hours(value) {
+  if (value > 0 && value < 0.01) return "<0.01";
+  const places = value >= 10 ? 1 : 2;
+  return number(value + 1e-6, value >= 1000 ? 0 : places);
+}
+
+// Usage is kept by the days of UTC, so its times are shown in that zone.
+function inUTC(options, suffix = "") {
+  const formatter = new Intl.DateTimeFormat("en-GB", { ...options, timeZone: "UTC" });
+  return (time) => formatter.format(new Date(time)) + suffix;
+}
+
+export const monthName = inUTC({ month: "long", year: "numeric" });
+export const utcDay = inUTC({ day: "numeric", month: "short" });
+export const utcTime = inUTC({ day: "numeric", month: "short", hour: "2-digit", minute: "2-digit" }, " UTC");

@@ -1,21 +1,25 @@
 // Draws the page whenever a frame comes, and handles the controls.
 import { addressOf, readAddress } from "./address.js";
+import { budgetName, budgetsOf } from "./budgets.js";
 import { detail } from "./detail.js";
 import { h, patch } from "./dom.js";
 import { phrases } from "./format.js";
 import { overview } from "./overview.js";
 import { badge } from "./parts.js";
+import { Records } from "./records.js";
 import { Stream } from "./stream.js";
 import { chooseWords } from "./words.js";
 
 const byId = (id) => document.getElementById(id);
 const dialog = byId("detail");
 const stream = new Stream(draw);
+const records = new Records(draw);
 
 // view is what the address holds, and the node's tile that the Tab key leads to.
 const view = { focusedTile: null };
 let paused = false;
-let hasDrawnModel = false;
+// isPageWhole is false while the page may still grow to the position that it was scrolled to before a reload.
+let isPageWhole = false;
 
 function statusBadge() {
   if (paused) return badge("Paused");
@@ -39,12 +43,15 @@ function draw() {
   patch(byId("problem"), problemBanner());
   if (!model) return;
 
+  // A paused page fetches only a month that the user picks.
+  const isFollowing = stream.state === "live" && !paused && !document.hidden;
+  if (stream.frame.history && (isFollowing || records.page?.asked !== view.month)) records.follow(view.month, budgetsOf(model).map(budgetName).sort().join());
   chooseWords(model);
   const focused = document.activeElement;
   patch(byId("where"), phrases(context, model.namespace ? `only the pods and quotas of ${model.namespace}` : "all namespaces"));
-  patch(byId("content"), overview(stream.frame, view));
-  if (!hasDrawnModel) restoreScrollPosition();
-  hasDrawnModel = true;
+  patch(byId("content"), overview(stream.frame, view, records.page));
+  if (!isPageWhole) restoreScrollPosition();
+  isPageWhole = !stream.frame.history || records.page !== undefined || scrollY > 0;
   drawSidePanel(model);
   // A node's button is replaced when the map changes between tiles and details.
   if (!focused.isConnected && focused.dataset.node) {
@@ -159,6 +166,9 @@ byId("theme").addEventListener("change", ({ target }) => {
 });
 byId("search").addEventListener("input", ({ target }) => changeView({ filter: target.value }));
 byId("order").addEventListener("input", ({ target }) => changeView({ order: target.value }));
+byId("content").addEventListener("input", ({ target }) => {
+  if (target.id === "month") changeView({ month: target.selectedIndex > 0 ? target.value : "" });
+});
 byId("pause").addEventListener("click", () => {
   paused = !paused;
   updateStream();

@@ -1,8 +1,10 @@
 // The page's main view. It filters and orders the teams, the quotas, the nodes, what waits and the claims, and lays out their panels.
+import { budgetLegend, budgetList, budgetName, budgetsOf, searchableBudget } from "./budgets.js";
 import { claimName, claimTable, searchableClaim } from "./claims.js";
 import { h } from "./dom.js";
 import { matches, parseFilter } from "./filter.js";
 import { number, share } from "./format.js";
+import { historyPanel } from "./history.js";
 import { findOnNode, nodeMap } from "./map.js";
 import { toneOf } from "./parts.js";
 import { podsAtRisk, quotaTable, searchableQuota } from "./quotas.js";
@@ -34,8 +36,8 @@ const worst = (item) => severity(item) * 1001 + (item.percent ?? -1);
 // unused ranks by the TFlops that are requested and not measured. It is -1 where that is not known.
 const unused = ({ tflops }) => (tflops.measured === undefined ? -1 : Math.max(tflops.requested - tflops.measured, 0));
 
-export function overview({ model, hidden = [] }, view) {
-  const namespaces = new Set([...model.quotas, ...model.pods, ...model.claims, ...model.queue].map((item) => item.namespace));
+export function overview({ model, hidden = [], history }, view, records) {
+  const namespaces = new Set([...model.quotas, ...model.pods, ...model.claims, ...model.queue, ...(records?.rows ?? [])].map((item) => item.namespace));
   const filter = parseFilter(view.filter, namespaces, treeOf(model));
   const unlessHidden = (kind, content) => (hidden.includes(kind) ? h("p", `You may not list ${kind}.`) : content);
   return [
@@ -46,6 +48,8 @@ export function overview({ model, hidden = [] }, view) {
     nodePanel(model, view, filter, unlessHidden("GPUNodes", noNodes)),
     waitingPanel(model, view, filter, unlessHidden("pods", noWaitingPods)),
     model.claims.length > 0 && claimPanel(model, view, filter),
+    budgetsOf(model).length > 0 && budgetPanel(model, view, filter, records),
+    history && historyPanel(records, view, filter),
   ];
 }
 
@@ -100,6 +104,14 @@ function claimPanel(model, view, filter) {
   const shown = sorted(matching(model.claims, filter, searchableClaim), claimName, ranks[view.order]);
   const legend = h("p.legend", "Each is charged once, however many pods share it, and also while none does");
   return panel({ id: "claims", title: "ResourceClaims", shown, all: model.claims, legend }, claimTable(shown, view.limits.claims));
+}
+
+function budgetPanel(model, view, filter, records) {
+  const all = budgetsOf(model);
+  const found = matching(all, filter, (budget) => searchableBudget(budget, treeOf(model)));
+  const ranks = { worst: (budget) => budget.percent, unused: (budget) => budget.allowed - budget.used };
+  const shown = sorted(found, budgetName, ranks[view.order]);
+  return panel({ id: "budgets", title: "Budgets in GPU-hours", shown, all, legend: budgetLegend }, budgetList(shown, records?.burns, view.limits.budgets));
 }
 
 function panel({ id, title, shown, all, legend, whenEmpty }, body) {

@@ -51,6 +51,7 @@ const states = new Map(Object.entries({
   Waiting: { tone: "warn", label: "Waiting" },
   Queued: { tone: "warn", label: "Queued" },
   Full: { tone: "bad", label: "Full" },
+  Spent: { tone: "bad", label: "Spent" },
   Over: { tone: "bad", label: "Over" },
   Silent: { tone: "bad", label: "Agent silent" },
   NotReady: { tone: "bad", label: "Not ready" },

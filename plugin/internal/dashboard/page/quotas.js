@@ -34,7 +34,7 @@ export function quotaBadges(quota) {
 // quotaRemarks returns a line for each thing that the badges do not explain.
 export function quotaRemarks(quota) {
   const drawn = [...gaugeColumns.map(([resource]) => resource), quota.gpus.keys && gpuResource(quota.gpus.keys[0])];
-  const alertHasNoColumn = quota.alert && !drawn.includes(quota.fullest);
+  const alertHasNoColumn = quota.alert && quota.fullest && !drawn.includes(quota.fullest);
   const lines = [
     alertHasNoColumn && `${quota.fullest} at ${quota.percent}%`,
     quota.message,

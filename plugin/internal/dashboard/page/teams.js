@@ -49,7 +49,7 @@ export function amountGauges(team, limit = Infinity) {
   return [h("div.amounts", amounts.slice(0, limit).map(amountGauge)), more > 0 && h("small", `and ${number(more)} more, in the team's panel`)];
 }
 
-export const isOnAlert = (team) => ["Alert", "Full", "Over"].includes(team.state);
+export const isOnAlert = (team) => ["Alert", "Full", "Spent", "Over"].includes(team.state);
 
 export function teamBadges(team) {
   const problems = (team.problems ?? []).filter(({ kind }) => kind !== team.state);
@@ -63,6 +63,7 @@ export function teamBadges(team) {
 export function teamRemarks(team) {
   const lines = [
     ...(team.problems ?? []).map(({ message }) => message),
+    ...(team.hours ?? []).filter((use) => use.used > 0 && (use.alert || use.spent)).map((use) => `${use.resource} at ${use.percent}%`),
     team.queuedInGuarantee && `The guarantee has room for ${plural(team.queuedInGuarantee, "queued pod")}.`,
   ];
   return lines.map((text) => text && h("small", text));
