@@ -14,6 +14,8 @@ type board struct {
 	uid, title, description string
 	// label is what the viewer can filter by, and offered lists the metrics from which its values are taken.
 	label, offered string
+	// monthly boards open on the present month, in UTC as budgets in hours are.
+	monthly bool
 	// summary is shown above the rows.
 	summary []panel
 	rows    []row
@@ -36,6 +38,9 @@ func (b board) build() (any, error) {
 		Link(dashboard.NewDashboardLinkBuilder("Quotient").Type(dashboard.DashboardLinkTypeDashboards).Tags([]string{tag}).KeepTime(true).IncludeVars(true)).
 		WithVariable(dashboard.NewDatasourceVariableBuilder("datasource").Label("Data source").Type("prometheus")).
 		WithVariable(b.filter())
+	if b.monthly {
+		builder.Time("now/M", "now").Timezone("utc").Refresh("5m")
+	}
 	var id uint32
 	add := func(panels []panel) {
 		for _, p := range panels {

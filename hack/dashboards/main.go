@@ -14,7 +14,7 @@ func main() {
 		fmt.Fprintln(os.Stderr, "usage: dashboards DIR")
 		os.Exit(2)
 	}
-	for _, b := range []board{quotas(), teams(), fleet()} {
+	for _, b := range []board{quotas(), teams(), usage(), fleet()} {
 		if err := write(filepath.Join(os.Args[1], b.uid+".json"), b); err != nil {
 			fmt.Fprintln(os.Stderr, "dashboards:", err)
 			os.Exit(1)

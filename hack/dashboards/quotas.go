@@ -62,7 +62,8 @@ func inGPUs(kind string) string {
 // full is 1 for a quota with nothing left of some cap. It allows for the rounding of shares as the alert QuotientQuotaExhausted does.
 func full() string {
 	ofGPUs := fmt.Sprintf("(%[1]s > bool 0.99 * %[2]s) * (%[1]s > bool %[2]s - 0.1)", inGPUs("used"), inGPUs("cap"))
-	return once(perQuota, fmt.Sprintf("%s or (%s) > bool 0.9999", ofGPUs, share(amounts("used"), amounts("cap"))))
+	ofHours := reached(once(perCap, hoursSeries("used")), once(perCap, hoursSeries("cap")))
+	return once(perQuota, fmt.Sprintf("%s or %s or (%s) > bool 0.9999", ofGPUs, ofHours, share(amounts("used"), amounts("cap"))))
 }
 
 func atThreshold() string {
@@ -93,7 +94,7 @@ func budgets() []panel {
 	return []panel{
 		list{
 			title: "Quotas, fullest first", width: 24,
-			help: "The amounts are requests, and each quota of a namespace counts the same pods. The fullest cap may also be one on limits or in GPUs. " +
+			help: "The amounts are requests, and each quota of a namespace counts the same pods. The fullest cap may also be one on limits, in GPUs or in hours. " +
 				v1alpha1.TeamQuotaName + " has no caps: see its team's dashboard.",
 			labels: []string{"namespace", "quota", "enforcement"}, columns: columns,
 		},

@@ -33,7 +33,10 @@ func teams() board {
 				expr: "max(" + ofTeam("guarantee_wait_seconds") + ")",
 			},
 		},
-		rows: []row{{"Who borrows and who lends", lending()}, {"Who waits or is reclaimed", teamQueues()}},
+		rows: []row{
+			{"Who borrows and who lends", lending()}, {"Who waits or is reclaimed", teamQueues()},
+			{"How long the teams' hours will last", burnDown([]string{"team", "resource"}, "{{team}} {{resource}}", "max", func(kind string) string { return teamSeries(hoursResources, kind) })},
+		},
 	}
 }
 
@@ -41,8 +44,10 @@ func teams() board {
 func ofTeam(name string) string { return once("team", "quotient_team_"+name+"{"+inTeam+"}") }
 
 // teamAmounts returns one type of amount for each team's resources that match a pattern.
-func teamAmounts(resources, kind string) string {
-	return once(perAmount, fmt.Sprintf("quotient_team{%s, resource=~%q, type=%q}", inTeam, resources, kind))
+func teamAmounts(resources, kind string) string { return once(perAmount, teamSeries(resources, kind)) }
+
+func teamSeries(resources, kind string) string {
+	return fmt.Sprintf("quotient_team{%s, resource=~%q, type=%q}", inTeam, resources, kind)
 }
 
 func lending() []panel {

@@ -67,6 +67,7 @@ func TestPrometheusFollowsTheSandbox(t *testing.T) {
 	s.lendAndReclaim()
 	t.Run("teams raise their alerts", s.teamsRaiseAlerts)
 	t.Run("panels show the teams", s.panelsShowTheTeams)
+	s.budgetHours()
 	t.Run("every series that a rule reads exists", s.rulesReadWhatExists)
 	t.Run("every dashboard query returns data", s.queriesReturnData)
 	t.Run("variables offer names and filter by them", s.variablesFilter)

@@ -25,10 +25,11 @@ groups:
 
   # Shares round down, so those that fill a cap can add up to a hair less. Against a cap in GPUs they round to thousandths
   # of a card, so that seven sevenths are 0.994: such a cap is full once less than 1% of it and less than a tenth of a GPU are left.
+  # Hours are spent only when all are used.
   - alert: QuotientQuotaExhausted
     expr: |
       sum by (namespace, quota, resource) (
-        max by (namespace, quota, resource, type) (last_over_time(quotient_quota{type=~"used|reserved"}[2m]))
+        max by (namespace, quota, resource, type) (last_over_time(quotient_quota{resource!~"hours[.].+", type=~"used|reserved"}[2m]))
       )
       / max by (namespace, quota, resource) (last_over_time(quotient_quota{type="cap"}[2m]))
       > 0.9999
@@ -38,6 +39,9 @@ groups:
       )
       > 0.99 * max by (namespace, quota, resource) (last_over_time(quotient_quota{type="cap"}[2m]))
       > max by (namespace, quota, resource) (last_over_time(quotient_quota{type="cap"}[2m])) - 0.1
+      or
+      max by (namespace, quota, resource) (last_over_time(quotient_quota{resource=~"hours[.].+", type="used"}[2m])) > 0
+      >= max by (namespace, quota, resource) (last_over_time(quotient_quota{type="cap"}[2m]))
     for: 15m
     labels:
       severity: warning
@@ -47,10 +51,11 @@ groups:
       runbook: docs/tasks/alerts.md#quotientquotaexhausted
 
   # The value is the hours left. One large job is no trend, so use must have grown in both halves of the six hours.
+  # A budget in hours is left out: its use always grows, and its period may end first.
   - alert: QuotientQuotaFillingUp
     expr: |
       (
-        max by (namespace, quota, resource) (last_over_time(quotient_quota{type="cap"}[2m]))
+        max by (namespace, quota, resource) (last_over_time(quotient_quota{resource!~"hours[.].+", type="cap"}[2m]))
         - max by (namespace, quota, resource) (last_over_time(quotient_quota{type="used"}[2m]))
         > 0
       )
