@@ -153,7 +153,7 @@ func (s *scene) addQuota(team, description, spec string) *v1alpha1.GPUResourceQu
 	quota := objects.Quota("budget", spec)
 	quota.Namespace, quota.Annotations = team, map[string]string{"kubernetes.io/description": description}
 	quota.Status.Used = new(s.used[team].API())
-	quota.Status.Conditions = []metav1.Condition{{Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue}, alert.Condition(budget.NewCalculator(quota), s.used[team])}
+	quota.Status.Conditions = []metav1.Condition{{Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue}, alert.Condition(budget.NewCalculator(quota), s.used[team], nil)}
 	s.Add(quota)
 	return &s.Quotas[len(s.Quotas)-1]
 }
