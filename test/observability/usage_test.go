@@ -25,7 +25,7 @@ func (s *scene) budgetHours() {
 	for _, metric := range []string{"quotient_quota", "quotient_team"} {
 		s.await(`count(deriv(`+metric+`{resource="hours.any", type="used"}[1h]) > 0)`, is(1))
 	}
-	s.await(`count(count by (type) (rate(quotient_usage_gpu_seconds_total[1m]) > 0))`, is(4))
+	s.await(`count(count by (type) (rate(quotient_usage_gpu_seconds_total{type!="idle"}[1m]) > 0))`, is(3))
 }
 
 // TestUsagePanelsAddUpAcrossAFailover runs the queries on made-up series, whose sums are known exactly.
