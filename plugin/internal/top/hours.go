@@ -3,6 +3,7 @@ package top
 import (
 	"fmt"
 	"io"
+	"slices"
 
 	"quotient.dev/quotient/plugin/internal/cmdutil"
 	"quotient.dev/quotient/plugin/view"
@@ -16,7 +17,7 @@ func hoursRows(owner []string, all []view.Hours, thresholdPercent int64) (rows [
 		if h.Threshold != nil {
 			use = markedBar(view.Gauge{Percent: h.Percent, Alert: h.Alert}, thresholdPercent)
 		}
-		rows = append(rows, append(owner[:len(owner):len(owner)], h.Key, use+" "+against(h.Used, h.Allowed), string(h.Period), h.Outlook()))
+		rows = append(rows, append(slices.Clip(owner), h.Key, use+" "+against(h.Used, h.Allowed), string(h.Period), h.Outlook()))
 	}
 	return rows
 }

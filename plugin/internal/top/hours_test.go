@@ -44,7 +44,8 @@ func TestAQuotasHoursSayWhenTheyRunOutOrOpenAgain(t *testing.T) {
 		{`[{key: any, allowed: 100, used: "94.999"}]`, "OK", "any [#########|.] 94% 94.999/100 Month lasts until it starts again END"},
 		{`[{key: other, allowed: 0, used: 0}]`, "OK", "other [.........|.] 0% 0/0 Month allows none"},
 	} {
-		quota, end := quotaUsing("timed", 10), ""
+		var end string
+		quota := quotaUsing("timed", 10)
 		quota.Spec.Total.Hours, quota.Status.Hours, end = thisMonth(t, tc.keys)
 		row := strings.Replace(tc.row, "END", end, 1)
 		wantParts(t, false, "quota -n timed", []client.Object{quota}, " "+tc.state+" ", "NAME KEY GPU-HOURS PERIOD OUTLOOK budget "+row)
@@ -53,7 +54,8 @@ func TestAQuotasHoursSayWhenTheyRunOutOrOpenAgain(t *testing.T) {
 }
 
 func TestATeamsSpentHoursAreShownToAnAdminAndToATenant(t *testing.T) {
-	team, end := gpuTeam(t, "vision", "alertThresholdPercent: 50", ready), ""
+	var end string
+	team := gpuTeam(t, "vision", "alertThresholdPercent: 50", ready)
 	team.Spec.Hours, team.Status.Hours, end = thisMonth(t, `[{key: H100, allowed: 10, used: 10}]`)
 	own := membership("a", team)
 	own.Status.Teams[0].Hours = team.Status.Hours
