@@ -156,7 +156,7 @@ func (p *manifestCheck) hoursOnceApplied(state *quotaState, quota *v1alpha1.GPUR
 	if quota.Spec.Total.Hours == nil {
 		return nil
 	}
-	status := budget.CountHours(quota.Spec.Total.Hours, p.now, "", "")
+	status := budget.CountHours(quota.Spec.Total.Hours, nil, p.now, "", "")
 	for i := range status.GPUs {
 		use := &status.GPUs[i]
 		counted := countedHours(state.quotas, status, gpu.Key{Name: use.Key})

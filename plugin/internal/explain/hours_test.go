@@ -20,7 +20,7 @@ func timedQuota(enforcement, keys string) *v1alpha1.GPUResourceQuota {
 	quota := objects.Quota("budget", fmt.Sprintf("{enforcement: %s, total: {hours: {gpus: {%s}}}}", enforcement, keys))
 	quota.TypeMeta, quota.Namespace = metav1.TypeMeta{APIVersion: v1alpha1.GroupVersion.String(), Kind: "GPUResourceQuota"}, "team"
 	quota.Status.Used, quota.Status.Reserved = new(gpu.Usage{}.API()), new(gpu.Usage{}.API())
-	quota.Status.Hours = budget.CountHours(quota.Spec.Total.Hours, time.Now(), gpu.CardsOf(gpu.SetOf(h100.Name), 10*3600e3), "")
+	quota.Status.Hours = budget.CountHours(quota.Spec.Total.Hours, nil, time.Now(), gpu.CardsOf(gpu.SetOf(h100.Name), 10*3600e3), "")
 	return quota
 }
 
