@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -81,15 +82,20 @@ func TestPrometheusFollowsTheSandbox(t *testing.T) {
 // faultsRaiseAlerts takes pending alerts too, since most fire only after minutes.
 func (s *scene) faultsRaiseAlerts(t *testing.T) {
 	eventually(t, func() error {
-		return s.gives(t.Context(), "count without (alertstate, severity, gpu) (ALERTS)", map[string]float64{
+		return s.gives(t.Context(), `count without (alertstate, severity, gpu) (ALERTS{alertname!="QuotientGPUsIdle"})`, map[string]float64{
 			`{alertname="QuotientQuotaAtThreshold", namespace="vision", quota="budget", resource="requests.vram"}`: 1,
 			`{alertname="QuotientQuotaExhausted", namespace="vision", quota="budget", resource="requests.vram"}`:   1,
 			`{alertname="QuotientQuotaAtThreshold", ` + cappedModel:                                                1,
 			`{alertname="QuotientQuotaExhausted", ` + cappedModel:                                                  1,
-			`{alertname="QuotientGPUsIdle", namespace="speech", pod="notebook"}`:                                   1,
 			`{alertname="QuotientGPUUnhealthy", node="gpu.a", reason="Xid"}`:                                       1,
 			`{alertname="QuotientAgentSilent", node="gpu-a"}`:                                                      1,
 		})
+	})
+	// The idle alert is not even pending until a pod has been measured for five minutes without a gap, so its rule gets a shorter window.
+	all := rules(t)
+	idle := all[slices.IndexFunc(all, func(r rule) bool { return r.Alert == "QuotientGPUsIdle" })]
+	eventually(t, func() error {
+		return s.gives(t.Context(), strings.ReplaceAll(idle.Expr, "[5m]", "[10s]"), map[string]float64{`{namespace="speech", pod="notebook"}`: 30})
 	})
 }
 
