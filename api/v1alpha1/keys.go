@@ -51,7 +51,7 @@ const (
 	AnnotationBorrowed = KeyPrefix + "borrowed"
 )
 
-// AnnotationUser, as an annotation or a label of a pod, names the user that its GPU-hours are reported under.
+// AnnotationUser names the user that a pod's GPU-hours are reported under. It can also be a label.
 const AnnotationUser = KeyPrefix + "user"
 
 // Labels on a GPUUsage.
@@ -63,7 +63,7 @@ const (
 	LabelDamaged = KeyPrefix + "damaged"
 )
 
-// LabelTeam, on a GPULedger, names the team of its namespace.
+// LabelTeam names the team of a GPULedger's namespace.
 const LabelTeam = KeyPrefix + "team"
 
 // AnnotationRetry is written on a pod to have kube-scheduler, the kubelet or the claim controller look at it again. Its value means nothing.

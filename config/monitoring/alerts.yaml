@@ -222,6 +222,16 @@ groups:
       description: A change has waited {{ $value | humanizeDuration }} to be counted, so pods that have ended may still hold quota.
       runbook: docs/tasks/alerts.md#quotientsyncerstalled
 
+  - alert: QuotientUsageNotRecorded
+    expr: max(last_over_time(quotient_usage_records_failing[2m])) == 1
+    for: 15m
+    labels:
+      severity: warning
+    annotations:
+      summary: GPU-hours are not being recorded.
+      description: For 15 minutes the controller has failed to read or write its GPUUsage records.
+      runbook: docs/tasks/alerts.md#quotientusagenotrecorded
+
   - alert: QuotientNoLeader
     expr: |
       max by (component) (quotient_leader) == 0

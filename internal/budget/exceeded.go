@@ -64,7 +64,7 @@ func (e *ExceededError) describe() string {
 		if e.Team != "" && b.Cap == TotalWorkers {
 			return e.Quota + ", which is empty"
 		}
-		described[i] = b.named(e.TeamAmount.nameOf(b.Cap))
+		described[i] = b.named(e.nameOf(b.Cap))
 	}
 	return e.Quota + ", " + strings.Join(described, "; ")
 }

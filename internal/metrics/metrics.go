@@ -33,12 +33,12 @@ func Counter(out chan<- prometheus.Metric, desc *prometheus.Desc, count int64, l
 	send(out, desc, prometheus.CounterValue, float64(count), labels)
 }
 
-// send replaces invalid UTF-8 in labels. A driver's names can have some, and one such label would fail the whole scrape.
 // FractionalCounter is Counter for a value that need not be whole.
 func FractionalCounter(out chan<- prometheus.Metric, desc *prometheus.Desc, value float64, labels ...string) {
 	send(out, desc, prometheus.CounterValue, value, labels)
 }
 
+// send replaces invalid UTF-8 in labels. A driver's names can have some, and one such label would fail the whole scrape.
 func send(out chan<- prometheus.Metric, desc *prometheus.Desc, kind prometheus.ValueType, value float64, labels []string) {
 	valid := make([]string, len(labels))
 	for i, label := range labels {

@@ -69,8 +69,8 @@ func (t *Team) figures(use Use) []Figure {
 	if len(named) == 0 {
 		named = []budget.Cap{budget.GPUsCap(gpu.AnyModel)}
 	}
-	figures := make([]Figure, len(named))
-	for i, limit := range named {
+	figures := make([]Figure, 0, len(named)+1)
+	for _, limit := range named {
 		f, caps := Figure{Cap: limit}, t.MaxCaps
 		if allowed, _ := t.MaxCaps.Allowed(limit); slices.Contains(capped, limit) {
 			f.Max = &allowed
@@ -80,7 +80,7 @@ func (t *Team) figures(use Use) []Figure {
 		}
 		f.Used, f.Queued = caps.Used(limit, use.Used), caps.Used(limit, use.Queued)
 		f.Borrowed = min(caps.Used(limit, use.Borrowed), f.Used)
-		figures[i] = f
+		figures = append(figures, f)
 	}
 	if f, concerns := otherModels(named, use); concerns {
 		figures = append(figures, f)

@@ -93,7 +93,8 @@ func New(options Options) *Meter {
 
 // Run counts until ctx ends. claims is nil where none are charged.
 func (m *Meter) Run(ctx context.Context, pods *podstore.Cache, claims *claimstore.Cache) {
-	m.due, m.nameless = workqueue.TypedNewDelayingQueue[string](), workqueue.TypedNewDelayingQueue[types.UID]()
+	m.due = workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[string]{})
+	m.nameless = workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[types.UID]{})
 	defer m.due.ShutDown()
 	defer m.nameless.ShutDown()
 	// 1. Read how far the last leader has counted.

@@ -117,7 +117,7 @@ func (m *Meter) pricePod(h *holder) (_ holding, version string) {
 	pod.Status.Phase = corev1.PodRunning
 	h.nodeModel = m.inventory.ModelOf(h.pod.Node())
 	if allocation := h.pod.Allocation(); allocation != "" {
-		if revision := workload.Parse(pod).RequestSet.Revision; revision > 0 {
+		if revision := workload.Parse(pod).Revision; revision > 0 {
 			version = fmt.Sprintf("%d-%08x", revision, crc32.ChecksumIEEE([]byte(allocation)))
 		}
 	}

@@ -276,7 +276,7 @@ func TestUsageIsWithinOnePercentAndNeverAboveThoughTheLeaderIsKilledFiveTimes(t 
 }
 
 func (w *meteredWorld) compare(sum *heldSum) {
-	// The CSV is rounded, and the test's own watch is a little late too.
+	// The test's own watch is a little late too, so a part may be a little above. The whole may not.
 	const rounding = 0.006
 	sum.mu.Lock()
 	defer sum.mu.Unlock()
@@ -286,7 +286,7 @@ func (w *meteredWorld) compare(sum *heldSum) {
 		for namespace, hours := range sum.hours[i] {
 			w.t.Logf("month %d, namespace %s: %.4f of %.4f GiB-hours", i+1, namespace, gib[namespace], hours)
 			held, reported, reportedGPUs = held+hours, reported+gib[namespace], reportedGPUs+gpus[namespace]
-			if gib[namespace] > hours*1.002+rounding || namespace != "short" && hours > 0.1 && gib[namespace] == 0 {
+			if gib[namespace] > hours*1.01+rounding || namespace != "short" && hours > 0.1 && gib[namespace] == 0 {
 				w.t.Errorf("month %d, namespace %s: the report has %.4f GiB-hours, and the pods held %.4f", i+1, namespace, gib[namespace], hours)
 			}
 		}

@@ -151,3 +151,19 @@ tests:
       exp_annotations:
         <<: *CertificateLastDay
         description: A replica serves a certificate that is valid until 1970-01-01 00:01:00 +0000 UTC. After that it admits no GPU pod.
+
+- name: usage records fail for long, and then work again
+  interval: 1m
+  input_series:
+  - {series: 'quotient_usage_records_failing{instance="a"}', values: 1x16 0x5}
+  alert_rule_test:
+  - {alertname: QuotientUsageNotRecorded, eval_time: 14m, exp_alerts: []}
+  - alertname: QuotientUsageNotRecorded
+    eval_time: 15m
+    exp_alerts:
+    - exp_labels: {severity: warning}
+      exp_annotations:
+        summary: GPU-hours are not being recorded.
+        description: For 15 minutes the controller has failed to read or write its GPUUsage records.
+        runbook: docs/tasks/alerts.md#quotientusagenotrecorded
+  - {alertname: QuotientUsageNotRecorded, eval_time: 18m, exp_alerts: []}
