@@ -3,6 +3,7 @@ package budget
 import (
 	"cmp"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -89,11 +90,14 @@ func CountHours(hours *v1alpha1.HoursBudget, stored *v1alpha1.HoursStatus, at ti
 	reported := func(amount int64) v1alpha1.ReportedAmount {
 		return v1alpha1.ReportedAmount{Quantity: *resource.NewMilliQuantity(amount, resource.DecimalSI)}
 	}
-	keys, before := HoursKeys(hours), HoursIn(stored)
-	goesOn := slices.EqualFunc(keys, before, func(key gpu.Key, h Hours) bool { return key.Name == h.Key.Name }) && stored != nil && stored.Period == period && stored.Start.Equal(&status.Start)
-	for i, key := range keys {
+	var before []Hours
+	if stored != nil && stored.Period == period && stored.Start.Equal(&status.Start) {
+		before = HoursIn(stored)
+	}
+	for _, key := range HoursKeys(hours) {
 		h := Hours{key, gpu.Scaled(hours.GPUs[key.Name].Quantity, resource.Milli), usage.MilliHours(key.Count(used))}
-		if goesOn {
+		// The key `other` is another one once the keys beside it have changed.
+		if i := slices.IndexFunc(before, func(earlier Hours) bool { return reflect.DeepEqual(earlier.Key, key) }); i >= 0 {
 			h.Used = max(h.Used, before[i].Used)
 		}
 		use := v1alpha1.HoursUse{Key: key.Name, Allowed: reported(h.Allowed), Used: reported(h.Used)}

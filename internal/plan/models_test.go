@@ -50,3 +50,24 @@ func TestAPodThatNamesNoModelGetsWhicheverCanBeHad(t *testing.T) {
 		},
 	}.run(t)
 }
+
+func TestAPodWaitsForSpentHoursOnlyIfItAcceptsNoOtherModel(t *testing.T) {
+	spent := func(model string) step {
+		return func(s *Snapshot) {
+			q := &s.Quotas[0]
+			q.Spec.Total.Hours = &v1alpha1.HoursBudget{GPUs: map[string]v1alpha1.GPUHours{model: {}}}
+			q.Status.Hours = &v1alpha1.HoursStatus{GPUs: []v1alpha1.HoursUse{{Key: model}}}
+		}
+	}
+	onFast := waits("urgent", 8, high, objects.Annotated(v1alpha1.AnnotationGPUModel, "Fast"))
+	cases{
+		"it keeps its place for the other": {
+			[]step{twoModels, spent("Cheap"), holdsA("Fast", "b", high), waits("urgent", 8, high)},
+			outcome{Head: "urgent", Code: reason.QuotaExceeded, Blocks: true, Preemption: TooLittleToEvict},
+		},
+		"it evicts nobody, and holds up nobody": {
+			[]step{twoModels, spent("Fast"), holdsA("Fast", "b", low), onFast, waits("later", 8)},
+			outcome{Release: names("later"), PassedOver: names("urgent"), Head: "urgent", Code: reason.QuotaExceeded},
+		},
+	}.run(t)
+}

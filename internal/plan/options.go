@@ -382,7 +382,7 @@ func (c *cycle) couldTakeFreedRoom(e *entry, o *option) bool {
 func (c *cycle) choose(e *entry) *option {
 	o := c.best(e, c.optionsOf(e, e.gang != nil, c.rate))
 	switch {
-	case e.gang == nil && o.verdict == noSuitableNode: // Pricing has kept its cheapest model, without regard to CPUs or cordons.
+	case e.gang == nil && (o.verdict == noSuitableNode || o.verdict == hoursSpent): // Pricing has kept its cheapest model, without regard to CPUs, cordons or how long the wait is.
 		if other := c.best(e, c.optionsOf(e, true, c.rate)); other.verdict > o.verdict {
 			return other
 		}

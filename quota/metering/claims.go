@@ -39,6 +39,9 @@ func (m *Meter) applyClaim(c claimstore.Change, seen time.Time) {
 	switch {
 	case h != nil && errors.Is(charge.Problem, pricing.ErrUnpublished): // Its driver is restarting.
 		m.change(h, h.holding, version, seen)
+		if h.guessed == nil {
+			return
+		}
 	case h != nil:
 		m.change(h, holdingOf(charge.Current.Total, h.user), version, seen)
 	case charge.Current.Total.Cards != "":
@@ -49,6 +52,11 @@ func (m *Meter) applyClaim(c claimstore.Change, seen time.Time) {
 		if m.begin(h, version); h.consumer != "" {
 			m.nameless.Add(h.uid)
 		}
+	default:
+		return
+	}
+	if h.guessed = nil; charge.Guessed {
+		h.guessed = claim
 	}
 }
 
@@ -91,9 +99,11 @@ func (m *Meter) readUser(ctx context.Context, uid types.UID) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.holders[uid] == h {
-		h.count(h.amounts(), -1, h.since)
+		// Hours of another month or team stay where they are.
+		since := usage.Latest(h.since, usage.Latest(usage.MonthOf(now()), h.account.moved))
+		h.count(h.amounts(), -1, since)
 		h.user = usage.UserOf(pod, m.options.UserKeys)
-		h.count(h.amounts(), 1, h.since)
+		h.count(h.amounts(), 1, since)
 	}
 	return nil
 }

@@ -3,6 +3,7 @@ package metering
 import (
 	"time"
 
+	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"quotient.dev/quotient/internal/gpu"
@@ -26,6 +27,8 @@ type holder struct {
 	// pod is nil for a claim, whose consumer names the pod that it was made for.
 	pod      *podstore.Pod
 	consumer string
+	// guessed is set for a claim that is priced on an unknown card.
+	guessed *resourcev1.ResourceClaim
 	// nodeModel is the model that the pod's node had when it was priced.
 	nodeModel string
 }
@@ -82,12 +85,12 @@ func (m *Meter) change(h *holder, to holding, version string, seen time.Time) {
 	if to == h.holding && version == h.account.versions[h.uid] {
 		return
 	}
-	ended := wholeSecond(seen)
-	if to == h.holding {
-		ended = seen
+	at := seen
+	if shrinks := to.requests.Max(h.requests) != to.requests; shrinks {
+		at = usage.Latest(wholeSecond(seen), h.since)
 	}
-	m.end(h, ended)
-	h.holding, h.since = to, seen
+	m.end(h, at)
+	h.holding, h.since = to, at
 	m.begin(h, version)
 }
 

@@ -75,6 +75,8 @@ type Meter struct {
 type account struct {
 	*usage.Account
 	namespace string
+	// moved is when its teams last changed.
+	moved time.Time
 	// recalled holds the Versions of the record that it goes on from, until every pod has been counted.
 	recalled map[string]string
 	// versions holds those that are to be stored.
@@ -170,6 +172,7 @@ func (m *Meter) tick(ctx context.Context, at time.Time) {
 		a.recalled = nil
 		a.Advance(at)
 		if a.MoveTo(m.members.Of(name).Names()) {
+			a.moved = at
 			m.writeSoon(a)
 		}
 		if a.ForgetPeriods(at) && len(a.unwritten) == 0 {

@@ -7,8 +7,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/usage"
 	"quotient.dev/quotient/internal/workload"
+	"quotient.dev/quotient/quota/internal/claimstore"
 	"quotient.dev/quotient/quota/internal/podstore"
 )
 
@@ -63,6 +65,9 @@ func (m *Meter) applyPod(e podEvent) {
 		var version string
 		if h.holding, version = m.pricePod(h); h.cards == "" {
 			return
+		}
+		if models := h.cards.Models(); ended && e.Source == podstore.Replayed && (models == gpu.UnknownModel || len(models.Names()) > 1) {
+			return // Its node may have gone, and it would spend the hours of models that it never had.
 		}
 		if h.account = m.accountOf(p.Namespace()); !h.account.resumes(p.UID, version) {
 			h.since = e.seen
@@ -124,18 +129,23 @@ func (m *Meter) pricePod(h *holder) (_ holding, version string) {
 	return holdingOf(m.inventory.Charge(pod, m.options.Dialects).Current.Total, h.pod.User()), version
 }
 
-// reprice follows the nodes whose model has become known or been corrected. The pods of a node that has gone keep their price.
+// reprice follows the nodes and devices whose model has become known or been corrected. The pods of a node that has gone keep their price.
 func (m *Meter) reprice(at time.Time) {
 	var stale []*holder
 	for _, h := range m.holders {
 		if h.pod == nil {
-			continue
-		}
-		if model := m.inventory.ModelOf(h.pod.Node()); model != "" && model != h.nodeModel {
+			if h.guessed != nil {
+				stale = append(stale, h)
+			}
+		} else if model := m.inventory.ModelOf(h.pod.Node()); model != "" && model != h.nodeModel {
 			stale = append(stale, h)
 		}
 	}
 	for _, h := range stale {
+		if h.pod == nil {
+			m.applyClaim(claimstore.Change{Claim: h.guessed}, at)
+			continue
+		}
 		holding, version := m.pricePod(h)
 		m.change(h, holding, version, at)
 	}

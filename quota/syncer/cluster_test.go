@@ -150,7 +150,7 @@ func (c *fakeCluster) addSyncer() {
 	inventory, err := inventory.NewWatcher(c.t.Context(), c.cache, pricing.Config{Reference: objects.Card})
 	must(c.t, err)
 	dialects := dialect.Options{WholeGPUResources: []string{"example.com/gpu"}}
-	o := &syncerRunner{clock: clock.RealClock{}, podAPI: eviction.NewAPI(c.leases), leases: c.leases, listPods: c.listPods, podSource: podstore.Source(c.pods.list, c.watchPods, podstore.Keys{WholeGPUResources: dialects.WholeGPUResources, Users: usage.DefaultUserKeys()}), options: Options{UserKeys: usage.DefaultUserKeys(), Namespace: "quotient-system", Dialects: dialects, Inventory: inventory, Teams: c.teams, Metrics: c.metrics, Store: c, Watches: &c.watches, ScaleUpPods: func(context.Context) int { return 0 }}}
+	o := &syncerRunner{clock: clock.RealClock{}, podAPI: eviction.NewAPI(clientfake.NewSimpleClientset()), leases: c.leases, listPods: c.listPods, podSource: podstore.Source(c.pods.list, c.watchPods, podstore.Keys{WholeGPUResources: dialects.WholeGPUResources, Users: usage.DefaultUserKeys()}), options: Options{UserKeys: usage.DefaultUserKeys(), Namespace: "quotient-system", Dialects: dialects, Inventory: inventory, Teams: c.teams, Metrics: c.metrics, Store: c, Watches: &c.watches, ScaleUpPods: func(context.Context) int { return 0 }}}
 	must(c.t, o.addTo(c.t.Context(), c))
 }
 

@@ -62,6 +62,20 @@ func (h *hoursSyncer) ofTeam(ctx context.Context, t *team.Team) (hours *v1alpha1
 	return hours, hours != stored.Status.Hours
 }
 
+// withTeamHours returns a member's quotas with the hours of its teams. Its status gets those only after a cycle, which is too late
+// for the queue if the namespace has just joined, or its quota is new.
+func (h *hoursSyncer) withTeamHours(ctx context.Context, quotas budget.Quotas, t *team.Team) budget.Quotas {
+	quotas = slices.Clone(quotas)
+	status := &quotas.TeamQuota().Status
+	status.Teams = nil
+	for above := range t.AndAncestors() {
+		if hours, _ := h.ofTeam(ctx, above); hours != nil {
+			status.Teams = append(status.Teams, v1alpha1.TeamReport{Name: above.Name, Hours: hours})
+		}
+	}
+	return quotas
+}
+
 // choose returns the counted status if it would change what is admitted or alerted, or if the stored one has become old. Either may be nil.
 func (h *hoursSyncer) choose(stored, counted *v1alpha1.HoursStatus, caps budget.Calculator) *v1alpha1.HoursStatus {
 	if counted == nil {

@@ -108,7 +108,7 @@ func (s *syncer) syncMember(ctx context.Context, name string, quotas budget.Quot
 	if err != nil {
 		return 0, err
 	}
-	counted.Quotas = quotas.InTeam(name)
+	counted.Quotas = s.hours.withTeamHours(ctx, quotas.InTeam(name), t)
 	s.teams.setMember(counted)
 	s.queue.SetMember(ctx, counted.Namespace)
 	s.teams.askForCycle()

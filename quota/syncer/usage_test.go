@@ -102,6 +102,20 @@ func TestAPodCountsFromItsBindingToItsEndWithoutAQuota(t *testing.T) {
 	})
 }
 
+func TestChangingAPodsUserLosesNoTime(t *testing.T) {
+	metered(t, func(_ *testing.T, c *fakeCluster, lead func() func()) {
+		lead()
+		pod := c.bind("ada")
+		for i := range 40 {
+			pass(500 * time.Millisecond)
+			pod.Labels[v1alpha1.AnnotationUser] = []string{"bo", "ada"}[i%2]
+			c.pods.update(pod)
+		}
+		c.pods.delete(pod)
+		c.wantSeconds(usage.GPUs, map[string]int64{"Jan ada": 10, "Jan bo": 10})
+	})
+}
+
 func TestANewLeaderCountsTheGapOnceAndOnlyForPodsThatItCanSee(t *testing.T) {
 	metered(t, func(_ *testing.T, c *fakeCluster, lead func() func()) {
 		pass(31*usage.Day - 402*time.Second)

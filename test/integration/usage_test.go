@@ -67,6 +67,12 @@ func TestPodsOfATeamWithoutHoursOnOneModelRunOnAnother(t *testing.T) {
 		}
 		m.start("second", wholeGPUs(2))
 		m.awaitWaiting("second", reason.QuotaExceeded, o.long("It waits for hours in the hours of team $lab, hours.T4: used 0, allowed 0 GPU-hours until"), "spec.hours")
+		must(t, m.Delete(m.ctx, m.quota(v1alpha1.TeamQuotaName)))
+		eventually(t, func() error {
+			return m.Get(m.ctx, client.ObjectKey{Name: v1alpha1.TeamQuotaName}, &v1alpha1.GPUResourceQuota{})
+		})
+		time.Sleep(2 * time.Second)
+		m.awaitStanding(standing{inside: 1, queued: 1})
 		must(t, o.patchTeam("lab", `{"hours":{"gpus":{"T4":100}}}`))
 		m.awaitStanding(standing{inside: 2})
 	})
