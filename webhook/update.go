@@ -188,11 +188,23 @@ func (u *update) verify(pod *corev1.Pod, terms budget.Terms) error {
 		return nil
 	}
 	stored := workload.Parse(pod)
-	if !stored.Admitted || stored.CountOnly != u.set.CountOnly || stored.Revision != u.set.Revision || !sameRequests(stored.GPURequests, u.set.GPURequests) {
+	if !stored.Admitted || stored.CountOnly != u.set.CountOnly || stored.Revision != u.set.Revision ||
+		!sameRequests(withoutExclusions(stored.GPURequests), withoutExclusions(u.set.GPURequests)) {
 		return altered(v1alpha1.AnnotationClaims + " is not what it asks for")
+	}
+	if !sameRequests(stored.GPURequests, u.set.GPURequests) { // What a lift excludes depends on the nodes.
+		return unavailable(errors.New("the cluster's GPU models have changed since the pod was priced"))
 	}
 	if u.cards != nil { // It costs its real cards, whatever its price says.
 		return nil
 	}
 	return verifyPrice(u.inventory, pod, stored.RequestSet, terms)
+}
+
+func withoutExclusions(requests []workload.GPURequest) []workload.GPURequest {
+	requests = slices.Clone(requests)
+	for i := range requests {
+		requests[i].ExcludedModels = nil
+	}
+	return requests
 }

@@ -227,7 +227,14 @@ func TestSeriesGoWithAFinishedPodADeletedPodAndADeletedNode(t *testing.T) {
 	s.await(nil, having("namespace", tm.name, "pod", "finishes"))
 	s.await(series{node: 6*gibibyte - 4294967296}, allocated)
 	must(t, tm.Delete(tm.ctx, goes))
-	s.await(nil, having("namespace", tm.name))
+	s.await(nil, func(all series) (left series) {
+		for key, value := range having("namespace", tm.name)(all) {
+			if !strings.HasPrefix(key, "quotient_usage_") { // The hours that were used stay.
+				left = series{key: value}
+			}
+		}
+		return left
+	})
 
 	s.await(series{node: 0}, sumBy("node", "quotient_agent_silent", "node", node))
 	must(t, simnode.Remove(tm.ctx, admin, node))
