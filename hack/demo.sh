@@ -188,7 +188,7 @@ done
 say 'Vision is idle, so a Job of speech runs on all sixteen. Twelve of its pods borrow.'
 run kubectl apply -f config/samples/borrower.yaml
 kubectl -n speech wait --timeout=60s job/sweep --for='jsonpath={.status.ready}=16' >/dev/null
-kubectl wait --timeout=60s gputeam/speech --for='jsonpath={.status.summary.borrowed}=H100=12' >/dev/null
+until_printed H100=12 kubectl get gputeam speech -o 'jsonpath={.status.summary.borrowed}'
 run kubectl get gputeams
 run kubectl quotient top teams
 
@@ -196,11 +196,15 @@ say 'Vision needs four of its GPUs. Four borrowers are evicted, and their replac
 run kubectl apply -f config/samples/owner.yaml
 kubectl -n vision wait --timeout=60s pod/notebook --for=condition=Ready >/dev/null
 kubectl wait --timeout=60s gputeam/speech --for='jsonpath={.status.queued.workers}=4' >/dev/null
-kubectl wait --timeout=60s gputeam/vision --for='jsonpath={.status.summary.used}=H100=4' >/dev/null
+until_printed H100=4 kubectl get gputeam vision -o 'jsonpath={.status.summary.used}'
 until_printed Reclaimed kubectl -n speech events
 kubectl -n speech events | grep Reclaimed
 run kubectl quotient top teams
 run kubectl quotient explain -n speech job/sweep
+
+say 'Meanwhile every GPU-hour has been recorded, with or without a budget.'
+until_printed vision kubectl quotient usage --by namespace
+run kubectl quotient usage --by team,namespace,model --price H100=2.50,other=0.35
 
 cat <<'END'
 
