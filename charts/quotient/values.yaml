@@ -60,6 +60,8 @@ controller:
   takeBackAfter: "15m"
   # How many queued pods of a namespace that lack only a node are released anyway, or else its first gang, so that an autoscaler sees them. `auto` means 8 with the Cluster Autoscaler, Karpenter or `poolModels`, and else 0.
   scaleUpPods: "auto"
+  # The annotations and labels of a pod, the first of which names the user that its GPU-hours are reported under. With `[]`, no user is recorded.
+  usageUserKeys: ["quotient.dev/user", "hub.jupyter.org/username"]
   # Runs the controller in the host's network, for a control plane that cannot reach pod addresses. An upgrade then needs one more node than there are replicas.
   hostNetwork: false
   ports:

@@ -207,7 +207,7 @@ spec:
         - --self-signed-secret=quotient-self-signed
         - --shutdown-delay=5s
         - --take-back-after=15m
-        - --usage-user-keys=<nil>
+        - --usage-user-keys=quotient.dev/user,hub.jupyter.org/username
         - --v=0
         - --vgpu-memory-factor=1
         - --webhook-bind-address=:9443

@@ -4,6 +4,7 @@ import (
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/pricing"
+	"quotient.dev/quotient/internal/usage"
 	"quotient.dev/quotient/nodeagent/mps"
 	"quotient.dev/quotient/quota/autoscaler"
 )
@@ -80,6 +81,8 @@ func controller() setting {
 		value("scaleUpPods", autoscaler.Auto, schema{"type": []string{"string", "integer"}, "pattern": `^(auto|[0-9]{1,4}|10000)$`, "minimum": 0, "maximum": autoscaler.MaxPods},
 			"How many queued pods of a namespace that lack only a node are released anyway, or else its first gang, so that an autoscaler sees them. "+
 				"`auto` means 8 with the Cluster Autoscaler, Karpenter or `poolModels`, and else 0."),
+		value("usageUserKeys", usage.DefaultUserKeys(), listOf(matching(`^([a-z0-9.-]+/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?$`)),
+			"The annotations and labels of a pod, the first of which names the user that its GPU-hours are reported under. With `[]`, no user is recorded."),
 		value("hostNetwork", false, boolean, "Runs the controller in the host's network, for a control plane that cannot reach pod addresses. An upgrade then needs one more node than there are replicas."),
 		group("ports",
 			value("webhook", 9443, port, "The port of the webhooks. Firewalls must let the API servers reach it."),
