@@ -57,6 +57,9 @@ func TestEveryConfigurationRendersTheSameTwiceAndHasOnlyKnownFields(t *testing.T
 			second, err := template(t, args...)
 			must(t, err)
 			equal(t, "the second rendering", first, second)
+			if strings.Contains(first, "<nil>") {
+				t.Error("a template reads a value that the chart lacks")
+			}
 			for key, object := range parse(t, first) {
 				if typed, err := scheme.Scheme.New(object.GroupVersionKind()); err == nil {
 					if err := runtime.DefaultUnstructuredConverter.FromUnstructuredWithValidation(object.Object, typed, true); err != nil {
