@@ -70,6 +70,7 @@ func TestNothingFailsDuringUpgradesARollbackAndARotation(t *testing.T) {
 
 	deploy(t, "upgrade", fromCertManager, "controller.wholeGPUs=manage")
 	expectVersion(t, version)
+	awaitSettled(t)
 	must(t, same("the scheduler of a whole GPU", v1alpha1.SchedulerName, tm.schedulerOfAWholeGPU()))
 
 	helm(t, "rollback", release)

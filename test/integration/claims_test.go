@@ -126,7 +126,7 @@ func (tm *team) editor() client.Client {
 	c, err := client.New(config, client.Options{Scheme: scheme, Mapper: admin.RESTMapper()})
 	must(tm.t, err)
 	c = client.NewNamespacedClient(c, tm.name)
-	eventually(tm.t, func() error { return c.List(tm.ctx, &resourcev1.ResourceClaimList{}) })
+	eventually(tm.t, func() error { return c.List(tm.ctx, &corev1.PodList{}) })
 	return c
 }
 
