@@ -3,6 +3,7 @@ package history
 import (
 	"fmt"
 	"slices"
+	"strings"
 )
 
 // Unsettled lists what a cluster must no longer have once all faults have healed and its tenants have stopped.
@@ -83,6 +84,9 @@ func (s *State) fits(p pod) bool {
 		return s.hasCard(p, func(pod) bool { return false })
 	}
 	small, big := s.roomFor(p.want, Small, 0) > 0, s.roomFor(p.want, Big, 0) > 0
+	if models := p.Annotations["quotient.dev/released-for"]; models != "" && p.gang() != "" { // A gang stays on one model.
+		small, big = small && strings.Contains(models, "Small"), big && strings.Contains(models, "Big")
+	}
 	if s.quotaOf(p.Namespace).Spec.Total.GPUs != nil {
 		return small && big
 	}
