@@ -30,7 +30,7 @@ func candidates(backends []backend) []backend {
 }
 
 // balance stands in for a Service, and gives its URL. Unlike one it takes turns request by request, so that every
-// ready replica serves even though the API server keeps to one connection.
+// ready replica serves even if the API server keeps to one connection.
 func (s *Sandbox) balance(scheme string, backends []backend) (string, error) {
 	if len(backends) == 1 { // A Service costs no hop either.
 		return scheme + "://" + backends[0].port.address(), nil
@@ -38,7 +38,9 @@ func (s *Sandbox) balance(scheme string, backends []backend) (string, error) {
 	// Each path has its own turn. A pod makes two calls, so with one turn each of two replicas could get only one kind.
 	var mu sync.Mutex
 	turns := map[string]int{}
-	return s.proxy(scheme, s.transport, func(r *http.Request) string {
+	var http1 http.Protocols // The API server uses HTTP/2 only on loopback, and never for a Service.
+	http1.SetHTTP1(true)
+	return s.proxy(scheme, &http1, s.transport, func(r *http.Request) string {
 		ready := candidates(backends)
 		mu.Lock()
 		defer mu.Unlock()
@@ -47,8 +49,8 @@ func (s *Sandbox) balance(scheme string, backends []backend) (string, error) {
 	})
 }
 
-// proxy passes each request on to the address that route gives for it, and gives its own URL.
-func (s *Sandbox) proxy(scheme string, transport http.RoundTripper, route func(*http.Request) string) (string, error) {
+// proxy passes each request on to the address that route gives for it, and gives its own URL. With nil protocols it serves Go's default ones.
+func (s *Sandbox) proxy(scheme string, protocols *http.Protocols, transport http.RoundTripper, route func(*http.Request) string) (string, error) {
 	quiet := log.New(io.Discard, "", 0) // A caller that gives up is no news.
 	proxy := &httputil.ReverseProxy{
 		Transport: transport, ErrorLog: quiet,
@@ -61,7 +63,7 @@ func (s *Sandbox) proxy(scheme string, transport http.RoundTripper, route func(*
 	if err != nil {
 		return "", err
 	}
-	server := &http.Server{Handler: proxy, ReadHeaderTimeout: time.Minute, ErrorLog: quiet}
+	server := &http.Server{Handler: proxy, ReadHeaderTimeout: time.Minute, ErrorLog: quiet, Protocols: protocols}
 	s.background(func(ctx context.Context) error {
 		context.AfterFunc(ctx, func() { _ = server.Close() }) // Serve reports it.
 		if scheme == "http" {

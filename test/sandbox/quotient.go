@@ -52,7 +52,7 @@ func (s *Sandbox) writeAccountKubeconfig(path, account string) error {
 	if err != nil {
 		return err
 	}
-	server, err := s.proxy("https", s.options.Intercept(account, direct), func(*http.Request) string { return s.apiPort.address() })
+	server, err := s.proxy("https", nil, s.options.Intercept(account, direct), func(*http.Request) string { return s.apiPort.address() })
 	return errors.Join(err, write(server))
 }
 

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"sync/atomic"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -48,8 +47,7 @@ func (r *rig) compareCreates(t *table, setting string, balanced bool) {
 	r.withoutSchedulers()
 	r.addTeam(team, roomy)
 	r.addResourceQuota("100000")
-	var patch atomic.Pointer[[]byte]
-	defer r.addIdleWebhooks(balanced, &patch)()
+	defer r.addFloorWebhooks(balanced)()
 	var writes, theirWrites samples
 	side := func(namespace string, ask func(int) objects.PodOption, resource string, writes *samples, processes ...string) func() float64 {
 		r.burst(namespace, 300, ask) // It opens the connections.
@@ -66,13 +64,8 @@ func (r *rig) compareCreates(t *table, setting string, balanced bool) {
 	}
 	quotient, stock := side(team, share, "gpuledgers", &writes, apiServer, "etcd", leader), side(baseline, wholeGPU, "resourcequotas", &theirWrites, apiServer, "etcd")
 	ours, theirs := alternate(quotient, stock)
-	t.row("Creates a second, "+setting+", against ResourceQuota and two idle webhooks", ours, theirs, ratioAtLeast(0.8))
+	t.row("Creates a second, "+setting+", against ResourceQuota behind a fixed patch", ours, theirs, ratioAtLeast(0.85))
 	t.row("Ledger writes a pod, refused ones too, against ResourceQuota's", writes, theirWrites, atMost(0.25))
-	if !balanced {
-		patch.Store(r.rewrite())
-		ours, theirs = alternate(quotient, stock)
-		t.row("The same creates, where one idle webhook answers with a fixed patch like Quotient's", ours, theirs, target{})
-	}
 }
 
 // freeing deletes the one pod of a full quota, and waits until another would be admitted.

@@ -25,7 +25,7 @@ const (
 
 	// The namespaces of the backlog, of the pods for the T4, and of the plain pods.
 	waitingTeam, otherTeam, plainTeam = "waiting", "other", "plain"
-	extender, kubeScheduler           = "scheduler-0", "quotient-kube-scheduler"
+	kubeScheduler                     = "quotient-kube-scheduler"
 	urgent                            = "urgent"
 )
 

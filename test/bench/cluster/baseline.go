@@ -37,17 +37,18 @@ func (r *rig) addResourceQuota(gpus string) {
 	})
 }
 
-// addIdleWebhooks has the pods of the namespace baseline pass two webhooks that do nothing. With balanced set they are
-// behind a proxy, as the sandbox's replicas are. While patch is set, the mutating one answers with that.
-func (r *rig) addIdleWebhooks(balanced bool, patch *atomic.Pointer[[]byte]) (stop func()) {
+// addFloorWebhooks has the pods of the namespace baseline pass two webhooks that decide nothing. The mutating one answers with a fixed
+// patch. With balanced set they are behind a proxy, as the sandbox's replicas are. Like a Service, they are called over HTTP/1.1.
+func (r *rig) addFloorWebhooks(balanced bool) (stop func()) {
+	patch := r.fixedPatch()
 	var calls atomic.Int64
 	behind := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
 		var review admissionv1.AdmissionReview
 		if json.NewDecoder(request.Body).Decode(&review) == nil {
 			calls.Add(1)
 			response := &admissionv1.AdmissionResponse{UID: review.Request.UID, Allowed: true}
-			if fixed := patch.Load(); fixed != nil && request.URL.Path == "/mutate" {
-				response.Patch, response.PatchType = *fixed, new(admissionv1.PatchTypeJSONPatch)
+			if request.URL.Path == "/mutate" {
+				response.Patch, response.PatchType = patch, new(admissionv1.PatchTypeJSONPatch)
 			}
 			_ = json.NewEncoder(w).Encode(admissionv1.AdmissionReview{TypeMeta: review.TypeMeta, Response: response})
 		}
@@ -56,9 +57,7 @@ func (r *rig) addIdleWebhooks(balanced bool, patch *atomic.Pointer[[]byte]) (sto
 	check(err)
 	proxy, transport := httputil.NewSingleHostReverseProxy(target), behind.Client().Transport.(*http.Transport)
 	proxy.Transport, transport.MaxIdleConnsPerHost = transport, 256
-	front := httptest.NewUnstartedServer(proxy)
-	front.EnableHTTP2 = true
-	front.StartTLS()
+	front := httptest.NewTLSServer(proxy)
 	server := map[bool]*httptest.Server{false: behind, true: front}[balanced]
 
 	name := metav1.ObjectMeta{Name: baseline}
@@ -87,16 +86,17 @@ func (r *rig) addIdleWebhooks(balanced bool, patch *atomic.Pointer[[]byte]) (sto
 	}
 }
 
-// rewrite returns a patch with which a pod of the baseline gets what Quotient's webhook adds to a share, but for its scheduler.
-func (r *rig) rewrite() *[]byte {
+// fixedPatch returns a patch with which a pod of the baseline gets what Quotient's webhook adds to a share, but for its scheduler.
+func (r *rig) fixedPatch() []byte {
 	pod, err := r.typed.CoreV1().Pods(team).Create(r.ctx, objects.Pod("probe", share(0)), metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 	check(err)
 	add := func(path string, value any) map[string]any {
 		return map[string]any{"op": "add", "path": path, "value": value}
 	}
 	patch, err := json.Marshal([]any{
-		add("/metadata/annotations", pod.Annotations), add("/spec/containers/0/env", pod.Spec.Containers[0].Env), add("/spec/tolerations/-", pod.Spec.Tolerations[len(pod.Spec.Tolerations)-1]),
+		add("/metadata/annotations", pod.Annotations), add("/spec/containers/0/env", pod.Spec.Containers[0].Env),
+		add("/spec/tolerations/-", pod.Spec.Tolerations[len(pod.Spec.Tolerations)-1]), add("/spec/nodeSelector", pod.Spec.NodeSelector),
 	})
 	check(err)
-	return &patch
+	return patch
 }

@@ -23,8 +23,8 @@ import (
 	"quotient.dev/quotient/test/sandbox"
 )
 
-// leader is the controller of a sandbox with one replica.
-const leader, apiServer = "controller-0", "kube-apiserver"
+// leader and extender are those of a sandbox with one replica.
+const leader, extender, apiServer = "controller-0", "scheduler-0", "kube-apiserver"
 
 func (r *rig) process(name string) procfs.Proc {
 	pid, err := sandbox.PID(r.dir, name)

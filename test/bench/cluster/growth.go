@@ -20,13 +20,14 @@ import (
 const podsEach = 50
 
 // size is what was measured of one cluster.
-type size struct{ memory, withPlain, startUp, cost, writes samples }
+type size struct{ memory, withPlain, extender, startUp, cost, writes samples }
 
 func growth(ctx context.Context, t *table) {
 	small, large := measureSize(ctx, 100), measureSize(ctx, 1000)
 	const against = ", 50,000 pods on 1,000 nodes against a tenth"
-	t.row("The controller's peak MiB"+against, large.memory, small.memory, atMost(200))
-	t.row("Seconds until a new leader has counted"+against, large.startUp, small.startUp, ratioAtMost(10))
+	t.row("The controller's peak MiB"+against, large.memory, small.memory, atMost(180))
+	t.row("The extender's peak MiB"+against, large.extender, small.extender, atMost(180))
+	t.row("Seconds until a new leader has counted"+against, large.startUp, small.startUp, atMost(6))
 	t.row("The controller's CPU ms for each pod that it admits"+against, large.cost, small.cost, ratioAtMost(1.5))
 	t.row("Writes in a minute at rest, but for Leases and usage records"+against, large.writes, small.writes, atMost(0))
 	t.row("The controller's peak MiB with as many pods again that want no GPU, against without", large.withPlain, large.memory, target{})
@@ -48,7 +49,7 @@ func measureSize(ctx context.Context, nodes int) (s size) {
 		return model.Spec.NodeName != ""
 	})
 	r.empty(team)
-	r.Suspend("kube-scheduler", "quotient-kube-scheduler", "scheduler-0")
+	r.Suspend("kube-scheduler", "quotient-kube-scheduler", extender)
 	r.fill(nodes, model)
 
 	for range *rounds {
@@ -63,7 +64,7 @@ func measureSize(ctx context.Context, nodes int) (s size) {
 	}
 	r.profile(fmt.Sprint("growth-", nodes), leader, "heap?gc=1")
 
-	check(r.Suspend("kube-scheduler", "quotient-kube-scheduler", "scheduler-0")(ctx))
+	check(r.Suspend("kube-scheduler", "quotient-kube-scheduler", extender)(ctx))
 	time.Sleep(30 * time.Second)
 	before := r.writes()
 	time.Sleep(time.Minute)
@@ -74,9 +75,10 @@ func measureSize(ctx context.Context, nodes int) (s size) {
 			s.writes[0] += n - before[resource]
 		}
 	}
-	progress("  the extender's peak is %.0f MiB", r.peakMiB("scheduler-0"))
+	s.extender = samples{r.peakMiB(extender)}
+	r.profile(fmt.Sprint("growth-", nodes), extender, "heap?gc=1")
 
-	r.Suspend("kube-scheduler", "quotient-kube-scheduler", "scheduler-0")
+	r.Suspend("kube-scheduler", "quotient-kube-scheduler", extender)
 	check(together(clients, nodes*podsEach, func(i int) error { return r.create(nameOf(i%nodes), objects.Pod(fmt.Sprint("plain-", i), plain(i))) }))
 	r.restartController(nodes)
 	r.burst(team, burstSize, share)

@@ -25,22 +25,23 @@ func scheduling(ctx context.Context, t *table) {
 			return rate
 		}
 	}
-	ours, theirs := alternate(side(team, share, leader, "scheduler-0", "quotient-kube-scheduler"), side(baseline, plain))
-	t.row("Shares from create to bound a second, on 1,000 nodes, against plain pods", ours, theirs, ratioAtLeast(0.5))
+	ours, theirs := alternate(side(team, share, leader, extender, "quotient-kube-scheduler"), side(baseline, plain))
+	t.row("Shares created, bound and reported a second, on 1,000 nodes, against plain pods", ours, theirs, ratioAtLeast(0.6))
 }
 
-// bindAll creates a burst of pods, and gives how many were bound in a second.
+// bindAll creates a burst of pods, and gives how many were bound in a second. It waits for the kubelets' reports, which a side that
+// binds faster than they are written would otherwise not pay for.
 func (r *rig) bindAll(namespace string, ask func(int) objects.PodOption) float64 {
 	ctx, stop := context.WithCancel(r.ctx)
 	defer stop()
-	var bound atomic.Int64
-	informer := coreinformers.NewFilteredPodInformer(r.typed, namespace, 0, nil, func(o *metav1.ListOptions) { o.FieldSelector = "spec.nodeName!=" })
-	_, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: func(any) { bound.Add(1) }})
+	var running atomic.Int64
+	informer := coreinformers.NewFilteredPodInformer(r.typed, namespace, 0, nil, func(o *metav1.ListOptions) { o.FieldSelector = "status.phase=Running" })
+	_, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: func(any) { running.Add(1) }})
 	check(err)
 	go informer.RunWithContext(ctx)
 	r.await("the watch", 10*time.Millisecond, informer.HasSynced)
 	began := time.Now()
 	r.burst(namespace, burstSize, ask)
-	r.await("the pods to be bound", 10*time.Millisecond, func() bool { return bound.Load() == burstSize })
+	r.await("the pods to run", 10*time.Millisecond, func() bool { return running.Load() == burstSize })
 	return burstSize / time.Since(began).Seconds()
 }
