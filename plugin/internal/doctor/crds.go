@@ -105,6 +105,13 @@ func (r *reader) getAs(kind metav1.TypeMeta, name string, into any) (forbidden b
 	})
 }
 
+// The other checks can run without these CRDs, which an older install lacks.
+const teamCRD, usageCRD = "gputeams.quotient.dev", "gpuusages.quotient.dev"
+
+func (f *facts) servesTeams() bool {
+	return slices.ContainsFunc(f.crds, func(c installedCRD) bool { return c.want.Name == teamCRD && c.discovered })
+}
+
 func (e examination) checkCRDs(c *check) {
 	c.Summary = fmt.Sprintf("%d are established, with every field that this plugin knows", len(e.crds))
 	for i := range e.crds {
@@ -114,8 +121,8 @@ func (e examination) checkCRDs(c *check) {
 		switch {
 		case installed.have.forbidden && installed.discovered:
 			c.skip("you may not read CustomResourceDefinitions, so only a missing one would show")
-		case have.Name == "" && name == teamCRD && slices.ContainsFunc(e.crds, func(other installedCRD) bool { return other.discovered }):
-			c.found(teamCRDMissing, name, "")
+		case have.Name == "" && (name == teamCRD || name == usageCRD) && slices.ContainsFunc(e.crds, func(other installedCRD) bool { return other.discovered }):
+			c.found(optionalCRDMissing, name, "")
 		case have.Name == "":
 			c.found(crdMissing, name, "")
 		case have.DeletionTimestamp != nil:

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
@@ -137,7 +136,7 @@ func (f *facts) gather(ctx context.Context, c client.Client) (err error) {
 		where = f.home
 	}
 	f.probes = newProbes(where, f.quotas.value.Items)
-	if slices.ContainsFunc(f.crds, func(c installedCRD) bool { return c.want.Name == teamCRD && c.discovered }) {
+	if f.servesTeams() {
 		f.probes = append(f.probes, newTeamProbe())
 	}
 	send(ctx, c, f.probes)

@@ -13,7 +13,7 @@ const (
 	crdMissing
 	crdNotEstablished
 	crdOutdated
-	teamCRDMissing
+	optionalCRDMissing
 	wrongNamespace
 	webhookMissing
 	enforcementSuspended
@@ -108,10 +108,10 @@ var problems = [problemCount]struct {
 }{
 	kubernetesTooOld: {"KubernetesTooOld", fault, "Kubernetes is older than " + oldestKubernetes, "Upgrade the cluster."},
 
-	crdMissing:        {"CRDMissing", fault, "the cluster lacks Quotient's CRDs", "Install Quotient, or check your --context."},
-	crdNotEstablished: {"CRDNotEstablished", fault, "the API server does not serve a CRD", "See `kubectl describe crd NAME`. Remove a CRD whose names conflict with it; apply one that was deleted again once it has gone."},
-	crdOutdated:       {"CRDOutdated", fault, "a CRD is older than this plugin, and drops the fields that it lacks", "Upgrade Quotient with its CRDs, or use the plugin of the installed release."},
-	teamCRDMissing:    {"TeamCRDMissing", fault, "the cluster lacks the CRD of teams, so the install is older than this plugin or incomplete", "Upgrade Quotient with its CRDs, or use the plugin of the installed release."},
+	crdMissing:         {"CRDMissing", fault, "the cluster lacks Quotient's CRDs", "Install Quotient, or check your --context."},
+	crdNotEstablished:  {"CRDNotEstablished", fault, "the API server does not serve a CRD", "See `kubectl describe crd NAME`. Remove a CRD whose names conflict with it; apply one that was deleted again once it has gone."},
+	crdOutdated:        {"CRDOutdated", fault, "a CRD is older than this plugin, and drops the fields that it lacks", "Upgrade Quotient with its CRDs, or use the plugin of the installed release."},
+	optionalCRDMissing: {"SomeCRDsMissing", fault, "the cluster lacks the CRD of teams or of usage, so the install is older than this plugin or incomplete", "Upgrade Quotient with its CRDs, or use the plugin of the installed release."},
 
 	wrongNamespace:       {"WrongNamespace", fault, "Quotient is registered for another namespace than --quotient-namespace names", "Pass --quotient-namespace NAMESPACE, or leave the flag out. The other checks looked there."},
 	webhookMissing:       {"WebhookMissing", fault, "a webhook is not registered, so requests pass without it", reinstall},

@@ -173,8 +173,9 @@ var causes = [problemCount]map[string]func(*cluster){
 	quotaNotCounted:     {"team-a/budget: it was created 60m ago": func(c *cluster) { c.quota().Status.Conditions = nil }},
 	quotaIgnored:        {"team-a/budget": func(c *cluster) { unready(c, v1alpha1.ReasonNamespaceIgnored, "") }},
 	quotaNotReady:       {"team-a/budget: lost": func(c *cluster) { unready(c, v1alpha1.ReasonLedgerRecovering, "lost") }},
-	teamCRDMissing: {"gputeams.quotient.dev": func(c *cluster) {
+	optionalCRDMissing: {"gputeams.quotient.dev, gpuusages.quotient.dev": func(c *cluster) {
 		remove[*unstructured.Unstructured](c, teamCRD)
+		remove[*unstructured.Unstructured](c, usageCRD)
 		c.refusal = func(kind, _ string) error { return map[string]error{"GPUTeam": &meta.NoKindMatchError{}}[kind] }
 		c.answers[teamWebhook] = nil
 		hooks := &find[*admissionv1.ValidatingWebhookConfiguration](c, "quotient").Webhooks

@@ -86,7 +86,7 @@ func (e examination) checkWebhooks(c *check) {
 			switch i := slices.IndexFunc(e.webhooks.value, func(h hook) bool { return h.Name == want.Name }); {
 			case i >= 0:
 				compareWebhook(c, &want, &e.webhooks.value[i])
-			case want.Name == teamWebhook && e.has(teamCRDMissing):
+			case want.Name == teamWebhook && !e.servesTeams():
 			case want.Name != claimWebhook || !e.dra.unserved:
 				c.found(webhookMissing, want.Name, "")
 			}

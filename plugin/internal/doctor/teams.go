@@ -23,7 +23,6 @@ import (
 )
 
 const (
-	teamCRD     = "gputeams.quotient.dev"
 	teamWebhook = "validate-team.quotient.dev"
 	// counting is how long a team may take to be counted. It covers the rebuilding of a lost ledger.
 	counting = 2 * time.Minute
@@ -70,7 +69,7 @@ func countGPUPods(r *reader, namespace string, counts map[string]int) (forbidden
 
 func (e examination) checkTeams(c *check) {
 	switch {
-	case e.has(teamCRDMissing):
+	case !e.servesTeams():
 		c.skip("they need their CRD")
 	case e.has(controllerDown):
 		c.skip("their status is stale without a controller")
