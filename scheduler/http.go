@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 
+	jsonv2 "github.com/go-json-experiment/json"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"quotient.dev/quotient/internal/manifests"
@@ -79,7 +80,7 @@ func (e *extender) probes() http.Handler {
 func verb[Args, Result any](handle func(context.Context, *Args) (Result, error)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		var args Args
-		if err := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxRequest)).Decode(&args); err != nil {
+		if err := jsonv2.UnmarshalRead(http.MaxBytesReader(w, r.Body, maxRequest), &args, jsonv2.MatchCaseInsensitiveNames(true)); err != nil {
 			reply(w, r, http.StatusBadRequest, failure{badRequestError(fmt.Sprintf("the body is not a JSON %T of up to 16 MiB: %.200s", args, err)).Error()})
 			return
 		}

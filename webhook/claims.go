@@ -12,7 +12,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/json"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
@@ -104,7 +103,7 @@ func headroomBeside(headroom pricing.Headroom, refused workload.Cost, exceeded b
 
 func readClaimWrite(request admission.Request) (quota.ClaimWrite, error) {
 	write := quota.ClaimWrite{Claim: &resourcev1.ResourceClaim{}, DryRun: isDryRun(request)}
-	if err := json.Unmarshal(request.Object.Raw, write.Claim); err != nil {
+	if err := decode(request.Object.Raw, write.Claim); err != nil {
 		return write, fmt.Errorf("the claim cannot be decoded: %w", err)
 	}
 	write.Claim.Namespace = request.Namespace
@@ -115,7 +114,7 @@ func readClaimWrite(request admission.Request) (quota.ClaimWrite, error) {
 		return write, nil
 	}
 	var old metav1.PartialObjectMetadata
-	if err := json.Unmarshal(request.OldObject.Raw, &old); err != nil {
+	if err := decode(request.OldObject.Raw, &old); err != nil {
 		return write, fmt.Errorf("the stored claim cannot be decoded: %w", err)
 	}
 	write.Version, write.Attempt = old.ResourceVersion, request.UID

@@ -8,7 +8,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/resource"
-	"k8s.io/apimachinery/pkg/util/json"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"quotient.dev/quotient/api/v1alpha1"
@@ -23,11 +22,11 @@ var maxTotal = gpu.Amounts{1e12 * gpu.TFlop, 1 << 60}
 // validateQuota checks what the schema cannot afford to: comparing quantities in CEL is over the API server's cost budget.
 func (h *handlers) validateQuota(ctx context.Context, request admission.Request) admission.Response {
 	var quota, old v1alpha1.GPUResourceQuota
-	if err := json.Unmarshal(request.Object.Raw, &quota); err != nil {
+	if err := decode(request.Object.Raw, &quota); err != nil {
 		return deny(fmt.Errorf("the quota cannot be decoded: %w", err))
 	}
 	// A quota that got in unchecked must still be able to lose a label or a finalizer.
-	if json.Unmarshal(request.OldObject.Raw, &old) == nil && equality.Semantic.DeepEqual(old.Spec, quota.Spec) {
+	if decode(request.OldObject.Raw, &old) == nil && equality.Semantic.DeepEqual(old.Spec, quota.Spec) {
 		return admission.Allowed("")
 	}
 	if err := checkTeamQuota(&quota); err != nil {

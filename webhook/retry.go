@@ -7,7 +7,6 @@ import (
 
 	"gomodules.xyz/jsonpatch/v2"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/json"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 )
 
@@ -28,7 +27,7 @@ func withRetryNames(mutate admission.HandlerFunc, retryName func(ctx context.Con
 				GenerateName string `json:"generateName"`
 			} `json:"metadata"`
 		}
-		if json.Unmarshal(request.Object.Raw, &pod) != nil || pod.Metadata.Name != "" || pod.Metadata.GenerateName == "" {
+		if decode(request.Object.Raw, &pod) != nil || pod.Metadata.Name != "" || pod.Metadata.GenerateName == "" {
 			return response
 		}
 		if name := retryName(ctx, request.Namespace, pod.Metadata.GenerateName); name != "" {

@@ -3,6 +3,7 @@ package webhook
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -13,7 +14,6 @@ import (
 	admissionv1 "k8s.io/api/admission/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/json"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 )
 
@@ -94,7 +94,7 @@ func (rr reviewReader) decide(ctx context.Context, hook *admission.Webhook, r *h
 	}
 	defer doneWorking()
 	var review admissionv1.AdmissionReview
-	if err := json.Unmarshal(body, &review); err != nil {
+	if err := decode(body, &review); err != nil {
 		return admission.Response{}, fmt.Errorf("the review cannot be decoded: %w", err)
 	} else if review.Request == nil {
 		return admission.Response{}, errors.New("the review has no request")

@@ -2,7 +2,6 @@ package webhook
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -25,11 +24,11 @@ import (
 // validateTeam checks a team's fields against each other, and against the teams above, beside and below it.
 func (h *handlers) validateTeam(ctx context.Context, request admission.Request) admission.Response {
 	var t, old v1alpha1.GPUTeam
-	if err := json.Unmarshal(request.Object.Raw, &t); err != nil {
+	if err := decode(request.Object.Raw, &t); err != nil {
 		return deny(fmt.Errorf("the team cannot be decoded: %w", err))
 	}
 	// A team that got in unchecked must still be able to lose a label or a finalizer.
-	if json.Unmarshal(request.OldObject.Raw, &old) == nil && old.Name != "" && equality.Semantic.DeepEqual(old.Spec, t.Spec) {
+	if decode(request.OldObject.Raw, &old) == nil && old.Name != "" && equality.Semantic.DeepEqual(old.Spec, t.Spec) {
 		return admission.Allowed("")
 	}
 	warnings, err := h.admitTeam(ctx, &t)

@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/json"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"quotient.dev/quotient/api/v1alpha1"
@@ -18,14 +17,6 @@ import (
 	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/quota"
 )
-
-func decodeOld(request admission.Request) (*corev1.Pod, error) {
-	old := &corev1.Pod{}
-	if err := json.Unmarshal(request.OldObject.Raw, old); err != nil {
-		return nil, fmt.Errorf("the stored pod cannot be decoded: %w", err)
-	}
-	return old, nil
-}
 
 // update is a change that lifts a pod's last gate, resizes it, or both.
 type update struct {

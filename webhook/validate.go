@@ -12,8 +12,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
-	"k8s.io/apimachinery/pkg/util/json"
-
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/budget"
 	"quotient.dev/quotient/internal/pricing"
@@ -61,7 +59,7 @@ func skipsQuotas(request admission.Request) bool {
 	var options struct {
 		FieldManager string `json:"fieldManager"`
 	}
-	return isDryRun(request) && json.Unmarshal(request.Options.Raw, &options) == nil && options.FieldManager == workload.SkipQuotasFieldManager
+	return isDryRun(request) && decode(request.Options.Raw, &options) == nil && options.FieldManager == workload.SkipQuotasFieldManager
 }
 
 // altered is the error for a pod that is not as mutation would leave it.

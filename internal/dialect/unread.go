@@ -34,9 +34,13 @@ func (r *reader) checkSpelling() {
 	for _, key := range slices.Sorted(maps.Keys(r.pod.Annotations)) {
 		if slices.Contains(annotations, key) || slices.Contains(gang.Keys(), key) || key == v1alpha1.AnnotationBorrowed || key == v1alpha1.AnnotationUser {
 			r.seen[key] = true
-		} else if meant, ok := nearestGangKey(key); ok && len(r.drafts) > 0 {
-			r.refuse(value{"annotation", key, r.pod.Annotations[key]}, "is not a key of Quotient's; did you mean "+meant+"?"+exampleFor(meant))
-		} else if meant, ok := nearest(key, annotations); ok && misspeltKey.MatchString(key) {
+			continue
+		}
+		meant, ok := nearestGangKey(key)
+		if ok = ok && len(r.drafts) > 0; !ok && misspeltKey.MatchString(key) {
+			meant, ok = nearest(key, annotations)
+		}
+		if ok {
 			r.refuse(value{"annotation", key, r.pod.Annotations[key]}, "is not a key of Quotient's; did you mean "+meant+"?"+exampleFor(meant))
 		}
 	}

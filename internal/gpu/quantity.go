@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	jsonv2 "github.com/go-json-experiment/json"
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"quotient.dev/quotient/api/v1alpha1"
@@ -145,7 +146,7 @@ type pairJSON struct {
 // unmarshalPair decodes a pairJSON, and calls read with the text of each dimension.
 func unmarshalPair(data []byte, read func(Dimension, string) error) error {
 	var pair pairJSON
-	if err := json.Unmarshal(data, &pair); err != nil {
+	if err := jsonv2.Unmarshal(data, &pair); err != nil {
 		return err
 	}
 	for d, text := range [...]string{pair.TFlops, pair.VRAM} {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	jsonv2 "github.com/go-json-experiment/json"
 	corev1 "k8s.io/api/core/v1"
 
 	"quotient.dev/quotient/api/v1alpha1"
@@ -88,30 +89,33 @@ func (g *AllocatedGPU) UnmarshalJSON(data []byte) error {
 	var identity struct {
 		UUID string `json:"uuid"`
 	}
-	if err := json.Unmarshal(data, &identity); err != nil {
+	if err := jsonv2.Unmarshal(data, &identity); err != nil {
 		return err
 	}
 	if g.UUID = identity.UUID; g.UUID == "" {
 		return errors.New("a GPU has no uuid")
 	}
-	return json.Unmarshal(data, &g.Requests)
+	return g.Requests.UnmarshalJSON(data)
+}
+
+type storedAllocation struct {
+	header
+	Allocation
 }
 
 // Encode returns the text of the allocation annotation.
 func (a Allocation) Encode() (string, error) {
-	data, err := json.Marshal(struct {
-		Version int `json:"version"`
-		Allocation
-	}{formatVersion, a})
+	data, err := json.Marshal(storedAllocation{header{formatVersion}, a})
 	return string(data), err
 }
 
 // DecodeAllocation reads the allocation annotation of a pod with these requests.
 func DecodeAllocation(text string, gpuRequests []GPURequest) (Allocation, error) {
-	var a Allocation
-	if err := unmarshal(text, &a); err != nil {
+	var stored storedAllocation
+	if err := unmarshal(text, &stored, &stored.header); err != nil {
 		return Allocation{}, err
 	}
+	a := stored.Allocation
 	if !slices.EqualFunc(a.Assignments, gpuRequests, func(got Assignment, c GPURequest) bool {
 		return len(got.GPUs) == c.Count && slices.Equal(got.Containers, c.Containers)
 	}) {

@@ -8,9 +8,9 @@ import (
 	"slices"
 	"strings"
 
+	jsonv2 "github.com/go-json-experiment/json"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/validate/content"
-
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"quotient.dev/quotient/api/v1alpha1"
@@ -20,8 +20,13 @@ import (
 // formatVersion is the version of both annotations. Readers skip fields they do not know, so only a change of meaning raises it.
 const formatVersion = 1
 
-type storedSet struct {
+// header starts both annotations.
+type header struct {
 	Version int `json:"version"`
+}
+
+type storedSet struct {
+	header
 	RequestSet
 	// CountedOn names the models that the requests count on, where those are not the ones that defaultModels returns.
 	CountedOn []string `json:"countedOn,omitempty"`
@@ -37,7 +42,7 @@ func (s RequestSet) defaultModels() gpu.ModelSet {
 
 // Encode returns the text of the claims annotation. Equal sets give equal text.
 func (s RequestSet) Encode() (string, error) {
-	stored := storedSet{Version: formatVersion, RequestSet: s}
+	stored := storedSet{header: header{formatVersion}, RequestSet: s}
 	var cards gpu.Cards
 	for i := range s.GPURequests {
 		cards = cards.Add(s.GPURequests[i].Cards)
@@ -76,7 +81,7 @@ func Decode(text string, spec *corev1.PodSpec) (RequestSet, error) {
 // DecodeAlone is Decode for a reader that does not have the pod's spec.
 func DecodeAlone(text string) (RequestSet, error) {
 	var stored storedSet
-	if err := unmarshal(text, &stored); err != nil {
+	if err := unmarshal(text, &stored, &stored.header); err != nil {
 		return RequestSet{}, err
 	}
 	if n := len(stored.GPURequests); n == 0 || n > MaxGPURequests {
@@ -132,18 +137,16 @@ func (r *GPURequest) pricePlausible() bool {
 	return p.Limits != gpu.Amounts{} && p.Limits.Covers(p.Requests) && p.Covers(r.On(gpu.Model{}))
 }
 
-// unmarshal decodes either annotation. It checks the version first, so that a newer format is reported as that and not as damage.
-func unmarshal(text string, into any) error {
-	var header struct {
-		Version int `json:"version"`
+// unmarshal decodes either annotation into a value that has this header. A newer format is reported as that, and not as damage.
+func unmarshal(text string, into any, h *header) error {
+	err := jsonv2.Unmarshal([]byte(text), into)
+	if err != nil && jsonv2.Unmarshal([]byte(text), h) != nil {
+		return fmt.Errorf("it is not JSON with a version: %w", err)
 	}
-	if err := json.Unmarshal([]byte(text), &header); err != nil {
-		return err
+	if h.Version != formatVersion {
+		return fmt.Errorf("it has format version %d, and this release reads version %d", h.Version, formatVersion)
 	}
-	if header.Version != formatVersion {
-		return fmt.Errorf("it has format version %d, and this release reads version %d", header.Version, formatVersion)
-	}
-	return json.Unmarshal([]byte(text), into)
+	return err
 }
 
 // Revision returns how often a pod was resized, without parsing most pods. It is 0 for requests that cannot be read, which cannot be resized either.
@@ -162,5 +165,5 @@ func WasResized(annotations map[string]string) bool {
 		Revision int64 `json:"revision"`
 	}
 	text := annotations[v1alpha1.AnnotationClaims]
-	return strings.Contains(text, `"revision"`) && json.Unmarshal([]byte(text), &set) == nil && set.Revision > 0
+	return strings.Contains(text, `"revision"`) && jsonv2.Unmarshal([]byte(text), &set) == nil && set.Revision > 0
 }
