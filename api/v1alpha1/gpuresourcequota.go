@@ -257,6 +257,9 @@ type SingleQuota struct {
 }
 
 // GPUResourceQuotaStatus reports a namespace's use.
+// ---
+// It is atomic to keep its managed fields short, since the API server converts the whole quota for each request that a policy checks against it.
+// +structType=atomic
 type GPUResourceQuotaStatus struct {
 	// Used is what the namespace's pods cost, until they are Succeeded, Failed or gone, and what its ResourceClaims cost.
 	// +optional

@@ -1013,6 +1013,7 @@ spec:
                 - workers
                 type: object
             type: object
+            x-kubernetes-map-type: atomic
         type: object
     served: true
     storage: true
