@@ -173,7 +173,7 @@ func (s *apiServer) bind(_ context.Context, binding *corev1.Binding) error {
 }
 
 func (s *apiServer) resize(_ context.Context, r *cache.Resized) error {
-	return s.call("resize", &r.Pod.ObjectMeta, func(pod *corev1.Pod) (changed bool, err error) {
+	return s.call("resize", r.Pod.Meta(), func(pod *corev1.Pod) (changed bool, err error) {
 		if pod.ResourceVersion != r.Pod.ResourceVersion {
 			return false, errConflict
 		}

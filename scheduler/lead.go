@@ -125,9 +125,9 @@ func (e *extender) wake(ctx context.Context) {
 	touches.SetLimit(maxConcurrentWrites)
 	for _, pod := range e.cache.Wake() {
 		touches.Go(func() error {
-			err := e.pods.touch(ctx, &pod.ObjectMeta, parking.Wake())
+			err := e.pods.touch(ctx, pod.Meta(), parking.Wake())
 			if isPermanent(err) && !apierrors.IsNotFound(err) {
-				err = e.pods.unpark(ctx, &pod.ObjectMeta)
+				err = e.pods.unpark(ctx, pod.Meta())
 			}
 			if err != nil && !isPermanent(err) {
 				e.cache.WakeAgain(pod)

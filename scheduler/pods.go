@@ -104,6 +104,7 @@ func (c clusterPods) list(ctx context.Context, each func(*corev1.Pod)) error {
 	pages := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 		return c.api.CoreV1().Pods(metav1.NamespaceAll).List(ctx, options)
 	})
+	pages.PageBufferSize = 0 // It would otherwise hold ten pages of whole pods.
 	return pages.EachListItem(ctx, metav1.ListOptions{FieldSelector: selector}, func(object runtime.Object) error {
 		if pod, ok := object.(*corev1.Pod); ok {
 			each(pod)

@@ -56,7 +56,7 @@ func (e *extender) preempt(ctx context.Context, r *cache.Request, candidates vic
 	ctx = context.WithoutCancel(ctx) // Half a plan would evict for nothing.
 	var node string
 	plan, err := e.evictor().MakeRoom(ctx, eviction.Request{
-		Pod: eviction.Pod{ObjectMeta: &r.ObjectMeta, Priority: r.Priority},
+		Pod: eviction.Pod{ObjectMeta: r.Meta(), Priority: r.Priority},
 		Choose: func(spared sets.Set[types.UID]) *eviction.Plan {
 			budgetOf := budgets(ctx, e.cached, spared)
 			chosen := e.cache.Preempt(r, candidates, budgetOf)
@@ -93,7 +93,9 @@ func evictionPlan(chosen *cache.Plan, budgetOf cache.Budgets) *eviction.Plan {
 	plan := &eviction.Plan{Where: "from node " + chosen.Node}
 	for _, victim := range chosen.Victims {
 		budget, _ := budgetOf(victim)
-		plan.Victims = append(plan.Victims, eviction.Pod{ObjectMeta: &victim.ObjectMeta, Priority: victim.Priority, Phase: victim.Phase, Budget: budget, Gang: victim.Gang()})
+		meta := victim.Meta()
+		meta.Labels = victim.Labels()
+		plan.Victims = append(plan.Victims, eviction.Pod{ObjectMeta: meta, Priority: victim.Priority, Phase: victim.Phase, Budget: budget, Gang: victim.Gang()})
 		if victim.Node != chosen.Node {
 			plan.Where = "to make room on node " + chosen.Node
 		}
@@ -132,7 +134,10 @@ func budgets(ctx context.Context, reader client.Reader, spared sets.Set[types.UI
 		if spared.Has(pod.UID) || reader.List(ctx, &all, client.InNamespace(pod.Namespace), client.UnsafeDisableDeepCopy) != nil {
 			return victims.Unevictable, 0
 		}
-		return victims.BudgetOf(all.Items, pod.Labels, pod.Phase)
+		if len(all.Items) == 0 {
+			return "", 0
+		}
+		return victims.BudgetOf(all.Items, pod.Labels(), pod.Phase)
 	}
 }
 

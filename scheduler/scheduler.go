@@ -21,9 +21,11 @@ import (
 	toolscache "k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/events"
 	"k8s.io/utils/clock"
+	ctrlcache "sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	ctrlmanager "sigs.k8s.io/controller-runtime/pkg/manager"
 
+	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/eviction"
 	"quotient.dev/quotient/internal/manager"
 	"quotient.dev/quotient/internal/metrics"
@@ -123,7 +125,10 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 		return err
 	}
 	var watches manager.Watches
-	mgr, err := manager.New(config, &watches, ctrlmanager.Options{LeaderElectionResourceLockInterface: lease, PprofBindAddress: options.PprofAddress})
+	mgr, err := manager.New(config, &watches, ctrlmanager.Options{
+		LeaderElectionResourceLockInterface: lease, PprofBindAddress: options.PprofAddress,
+		Cache: ctrlcache.Options{ByObject: map[client.Object]ctrlcache.ByObject{&v1alpha1.GPUNode{}: {Transform: trimGPUNode}}},
+	})
 	if err != nil {
 		return err
 	}

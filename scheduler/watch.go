@@ -71,6 +71,19 @@ func (e *extender) watchCluster(ctx context.Context, informers ctrlcache.Cache) 
 	return synced, nil
 }
 
+// trimGPUNode is a cache transform that drops what is measured, but for which pods use a GPU.
+func trimGPUNode(object any) (any, error) {
+	if node, ok := object.(*v1alpha1.GPUNode); ok {
+		node.ManagedFields = nil
+		pods := make([]v1alpha1.PodUse, len(node.Status.Pods))
+		for i := range pods {
+			pods[i].UID = node.Status.Pods[i].UID
+		}
+		node.Status.Pods = pods
+	}
+	return object, nil
+}
+
 func (e *extender) nodeChanged(before, after *corev1.Node) {
 	name := cmp.Or(after, before).Name
 	e.reportBroken(name, e.cache.SetNode(name, after))

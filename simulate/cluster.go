@@ -129,7 +129,7 @@ func (c *Cluster) Place(p *Pod) Placement {
 	if p.GPUs == 0 && c.DefaultScores {
 		where.Node = c.bestByDefaultScores(p)
 	} else {
-		c.policy.Observe(placed.pod, c.nodes)
+		c.policy.Observe(placed.pod, slices.Values(c.nodes))
 		if choice, ok := c.policy.Best(placed.pod, c.nodes); ok {
 			where.Node, placed.allocation = c.index[choice.Node.Name()], choice.Allocation
 		}

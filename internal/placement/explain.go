@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unique"
 
 	"github.com/dustin/go-humanize/english"
 
@@ -87,8 +88,13 @@ type misfit struct {
 func Explain(p *Pod, nodes []*Node) []Refusal {
 	var refusals []Refusal
 	var nearest []misfit
+	byState := map[unique.Handle[state]]misfit{}
 	for _, n := range nodes {
-		m := whyNot(p, n)
+		m, known := byState[n.state]
+		if !known || p.namesUUIDs() {
+			m = whyNot(p, n)
+			byState[n.state] = m
+		}
 		if m.why == none {
 			continue
 		}

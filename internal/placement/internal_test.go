@@ -2,6 +2,7 @@ package placement
 
 import (
 	"math"
+	"slices"
 	"testing"
 
 	"quotient.dev/quotient/internal/gpu"
@@ -44,7 +45,7 @@ func TestThePolicyStaysSmallWhateverArrives(t *testing.T) {
 	}
 	policy, cluster := NewPolicy(), []*Node{n}
 	for i := range int64(3000) {
-		policy.Observe(podOfSize(7*gpu.MiB*(i+1)), cluster)
+		policy.Observe(podOfSize(7*gpu.MiB*(i+1)), slices.Values(cluster))
 	}
 	if most := maxShapes + weighEvery; len(policy.demand.shapes) > most || len(policy.demand.byKey) > most {
 		t.Errorf("it has %d shapes and %d keys, want at most %d", len(policy.demand.shapes), len(policy.demand.byKey), most)

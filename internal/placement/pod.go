@@ -26,6 +26,12 @@ type Pod struct {
 	key digest
 }
 
+// PodKey is equal for pods that differ at most in the names of their containers.
+type PodKey digest
+
+// Key returns the pod's.
+func (p *Pod) Key() PodKey { return PodKey(p.key) }
+
 // gpuRequest is one of a pod's GPU requests, with the other facts that decide where it may go.
 type gpuRequest struct {
 	workload.GPURequest
@@ -131,6 +137,16 @@ func (req *gpuRequest) spreadOnCards() bool {
 
 func (req *gpuRequest) namesUUIDs() bool { return len(req.UUIDs)+len(req.ExcludedUUIDs) > 0 }
 
+// namesUUIDs reports whether nodes in the same state can differ for the pod.
+func (p *Pod) namesUUIDs() bool {
+	for i := range p.gpuRequests {
+		if p.gpuRequests[i].namesUUIDs() {
+			return true
+		}
+	}
+	return false
+}
+
 // HeldByCard returns what a bound pod holds of each card, by UUID. That is its peak over its init and app phases.
 // It is empty for a pod without an allocation.
 func HeldByCard(pod *corev1.Pod, parsed *workload.Pod) map[string]gpu.Amounts {
@@ -173,6 +189,9 @@ func (p *Pod) clients(a workload.Allocation, uuid string) (most int64) {
 
 // pins is Holds for NUMA nodes.
 func (p *Pod) pins(a workload.Allocation) map[int32]resources {
+	if !slices.ContainsFunc(a.Assignments, func(c workload.Assignment) bool { return len(c.NUMA) > 0 }) {
+		return nil
+	}
 	pins := map[int32]resources{}
 	for _, phase := range p.phases {
 		sums := map[int32]resources{}

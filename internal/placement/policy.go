@@ -2,6 +2,8 @@ package placement
 
 import (
 	"cmp"
+	"iter"
+	"maps"
 	"math"
 	"slices"
 	"unique"
@@ -65,27 +67,24 @@ func (policy *Policy) clearCache() {
 }
 
 // Observe learns from an arriving pod. Call it once for each, before placing it and whether or not it fits.
-func (policy *Policy) Observe(p *Pod, cluster []*Node) {
+// It goes through the cluster's nodes only when it updates its weights.
+func (policy *Policy) Observe(p *Pod, cluster iter.Seq[*Node]) {
 	if policy.demand.count(p) {
-		policy.demand.weigh(cluster)
+		policy.demand.weigh(slices.Collect(cluster))
 		policy.clearCache()
 	}
 }
 
 // Best returns the best place for p. Ties go to the earlier node.
 func (policy *Policy) Best(p *Pod, nodes []*Node) (Choice, bool) {
-	known := policy.scoresOf(p)
+	scores := policy.scoresOf(p)
 	var best *Node
 	bestScore := noFit
 	for _, n := range nodes {
 		if !n.bounds.covers(&p.bounds) {
 			continue
 		}
-		s, ok := known[n.state]
-		if !ok {
-			s = policy.scoreAnew(p, n, known)
-		}
-		if s.compare(bestScore) < 0 {
+		if s := policy.score(p, n, scores); s.compare(bestScore) < 0 {
 			best, bestScore = n, s
 		}
 	}
@@ -98,40 +97,38 @@ func (policy *Policy) Best(p *Pod, nodes []*Node) (Choice, bool) {
 
 // Fits is Node.Fits, with one search for all nodes that are in the same state.
 func (policy *Policy) Fits(p *Pod, n *Node) bool {
-	if !n.bounds.covers(&p.bounds) {
-		return false
-	}
+	return n.bounds.covers(&p.bounds) && policy.score(p, n, policy.scoresOf(p)) != noFit
+}
+
+// Rank returns the nodes where p fits, best first.
+func (policy *Policy) Rank(p *Pod, nodes []*Node) []*Node {
 	known := policy.scoresOf(p)
-	s, ok := known[n.state]
-	if !ok {
-		s = policy.scoreAnew(p, n, known)
-	}
-	return s != noFit
-}
-
-// scoreAnew scores a node for p, and adds that to p's cached scores if it has any.
-func (policy *Policy) scoreAnew(p *Pod, n *Node, known map[unique.Handle[state]]score) score {
-	_, s := policy.place(p, n)
-	if known != nil {
-		known[n.state] = s
-		policy.cached++
-	}
-	return s
-}
-
-// Rank returns the best place on every node where p fits, best first.
-func (policy *Policy) Rank(p *Pod, nodes []*Node) []Choice {
-	policy.limitCache()
-	var choices []Choice
-	scores := map[*Node]score{}
+	byScore := map[score][]*Node{}
 	for _, n := range nodes {
-		if np, s := policy.place(p, n); np != nil {
-			choices = append(choices, Choice{n, np.allocation()})
-			scores[n] = s
+		if !n.bounds.covers(&p.bounds) {
+			continue
+		}
+		if s := policy.score(p, n, known); s != noFit {
+			byScore[s] = append(byScore[s], n)
 		}
 	}
-	slices.SortStableFunc(choices, func(a, b Choice) int { return scores[a.Node].compare(scores[b.Node]) })
-	return choices
+	var ranked []*Node
+	for _, s := range slices.SortedFunc(maps.Keys(byScore), score.compare) {
+		ranked = append(ranked, byScore[s]...)
+	}
+	return ranked
+}
+
+// score returns a node's score for p. It searches only the first node in each state, if p has cached scores.
+func (policy *Policy) score(p *Pod, n *Node, known map[unique.Handle[state]]score) score {
+	s, ok := known[n.state]
+	if !ok {
+		if _, s = policy.place(p, n); known != nil {
+			known[n.state] = s
+			policy.cached++
+		}
+	}
+	return s
 }
 
 func (policy *Policy) limitCache() {
@@ -145,10 +142,8 @@ func (policy *Policy) limitCache() {
 // it.
 func (policy *Policy) scoresOf(p *Pod) map[unique.Handle[state]]score {
 	policy.limitCache()
-	for i := range p.gpuRequests {
-		if p.gpuRequests[i].namesUUIDs() {
-			return nil
-		}
+	if p.namesUUIDs() {
+		return nil
 	}
 	if policy.scores[p.key] == nil {
 		policy.scores[p.key] = map[unique.Handle[state]]score{}

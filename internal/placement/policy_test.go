@@ -1,6 +1,7 @@
 package placement_test
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -12,7 +13,7 @@ import (
 func observe(policy *placement.Policy, cluster nodes, times int, arrivals ...*placement.Pod) {
 	for range times {
 		for _, p := range arrivals {
-			policy.Observe(p, cluster)
+			policy.Observe(p, slices.Values(cluster))
 		}
 	}
 }
@@ -96,10 +97,10 @@ func TestAPodThatNeedsComputeJoinsOneThatNeedsMemory(t *testing.T) {
 func TestRankKeepsTheOrderOfEqualNodes(t *testing.T) {
 	var got []string
 	cluster := nodes{node(t, "b", 1), filled(t, node(t, "full", 1), 100), node(t, "a", 1), filled(t, node(t, "used", 1), 50)}
-	for _, choice := range placement.NewPolicy().Rank(pod(t, objects.VRAM("50%")), cluster) {
-		got = append(got, where(choice))
+	for _, n := range placement.NewPolicy().Rank(pod(t, objects.VRAM("50%")), cluster) {
+		got = append(got, n.Name())
 	}
-	if diff := cmp.Diff([]string{"used 0", "b 0", "a 0"}, got); diff != "" {
+	if diff := cmp.Diff([]string{"used", "b", "a"}, got); diff != "" {
 		t.Error(diff)
 	}
 }

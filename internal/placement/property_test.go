@@ -65,8 +65,11 @@ func TestBestIsTheFirstOfRank(t *testing.T) {
 		jobs := []job{drawJob(t, 2), drawJob(t, 2), drawJob(t, 1)}
 		for range 8 {
 			p := rapid.SampledFrom(jobs).Draw(t, "job").forPlacement()
-			policy.Observe(p, cluster)
-			ranked := policy.Rank(p, cluster)
+			policy.Observe(p, slices.Values(cluster))
+			ranked := policy.RankAnew(p, cluster)
+			if !slices.EqualFunc(policy.Rank(p, cluster), ranked, func(n *placement.Node, c placement.Choice) bool { return n == c.Node }) {
+				t.Fatal("Rank differs from a search on every node")
+			}
 			if fitting := slices.DeleteFunc(slices.Clone(cluster), func(n *placement.Node) bool { return !n.Fits(p) }); len(ranked) != len(fitting) {
 				t.Fatalf("%d nodes are ranked, and %d fit", len(ranked), len(fitting))
 			}

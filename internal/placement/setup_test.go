@@ -154,7 +154,7 @@ func filled(t failer, n *placement.Node, percents ...int64) *placement.Node {
 
 // place books p on the best node, and returns the zero Choice if there is none.
 func place(policy *placement.Policy, p *placement.Pod, nodes ...*placement.Node) placement.Choice {
-	policy.Observe(p, nodes)
+	policy.Observe(p, slices.Values(nodes))
 	choice, ok := policy.Best(p, nodes)
 	if ok {
 		choice.Node.Add(p, choice.Allocation)

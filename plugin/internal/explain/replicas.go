@@ -40,7 +40,7 @@ type replicaRun struct {
 func (run *replicaRun) useNodes(f *fleet, inventory *pricing.Inventory) {
 	run.views, _ = f.offer(run.trial.pod)
 	run.policy, run.inventory = placement.NewPolicy(), inventory
-	run.policy.Observe(shapeUnder(run.state.terms(), run.trial.pod, run.trial.set.GPURequests), run.views)
+	run.policy.Observe(shapeUnder(run.state.terms(), run.trial.pod, run.trial.set.GPURequests), slices.Values(run.views))
 }
 
 // charge is quotaState.charge for the run's pods.

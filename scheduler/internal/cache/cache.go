@@ -4,7 +4,6 @@
 package cache
 
 import (
-	"maps"
 	"math"
 	"reflect"
 	"sync"
@@ -164,7 +163,7 @@ func (c *Cache) SetPod(pod *Pod) (newlyBroken bool) {
 	if e.node != nil && e.pod.AllocationErr != nil && pod.AllocationErr == nil {
 		c.markFreed(e.node)
 	}
-	if e.state == bound && pod.Priority < c.topPriority && !maps.Equal(e.pod.Labels, pod.Labels) {
+	if e.state == bound && pod.Priority < c.topPriority && e.pod.labels != pod.labels {
 		c.markFreed(e.node) // It may have left its disruption budget.
 	}
 	allocation := pod.allocation
@@ -173,6 +172,7 @@ func (c *Cache) SetPod(pod *Pod) (newlyBroken bool) {
 	} else {
 		e.resized, e.retry = nil, time.Time{}
 	}
+	unchanged := e.state == bound && e.pod.holdsAlike(pod) && reflect.DeepEqual(e.allocation, allocation)
 	e.pod = pod
 	e.request = nil
 	e.nomination = nil
@@ -183,7 +183,11 @@ func (c *Cache) SetPod(pod *Pod) (newlyBroken bool) {
 	if pod.resize != nil {
 		c.resizing[pod.UID] = e
 	}
-	c.move(e, bound, c.node(pod.Node), allocation)
+	if unchanged && e.node.name == pod.Node { // Most updates are of a status, and the node's view still holds.
+		e.allocation, e.since = allocation, c.clock.Now()
+	} else {
+		c.move(e, bound, c.node(pod.Node), allocation)
+	}
 	return newlyBroken
 }
 
@@ -237,10 +241,10 @@ func (c *Cache) SeedPolicy() {
 	const enough = 1000
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	cluster, shown := c.cluster(), 0
+	shown := 0
 	for _, e := range c.pods {
 		if e.holdsGPU() && shown < enough {
-			c.policy.Observe(e.pod.needs, cluster)
+			c.policy.Observe(e.pod.needs, c.openNodes)
 			shown++
 		}
 	}

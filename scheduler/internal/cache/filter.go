@@ -43,7 +43,7 @@ func (c *Cache) entryFor(r *Request) (*entry, error) {
 		c.pods[r.UID] = e
 		c.pending[r.UID] = e
 		if r.WantsGPU {
-			c.policy.Observe(r.needs, c.cluster())
+			c.policy.Observe(r.needs, c.openNodes)
 		}
 	case e.state == bound:
 		return nil, ErrBound
@@ -94,7 +94,7 @@ func (c *Cache) Filter(r *Request, names []string) (FilterResult, error) {
 	var fitting []string
 	if r.prefers {
 		for _, view := range views {
-			if view.Fits(r.needs) {
+			if c.policy.Fits(r.needs, view) {
 				fitting = append(fitting, view.Name())
 			}
 		}
@@ -154,8 +154,8 @@ func (c *Cache) Rank(uid types.UID, names []string) []string {
 	}
 	views, _ := c.views(e.request, names)
 	var ranked []string
-	for _, choice := range c.policy.Rank(e.request.needs, views) {
-		ranked = append(ranked, choice.Node.Name())
+	for _, view := range c.policy.Rank(e.request.needs, views) {
+		ranked = append(ranked, view.Name())
 	}
 	return ranked
 }

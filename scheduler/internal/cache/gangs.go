@@ -83,7 +83,7 @@ func (l *losses) ofGang(e *entry) *loss {
 // addGang takes the oldest pods with a gang's mark as its members. Those beyond its size are loose.
 func (l *losses) addGang(marked []*entry, size int) {
 	slices.SortFunc(marked, func(a, b *entry) int {
-		return cmp.Or(a.pod.CreationTimestamp.Compare(b.pod.CreationTimestamp.Time), cmp.Compare(a.pod.Name, b.pod.Name))
+		return cmp.Or(cmp.Compare(a.pod.created, b.pod.created), cmp.Compare(a.pod.Name, b.pod.Name))
 	})
 	whole := &loss{}
 	for _, e := range marked[:min(len(marked), size)] {

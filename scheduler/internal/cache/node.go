@@ -175,7 +175,7 @@ func (n *node) checkAllocations() *placement.Obstacle {
 	return placement.CheckAllocations(n.gpus, func(yield func(*metav1.ObjectMeta, placement.AllocationState) bool) {
 		for _, e := range n.entries {
 			// The cache remembers the cards of a pod whose allocation was removed under this leader.
-			if e.state == bound && !e.holdsGPU() && !yield(&e.pod.ObjectMeta, e.pod.allocationState) {
+			if e.state == bound && !e.holdsGPU() && e.pod.allocationState != placement.AllocationKnown && !yield(e.pod.Meta(), e.pod.allocationState) {
 				return
 			}
 		}
@@ -260,15 +260,13 @@ func (n *node) viewFor(r *Request) (*placement.Node, *placement.Obstacle) {
 	return n.viewWith(func(e *entry) bool { return e.blocks(r) }), nil
 }
 
-// cluster returns every node whose GPUs can be handed out.
-func (c *Cache) cluster() []*placement.Node {
-	views := make([]*placement.Node, 0, len(c.nodes))
+// openNodes yields every node whose GPUs can be handed out.
+func (c *Cache) openNodes(yield func(*placement.Node) bool) {
 	for _, n := range c.nodes {
-		if n.closed == nil {
-			views = append(views, n.current().view)
+		if n.closed == nil && !yield(n.current().view) {
+			return
 		}
 	}
-	return views
 }
 
 // BrokenNodes returns what is wrong with each GPUNode that is broken.

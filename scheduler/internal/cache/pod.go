@@ -8,20 +8,28 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	schedulinghelpers "k8s.io/component-helpers/scheduling/corev1"
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/placement"
+	"quotient.dev/quotient/internal/routing"
 	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/scheduler/internal/parking"
 )
 
-// Pod is what the scheduler keeps of a pod. It never changes.
+// Pod is what the scheduler keeps of a pod. It never changes. What the pods of a workload have in common is held once.
 type Pod struct {
-	// ObjectMeta holds only the pod's identity, version, labels and times of creation and deletion.
-	metav1.ObjectMeta
+	Namespace, Name   string
+	UID               types.UID
+	ResourceVersion   string
+	DeletionTimestamp *metav1.Time
+	// created is in seconds.
+	created int64
+	labels  labelText
+
 	Node     string
 	Phase    corev1.PodPhase
 	Priority int32
@@ -55,21 +63,32 @@ type Pod struct {
 }
 
 func newPod(pod *corev1.Pod, gpuRequests []workload.GPURequest, paidOnly bool, keys ...gpu.Key) *Pod {
-	_, static := pod.Annotations[corev1.MirrorPodAnnotationKey]
 	p := &Pod{
-		ObjectMeta: metav1.ObjectMeta{
-			Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, ResourceVersion: pod.ResourceVersion,
-			Labels: pod.Labels, CreationTimestamp: pod.CreationTimestamp, DeletionTimestamp: pod.DeletionTimestamp,
-		},
+		Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, ResourceVersion: pod.ResourceVersion,
+		DeletionTimestamp: pod.DeletionTimestamp, created: pod.CreationTimestamp.Unix(), labels: labelTextOf(pod.Labels),
 		Node: pod.Spec.NodeName, Phase: pod.Status.Phase, Priority: schedulinghelpers.PodPriority(pod),
 		needs: placement.NewPod(pod, gpuRequests, paidOnly, keys...), ours: pod.Spec.SchedulerName == v1alpha1.SchedulerName,
-		static: static, repels: repels(pod), gang: gangKeyOf(pod),
+		static: routing.IsMirror(pod), repels: repels(pod), gang: gangKeyOf(pod),
 	}
 	if p.ours && p.Node == "" {
 		p.RequestsText = unique.Make(pod.Annotations[v1alpha1.AnnotationClaims] + servedByDRA(pod))
 	}
+	if p.Node != "" {
+		p.needs = sharedNeeds(p.needs)
+	}
 	return p
 }
+
+// Meta returns the pod's identity and version.
+func (p *Pod) Meta() *metav1.ObjectMeta {
+	return &metav1.ObjectMeta{Namespace: p.Namespace, Name: p.Name, UID: p.UID, ResourceVersion: p.ResourceVersion, DeletionTimestamp: p.DeletionTimestamp}
+}
+
+// GetObjectMeta lets an informer hold the Pod.
+func (p *Pod) GetObjectMeta() metav1.Object { return p.Meta() }
+
+// Labels returns a new copy of the pod's labels.
+func (p *Pod) Labels() map[string]string { return p.labels.decode() }
 
 // ReadPod reads a pod from the watch. One that was bound without an allocation holds no card, whatever it asked for.
 func ReadPod(pod *corev1.Pod) *Pod {
@@ -114,6 +133,11 @@ func readParked(pod *corev1.Pod) (label string, r *Request) {
 		r.adopted = true
 	}
 	return label, r
+}
+
+// holdsAlike reports whether two versions of a pod with one allocation leave the same of its node. Its priority cannot change.
+func (p *Pod) holdsAlike(other *Pod) bool {
+	return p.needs.Key() == other.needs.Key() && p.allocationState == other.allocationState
 }
 
 // Waits reports whether the pod waits for Quotient's scheduler.

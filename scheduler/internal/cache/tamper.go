@@ -50,7 +50,7 @@ func (n *node) overlaps() sets.Set[types.UID] {
 		return 1
 	}
 	runningThenOldest := func(a, b *entry) int {
-		return cmp.Or(cmp.Compare(pending(a), pending(b)), a.pod.CreationTimestamp.Compare(b.pod.CreationTimestamp.Time), cmp.Compare(a.pod.UID, b.pod.UID))
+		return cmp.Or(cmp.Compare(pending(a), pending(b)), cmp.Compare(a.pod.created, b.pod.created), cmp.Compare(a.pod.UID, b.pod.UID))
 	}
 	for _, e := range slices.SortedFunc(maps.Values(n.entries), runningThenOldest) {
 		if e.state != bound {
