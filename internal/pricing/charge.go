@@ -33,8 +33,21 @@ func (inv *Inventory) Charge(pod *corev1.Pod, opts dialect.Options) Charge {
 	if workload.Finished(pod) {
 		return Charge{}
 	}
-	var charge Charge
-	parsed := workload.Parse(pod)
+	return inv.charge(pod, workload.Parse(pod), opts)
+}
+
+// Held returns what a pod with a node has, or had until it finished. While a resize waits for room, that is less than its charge.
+// It may change parsed, which must be the pod's.
+func (inv *Inventory) Held(pod *corev1.Pod, parsed workload.Pod, opts dialect.Options) gpu.Usage {
+	if parsed.Resizing() {
+		for i := range parsed.GPURequests {
+			parsed.GPURequests[i].Requests = gpu.Sizes{} // Only the allocation is left to count.
+		}
+	}
+	return inv.charge(pod, parsed, opts).Current.Total
+}
+
+func (inv *Inventory) charge(pod *corev1.Pod, parsed workload.Pod, opts dialect.Options) (charge Charge) {
 	set := parsed.RequestSet
 	if !parsed.Admitted {
 		set, charge.Problem = inv.PriceFromSpec(pod, opts, parsed.RequestsErr)

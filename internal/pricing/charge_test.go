@@ -13,6 +13,7 @@ import (
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
+	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/test/objects"
 )
 
@@ -121,6 +122,27 @@ func TestCharge(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+func TestAPodHoldsOnlyItsAllocationWhileAResizeWaitsForRoom(t *testing.T) {
+	inv := inventoryOf([]machine{managed("s", small)})
+	pod := podWith(objects.VRAM("50%"))
+	quote, err := inv.Price(pod, setOf(t, pod, false), nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	quote.Set.Revision = 1
+	store(t, pod, quote.Set)
+	pod.Spec.NodeName = "s"
+	pod.Annotations[v1alpha1.AnnotationAllocation] = `{"version":1,"claims":[{"containers":["main"],"gpus":[{"uuid":"s-0","tflops":"25","vram":"4Gi"}]}]}`
+
+	held := inv.Held(pod, workload.Parse(pod), dialect.Options{})
+	if held.Requests != amounts("25", "4Gi") || held.Cards.Total() != gpu.WholeCard/4 {
+		t.Errorf("it holds %v and %d thousandths of a GPU, want a quarter", held.Requests, held.Cards.Total())
+	}
+	if charged := inv.Charge(pod, dialect.Options{}).Current.Total.Requests; charged != amounts("50", "8Gi") {
+		t.Errorf("it is charged %v, want the half that it asks for", charged)
 	}
 }
 

@@ -5,8 +5,6 @@ import (
 	"hash/crc32"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/usage"
 	"quotient.dev/quotient/internal/workload"
@@ -116,17 +114,15 @@ func (e podEvent) end() (time.Time, bool) {
 	return usage.Latest(end, e.earliest), true
 }
 
-// pricePod returns what a holder's pod is charged for while it runs. It has a version only if it has been resized.
+// pricePod returns what a holder's pod has while it runs. It has a version only if it has been resized.
 func (m *Meter) pricePod(h *holder) (_ holding, version string) {
 	pod := h.pod.Unpack()
-	pod.Status.Phase = corev1.PodRunning
+	parsed := workload.Parse(pod)
 	h.nodeModel = m.inventory.ModelOf(h.pod.Node())
-	if allocation := h.pod.Allocation(); allocation != "" {
-		if revision := workload.Parse(pod).Revision; revision > 0 {
-			version = fmt.Sprintf("%d-%08x", revision, crc32.ChecksumIEEE([]byte(allocation)))
-		}
+	if allocation := h.pod.Allocation(); allocation != "" && parsed.Revision > 0 {
+		version = fmt.Sprintf("%d-%08x", parsed.Revision, crc32.ChecksumIEEE([]byte(allocation)))
 	}
-	return holdingOf(m.inventory.Charge(pod, m.options.Dialects).Current.Total, h.pod.User()), version
+	return holdingOf(m.inventory.Held(pod, parsed, m.options.Dialects), h.pod.User()), version
 }
 
 // reprice follows the nodes and devices whose model has become known or been corrected. The pods of a node that has gone keep their price.
