@@ -42,6 +42,8 @@ const (
 	syncWorkers = 8
 	// syncTimeout keeps a request that hangs from holding up a namespace.
 	syncTimeout = 30 * time.Second
+	// maxRetryDelay keeps retries close together, since a namespace admits nothing new while its count is stuck.
+	maxRetryDelay = 2 * time.Second
 )
 
 // PodFollower is the part of quota.Store that the syncer uses.
@@ -140,6 +142,7 @@ func (r *syncerRunner) addTo(ctx context.Context, mgr ctrlmanager.Manager) error
 // Start runs a syncer for one term.
 func (r *syncerRunner) Start(term context.Context) error {
 	s := &syncer{runner: r, podWatch: r.podSource, pacer: newPacer(r.clock), backlog: newBacklog(r.clock)}
+	s.behind = workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](settleDelay, maxRetryDelay)
 	s.teams, s.hours = newTeamSyncer(term, s), newHoursSyncer(s)
 	s.pods, s.gangPods = r.newPodCounter(), r.newPodCounter()
 	s.settler = ledger.NewSettler(r.ledgers, s.pods, s.inForce, r.clock)
@@ -165,8 +168,7 @@ func (r *syncerRunner) Start(term context.Context) error {
 
 	options := r.controllerOptions
 	options.Reconciler = s
-	// A namespace admits nothing new while its count is stuck, so retries stay close together.
-	options.RateLimiter = workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](20*time.Millisecond, 2*time.Second)
+	options.RateLimiter = workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](20*time.Millisecond, maxRetryDelay)
 	c, err := controller.NewUnmanaged("quota-syncer", options)
 	if err != nil {
 		return err

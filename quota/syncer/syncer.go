@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	toolscache "k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
@@ -49,8 +50,10 @@ type syncer struct {
 	wake    func(namespace string, after time.Duration)
 	pacer   *pacer
 	backlog *backlog
-	teams   *teamSyncer
-	hours   *hoursSyncer
+	// behind spaces the tries that fail because the cache is behind. After a restore of etcd it stays so for long.
+	behind workqueue.TypedRateLimiter[reconcile.Request]
+	teams  *teamSyncer
+	hours  *hoursSyncer
 	// agents is set by a source, and so before any worker runs.
 	agents *heartbeat.Watcher
 }
@@ -67,9 +70,13 @@ func (s *syncer) Reconcile(ctx context.Context, request reconcile.Request) (reco
 			s.backlog.counted(request.Name)
 		}
 	}
-	if errors.Is(err, ledger.ErrContended) || apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err) {
-		return reconcile.Result{RequeueAfter: settleDelay}, nil // Another writer came first, or the cache is behind.
+	switch {
+	case errors.Is(err, ledger.ErrContended):
+		return reconcile.Result{RequeueAfter: settleDelay}, nil
+	case apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err):
+		return reconcile.Result{RequeueAfter: s.behind.When(request)}, nil
 	}
+	s.behind.Forget(request)
 	return reconcile.Result{RequeueAfter: wait}, err
 }
 
