@@ -16,10 +16,19 @@ import (
 	"quotient.dev/quotient/config"
 )
 
-// install applies the manifests that a real install has, with the webhooks reached through the balancer instead of their Service.
+// install applies the manifests that a real install has.
 func (s *Sandbox) install(ctx context.Context) error {
-	for _, folder := range []string{"crd", "rbac", "admission"} {
-		objects, err := readManifests(folder)
+	manifests := s.options.Manifests
+	if manifests == nil {
+		manifests = config.Manifests
+	}
+	return s.Apply(ctx, manifests, "crd", "rbac", "admission")
+}
+
+// Apply installs or upgrades what these folders hold, with the webhooks reached through the balancer instead of their Service.
+func (s *Sandbox) Apply(ctx context.Context, manifests fs.FS, folders ...string) error {
+	for _, folder := range folders {
+		objects, err := readManifests(manifests, folder)
 		if err != nil {
 			return err
 		}
@@ -37,14 +46,14 @@ func (s *Sandbox) install(ctx context.Context) error {
 	return nil
 }
 
-func readManifests(folder string) ([]*unstructured.Unstructured, error) {
-	files, err := fs.Glob(config.Manifests, folder+"/*.yaml")
+func readManifests(manifests fs.FS, folder string) ([]*unstructured.Unstructured, error) {
+	files, err := fs.Glob(manifests, folder+"/*.yaml")
 	if err != nil {
 		return nil, err
 	}
 	var objects []*unstructured.Unstructured
 	for _, file := range files {
-		data, err := config.Manifests.ReadFile(file)
+		data, err := fs.ReadFile(manifests, file)
 		for decoder := yaml.NewYAMLToJSONDecoder(bytes.NewReader(data)); err == nil; {
 			object := &unstructured.Unstructured{}
 			if err = decoder.Decode(&object.Object); len(object.Object) > 0 {

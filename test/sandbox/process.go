@@ -72,6 +72,9 @@ func (s *Sandbox) run(ctx context.Context, p *process) error {
 	defer log.Close()
 	cmd := child.Command(ctx, p.path, p.args...)
 	cmd.Stdout, cmd.Stderr, cmd.Dir = log, log, s.dir.root
+	if s.options.BeforeStart != nil {
+		s.options.BeforeStart(p.name, cmd)
+	}
 	if err := cmd.Start(); err != nil {
 		return err
 	}

@@ -9,8 +9,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"net/http"
 	"net/netip"
+	"os/exec"
 	"slices"
 	"strings"
 	"sync"
@@ -44,6 +46,10 @@ type Options struct {
 	Quotient string
 	// ControllerFlags are added to those of `quotient controller`.
 	ControllerFlags []string
+	// Manifests, if set, is installed in place of this release's. It has the folders crd, rbac and admission.
+	Manifests fs.FS
+	// BeforeStart, if set, may change a process's command each time that it is started. The name is that of its pid file.
+	BeforeStart func(name string, cmd *exec.Cmd)
 	// Progress, if set, is told what the sandbox is doing.
 	Progress io.Writer
 	// Intercept, if set, is put between each of Quotient's accounts and the API server.
