@@ -46,7 +46,7 @@ func (w *Want) on(card Size) Size {
 	return w.Small
 }
 
-// Entry is one write. Of the six objects at most one is set, and none for a deletion.
+// Entry is one write. Of the seven objects at most one is set, and none for a deletion.
 type Entry struct {
 	Revision int64
 	At       time.Time
@@ -58,7 +58,11 @@ type Entry struct {
 	Ledger *Ledger
 	Node   *GPUNode
 	Team   *Team
+	Usage  *Usage
+	// HeldUp is how much longer a fault keeps the controllers' watches from delivering it.
+	HeldUp time.Duration
 	// Restart marks where etcd was restored. All is forgotten there, and the entries that follow with Found are what it then held.
+	// Its Revision is the last that the snapshot has.
 	Restart, Found bool
 }
 
@@ -74,7 +78,7 @@ type use struct {
 	GPUs     map[string]resource.Quantity
 }
 
-// Quota is a GPUResourceQuota that caps both requests and the workers, and may cap GPUs by model. A namespace has one.
+// Quota is a GPUResourceQuota that caps both requests and the workers, and may cap GPUs by model, or their hours. A namespace has one.
 type Quota struct {
 	Metadata metadata
 	Spec     struct {
@@ -82,10 +86,12 @@ type Quota struct {
 			Requests   amounts
 			MaxWorkers int64
 			GPUs       map[string]resource.Quantity
+			Hours      *struct{ GPUs map[string]resource.Quantity }
 		}
 	}
 	Status struct {
 		Used, Reserved, Queued use
+		Hours                  hoursStatus
 		Conditions             []struct{ Type, Status string }
 	}
 }
@@ -192,6 +198,9 @@ func (e Entry) String() string {
 		what = fmt.Sprintf("allows %s; used %s; %v", e.Quota.cap(), e.Quota.Status.Used.total(), e.Quota.Status.Conditions)
 	case e.Ledger != nil:
 		what = fmt.Sprintf("%s; used %s; reserved for %v", e.Ledger.Spec.State, e.Ledger.Spec.Used.total(), e.Ledger.Spec.Reservations)
+	case e.Usage != nil:
+		sum, _ := e.Usage.sum() // The replay reports it.
+		what = fmt.Sprintf("%.0f until %s", sum, e.Usage.Spec.CountedUntil.Local().Format("15:04:05.000"))
 	case e.Team != nil:
 		what = fmt.Sprintf("used %s; %v", e.Team.Status.Used.total(), e.Team.Status.Conditions)
 	case e.Node != nil:

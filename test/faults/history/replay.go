@@ -42,13 +42,18 @@ type State struct {
 	ledgers map[string]*Ledger
 	nodes   map[string]*GPUNode
 	teams   map[string]*Team
+	usage   map[string]*Usage
 	// cards holds every card that was ever published, and caps every cap that a namespace has had.
 	cards map[string]card
 	caps  map[string][]reign
 	// gangs holds every gang that there has been, by name.
 	gangs map[string]gangPast
-	// now is the time of the latest entry.
-	now time.Time
+	// steps holds the changes of what each namespace has held, and spentSince the namespaces that have no hours left.
+	steps      map[string][]step
+	spentSince map[string]time.Time
+	// now is the time of the latest entry, and replayed the number of entries.
+	now      time.Time
+	replayed int
 }
 
 type card struct {
@@ -67,13 +72,19 @@ func Replay(entries []Entry) *State {
 	s := &State{
 		pods: map[string]pod{}, claims: map[string]claim{}, quotas: map[string]*Quota{}, ledgers: map[string]*Ledger{}, nodes: map[string]*GPUNode{},
 		cards: map[string]card{}, caps: map[string][]reign{}, gangs: map[string]gangPast{}, teams: map[string]*Team{},
+		usage: map[string]*Usage{}, steps: map[string][]step{}, spentSince: map[string]time.Time{},
 	}
-	for i, e := range entries {
-		for _, text := range s.apply(e) {
-			s.Violations = append(s.Violations, Violation{i, text})
+	s.CatchUp(entries)
+	return s
+}
+
+// CatchUp goes on with the writes that the history has gained since it was last given.
+func (s *State) CatchUp(entries []Entry) {
+	for ; s.replayed < len(entries); s.replayed++ {
+		for _, text := range s.applyAndMeter(entries[s.replayed]) {
+			s.Violations = append(s.Violations, Violation{s.replayed, text})
 		}
 	}
-	return s
 }
 
 func (s *State) apply(e Entry) (violations []string) {
@@ -88,6 +99,7 @@ func (s *State) apply(e Entry) (violations []string) {
 		clear(s.quotas)
 		clear(s.ledgers)
 		clear(s.nodes)
+		clear(s.usage)
 	case e.Pod != nil:
 		p, err := readPod(e.Pod)
 		if err != nil {
@@ -102,11 +114,14 @@ func (s *State) apply(e Entry) (violations []string) {
 			before = pod{Pod: &corev1.Pod{}}
 		}
 		s.count(before, p)
-		return slices.Concat(s.checkQuota(before, p, e.At), s.checkCards(before, p), s.checkRelease(before, p), checkPlain(p))
+		return slices.Concat(s.checkQuota(before, p, e.At), s.checkCards(before, p), s.checkRelease(before, p), s.checkHours(before, p), checkPlain(p))
 	case e.Claim != nil:
 		return s.applyClaim(e)
+	case e.Usage != nil:
+		return s.applyUsage(e)
 	case e.Quota != nil:
 		s.quotas[e.Key] = e.Quota
+		s.noteHours(e.Quota)
 		reigns := s.caps[e.Quota.Metadata.Namespace]
 		if len(reigns) > 0 {
 			reigns[len(reigns)-1].until = e.At
@@ -129,6 +144,7 @@ func (s *State) apply(e Entry) (violations []string) {
 		delete(s.quotas, e.Key)
 		delete(s.ledgers, e.Key)
 		delete(s.nodes, e.Key)
+		delete(s.usage, e.Key)
 	}
 	return nil
 }

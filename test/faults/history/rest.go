@@ -8,7 +8,7 @@ import (
 
 // Unsettled lists what a cluster must no longer have once all faults have healed and its tenants have stopped.
 func (s *State) Unsettled() (problems []string) {
-	problems = slices.Concat(s.checkQueues(), s.checkGangs(), s.checkTeamsAtRest())
+	problems = slices.Concat(s.checkQueues(), s.checkGangs(), s.checkTeamsAtRest(), s.checkUsage())
 	for _, q := range s.quotas {
 		problems = slices.Concat(problems, s.checkStatus(q), s.checkStatusByModel(q))
 	}
