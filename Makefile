@@ -53,8 +53,9 @@ test-node: ## Run the tests on a real kubelet and containerd; needs root, and in
 test-install: ## Install, upgrade and remove the images and the chart on that node, with real Helm; needs root
 	@hack/test-install.sh
 
-test-faults: controlplane ## Check the promises while faults strike: SEEDS runs (default 3) of 60 faults, from SEED, PARALLEL (default 4) at a time
-	go test -tags faults -count=1 -v -timeout 0 -parallel $(or $(PARALLEL),4) ./test/faults -seeds $(or $(SEEDS),3) -seed $(or $(SEED),1)
+test-faults: controlplane ## Check the promises while faults strike: SEEDS runs (default 3) of 60 faults, from SEED, PARALLEL (default 5) at a time, with tenants SLOWDOWN (default 1) times as slow
+	release=$$(hack/build-release.sh c4795de) && \
+		go test -tags faults -count=1 -v -timeout 0 -parallel $(or $(PARALLEL),5) ./test/faults -seeds $(or $(SEEDS),3) -seed $(or $(SEED),1) -slowdown $(or $(SLOWDOWN),1) -release "$$release"
 
 test-skew: build ## Run the integration suite on an older Kubernetes from conda-forge: KUBERNETES (default 1.34)
 	@hack/test-skew.sh $(or $(KUBERNETES),1.34)

@@ -87,6 +87,8 @@ func (w *world) revision() int64 {
 // recorder follows etcd itself, so it misses no write while the API server restarts, and has all kinds in their one order.
 type recorder struct {
 	stop func()
+	// watches is the controllers' link.
+	watches *link
 
 	mu       sync.Mutex
 	entries  []history.Entry
@@ -99,8 +101,9 @@ func (r *recorder) add(kv record, found bool) {
 	defer r.mu.Unlock()
 	r.revision = max(r.revision, kv.Revision)
 	e := history.Entry{Revision: kv.Revision, At: time.Now(), Key: strings.TrimPrefix(strings.TrimPrefix(string(kv.Key), "/registry/"), "quotient.dev/"), Found: found}
+	e.HeldUp = max(r.watches.left(&r.watches.held), 0)
 	kind, _, _ := strings.Cut(e.Key, "/")
-	target, wanted := fields{"pods": nil, "resourceclaims": nil, "gpuresourcequotas": &e.Quota, "gpuledgers": &e.Ledger, "gpunodes": &e.Node, "gputeams": &e.Team}[kind]
+	target, wanted := fields{"pods": nil, "resourceclaims": nil, "gpuresourcequotas": &e.Quota, "gpuledgers": &e.Ledger, "gpunodes": &e.Node, "gputeams": &e.Team, "gpuusages": &e.Usage}[kind]
 	var err error
 	switch {
 	case !wanted:
@@ -124,10 +127,10 @@ func (r *recorder) reached() int64 {
 	return r.revision
 }
 
-// record starts the history afresh from what etcd holds.
-func (w *world) record() {
+// record starts the history afresh from what etcd holds, which are the writes up to the revision kept.
+func (w *world) record(kept int64) {
 	r, all := &w.recorder, w.askEtcd("kv/range", fields{"key": everything, "range_end": everything})
-	r.entries, r.revision = append(r.entries, history.Entry{At: time.Now(), Restart: true}), all.Header.Revision
+	r.entries, r.revision = append(r.entries, history.Entry{Revision: kept, At: time.Now(), Restart: true}), all.Header.Revision
 	for _, kv := range all.Kvs {
 		r.add(kv, true)
 	}
@@ -153,7 +156,14 @@ func (w *world) history() []history.Entry {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	must(w.t, r.err)
-	return slices.Clone(r.entries)
+	return slices.Clip(r.entries) // Entries are only ever added.
+}
+
+// replay returns the checker's state after every write up to now.
+func (w *world) replay() *history.State {
+	w.t.Helper()
+	w.state.CatchUp(w.history())
+	return w.state
 }
 
 // saveEtcd copies etcd's folder while that stands still, as a snapshot of its disk would.
@@ -174,12 +184,13 @@ func (w *world) restoreEtcd() {
 	lost := w.revision()
 	resumeEtcd := w.Suspend("etcd")
 	must(w.t, errors.Join(os.RemoveAll(w.path("etcd")), os.CopyFS(w.path("etcd"), os.DirFS(w.path("snapshot"))), resumeEtcd(w.t.Context())))
-	revision := int64(0)
+	kept := w.revision()
+	revision := kept
 	for revision <= lost+1 {
 		revision = w.askEtcd("kv/put", fields{"key": []byte("bump")}).Header.Revision
 	}
 	w.askEtcd("kv/compaction", fields{"revision": revision})
-	w.record()
+	w.record(kept)
 	<-away
 	must(w.t, resumeAPI(w.t.Context()))
 }

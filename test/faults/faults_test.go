@@ -23,24 +23,32 @@ import (
 	"quotient.dev/quotient/test/objects"
 )
 
-// fault strikes once. It draws all that it needs before it acts, and says what it did. Most go on in the background.
-type fault func(w *world, random *rand.Rand) (string, error)
+// action happens once. It draws all that it needs before it acts, and says what it did. Most faults go on in the background.
+type action func(w *world, random *rand.Rand) (string, error)
+
+// event is a fault, or a step of an upgrade.
+type event struct {
+	do                  action
+	isFault, needsTeams bool
+}
 
 // deck returns the faults of one run. Those that stop a namespace or the cluster for long are few, or little would be admitted.
-func deck(random *rand.Rand) (all []fault) {
+func deck(random *rand.Rand) (all []event) {
 	for _, kind := range []struct {
 		times int
-		fault
+		do    action
 	}{
 		{3, kill("controller-0", "controller-1")}, {3, kill("scheduler-0", "scheduler-1", "quotient-kube-scheduler")},
 		{1, freeze("controller-0", "controller-1")}, {1, freeze("scheduler-0", "scheduler-1")}, {1, restartAPIServer}, {1, restoreEtcd},
 		{5, cutWatches}, {8, holdWatches}, {7, loseAnswers}, {6, delayWrites}, {1, deleteLedger}, {1, corruptLedger}, {3, editQuota},
-		{4, failGPU}, {4, failNode}, {1, deleteGPUNode}, {8, moveNamespace}, {2, deleteTeamQuota},
+		{4, failGPU}, {4, failNode}, {1, deleteGPUNode},
 	} {
 		for range kind.times {
-			all = append(all, kind.fault)
+			all = append(all, event{do: kind.do, isFault: true})
 		}
 	}
+	all = slices.Concat(all,
+		slices.Repeat([]event{{do: moveNamespace, isFault: true, needsTeams: true}}, 8), slices.Repeat([]event{{do: deleteTeamQuota, isFault: true, needsTeams: true}}, 2))
 	random.Shuffle(len(all), func(i, j int) { all[i], all[j] = all[j], all[i] })
 	return all
 }
@@ -60,7 +68,7 @@ func (w *world) send(name string, signal syscall.Signal) (err error) {
 	return err
 }
 
-func kill(names ...string) fault {
+func kill(names ...string) action {
 	return func(w *world, random *rand.Rand) (string, error) {
 		name := pick(random, names)
 		return "kill " + name, w.send(name, syscall.SIGKILL)
@@ -85,7 +93,7 @@ func (w *world) tookLease(name string) (last string) {
 }
 
 // freeze stops the leader for longer than its lease.
-func freeze(names ...string) fault {
+func freeze(names ...string) action {
 	return func(w *world, random *rand.Rand) (string, error) {
 		span := between(random, 17*time.Second, 22*time.Second)
 		name := w.leaderOf(names)
@@ -158,22 +166,24 @@ func delayWrites(w *world, random *rand.Rand) (string, error) {
 	return fmt.Sprintf("fail the writes of %s for %s, and deliver them afterwards", account, span), nil
 }
 
-func ledgerOf(random *rand.Rand) *v1alpha1.GPULedger {
+func (w *world) ledger(random *rand.Rand) *v1alpha1.GPULedger {
 	name := pick(random, tenants).name
-	if random.IntN(4) == 0 {
+	if !w.hasNewerFeatures {
+		name = pick(random, tenants[:olderTenants]).name
+	} else if random.IntN(4) == 0 {
 		name = pick(random, members)
 	}
 	return &v1alpha1.GPULedger{ObjectMeta: metav1.ObjectMeta{Name: name}}
 }
 
 func deleteLedger(w *world, random *rand.Rand) (string, error) {
-	l := ledgerOf(random)
+	l := w.ledger(random)
 	return "delete the ledger of " + l.Name, client.IgnoreNotFound(w.api.Delete(w.t.Context(), l))
 }
 
 // corruptLedger also holds up the syncer's watch, which would otherwise mend most of it before any pod came.
 func corruptLedger(w *world, random *rand.Rand) (string, error) {
-	l, nothing := ledgerOf(random), fields{"requests": fields{"tflops": "0", "vram": "0"}, "workers": 0}
+	l, nothing := w.ledger(random), fields{"requests": fields{"tflops": "0", "vram": "0"}, "workers": 0}
 	spec := pick(random, []fields{
 		{"used": nothing}, {"used": nothing, "reservations": nil, "state": "Open"}, {"used": nothing, "watermark": "999999999"}, {"reservations": nil, "watermark": "1"},
 	})

@@ -73,7 +73,7 @@ func (tn *tenant) chooseForGangs(jobs []batchv1.Job, pods []corev1.Pod) func(con
 	case len(running) > 0 && roll < 30:
 		pod := pick(tn.random, running)
 		return func(ctx context.Context) error {
-			return tn.api.Status().Patch(ctx, &pod, merge(fields{"status": fields{"phase": corev1.PodSucceeded}}))
+			return tn.api.Status().Patch(ctx, &pod, finish(&pod, corev1.PodSucceeded))
 		}
 	case roll < 70:
 		return func(context.Context) error { return nil }

@@ -7,101 +7,230 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"runtime/debug"
 	"slices"
 	"strings"
-	"sync/atomic"
+	"sync"
 	"testing"
 	"time"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/manifests"
 	"quotient.dev/quotient/test/faults/history"
+	"quotient.dev/quotient/test/internal/expect"
 	"quotient.dev/quotient/test/objects"
 )
 
 var (
 	seeds     = flag.Uint64("seeds", 3, "the number of runs, each with 60 faults in a sandbox of its own")
 	firstSeed = flag.Uint64("seed", 1, "the seed of the first run")
+	slowdown  = flag.Uint64("slowdown", 1, "how many times as long the tenants pause between their bursts, on which most of a run's CPU depends")
 )
+
+// totals adds up the seeds, failed ones too.
+type totals struct {
+	mu                      sync.Mutex
+	seeds, faults, upgrades int
+	counts                  history.Counts
+	failed                  []uint64
+}
+
+// searched is printed after the last test.
+var searched totals
+
+func (s *totals) update(change func(*totals)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	change(s)
+}
+
+func (s *totals) String() string {
+	text := fmt.Sprintf("total: %d seeds, %d faults, %d admitted pods, %d claims, %d gangs, %d reclaims, %d upgrades, %d failed seeds",
+		s.seeds, s.faults, s.counts.Admitted, s.counts.Claimed, s.counts.Gangs, s.counts.Reclaimed, s.upgrades, len(s.failed))
+	if len(s.failed) > 0 {
+		text += fmt.Sprint(" ", slices.Sorted(slices.Values(s.failed)))
+	}
+	return text
+}
 
 // A seed fixes the faults, their order and their lengths. How they meet the tenants' calls depends on timing too.
 func TestThePromisesHoldUnderFaults(t *testing.T) {
 	t.Parallel()
-	var struck atomic.Int64
-	t.Cleanup(func() { t.Logf("%d faults over %d seeds", struck.Load(), *seeds) })
+	if *lastRelease == "" {
+		t.Log("no seed upgrades, since -release names no build of the last release")
+	}
 	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
 			t.Parallel()
-			w, random := newWorld(t), rand.New(rand.NewPCG(seed, 0))
-			var told []string
+			t.Cleanup(func() {
+				searched.update(func(s *totals) {
+					if s.seeds++; t.Failed() {
+						s.failed = append(s.failed, seed)
+					}
+				})
+			})
 			defer func() {
-				if t.Failed() {
-					t.Logf("make test-faults SEED=%d SEEDS=1 strikes the same faults:\n%s", seed, strings.Join(told, "\n"))
+				if cause := recover(); cause != nil { // It would end the other seeds too.
+					t.Errorf("panic: %v\n%s", cause, debug.Stack())
 				}
 			}()
-			stop := w.startTenants(seed)
-			defer stop()
-			for _, strike := range deck(random) {
-				time.Sleep(between(random, time.Second, 3*time.Second))
-				began := time.Now()
-				what, err := strike(w, random)
-				told = append(told, began.Format("15:04:05.000 ")+what)
-				must(t, err)
-				struck.Add(1)
-			}
-			stop()
-			w.thawed.Wait()
-			w.healed.Wait()
-			for _, name := range nodes {
-				must(t, w.healNode(t.Context(), name))
-			}
-
-			entries := w.awaitRest()
-			state := history.Replay(entries)
-			lost := w.links["quotient-controller"].committedInVain() + w.links["quotient-scheduler"].committedInVain()
-			t.Logf("%d writes: %+v, %d denied (%d pods by model, %d claims), %d of Quotient's committed with no answer",
-				len(entries), state.Counts, w.denied.Load(), w.deniedByModel.Load(), w.deniedClaims.Load(), lost)
-			if c := state.Counts; min(c.Admitted, c.Lifted, c.Resized, c.Bound, c.Plain, c.BoundByModel, c.Claimed, c.Allocated, c.Deallocated, c.Gangs, c.Reclaimed, lost) == 0 ||
-				min(w.deniedByModel.Load(), w.deniedClaims.Load()) == 0 {
-				t.Error("something was never put to the test")
-			}
-			w.report(entries, state.Violations)
+			runSeed(t, seed)
 		})
 	}
 }
 
-func (w *world) startTenants(seed uint64) (stop func()) {
-	plain := 0
-	stops := []func(){background(w.t.Context(), func(ctx context.Context) { plain++; w.runPlainPod(ctx, plain) }, time.Second)}
-	stops = append(stops, background(w.t.Context(), w.startMembers(seed), 300*time.Millisecond))
-	for i, each := range tenants {
-		tn := &tenant{world: w, namespace: each.name, random: rand.New(rand.NewPCG(seed, uint64(i+1)))}
-		act := tn.act
-		if each.name == ganged {
-			act = tn.runGangs
-		}
-		stops = append(stops, background(w.t.Context(), act, 600*time.Millisecond))
+func runSeed(t *testing.T, seed uint64) {
+	began, upgrades := time.Now(), *lastRelease != "" && seed%upgradeEvery == 0
+	w, random := newWorld(t, upgrades), rand.New(rand.NewPCG(seed, 0))
+	w.seed = seed
+	events := deck(random)
+	if upgrades {
+		events = withUpgrade(random, events)
 	}
-	return func() {
-		for _, stop := range stops {
-			stop()
+	var told []string
+	defer func() {
+		if t.Failed() {
+			t.Logf("make test-faults SEED=%d SEEDS=1 SLOWDOWN=%d strikes the same faults:\n%s", seed, *slowdown, strings.Join(told, "\n"))
 		}
+		searched.update(func(s *totals) {
+			sum, c := &s.counts, w.state.Counts
+			sum.Admitted, sum.Claimed, sum.Gangs, sum.Reclaimed = sum.Admitted+c.Admitted, sum.Claimed+c.Claimed, sum.Gangs+c.Gangs, sum.Reclaimed+c.Reclaimed
+			if upgrades && w.hasNewerFeatures {
+				s.upgrades++
+			}
+		})
+	}()
+
+	started := time.Now()
+	defer w.stopTenants()
+	if w.startOlderTenants(); !upgrades {
+		w.startNewerTenants()
+	}
+	for _, e := range events {
+		if e.isFault {
+			time.Sleep(between(random, time.Second, 3*time.Second))
+		}
+		at := time.Now()
+		what, err := e.do(w, random)
+		told = append(told, at.Format("15:04:05.000 ")+what)
+		if must(t, err); e.isFault {
+			searched.update(func(s *totals) { s.faults++ })
+		} else {
+			t.Log(what)
+		}
+	}
+	struck := time.Now()
+	w.awaitCoverage()
+	w.stopTenants()
+	stopped := time.Now()
+	w.thawed.Wait()
+	w.healed.Wait()
+	for _, name := range nodes {
+		must(t, w.healNode(t.Context(), name))
+	}
+	w.awaitRest()
+
+	recorded, held := w.state.GPUSeconds()
+	t.Logf("%d writes: %+v, %d denied (%d pods by model, %d by hours, %d claims), %d of Quotient's committed with no answer, %.0f GPU-seconds on record of at most %.0f",
+		len(w.history()), w.state.Counts, w.denied.Load(), w.deniedByModel.Load(), w.deniedByHours.Load(), w.deniedClaims.Load(), w.committedInVain(), recorded, held)
+	t.Logf("time: %.0f s to start, %.0f s of faults, %.0f s of further work, %.0f s to come to rest",
+		started.Sub(began).Seconds(), struck.Sub(started).Seconds(), stopped.Sub(struck).Seconds(), time.Since(stopped).Seconds())
+	w.report()
+}
+
+func (w *world) committedInVain() int {
+	return w.links["quotient-controller"].committedInVain() + w.links["quotient-scheduler"].committedInVain()
+}
+
+// awaitCoverage lets the tenants go on at their full pace until everything has been put to the test, since a lost ledger can stop one of them for most of a run.
+func (w *world) awaitCoverage() {
+	w.hurried.Store(true)
+	var untested []string
+	err := wait.PollUntilContextTimeout(w.t.Context(), time.Second, expect.GiveUpAfter, true, func(context.Context) (bool, error) {
+		c := w.replay().Counts
+		recorded, _ := w.state.GPUSeconds()
+		untested = nil
+		for what, count := range map[string]int{
+			"an admission": c.Admitted, "a lift": c.Lifted, "a resize": c.Resized, "a binding": c.Bound, "a plain pod": c.Plain, "a binding by model": c.BoundByModel,
+			"a claim": c.Claimed, "an allocation": c.Allocated, "a deallocation": c.Deallocated, "a gang": c.Gangs, "a reclaim": c.Reclaimed,
+			"a lost answer": w.committedInVain(), "a record of usage": int(recorded),
+			"a denial by model": int(w.deniedByModel.Load()), "a denial by hours": int(w.deniedByHours.Load()), "a denied claim": int(w.deniedClaims.Load()),
+		} {
+			if count == 0 {
+				untested = append(untested, what)
+			}
+		}
+		return len(untested) == 0, nil
+	})
+	if err != nil {
+		w.t.Errorf("this was never put to the test: %s", strings.Join(untested, ", "))
+	}
+}
+
+// tenantPause is the time between two bursts of a tenant at its full pace.
+const tenantPause = 600 * time.Millisecond
+
+func (w *world) keepDoing(f func(context.Context), pause time.Duration) {
+	w.stops = append(w.stops, background(w.t.Context(), f, pause))
+}
+
+// slowed adds the time by which -slowdown lengthens a pause.
+func (w *world) slowed(act func(context.Context), pause time.Duration) func(context.Context) {
+	return func(ctx context.Context) {
+		act(ctx)
+		for i := uint64(1); i < *slowdown && !w.hurried.Load() && ctx.Err() == nil; i++ {
+			time.Sleep(pause)
+		}
+	}
+}
+
+func (w *world) startOlderTenants() {
+	plain := 0
+	w.keepDoing(func(ctx context.Context) { plain++; w.runPlainPod(ctx, plain) }, time.Second)
+	for i := range olderTenants {
+		w.startTenant(i)
+	}
+}
+
+func (w *world) startNewerTenants() {
+	w.keepDoing(w.slowed(w.startMembers(w.seed), tenantPause/2), tenantPause/2)
+	for i := olderTenants; i < len(tenants); i++ {
+		w.startTenant(i)
+	}
+}
+
+func (w *world) startTenant(i int) {
+	tn := &tenant{world: w, namespace: tenants[i].name, random: rand.New(rand.NewPCG(w.seed, uint64(i+1)))}
+	switch tn.namespace {
+	case ganged:
+		w.keepDoing(w.slowed(tn.runGangs, tenantPause), tenantPause)
+	case metered: // Once its hours are spent, it is only ever denied.
+		w.keepDoing(tn.act, 4*tenantPause)
+	default:
+		w.keepDoing(w.slowed(tn.act, tenantPause), tenantPause)
+	}
+}
+
+func (w *world) stopTenants() {
+	for _, stop := range w.stops {
+		stop()
 	}
 }
 
 func TestTheCheckerCatchesWhatIsPlanted(t *testing.T) {
 	t.Parallel()
-	w, ctx := newWorld(t), t.Context()
+	w, ctx := newWorld(t, false), t.Context()
 	finds := func(text string) {
 		t.Helper()
 		eventually(t, func() error {
-			state := history.Replay(w.history())
+			state := w.replay()
 			found := state.Unsettled()
 			for _, v := range state.Violations {
 				found = append(found, v.Text)
@@ -117,8 +246,8 @@ func TestTheCheckerCatchesWhatIsPlanted(t *testing.T) {
 		pod.Spec.NodeSelector = map[string]string{corev1.LabelHostname: "small-0"}
 	}
 	must(t, w.api.Create(ctx, first))
-	if found := history.Replay(w.awaitRest()).Violations; len(found) > 0 {
-		t.Fatalf("a sound history has %v", found)
+	if w.awaitRest(); len(w.state.Violations) > 0 {
+		t.Fatalf("a sound history has %v", w.state.Violations)
 	}
 
 	resumeScheduler := w.Suspend("quotient-kube-scheduler")
@@ -158,6 +287,7 @@ func TestTheCheckerCatchesWhatIsPlanted(t *testing.T) {
 	finds("quota exceeded: the new claim claimed/beyond")
 
 	w.Suspend("controller-0", "controller-1")
+	w.plantInUsage(t, finds)
 	must(t, w.api.Delete(ctx, first, client.GracePeriodSeconds(0)))
 	finds("the status of denied has")
 	must(t, w.api.Create(ctx, twoT4s.claim("uncounted")))
@@ -178,4 +308,20 @@ func TestTheCheckerCatchesWhatIsPlanted(t *testing.T) {
 	finds("gang ganged/half is half released, with 1 members released and 1 gated, and was never whole")
 	finds("gang released too early: pod ganged/early-1")
 	w.plantInTeams(t, finds)
+}
+
+// plantInUsage counts a record twice and then deletes it, once the controllers have gone.
+func (w *world) plantInUsage(t *testing.T, finds func(string)) {
+	t.Helper()
+	var records v1alpha1.GPUUsageList
+	must(t, w.api.List(t.Context(), &records, client.MatchingLabels{v1alpha1.LabelNamespace: "denied"}))
+	if len(records.Items) == 0 {
+		t.Fatal("the namespace denied has no record of usage")
+	}
+	record := &records.Items[0]
+	record.Spec.Series = slices.Repeat(record.Spec.Series, 2)
+	must(t, w.api.Update(t.Context(), record))
+	finds("usage exceeded: the records of denied have")
+	must(t, w.api.DeleteAllOf(t.Context(), &v1alpha1.GPUUsage{}))
+	finds("namespace denied holds GPUs, and has no usage on record")
 }

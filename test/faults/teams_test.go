@@ -41,10 +41,10 @@ func (w *world) addTeams() {
 	selects := func(name string) string {
 		return fmt.Sprintf("namespaceSelector: {matchLabels: {%s: %s}}, ", forTeams, name)
 	}
-	must(w.t, w.api.Create(ctx, objects.Team(history.Parent, "guaranteed: {vram: 48Gi}, max: {vram: 72Gi}")))
-	must(w.t, w.api.Create(ctx, objects.Team(history.Outsider, selects(history.Outsider)+"guaranteed: {vram: 32Gi}, max: {vram: 80Gi}")))
+	w.create(objects.Team(history.Parent, "guaranteed: {vram: 48Gi}, max: {vram: 72Gi}"))
+	w.create(objects.Team(history.Outsider, selects(history.Outsider)+"guaranteed: {vram: 32Gi}, max: {vram: 80Gi}"))
 	for _, name := range children {
-		must(w.t, w.api.Create(ctx, objects.Team(name, selects(name)+"guaranteed: {vram: 24Gi}, parent: "+history.Parent)))
+		w.create(objects.Team(name, selects(name)+"guaranteed: {vram: 24Gi}, parent: "+history.Parent))
 	}
 	for i, name := range members {
 		team := children[i%len(children)]

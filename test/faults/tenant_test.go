@@ -13,6 +13,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -105,6 +106,8 @@ func (tn *tenant) act(ctx context.Context) {
 				tn.deniedClaims.Add(1)
 			} else if strings.Contains(err.Error(), "total.max.gpus.") {
 				tn.deniedByModel.Add(1)
+			} else if strings.Contains(err.Error(), "total.max.hours.") {
+				tn.deniedByHours.Add(1)
 			}
 		})
 	}
@@ -129,7 +132,7 @@ func (tn *tenant) choose(pods []corev1.Pod) func(context.Context) error {
 			return tn.api.Patch(ctx, pod, client.RawPatch(types.StrategicMergePatchType, workload.Lift{}.Patch()))
 		}
 	case pod.Status.Phase == corev1.PodRunning && roll%4 == 0:
-		patch := merge(fields{"status": fields{"phase": pick(tn.random, []corev1.PodPhase{corev1.PodSucceeded, corev1.PodFailed})}})
+		patch := finish(pod, pick(tn.random, []corev1.PodPhase{corev1.PodSucceeded, corev1.PodFailed}))
 		return func(ctx context.Context) error { return tn.api.Status().Patch(ctx, pod, patch) }
 	case roll%10 == 1: // Another takes its name at once, as in a StatefulSet.
 		successor := tn.newPod(pod.Name, false)
@@ -158,6 +161,12 @@ func (w *world) runPlainPod(ctx context.Context, number int) {
 	if err != nil && ctx.Err() == nil && (!excused || strings.Contains(err.Error(), "quotient")) {
 		w.t.Errorf("a pod that wants no GPU was refused: %v", err)
 	}
+}
+
+// finish returns the patch of the status with which a kubelet ends a pod.
+func finish(pod *corev1.Pod, phase corev1.PodPhase) client.Patch {
+	stopped := corev1.ContainerStatus{Name: pod.Spec.Containers[0].Name, State: corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{FinishedAt: metav1.Now()}}}
+	return merge(fields{"metadata": fields{"uid": pod.UID}, "status": fields{"phase": phase, "containerStatuses": []corev1.ContainerStatus{stopped}}})
 }
 
 func merge(patch fields) client.Patch {

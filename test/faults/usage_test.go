@@ -57,7 +57,7 @@ func newMeteredWorld(t *testing.T, untilMonthEnd time.Duration) *meteredWorld {
 	script := fmt.Sprintf("#!/bin/sh\nQUOTIENT_CALENDAR_SHIFT=%s exec '%s/quotient' \"$@\"\n", w.months[1].Sub(w.monthEnd), w.programs)
 	must(t, os.WriteFile(shifted, []byte(script), 0o700))
 	var err error
-	w.Sandbox, err = sandbox.Start(t.Context(), sandbox.Options{Dir: w.dir, Nodes: fmt.Sprintf("10:8:Small=100/%dGi", cardGiB), Replicas: 2, Quotient: shifted})
+	w.Sandbox, err = sandbox.Start(t.Context(), sandbox.Options{Dir: w.dir, Nodes: fmt.Sprintf("10:8:Small=100/%dGi", cardGiB), Replicas: 2, Quotient: shifted, BeforeStart: saveCPU})
 	must(t, err)
 	t.Cleanup(w.Stop)
 	w.api = w.clientFor(rest.ImpersonationConfig{})
@@ -167,20 +167,18 @@ func (w *meteredWorld) churn(ctx context.Context) {
 			_ = w.api.Delete(ctx, pod) // What stays is deleted at the end.
 			continue
 		}
-		stopped := corev1.ContainerStatus{Name: pod.Spec.Containers[0].Name, State: corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{FinishedAt: metav1.Now()}}}
-		patch, _ := json.Marshal(map[string]any{"status": corev1.PodStatus{Phase: corev1.PodSucceeded, ContainerStatuses: []corev1.ContainerStatus{stopped}}})
-		_ = w.api.Status().Patch(ctx, pod, client.RawPatch(types.MergePatchType, patch))
+		_ = w.api.Status().Patch(ctx, pod, finish(pod, corev1.PodSucceeded))
 	}
 }
 
 // killLeader returns once another has the Lease, and has had some seconds to count.
 func (w *meteredWorld) killLeader() {
-	replicas := []string{"controller-0", "controller-1"}
-	name := w.leaderOf(replicas)
+	controllers := []string{"controller-0", "controller-1"}
+	name := w.leaderOf(controllers)
 	took := w.tookLease(name)
 	must(w.t, w.send(name, syscall.SIGKILL))
 	eventually(w.t, func() error {
-		if w.tookLease(w.leaderOf(replicas)) == took {
+		if w.tookLease(w.leaderOf(controllers)) == took {
 			return errors.New("there is no new leader")
 		}
 		return nil
