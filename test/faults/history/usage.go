@@ -62,7 +62,7 @@ type step struct {
 	by        measures
 }
 
-// holding returns what the pod or claim with this key is charged for while it has its cards.
+// holding returns what the pod or claim with this key has been given.
 func (s *State) holding(key string) (namespace string, held measures) {
 	if c := s.claims[key]; c.allocated() {
 		for _, model := range c.holds {
@@ -76,7 +76,6 @@ func (s *State) holding(key string) (namespace string, held measures) {
 	}
 	for uuid, share := range p.holds {
 		card := s.cards[uuid].Size
-		share = share.max(p.want.on(card))
 		held = measures{held[0] + float64(partOf(share, card)), held[1] + float64(share[0]), held[2] + float64(share[1])}
 	}
 	return p.Namespace, held
