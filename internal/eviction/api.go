@@ -14,6 +14,7 @@ import (
 
 	"quotient.dev/quotient/internal/borrow"
 	"quotient.dev/quotient/internal/manager"
+	"quotient.dev/quotient/internal/routing"
 	"quotient.dev/quotient/internal/workload"
 )
 
@@ -96,7 +97,7 @@ func (a *API) tryEviction(ctx context.Context, pod *metav1.ObjectMeta, mustBorro
 		return false, fmt.Errorf("%w: %w", errNotSent, err)
 	case live == nil || workload.Finished(live):
 		return false, apierrors.NewNotFound(corev1.Resource("pods"), pod.Name)
-	case isStatic(live):
+	case routing.IsMirror(live):
 		return false, fmt.Errorf("%w: %w", errNotSent, ErrStaticPod)
 	case mustBorrow && !borrow.Marked(live):
 		return false, fmt.Errorf("%w: %w", errNotSent, ErrNotBorrowing)
@@ -134,9 +135,4 @@ func dryRunOption(dryRun bool) []string {
 		return []string{metav1.DryRunAll}
 	}
 	return nil
-}
-
-func isStatic(pod *corev1.Pod) bool {
-	_, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]
-	return mirror
 }

@@ -9,9 +9,9 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"quotient.dev/quotient/internal/routing"
 	"quotient.dev/quotient/internal/workload"
 )
 
@@ -30,16 +30,6 @@ const (
 	// WouldFailJob is the fate of a pod whose Job has a podFailurePolicy that may fail it for the eviction.
 	WouldFailJob
 )
-
-// Replaced reports, from live data, whether a controller would replace this pod after an eviction. It is false for a pod that has gone.
-func (e *Evictor) Replaced(ctx context.Context, pod *metav1.ObjectMeta) (bool, error) {
-	live, err := e.GetPod(ctx, pod)
-	if err != nil || live == nil {
-		return false, err
-	}
-	fate, err := e.Fate(ctx, live)
-	return err == nil && fate == WouldBeReplaced, err
-}
 
 // Fate returns the fate of a pod that has just been read. It reads the pod's Job, if it has one.
 func (e *Evictor) Fate(ctx context.Context, pod *corev1.Pod) (Fate, error) {
@@ -64,7 +54,7 @@ func (e *Evictor) Fate(ctx context.Context, pod *corev1.Pod) (Fate, error) {
 func fateOf(pod *corev1.Pod, job *batchv1.Job) Fate {
 	owner := workload.OwnerOf(pod)
 	switch {
-	case isStatic(pod):
+	case routing.IsMirror(pod):
 		return StaticPod
 	case owner == workload.Owner{}, owner.IsJob() && job == nil:
 		return NoController

@@ -7,7 +7,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	clientset "k8s.io/client-go/kubernetes/fake"
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 )
 
@@ -86,11 +85,11 @@ func TestWhichJobsReplaceAPod(t *testing.T) {
 }
 
 func TestOnlyThePodsOwnJobReplacesIt(t *testing.T) {
-	for uid, want := range map[types.UID]bool{"owner": true, "a later one": false} {
+	for uid, want := range map[types.UID]Fate{"owner": WouldBeReplaced, "a later one": NoController} {
 		job := &batchv1.Job{ObjectMeta: metav1.ObjectMeta{Namespace: "ml", Name: "owner", UID: uid}}
-		evictor := &Evictor{GetPod: NewAPI(clientset.NewSimpleClientset(jobPod())).GetPod, Live: fake.NewClientBuilder().WithObjects(job).Build()}
-		if got, err := evictor.Replaced(t.Context(), &jobPod().ObjectMeta); got != want || err != nil {
-			t.Errorf("with the Job %q: got %t and %v, want %t", uid, got, err, want)
+		evictor := &Evictor{Live: fake.NewClientBuilder().WithObjects(job).Build()}
+		if got, err := evictor.Fate(t.Context(), jobPod()); got != want || err != nil {
+			t.Errorf("with the Job %q: got the fate %d and %v, want %d", uid, got, err, want)
 		}
 	}
 }

@@ -9,6 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	resourcehelpers "k8s.io/component-helpers/resource"
 	schedulinghelpers "k8s.io/component-helpers/scheduling/corev1"
+
+	"quotient.dev/quotient/internal/routing"
 )
 
 // snapshot is what was read for one request.
@@ -46,9 +48,8 @@ type occupant struct {
 }
 
 func newOccupant(pod *corev1.Pod, node string) *occupant {
-	_, static := pod.Annotations[corev1.MirrorPodAnnotationKey]
 	o := &occupant{
-		namespace: pod.Namespace, node: node, labels: pod.Labels, priority: schedulinghelpers.PodPriority(pod), static: static,
+		namespace: pod.Namespace, node: node, labels: pod.Labels, priority: schedulinghelpers.PodPriority(pod), static: routing.IsMirror(pod),
 		requests: resourcehelpers.PodRequests(pod, resourcehelpers.PodResourcesOptions{UseStatusResources: true}),
 		ports:    hostPorts(pod),
 	}
