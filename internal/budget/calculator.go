@@ -65,19 +65,10 @@ func (c Calculator) Used(limit Cap, usage gpu.Usage) int64 {
 	return limit.definitionAmong(c.definitions).used(usage)
 }
 
-// Check returns nil if a pod fits on top of what is used and reserved, and else an *ExceededError with every cap that it breaks.
+// Exceeded returns nil if a pod fits on top of what is used, and else every cap that it breaks.
 // A cap that the pod adds nothing to does not stop it, even if the namespace is over that cap.
-func (c Calculator) Check(pod workload.Cost, used, reserved gpu.Usage) error {
-	if _, exceeded := c.room(pod, Balance{used, reserved}); exceeded != nil {
-		return exceeded
-	}
-	return nil
-}
-
-// Exceeded is Check for a caller that reads the breaches.
 func (c Calculator) Exceeded(pod workload.Cost, used gpu.Usage) *ExceededError {
-	_, exceeded := c.room(pod, Balance{Used: used})
-	return exceeded
+	return c.ExceededBeside(pod, Balance{Used: used})
 }
 
 // ExceededBeside is Exceeded for a balance, whose reservations the breaches then show apart.

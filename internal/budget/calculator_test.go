@@ -1,15 +1,13 @@
 package budget
 
 import (
-	"errors"
 	"fmt"
 	"math"
 	"math/big"
 	"testing"
 
-	"pgregory.net/rapid"
-
 	"github.com/google/go-cmp/cmp"
+	"pgregory.net/rapid"
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/gpu"
@@ -31,11 +29,6 @@ func vram(gi int64) workload.Cost {
 var threeGPUs = workload.Cost{
 	PerGPU: workload.Price{Requests: amounts(10, 4), Limits: amounts(20, 7)}, GPUs: 3,
 	Total: gpu.Usage{Requests: amounts(30, 12), Limits: amounts(60, 21), Workers: 1},
-}
-
-func exceeded(err error) *ExceededError {
-	e, _ := errors.AsType[*ExceededError](err)
-	return e
 }
 
 func TestEachCap(t *testing.T) {
@@ -67,7 +60,7 @@ func TestEachCap(t *testing.T) {
 					}}
 				}
 				spec := fmt.Sprintf(c.spec, allowed)
-				wantSame(t, spec, exceeded(calculator(spec).Check(threeGPUs, used, reserved)), want)
+				wantSame(t, spec, calculator(spec).ExceededBeside(threeGPUs, Balance{used, reserved}), want)
 			}
 		})
 	}
@@ -92,7 +85,7 @@ func TestCheck(t *testing.T) {
 		"a quota that warns still finds this": {"{enforcement: Warn, total: {maxWorkers: 0}}", vram(1), gpu.Usage{}, false},
 	} {
 		t.Run(name, func(t *testing.T) {
-			if err := calculator(c.spec).Check(c.pod, c.used, c.used); (err == nil) != c.fits {
+			if err := calculator(c.spec).ExceededBeside(c.pod, Balance{c.used, c.used}); (err == nil) != c.fits {
 				t.Errorf("got %v, want it to fit: %v", err, c.fits)
 			}
 		})
@@ -119,7 +112,7 @@ func TestADenialGivesEveryBrokenCapInNumbers(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			wantSame(t, "message", fmt.Sprint(calculator(c.spec).Check(threeGPUs, used, reserved)), c.want)
+			wantSame(t, "message", fmt.Sprint(calculator(c.spec).ExceededBeside(threeGPUs, Balance{used, reserved})), c.want)
 		})
 	}
 }

@@ -23,7 +23,7 @@ type Terms struct {
 	Queue pricing.Headroom
 	// Gang is Headroom for each of this many alike pods of a declared gang.
 	Gang func(pods int) pricing.Headroom
-	// Keys are those of their caps in GPUs.
+	// Keys are those of their caps in GPUs and hours.
 	Keys []gpu.Key
 }
 

@@ -102,7 +102,7 @@ func refusesTheLargestPod(q *v1alpha1.GPUResourceQuota) bool {
 		PerGPU: workload.Price{Requests: gpu.MaxPerGPU, Limits: gpu.MaxPerGPU},
 		Total:  gpu.Usage{Requests: gpu.MaxPerGPU, Limits: gpu.MaxPerGPU},
 	}
-	return budget.NewCalculator(q).Check(least, gpu.Usage{}, gpu.Usage{}) != nil
+	return budget.NewCalculator(q).Exceeded(least, gpu.Usage{}) != nil
 }
 
 // probePod returns a pod that the restricted Pod Security Standard lets through.

@@ -67,7 +67,8 @@ func TestReplicasAreCountedAndRefusalsReadAsTheQuotaItselfHasThem(t *testing.T) 
 		const wanted = 8
 		want, used, refusal := int64(0), b.balance.Used, error(nil)
 		for ; want < wanted; want, used = want+1, used.Add(pod.Total) {
-			if refusal = budget.NewCalculator(q).Check(pod, used, b.balance.Reserved); refusal != nil {
+			if exceeded := budget.NewCalculator(q).ExceededBeside(pod, budget.Balance{Used: used, Reserved: b.balance.Reserved}); exceeded != nil {
+				refusal = exceeded
 				break
 			}
 		}
@@ -99,7 +100,10 @@ func TestRaisingTheNamedFieldAsAdvisedAdmitsThePod(t *testing.T) {
 		for _, name := range slices.Backward(strings.Split(field, ".")) {
 			spec = fmt.Sprintf("{%s: %s}", name, spec)
 		}
-		return budget.NewCalculator(objects.Quota("q", spec)).Check(pod, usage, gpu.Usage{})
+		if exceeded := budget.NewCalculator(objects.Quota("q", spec)).Exceeded(pod, usage); exceeded != nil {
+			return exceeded
+		}
+		return nil
 	}
 	for _, k := range budget.Caps() {
 		t.Run(string(k), func(t *testing.T) {
