@@ -2,8 +2,11 @@ package nodeagent
 
 import (
 	"context"
+	"errors"
+	"sync/atomic"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
@@ -15,10 +18,34 @@ const (
 	batchDelay = 50 * time.Millisecond
 	// callTimeout bounds one round of calls to the API server.
 	callTimeout = 20 * time.Second
+	// stalledAfter is how long a sample may take before the agent counts as dead.
+	stalledAfter = 2 * time.Minute
+	// retireTimeout bounds the last write.
+	retireTimeout = 2 * time.Second
 	// A write that fails is tried again after a pause that doubles between these.
 	shortestRetry = 100 * time.Millisecond
 	longestRetry  = 5 * time.Second
 )
+
+// reporter is what an agent and an observer have in common.
+type reporter interface {
+	SetNode(*corev1.Node)
+	GPUNodeChanged(version string)
+	SetIgnored(labelled []string)
+	Sample(context.Context)
+	Heartbeat(context.Context) error
+	Publish(context.Context) (time.Duration, error)
+	Retire(context.Context) error
+}
+
+// runner drives an agent or an observer.
+type runner struct {
+	Options
+	reporter reporter
+	changed  chan struct{}
+	// sampling is when the sample that is under way began.
+	sampling atomic.Pointer[time.Time]
+}
 
 // requestPublish wakes the publish loop. It never blocks.
 func (r *runner) requestPublish() {
@@ -35,6 +62,13 @@ func (r *runner) sample(ctx context.Context, sampled func()) {
 		r.sampling.Store(nil)
 		sampled()
 	}, r.SampleInterval)
+}
+
+func (r *runner) alive() error {
+	if began := r.sampling.Load(); began != nil && time.Since(*began) > stalledAfter {
+		return errors.New("a sample has stalled; the driver or the checkpoint's disk hangs")
+	}
+	return nil
 }
 
 // terminateDeleted does not wait for MPS, so that one server that hangs does not make the others miss the kubelet's kill.
@@ -95,6 +129,15 @@ func (r *runner) publish(ctx context.Context) {
 		pause(ctx, wait.Jitter(retry, 0.2))
 		retry = min(2*retry, longestRetry)
 		r.requestPublish()
+	}
+}
+
+// retire makes the last write, after ctx has ended.
+func (r *runner) retire(ctx context.Context) {
+	last, cancel := context.WithTimeout(context.WithoutCancel(ctx), retireTimeout)
+	defer cancel()
+	if err := r.reporter.Retire(last); err != nil {
+		log.FromContext(ctx).Error(err, "Could not tell the cluster that the agent stops; its lease will run out instead")
 	}
 }
 

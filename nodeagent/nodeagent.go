@@ -4,19 +4,13 @@ package nodeagent
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"net"
-	"net/http"
 	"os"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/gofrs/flock"
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
 	"k8s.io/utils/clock"
@@ -41,16 +35,12 @@ import (
 const (
 	// firstSampleWait is how long the runtime is kept waiting for the hardware to be known.
 	firstSampleWait = 5 * time.Second
-	// stalledAfter is how long a sample may take before the agent counts as dead.
-	stalledAfter = 2 * time.Minute
 	// lockRetry is the time between two attempts to lock the state's folder.
 	lockRetry = 100 * time.Millisecond
 	// enforceInterval is the longest time between two checks for containers that are due to be stopped.
 	enforceInterval = 5 * time.Second
 	// deletionInterval is the time between two checks for shares whose grace period is about to end.
 	deletionInterval = 200 * time.Millisecond
-	// retireTimeout bounds the last write.
-	retireTimeout = 2 * time.Second
 )
 
 // Options configures the agent.
@@ -71,26 +61,6 @@ type Options struct {
 	Metrics metrics.Endpoint
 }
 
-// reporter is what an agent and an observer have in common.
-type reporter interface {
-	SetNode(*corev1.Node)
-	GPUNodeChanged(version string)
-	SetIgnored(labelled []string)
-	Sample(context.Context)
-	Heartbeat(context.Context) error
-	Publish(context.Context) (time.Duration, error)
-	Retire(context.Context) error
-}
-
-// runner drives an agent or an observer.
-type runner struct {
-	Options
-	reporter reporter
-	changed  chan struct{}
-	// sampling is when the sample that is under way began.
-	sampling atomic.Pointer[time.Time]
-}
-
 // Run serves until ctx ends. It returns an error only for bad options. Problems with the machine or the cluster become conditions.
 func Run(ctx context.Context, config *rest.Config, options Options) error {
 	api, err := newClient(config)
@@ -106,10 +76,6 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 	if file.Problem != nil && options.StopOnBadCheckpoint {
 		return fmt.Errorf("%w; move it away, or pass --on-bad-checkpoint=rebuild", file.Problem)
 	}
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", options.HealthAddress)
-	if err != nil {
-		return fmt.Errorf("%w; choose another --health-probe-bind-address", err)
-	}
 
 	r := &runner{Options: options, changed: make(chan struct{}, 1)}
 	a := agent.New(options.Settings, agent.Dependencies{
@@ -121,17 +87,14 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 		a.Rebuilding(file.Problem, file.Remedy)
 	}
 
-	stopMetrics, err := options.Metrics.Start(ctx, config, newRegistry(agent.NewCollector(slices.Values([]*agent.Agent{a}))))
+	stop, err := r.serve(ctx, config, agent.NewCollector(slices.Values([]*agent.Agent{a})), probes(r.alive, func() error { return notReady(a) }))
 	if err != nil {
-		return errors.Join(err, listener.Close())
+		return err
 	}
-	defer stopMetrics()
+	defer stop()
 
 	sampled := make(chan struct{})
-	server := &http.Server{Handler: probes(r.alive, func() error { return notReady(a) }), ReadHeaderTimeout: time.Minute}
-	defer server.Close()
 	// Nothing waits for these at the end, since a driver or a disk can hang.
-	go func() { _ = server.Serve(listener) }() // It ends only by Close.
 	go r.sample(ctx, sync.OnceFunc(func() { close(sampled) }))
 	go wait.UntilWithContext(ctx, a.Enforce, min(options.SampleInterval, enforceInterval))
 	go wait.UntilWithContext(ctx, func(ctx context.Context) { terminateDeleted(ctx, a) }, deletionInterval)
@@ -152,15 +115,6 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 	running.Wait()
 	r.retire(ctx)
 	return nil
-}
-
-// retire makes the last write, after ctx has ended.
-func (r *runner) retire(ctx context.Context) {
-	last, cancel := context.WithTimeout(context.WithoutCancel(ctx), retireTimeout)
-	defer cancel()
-	if err := r.reporter.Retire(last); err != nil {
-		log.FromContext(ctx).Error(err, "Could not tell the cluster that the agent stops; its lease will run out instead")
-	}
 }
 
 // lockState waits until no other agent uses the folder. It locks the folder itself, which works on a full or read-only disk.
@@ -191,34 +145,4 @@ func lockState(ctx context.Context, dir string) (unlock func()) {
 		later.Wait()
 		_ = lock.Close() // The lock goes with this process in any case.
 	}
-}
-
-func (r *runner) alive() error {
-	if began := r.sampling.Load(); began != nil && time.Since(*began) > stalledAfter {
-		return errors.New("a sample has stalled; the driver or the checkpoint's disk hangs")
-	}
-	return nil
-}
-
-func notReady(a *agent.Agent) error {
-	if ready := a.Ready(); ready.Status != metav1.ConditionTrue {
-		return errors.New(ready.Message)
-	}
-	return nil
-}
-
-func probes(healthy, ready func() error) http.Handler {
-	mux := http.NewServeMux()
-	answer := func(path string, check func() error) {
-		mux.HandleFunc("GET "+path, func(w http.ResponseWriter, _ *http.Request) {
-			if err := check(); err != nil {
-				http.Error(w, err.Error(), http.StatusServiceUnavailable)
-				return
-			}
-			fmt.Fprintln(w, "ok")
-		})
-	}
-	answer("/healthz", healthy)
-	answer("/readyz", ready)
-	return mux
 }

@@ -3,12 +3,7 @@ package nodeagent
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
-	"net"
-	"net/http"
 	"sync"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -27,25 +22,18 @@ func Observe(ctx context.Context, config *rest.Config, options Options, release 
 	if err != nil {
 		return err
 	}
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", options.HealthAddress)
-	if err != nil {
-		return fmt.Errorf("%w; choose another --health-probe-bind-address", err)
-	}
 	r := &runner{Options: options, changed: make(chan struct{}, 1)}
 	observer := agent.NewObserver(options.Settings, agent.ObserverDependencies{
 		Driver: options.Driver, Release: release, Host: options.Machine, Client: api, Clock: clock.RealClock{}, Changed: r.requestPublish,
 	})
 	r.reporter = observer
-	stopMetrics, err := options.Metrics.Start(ctx, config, newRegistry(observer))
-	if err != nil {
-		return errors.Join(err, listener.Close())
-	}
-	defer stopMetrics()
 
 	// Nothing waits for an observer, so it is ready even without a driver, and holds up no rollout.
-	server := &http.Server{Handler: probes(func() error { return cmp.Or(r.alive(), observer.NeedsRestart()) }, r.alive), ReadHeaderTimeout: time.Minute}
-	defer server.Close()
-	go func() { _ = server.Serve(listener) }() // It ends only by Close.
+	stop, err := r.serve(ctx, config, observer, probes(func() error { return cmp.Or(r.alive(), observer.NeedsRestart()) }, r.alive))
+	if err != nil {
+		return err
+	}
+	defer stop()
 
 	seen := make(chan struct{})
 	hasSeen := sync.OnceFunc(func() { close(seen) })
