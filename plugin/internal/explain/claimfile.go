@@ -38,16 +38,10 @@ func (p *manifestCheck) addReferable(ctx context.Context, d manifest.Document, n
 
 // addTemplate checks a document's template. It costs nothing until pods use it.
 func (p *manifestCheck) addTemplate(ctx context.Context, r *report, object *unstructured.Unstructured, template *resourcev1.ResourceClaimTemplate) {
-	a, _ := p.apply(ctx, object, &resourcev1.ResourceClaimTemplate{})
-	r.warn(a.warnings...)
-	if a.refusal != nil {
-		r.deny(a.refusal.explain(change{})...)
+	if !p.accepts(ctx, r, object, &resourcev1.ResourceClaimTemplate{}) {
 		return
 	}
-	r.Verdict, r.Summary = verdictAdmitted, "each pod that uses it is charged for a claim of its own"
-	if !a.given {
-		r.Verdict = verdictUnverified
-	}
+	r.Summary = "each pod that uses it is charged for a claim of its own"
 	if claim := claimFrom(template); isGPUClaim(claim) {
 		r.Claims = []claimReport{p.describeClaim(ctx, claimUse{template: template.Name, claim: claim})}
 	} else {

@@ -80,13 +80,9 @@ func (in *inspector) tryClaims(ctx context.Context, claims []*resourcev1.Resourc
 		if !askServer || t.refusal != nil {
 			continue
 		}
-		edited := in.quotasOf(ctx, claim.Namespace).edited
-		t.answer = in.ask(func() error { return in.client.Create(ctx, claim.DeepCopy(), client.DryRunAll) })
-		if t.refusal != nil && t.refusal.byQuota() && edited {
-			t.answer = in.ask(func() error {
-				return in.client.Create(ctx, claim.DeepCopy(), client.DryRunAll, client.FieldOwner(workload.SkipQuotasFieldManager))
-			})
-		}
+		t.answer = in.askAfterEdits(in.quotasOf(ctx, claim.Namespace), func(options ...client.CreateOption) error {
+			return in.client.Create(ctx, claim.DeepCopy(), options...)
+		})
 		if !t.given {
 			in.couldNotCheck("%s: %s", serverOnly, t.whyNotGiven("create ResourceClaims in "+claim.Namespace))
 		}

@@ -11,7 +11,8 @@
 // What it can see is in cluster.go, and for those who may see nodes in fleet.go and fit.go.
 // quota.go and trial.go call the code that the webhooks run, rollout.go that of the queue, and fleet.go that of the scheduler.
 // denial.go, wait.go and state.go read the codes that the components leave.
-// models.go adds what is particular to caps in GPUs. team.go, teamfile.go and borrowing.go add teams, whose room is in teamstate.go.
+// models.go and hours.go add what is particular to caps in GPUs and in hours, and holders.go finds who has the room.
+// team.go, teamfile.go and borrowing.go add teams, whose room is in teamstate.go.
 // What it says is in report.go, meanings.go, reasons.go and text.go.
 package explain
 

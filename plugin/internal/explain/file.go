@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/dustin/go-humanize/english"
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -17,8 +18,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/json"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-
-	"github.com/dustin/go-humanize/english"
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/budget"
@@ -207,18 +206,27 @@ func (p *manifestCheck) apply(ctx context.Context, object *unstructured.Unstruct
 	return a, exists
 }
 
-// addQuota puts a document's quota in force for the documents after it.
-func (p *manifestCheck) addQuota(ctx context.Context, r *report, object *unstructured.Unstructured, quota *v1alpha1.GPUResourceQuota) {
-	a, _ := p.apply(ctx, object, &v1alpha1.GPUResourceQuota{})
+// accepts is apply for a document that starts no pod. It sets the report's verdict, and reports false if the server refuses the document.
+func (p *manifestCheck) accepts(ctx context.Context, r *report, object *unstructured.Unstructured, existing client.Object) bool {
+	a, _ := p.apply(ctx, object, existing)
 	r.warn(a.warnings...)
-	if a.refusal != nil {
+	switch {
+	case a.refusal != nil:
 		r.deny(a.refusal.explain(change{})...)
-		return
-	}
-	r.Verdict, r.Summary = verdictAdmitted, "it applies to the documents after it"
-	if !a.given {
+	case a.given:
+		r.Verdict = verdictAdmitted
+	default:
 		r.Verdict = verdictUnverified
 	}
+	return a.refusal == nil
+}
+
+// addQuota puts a document's quota in force for the documents after it.
+func (p *manifestCheck) addQuota(ctx context.Context, r *report, object *unstructured.Unstructured, quota *v1alpha1.GPUResourceQuota) {
+	if !p.accepts(ctx, r, object, &v1alpha1.GPUResourceQuota{}) {
+		return
+	}
+	r.Summary = "it applies to the documents after it"
 	if p.ignores(ctx, r.Namespace) {
 		r.Summary = routing.IgnoredNotice
 		return

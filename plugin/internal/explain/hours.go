@@ -71,8 +71,7 @@ func (p *printer) hours(indent string, all []hoursReport) {
 	for i := range all {
 		lines = append(lines, all[i].describe())
 	}
-	if text := fmt.Sprint(lines); !slices.Contains(p.printed, text) {
-		p.printed = append(p.printed, text)
+	if p.firstTime(fmt.Sprint(lines)) {
 		p.field(indent, "Hours:", lines...)
 	}
 }

@@ -182,8 +182,7 @@ func (p *printer) team(indent string, t *teamReport) {
 	if t.Message != "" {
 		lines[0] += ": " + t.Message
 	}
-	if id := "team " + t.Name; !slices.Contains(p.printed, id) {
-		p.printed = append(p.printed, id)
+	if p.firstTime("team " + t.Name) {
 		for i := range t.Teams {
 			lines = append(lines, waiting.DescribeTeam(&t.Teams[i])...)
 		}

@@ -19,7 +19,7 @@ type printer struct {
 	strings.Builder
 	// wide has every node and pod named.
 	wide bool
-	// printed holds the requests that a workload's report has shown, which its pods do not repeat.
+	// printed holds what a workload's report has shown, which its pods do not repeat.
 	printed []string
 }
 
@@ -52,6 +52,15 @@ func (r *result) text(wide bool, ifEmpty string) string {
 }
 
 func (p *printer) line(text string) { p.WriteString(cmdutil.Text(text) + "\n") }
+
+// firstTime reports whether the item in hand has not shown this yet, and notes that it now has.
+func (p *printer) firstTime(shown string) bool {
+	if slices.Contains(p.printed, shown) {
+		return false
+	}
+	p.printed = append(p.printed, shown)
+	return true
+}
 
 // field writes lines under one label.
 func (p *printer) field(indent, label string, lines ...string) {
@@ -87,11 +96,8 @@ func (p *printer) report(indent string, r *report) {
 	if len(r.Alike) > 0 {
 		p.field(indent, "Also:", p.names(r.Alike))
 	}
-	if r.Gang != nil {
-		if text := r.Gang.describe(); !slices.Contains(p.printed, text) {
-			p.printed = append(p.printed, text)
-			p.field(indent, "Gang:", text)
-		}
+	if r.Gang != nil && p.firstTime(r.Gang.describe()) {
+		p.field(indent, "Gang:", r.Gang.describe())
 	}
 	p.team(indent, r.Team)
 	p.hours(indent, r.Hours)
@@ -101,8 +107,7 @@ func (p *printer) report(indent string, r *report) {
 	p.field(indent, "Would fit:", r.WouldFit...)
 	if r.Request != nil {
 		asks, keys, costs := describeRequest(r.Request), describeKeys(r.Request.Keys), describeCost(r.Cost)
-		if all := fmt.Sprint(asks, keys); !slices.Contains(p.printed, all) {
-			p.printed = append(p.printed, all)
+		if p.firstTime(fmt.Sprint(asks, keys)) {
 			p.field(indent, "Asks for:", asks...)
 			p.field(indent, "By keys:", keys...)
 			p.field(indent, "Costs:", costs...)
@@ -140,8 +145,7 @@ func (p *printer) claim(indent string, c *claimReport) {
 	if costs := describeCost(c.Cost); costs != nil {
 		lines = append(append(lines, "it costs "+costs[0]), costs[1:]...)
 	}
-	if all := fmt.Sprint(lines); !slices.Contains(p.printed, all) {
-		p.printed = append(p.printed, all)
+	if p.firstTime(fmt.Sprint(lines)) {
 		p.field(indent, "Claim:", lines...)
 	}
 }

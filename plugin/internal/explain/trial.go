@@ -151,14 +151,18 @@ func (t *trial) widen(h *hardware, replaced []corev1.Pod) {
 	}
 }
 
-// createAsDryRun asks the server about a pod. Where the file has changed the quotas or their use, the server's quotas are left out.
-func (in *inspector) createAsDryRun(ctx context.Context, t *trial, state *quotaState) {
-	t.answer = in.ask(func() error { return in.client.Create(ctx, t.pod, client.DryRunAll) })
-	if t.refusal != nil && t.refusal.byQuota() && state.edited {
-		t.answer = in.ask(func() error {
-			return in.client.Create(ctx, t.pod, client.DryRunAll, client.FieldOwner(workload.SkipQuotasFieldManager))
-		})
+// askAfterEdits makes a dry run of a create. Where the file has changed the quotas or their use, the server's quotas are left out.
+func (in *inspector) askAfterEdits(state *quotaState, create func(...client.CreateOption) error) answer {
+	a := in.ask(func() error { return create(client.DryRunAll) })
+	if a.refusal != nil && a.refusal.byQuota() && state.edited {
+		return in.ask(func() error { return create(client.DryRunAll, client.FieldOwner(workload.SkipQuotasFieldManager)) })
 	}
+	return a
+}
+
+// createAsDryRun asks the server about a pod.
+func (in *inspector) createAsDryRun(ctx context.Context, t *trial, state *quotaState) {
+	t.answer = in.askAfterEdits(state, func(options ...client.CreateOption) error { return in.client.Create(ctx, t.pod, options...) })
 	// The server cannot see the pod's Job, so its warning about the team would give another reason why the pod cannot borrow.
 	if t.admitted() && (t.borrow == borrow.JobWithoutCompletions || t.borrow == borrow.JobFailsOnEviction) {
 		t.warnings = in.ask(func() error {

@@ -69,7 +69,7 @@ func onNodes(n int, c cause) cause {
 // nearestFirst sorts last the causes about nodes that were never meant for the pod. It drops their remedies if there are other causes.
 func nearestFirst(causes []cause) []cause {
 	distances := map[reason.Code]int{reason.NodeNotReady: 1, reason.NodeUnmanaged: 2, reason.NodeNotSelected: 3}
-	if hasReason(causes, reason.NoRoom) || hasReason(causes, reason.MPSClientLimit) || hasReason(causes, reason.MPSCardSets) || hasReason(causes, reason.NoMPS) {
+	if hasReason(causes, reason.NoRoom, reason.MPSClientLimit, reason.MPSCardSets, reason.NoMPS) {
 		for _, unsuited := range []reason.Code{reason.TooLarge, reason.TooFewGPUs, reason.Model, reason.UUID, reason.NoRDMA} {
 			distances[unsuited] = 1
 		}
