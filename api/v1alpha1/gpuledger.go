@@ -96,7 +96,7 @@ type LedgerClaims struct {
 	Unallocated *Usage `json:"unallocated,omitempty"`
 }
 
-// ReservedClaimPrefix starts the name of a ResourceClaim's reservation. No pod's name has a slash.
+// ReservedClaimPrefix starts the name of a ResourceClaim in a reservation, and among the holders of a QueueWait. No pod's name has a slash.
 const ReservedClaimPrefix = "resourceclaim/"
 
 // Reservation is the charge of one admitted pod or ResourceClaim.

@@ -120,7 +120,7 @@ func NewTree(specs []Spec) *Tree {
 		if problem := cmp.Or(tree.selectors.add(t), t.checkAmounts()); problem != nil && (t.Problem == nil || t.Problem.Kind == ParentMissing) {
 			t.Problem = problem
 		}
-		for above := t; above != nil; above = above.Above {
+		for above := range t.AndAncestors() {
 			t.Keys = slices.Concat(t.Keys, above.Guaranteed.asGuarantee().keys(), above.Max.Keys(), budget.HoursKeys(above.Hours))
 			t.Path = append(t.Path, above.Name)
 		}

@@ -71,7 +71,7 @@ func (q *Quota) forbidsEveryModel() bool {
 	namesOthers, hasRoom := false, false
 	for _, key := range q.GPUs.Keys {
 		isZero := q.GPUGauge(key).Cap.Rank() == 0
-		if !strings.EqualFold(strings.TrimSpace(key), gpu.AnyModel) {
+		if !(gpu.Key{Name: key}).IsAny() {
 			hasRoom = hasRoom || !isZero
 			namesOthers = namesOthers || !gpu.Key{Name: key}.IsPattern()
 		} else if isZero {

@@ -174,7 +174,7 @@ func (index podIndex) workload(name waiting.Name, pods []*corev1.Pod) Workload {
 func (index podIndex) holders(namespace string, names []string) []RoomHolder {
 	var holders []RoomHolder
 	for _, name := range names {
-		if claim, isClaim := strings.CutPrefix(name, waiting.ClaimPrefix); isClaim {
+		if claim, isClaim := strings.CutPrefix(name, v1alpha1.ReservedClaimPrefix); isClaim {
 			holders = append(holders, RoomHolder{Kind: "ResourceClaim", Name: claim})
 			continue
 		}

@@ -1,7 +1,6 @@
 package view
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -263,15 +262,11 @@ func (t *Team) setState(alert bool) {
 	t.State, t.Fullest, _ = withHours(t.State, t.Fullest, fullest.Percent, t.Hours)
 }
 
-func cardsIn(usage *v1alpha1.Usage) gpu.Cards {
-	return gpu.CardsFromAPI(cmp.Or(usage, &v1alpha1.Usage{}).GPUs)
-}
-
 func gpusIn(usage *v1alpha1.Usage) *Amount {
 	if usage == nil {
 		return nil
 	}
-	return &Amount{cards, cardsIn(usage).Total()}
+	return &Amount{cards, gpu.CardsFromAPI(usage.GPUs).Total()}
 }
 
 // namedAmount returns what a spec says of an amount.

@@ -118,10 +118,8 @@ type lendingTeams struct {
 
 func (*lendingTeams) refusal(n *namespace, j *Job) Refusal {
 	cost := workload.Cost{Total: gpu.Usage{Cards: gpu.CardsOf(gpu.SetOf(card.Name), j.totalGPUs()*gpu.WholeCard)}}
-	for above := n.team; above != nil; above = above.Above {
-		if above.MaxCaps.Exceeded(cost, gpu.Usage{}) != nil {
-			return LargerThanMax
-		}
+	if n.team.ExceededAlone(cost, true) != nil {
+		return LargerThanMax
 	}
 	if j.StaysInside && j.totalGPUs() > n.guaranteed {
 		return LargerThanGuarantee

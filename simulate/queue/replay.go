@@ -57,7 +57,7 @@ func newReplay(trace Trace, p Policy) *replay {
 	}
 	for _, t := range trace.Teams {
 		n := &namespace{team: r.tree.Team(t.Name), guaranteed: t.GPUs, queues: map[shape][]*job{}, holderOf: map[types.UID]int{}}
-		for above := n.team; above != nil; above = above.Above {
+		for above := range n.team.AndAncestors() {
 			n.topGuaranteed = gpus[above.Name]
 		}
 		if n.snapshot = (plan.Snapshot{Counted: true, Inventory: r.cluster.inventory, MaxReleases: math.MaxInt}); len(n.team.Children) == 0 {

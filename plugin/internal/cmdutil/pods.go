@@ -4,26 +4,13 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	resourcev1 "k8s.io/api/resource/v1"
 
-	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/pricing"
 )
 
-// Inventory returns the Inventory that a controller with default flags has for these nodes. The plugin cannot see the real flags.
-func Inventory(nodes []corev1.Node, gpuNodes []v1alpha1.GPUNode) *pricing.Inventory {
-	return InventoryWithDevices(nodes, gpuNodes, nil, nil)
-}
-
-// InventoryWithDevices is Inventory for a user who may also list what DRA publishes.
-func InventoryWithDevices(nodes []corev1.Node, gpuNodes []v1alpha1.GPUNode, classes []resourcev1.DeviceClass, published []resourcev1.ResourceSlice) *pricing.Inventory {
-	config := DefaultPricing()
-	return pricing.NewInventoryWithDevices(config, nodes, gpuNodes, config.Devices(classes, published))
-}
-
-// DefaultPricing returns the settings of a controller with default flags.
+// DefaultPricing returns the settings of a controller with default flags. The plugin cannot see the real flags.
 func DefaultPricing() pricing.Config {
 	reference, _ := gpu.Lookup(gpu.DefaultReference)
 	return pricing.Config{Reference: reference, DeviceClasses: pricing.DefaultDeviceClasses()}

@@ -5,6 +5,7 @@ import (
 
 	"github.com/dustin/go-humanize/english"
 
+	"quotient.dev/quotient/internal/pricing"
 	"quotient.dev/quotient/plugin/internal/cmdutil"
 )
 
@@ -18,7 +19,7 @@ func (e examination) checkPrices(c *check) {
 		}
 		return
 	}
-	inventory := cmdutil.Inventory(e.nodes.value.Items, e.gpuNodes.value.Items)
+	inventory := pricing.NewInventory(cmdutil.DefaultPricing(), e.nodes.value.Items, e.gpuNodes.value.Items)
 	c.Summary = "the card of every node with a device plugin is known"
 	for _, name := range inventory.UnknownNodes() {
 		detail := "no label names its card"

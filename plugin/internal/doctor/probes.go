@@ -147,7 +147,7 @@ func (p *probe) read(err error) {
 	switch {
 	case deniedBy(p.guard), admittedAsGPUPod:
 		p.outcome = passed
-	case err == nil, deniedBy("validate-pod.quotient.dev"), bindingPassed:
+	case err == nil, deniedBy(podWebhook), bindingPassed:
 		p.outcome = letThrough
 	case call != nil:
 		p.failed, p.cause = call[1], call[2]

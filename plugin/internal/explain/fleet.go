@@ -61,7 +61,8 @@ func (in *inspector) nodes(ctx context.Context) *hardware {
 	if err := cmp.Or(in.client.List(ctx, &classes), in.client.List(ctx, &published)); !view.Slices.Unserved(err) {
 		h.devicesErr = err
 	}
-	h.inventory = cmdutil.InventoryWithDevices(nodes.Items, gpuNodes.Items, classes.Items, published.Items)
+	config := cmdutil.DefaultPricing()
+	h.inventory = pricing.NewInventoryWithDevices(config, nodes.Items, gpuNodes.Items, config.Devices(classes.Items, published.Items))
 	in.hardware = h
 	return h
 }

@@ -192,7 +192,7 @@ func (in *inspector) publishedHolders(ctx context.Context, namespace string, wai
 	}
 	all := holdersOf(slices.DeleteFunc(slices.Clone(in.rankedHolders(ctx, ranking{namespace: namespace, by: budget.TotalVRAMRequest})), func(c charged) bool {
 		if c.claim != nil {
-			return !slices.Contains(wait.Holders, waiting.ClaimPrefix+c.Name)
+			return !slices.Contains(wait.Holders, v1alpha1.ReservedClaimPrefix+c.Name)
 		}
 		return !slices.Contains(wait.Holders, c.Name)
 	}))

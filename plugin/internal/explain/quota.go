@@ -3,7 +3,6 @@ package explain
 import (
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/dustin/go-humanize/english"
 	corev1 "k8s.io/api/core/v1"
@@ -291,7 +290,7 @@ func remedyFor(b budget.Breach, asked change, others, field string) string {
 
 	remedy := fmt.Sprintf("have an admin raise %s to %s.", field, b.Cap.Describe(roundUp(b.Cap, needed)))
 	left := roundDown(b.Cap, b.Left())
-	offersModel := inGPUs && !strings.EqualFold(key, gpu.AnyModel)
+	offersModel := inGPUs && !gpu.Key{Name: key}.IsAny()
 	if offersModel && asked.claims {
 		remedy = "select only a model that has room, or " + remedy
 	} else if offersModel {

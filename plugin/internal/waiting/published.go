@@ -11,9 +11,6 @@ import (
 	"quotient.dev/quotient/plugin/internal/cmdutil"
 )
 
-// ClaimPrefix starts the name of a ResourceClaim among the holders of a QueueWait.
-const ClaimPrefix = "resourceclaim/"
-
 // statements is what the controller has published of a queue, by the name of a workload's first pod.
 type statements struct {
 	waits map[string]*v1alpha1.QueueWait
