@@ -123,15 +123,6 @@ func (e examination) checkClaims(c *check) {
 	c.Summary = fmt.Sprintf("every class of GPUs is charged, and every model is known; %s for GPUs", english.Plural(charged, "claim", ""))
 }
 
-func (e examination) hasQuota(namespace string) bool {
-	for i := range e.quotas.value.Items {
-		if e.quotas.value.Items[i].Namespace == namespace {
-			return true
-		}
-	}
-	return false
-}
-
 // checkClasses finds the classes, and their extended resources, through which a pod gets a GPU that no webhook sees.
 func (e examination) checkClasses(c *check, config pricing.Config) {
 	classes, gpus := e.dra.classes.value.Items, e.slicesOfGPUs(config)

@@ -1,20 +1,16 @@
 package doctor
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/duration"
 	"k8s.io/utils/ptr"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/budget"
 	"quotient.dev/quotient/internal/heartbeat"
 	"quotient.dev/quotient/internal/manifests"
 )
@@ -82,43 +78,5 @@ func (e examination) checkKubeScheduler(c *check) {
 		if tried.Reason == corev1.PodReasonSchedulerError && strings.Contains(tried.Message, "/"+manifests.VerbFilter) {
 			c.found(extenderUnreachable, name, tried.Message)
 		}
-	}
-}
-
-func (e examination) checkQuotas(c *check) {
-	if e.has(controllerDown) {
-		c.skip("their status is stale without a controller")
-		return
-	}
-	if !visible(c, e.quotas, "quotas") {
-		return
-	}
-	inForce, written := 0, 0
-	for i := range e.quotas.value.Items {
-		q := &e.quotas.value.Items[i]
-		name := q.Namespace + "/" + q.Name
-		ready := meta.FindStatusCondition(q.Status.Conditions, v1alpha1.ConditionReady)
-		e.checkKeysOf(c, name, q.Spec.Total.GPUs)
-		if !budget.IsTeamQuota(q) {
-			written++
-		}
-		switch {
-		case q.DeletionTimestamp != nil, ready == nil && e.now.Sub(q.CreationTimestamp.Time) < settling:
-			continue
-		case ready == nil:
-			c.found(quotaNotCounted, name, "it was created "+e.age(q.CreationTimestamp.Time)+" ago")
-		case ready.Status == metav1.ConditionTrue:
-			if !budget.IsTeamQuota(q) {
-				inForce++
-			}
-		case ready.Reason == v1alpha1.ReasonNamespaceIgnored:
-			c.found(quotaIgnored, name, "")
-		default:
-			c.found(quotaNotReady, name, ready.Message)
-		}
-	}
-	c.Summary = fmt.Sprintf("%d of %d are Ready", inForce, written)
-	if written == 0 {
-		c.Summary = "there is none"
 	}
 }

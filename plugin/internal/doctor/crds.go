@@ -8,10 +8,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/version"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
 
 	"quotient.dev/quotient/api/v1alpha1"
@@ -91,18 +88,6 @@ func readCRDs(r *reader) ([]installedCRD, error) {
 		})
 	}
 	return all, nil
-}
-
-// getAs reads a cluster-scoped object, and converts it to another type with the same JSON.
-func (r *reader) getAs(kind metav1.TypeMeta, name string, into any) (forbidden bool) {
-	return r.try(func() error {
-		var object unstructured.Unstructured
-		object.SetGroupVersionKind(kind.GroupVersionKind())
-		if err := r.Get(r.ctx, client.ObjectKey{Name: name}, &object); err != nil {
-			return err
-		}
-		return runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, into)
-	})
 }
 
 // The other checks can run without these CRDs, which an older install lacks.

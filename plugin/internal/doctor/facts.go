@@ -12,6 +12,9 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/api/v1alpha1"
@@ -83,6 +86,18 @@ func (r *reader) try(read func() error) (forbidden bool) {
 
 func (r *reader) get(key client.ObjectKey, into client.Object) (forbidden bool) {
 	return r.try(func() error { return r.Get(r.ctx, key, into) })
+}
+
+// getAs reads a cluster-scoped object, and converts it to another type with the same JSON.
+func (r *reader) getAs(kind metav1.TypeMeta, name string, into any) (forbidden bool) {
+	return r.try(func() error {
+		var object unstructured.Unstructured
+		object.SetGroupVersionKind(kind.GroupVersionKind())
+		if err := r.Get(r.ctx, client.ObjectKey{Name: name}, &object); err != nil {
+			return err
+		}
+		return runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, into)
+	})
 }
 
 func (r *reader) list(into client.ObjectList, options ...client.ListOption) (forbidden bool) {

@@ -14,7 +14,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/api/v1alpha1"
-	"quotient.dev/quotient/internal/budget"
 	"quotient.dev/quotient/internal/dialect"
 	"quotient.dev/quotient/internal/routing"
 	"quotient.dev/quotient/internal/team"
@@ -172,9 +171,4 @@ func (e examination) coveredNamespaces() map[string]bool {
 		}
 	}
 	return covered
-}
-
-// hasTeam reports whether a namespace has the quota of a team.
-func hasTeam(quotas []v1alpha1.GPUResourceQuota, namespace string) bool {
-	return slices.ContainsFunc(quotas, func(q v1alpha1.GPUResourceQuota) bool { return q.Namespace == namespace && budget.IsTeamQuota(&q) })
 }
