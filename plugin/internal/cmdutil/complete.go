@@ -10,15 +10,15 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// completeTimeout bounds how long a press of Tab waits for the cluster.
-const completeTimeout = 3 * time.Second
+// CompleteTimeout bounds how long a press of Tab waits for the cluster.
+const CompleteTimeout = 5 * time.Second
 
 // CompleteFlags adds shell completion for --namespace and --context, which must be among the command's flags.
 // On an error it offers no values.
 func (e *Env) CompleteFlags(command *cobra.Command) {
 	offer := func(flag string, values func(context.Context) []string) {
 		_ = command.RegisterFlagCompletionFunc(flag, func(c *cobra.Command, _ []string, _ string) ([]string, cobra.ShellCompDirective) {
-			ctx, cancel := context.WithTimeout(c.Context(), completeTimeout)
+			ctx, cancel := context.WithTimeout(c.Context(), CompleteTimeout)
 			defer cancel()
 			return values(ctx), cobra.ShellCompDirectiveNoFileComp
 		})

@@ -17,6 +17,7 @@
 package explain
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -29,8 +30,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-
-	"cmp"
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/plugin/internal/cmdutil"
@@ -183,9 +182,6 @@ func (in *inspector) targets(ctx context.Context, targets []target, namespace st
 	return reports, nil
 }
 
-// completeWithin keeps a shell from hanging on a slow cluster.
-const completeWithin = 5 * time.Second
-
 // complete offers pods and kinds, or the names of the kind that was typed.
 func complete(ctx context.Context, env *cmdutil.Env, args []string, typed string) ([]string, cobra.ShellCompDirective) {
 	k, prefix, directive := &kinds[0], "", cobra.ShellCompDirectiveNoFileComp
@@ -200,7 +196,7 @@ func complete(ctx context.Context, env *cmdutil.Env, args []string, typed string
 	} else if named, err := kindNamed(args[0]); err == nil {
 		k = named
 	}
-	ctx, cancel := context.WithTimeout(ctx, completeWithin)
+	ctx, cancel := context.WithTimeout(ctx, cmdutil.CompleteTimeout)
 	defer cancel()
 	namespace, _, _ := env.Namespace(false) // Connect fails too, then.
 	if c, err := env.Connect(); err == nil && k != nil {

@@ -16,9 +16,6 @@ import (
 	"quotient.dev/quotient/plugin/view"
 )
 
-// completeWithin keeps a shell from hanging on a slow cluster.
-const completeWithin = 5 * time.Second
-
 type options struct {
 	output cmdutil.Output
 	all    bool
@@ -130,7 +127,7 @@ func isNamed(w *view.Workload, text string) bool {
 }
 
 func (o *options) complete(ctx context.Context, env *cmdutil.Env, typed string) []string {
-	ctx, cancel := context.WithTimeout(ctx, completeWithin)
+	ctx, cancel := context.WithTimeout(ctx, cmdutil.CompleteTimeout)
 	defer cancel()
 	found, _, _ := o.read(ctx, env) // A shell has nowhere to show an error.
 	var offers []string

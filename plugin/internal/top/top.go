@@ -110,7 +110,9 @@ func (s subject[T]) command(env *cmdutil.Env) *cobra.Command {
 	c.ValidArgsFunction = func(c *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
 		var names []string
 		if len(args) == 0 {
-			_, rows, _ := s.fetch(c.Context(), env, o) // A shell has nowhere to show an error.
+			ctx, cancel := context.WithTimeout(c.Context(), cmdutil.CompleteTimeout)
+			defer cancel()
+			_, rows, _ := s.fetch(ctx, env, o) // A shell has nowhere to show an error.
 			for i := range rows {
 				if _, name := s.name(&rows[i]); name != "" && strings.HasPrefix(name, prefix) {
 					names = append(names, name)

@@ -68,6 +68,9 @@ func run(t *testing.T, tenant bool, args string, more ...client.Object) (out, er
 	cluster := fake.NewClientBuilder().WithScheme(scheme).
 		WithObjects(quotaUsing("a", 20), quotaUsing("b", 96), node, gpuNode, objects.DevicePluginNode("p", 4, objects.Model("T4")), pod).WithObjects(more...).
 		WithInterceptorFuncs(interceptor.Funcs{List: func(ctx context.Context, c client.WithWatch, list client.ObjectList, opts ...client.ListOption) error {
+			if _, bounded := ctx.Deadline(); !bounded && strings.HasPrefix(args, "__complete") {
+				t.Error("a completion lists without a deadline, so a slow cluster would hang the shell")
+			}
 			options := (&client.ListOptions{}).ApplyOptions(opts)
 			if tenant && options.Namespace != "a" {
 				return apierrors.NewForbidden(schema.GroupResource{}, "", errors.New("not yours"))
