@@ -82,16 +82,7 @@ func (s *Store) FollowTeamLedgers(mgr ctrlmanager.Manager, watches *manager.Watc
 		return err
 	}
 	source := watches.Follow("team's GPULedger", ledger.TeamSource(api))
-	return mgr.Add(onEveryReplica(func(ctx context.Context) { s.teamLedgers.Run(ctx, source) }))
-}
-
-type onEveryReplica func(context.Context)
-
-func (onEveryReplica) NeedLeaderElection() bool { return false }
-
-func (run onEveryReplica) Start(ctx context.Context) error {
-	run(ctx)
-	return nil
+	return mgr.Add(manager.OnEveryReplica(func(ctx context.Context) { s.teamLedgers.Run(ctx, source) }))
 }
 
 // reserveUnder has a request stored, which in a team must also fit that team's amounts.

@@ -11,9 +11,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/cache"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
+	ctrlmanager "sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/internal/manager"
 	"quotient.dev/quotient/internal/routing"
 	"quotient.dev/quotient/quota/podstream"
 )
@@ -48,23 +49,13 @@ func newCallerCheck(namespace func(context.Context, string) (*corev1.Namespace, 
 }
 
 // addTo has every replica follow the pods' addresses, and be ready only once it knows them.
-func (c *callerCheck) addTo(mgr manager.Manager) error {
+func (c *callerCheck) addTo(mgr ctrlmanager.Manager) error {
 	pods, err := podstream.New(mgr.GetConfig(), mgr.GetHTTPClient())
 	if err != nil {
 		return err
 	}
-	follow := onEveryReplica(func(ctx context.Context) { c.addresses.follow(ctx, pods) })
+	follow := manager.OnEveryReplica(func(ctx context.Context) { c.addresses.follow(ctx, pods) })
 	return errors.Join(mgr.Add(follow), mgr.AddReadyzCheck("addresses", c.addresses.ready))
-}
-
-// onEveryReplica is a manager.Runnable that needs no lease.
-type onEveryReplica func(context.Context)
-
-func (onEveryReplica) NeedLeaderElection() bool { return false }
-
-func (run onEveryReplica) Start(ctx context.Context) error {
-	run(ctx)
-	return nil
 }
 
 // guard checks each request, and not each connection, since an address may become a pod's while a connection is open.

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"math/big"
+	"slices"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -158,7 +159,7 @@ func TestThreshold(t *testing.T) {
 		"no total cap":               {"{total: {alertThresholdPercent: 0}, single: {maxGPUCount: 1}}", threeGPUs.Total, false},
 		"amounts near int64":         {"total: {requests: {vram: 4Ei}}", vram(4 << 30).Total, true},
 	} {
-		t.Run(name, func(t *testing.T) { wantSame(t, "alert", calculator(c.spec).ThresholdReached(c.used), c.want) })
+		t.Run(name, func(t *testing.T) { wantSame(t, "alert", anyAlerts(calculator(c.spec), c.used), c.want) })
 	}
 }
 
@@ -193,4 +194,8 @@ func wantSame[T any](t *testing.T, what string, got, want T) {
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Errorf("%s (-want +got):\n%s", what, diff)
 	}
+}
+
+func anyAlerts(c Calculator, used gpu.Usage) bool {
+	return slices.ContainsFunc(c.TotalCaps(), func(limit Cap) bool { return c.Alerts(limit, used) })
 }

@@ -1,6 +1,7 @@
 package budget_test
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -54,7 +55,10 @@ func TestCapsInGPUsAreReportedLikeTheOthers(t *testing.T) {
 	if got := calculator.Summary(used).GPUs; got != "H100=1.9/2,T4=0.25/4,other=0/0" {
 		t.Errorf("the summary is %q", got)
 	}
-	if !calculator.ThresholdReached(used) || calculator.ThresholdReached(used.Subtract(holding(1, "NVIDIA H100 PCIe"))) {
+	alerts := func(used gpu.Usage) bool {
+		return slices.ContainsFunc(calculator.TotalCaps(), func(limit budget.Cap) bool { return calculator.Alerts(limit, used) })
+	}
+	if !alerts(used) || alerts(used.Subtract(holding(1, "NVIDIA H100 PCIe"))) {
 		t.Error("the alert is not raised at just 95% of the H100s")
 	}
 }

@@ -1,10 +1,6 @@
 package budget
 
-import (
-	"slices"
-
-	"quotient.dev/quotient/internal/gpu"
-)
+import "quotient.dev/quotient/internal/gpu"
 
 // defaultAlertThreshold is the schema's default, for quotas that did not come from an API server.
 const defaultAlertThreshold = 95
@@ -30,8 +26,3 @@ func (c Calculator) Alerts(limit Cap, used gpu.Usage) bool {
 
 // AlertsOnHours reports whether a budget in hours has reached the threshold.
 func (c Calculator) AlertsOnHours(h Hours) bool { return h.Used >= c.AlertsAt(h.Allowed) }
-
-// ThresholdReached reports whether use has reached the threshold of any cap.
-func (c Calculator) ThresholdReached(used gpu.Usage) bool {
-	return slices.ContainsFunc(c.TotalCaps(), func(limit Cap) bool { return c.Alerts(limit, used) })
-}

@@ -82,3 +82,15 @@ func (c candidate) Start(ctx context.Context) error {
 	})
 	return group.Wait()
 }
+
+// OnEveryReplica is a Runnable that needs no lease.
+type OnEveryReplica func(context.Context)
+
+// NeedLeaderElection is false.
+func (OnEveryReplica) NeedLeaderElection() bool { return false }
+
+// Start runs the function.
+func (run OnEveryReplica) Start(ctx context.Context) error {
+	run(ctx)
+	return nil
+}

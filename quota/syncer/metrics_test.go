@@ -84,7 +84,7 @@ func TestTheThresholdIsTheLeastUseThatTurnsTheAlertOn(t *testing.T) {
 		for _, allowed := range []int64{0, 1, 7, 100, 20 * gpu.GiB, 1<<60 - 1} {
 			q := objects.Quota("q", fmt.Sprintf(`total: {requests: {vram: "%d"}, alertThresholdPercent: %d}`, allowed, percent))
 			on := func(use int64) bool {
-				return budget.NewCalculator(q).ThresholdReached(gpu.Usage{Requests: gpu.Amounts{0, use}})
+				return budget.NewCalculator(q).Alerts(budget.TotalVRAMRequest, gpu.Usage{Requests: gpu.Amounts{0, use}})
 			}
 			if at := figures(q, budget.TotalVRAMRequest)["threshold"]; !on(at) || on(at-1) {
 				t.Fatalf("%d%% of %d: the alert does not start at %d", percent, allowed, at)

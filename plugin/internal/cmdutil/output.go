@@ -1,6 +1,7 @@
 package cmdutil
 
 import (
+	"bufio"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -8,6 +9,7 @@ import (
 	"strings"
 	"text/tabwriter"
 	"unicode"
+	"unicode/utf16"
 
 	"github.com/spf13/cobra"
 	"sigs.k8s.io/yaml"
@@ -49,21 +51,37 @@ func (o *Output) Set(text string) error {
 
 // Print writes value as JSON or YAML, or else calls text.
 func (o Output) Print(out io.Writer, value any, text func() error) error {
-	var data []byte
-	var err error
 	switch o {
 	case JSON:
-		data, err = json.MarshalIndent(value, "", "  ")
-		data = append(data, '\n')
+		return PrintJSON(out, value)
 	case YAML:
-		data, err = yaml.Marshal(value)
-	default:
-		return text()
+		data, err := yaml.Marshal(value)
+		if err == nil {
+			_, err = out.Write(data)
+		}
+		return err
 	}
-	if err == nil {
-		_, err = out.Write(data)
+	return text()
+}
+
+// PrintJSON writes a value as indented JSON that is safe to print on a terminal.
+func PrintJSON(out io.Writer, value any) error {
+	data, err := json.MarshalIndent(value, "", "  ")
+	if err != nil {
+		return err
 	}
-	return err
+	// JSON itself escapes only the first 32 control characters, and a terminal obeys others too. Those can only be inside strings.
+	w := bufio.NewWriter(out)
+	for _, c := range string(data) + "\n" {
+		if c == '\n' || unicode.IsGraphic(c) {
+			_, _ = w.WriteRune(c) // Flush returns the first failure.
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, c) {
+			fmt.Fprintf(w, `\u%04x`, unit)
+		}
+	}
+	return w.Flush()
 }
 
 // Text makes a string safe to print on one line of a terminal. It escapes control characters, and those that reorder text.

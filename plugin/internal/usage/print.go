@@ -1,7 +1,6 @@
 package usage
 
 import (
-	"bufio"
 	"bytes"
 	"cmp"
 	"encoding/csv"
@@ -13,8 +12,6 @@ import (
 	"strconv"
 	"strings"
 	"time"
-	"unicode"
-	"unicode/utf16"
 
 	"quotient.dev/quotient/plugin/internal/cmdutil"
 )
@@ -134,7 +131,7 @@ func (r *report) printJSON(out io.Writer, warnings []string) error {
 	for _, g := range r.groups() {
 		items = append(items, jsonRow{r.by, g, figures, r.rows[g]})
 	}
-	data, err := json.MarshalIndent(struct {
+	return cmdutil.PrintJSON(out, struct {
 		Since          string    `json:"since"`
 		Until          string    `json:"until"`
 		CountedUntil   time.Time `json:"countedUntil,omitzero"`
@@ -147,20 +144,5 @@ func (r *report) printJSON(out io.Writer, warnings []string) error {
 	}{
 		r.span.Start.Format(time.DateOnly), r.span.lastDay().Format(time.DateOnly), r.CountedUntil, r.namespace,
 		items, jsonRow{figures: figures, sum: &r.total}, r.unpriced(), r.Damaged, warnings,
-	}, "", "  ")
-	if err != nil {
-		return err
-	}
-	// JSON itself escapes only the first 32 control characters, and a terminal obeys others too. Those can only be inside strings.
-	w := bufio.NewWriter(out)
-	for _, c := range string(data) + "\n" {
-		if c == '\n' || unicode.IsGraphic(c) {
-			_, _ = w.WriteRune(c) // Flush returns the first failure.
-			continue
-		}
-		for _, unit := range utf16.AppendRune(nil, c) {
-			fmt.Fprintf(w, `\u%04x`, unit)
-		}
-	}
-	return w.Flush()
+	})
 }
