@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"reflect"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
@@ -18,6 +19,7 @@ import (
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/budget"
+	"quotient.dev/quotient/internal/pricing"
 	"quotient.dev/quotient/internal/victims"
 	"quotient.dev/quotient/scheduler/internal/cache"
 )
@@ -71,17 +73,19 @@ func (e *extender) watchCluster(ctx context.Context, informers ctrlcache.Cache) 
 	return synced, nil
 }
 
-// trimGPUNode is a cache transform that drops what is measured, but for which pods use a GPU.
+// trimGPUNode is a cache transform. Of all that is measured it keeps only which pods use a GPU.
 func trimGPUNode(object any) (any, error) {
-	if node, ok := object.(*v1alpha1.GPUNode); ok {
-		node.ManagedFields = nil
-		pods := make([]v1alpha1.PodUse, len(node.Status.Pods))
-		for i := range pods {
-			pods[i].UID = node.Status.Pods[i].UID
-		}
-		node.Status.Pods = pods
+	node, ok := object.(*v1alpha1.GPUNode)
+	if !ok {
+		return object, nil
 	}
-	return object, nil
+	status := pricing.Hardware(&node.Status)
+	status.Conditions, status.Pods = slices.Clone(node.Status.Conditions), make([]v1alpha1.PodUse, len(node.Status.Pods))
+	for i := range status.Pods {
+		status.Pods[i].UID = node.Status.Pods[i].UID
+	}
+	node.ManagedFields, node.Status = nil, status
+	return node, nil
 }
 
 func (e *extender) nodeChanged(before, after *corev1.Node) {

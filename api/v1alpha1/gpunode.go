@@ -131,6 +131,9 @@ type GPUNodeSpec struct {
 }
 
 // GPUNodeStatus is a node's hardware and its measured use.
+// ---
+// It has one writer. It is atomic because its managed fields would otherwise be almost as long as it is.
+// +structType=atomic
 type GPUNodeStatus struct {
 	// Observed is true if the node's agent only measures it. A device plugin hands out its GPUs, and Quotient's scheduler never does.
 	// +optional

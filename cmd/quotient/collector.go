@@ -14,14 +14,14 @@ const (
 	leastMemoryLimit = 88 << 20
 )
 
-// gcPercent returns the GOGC for a live heap of this size: 50 for a large heap, and up to 400 for a small one.
+// gcPercent returns the GOGC for a live heap of this size: 30 for a large heap, and up to 400 for a small one.
 // Go's default of 100 would collect a small heap all the time, and let a large one double.
-func gcPercent(live uint64) int { return int(min(max(100*garbageBytes/max(live, 1), 50), 400)) }
+func gcPercent(live uint64) int { return int(min(max(100*garbageBytes/max(live, 1), 30), 400)) }
 
-// memoryLimit returns a soft limit with room for a large heap's growth by half, and for the runtime's own memory.
+// memoryLimit returns a soft limit with room for a large heap's growth, and for the runtime's own memory.
 // It matters when a small heap grows suddenly, while GOGC is still high.
 func memoryLimit(live, stacks uint64) int64 {
-	return int64(max(live*3/2+live/8+stacks+16<<20, leastMemoryLimit))
+	return int64(max(live*13/10+live/8+stacks+16<<20, leastMemoryLimit))
 }
 
 // paceCollector adjusts GOGC and the memory limit now and after each garbage collection.

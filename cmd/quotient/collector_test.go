@@ -25,7 +25,7 @@ func TestTheCollectorsPaceFollowsTheHeap(t *testing.T) {
 	}
 	paceCollector()
 	large := make([]byte, 4*garbageBytes)
-	await("a large heap", func(percent uint64) bool { return percent == 50 })
+	await("a large heap", func(percent uint64) bool { return percent == 30 })
 	runtime.KeepAlive(large)
 	await("a small heap", func(percent uint64) bool { return percent > 100 })
 }

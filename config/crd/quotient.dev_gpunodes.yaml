@@ -480,6 +480,7 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
             type: object
+            x-kubernetes-map-type: atomic
         type: object
     served: true
     storage: true

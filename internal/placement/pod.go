@@ -96,9 +96,7 @@ func phasesOf(spec *corev1.PodSpec, gpuRequests []workload.GPURequest) []request
 }
 
 func newGPURequest(pod *corev1.Pod, c workload.GPURequest, paidOnly bool, keys []gpu.Key) gpuRequest {
-	for _, list := range []*[]string{&c.Containers, &c.Models, &c.ExcludedModels, &c.UUIDs, &c.ExcludedUUIDs} {
-		*list = slices.Clone(*list)
-	}
+	c = c.Clone()
 	if !paidOnly {
 		c.Price, keys = workload.Price{}, nil
 	}

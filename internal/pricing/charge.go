@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"unique"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -72,6 +73,7 @@ func (inv *Inventory) charge(pod *corev1.Pod, parsed workload.Pod, opts dialect.
 	}
 
 	charge.Asked = workload.PodCost(&pod.Spec, requests)
+	charge.Asked.Total.Cards = unique.Make(charge.Asked.Total.Cards).Value() // The leader keeps it for each pod, and most have the same.
 	if !parsed.Admitted || !workload.Held(pod) {
 		charge.Current = charge.Asked
 		charge.Guessed = set.Guessed

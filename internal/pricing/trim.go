@@ -3,15 +3,18 @@ package pricing
 import (
 	"maps"
 	"slices"
+	"unique"
 
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/internal/dialect"
+	"quotient.dev/quotient/internal/intern"
 )
 
 // PricesAlike reports whether an update, such as a heartbeat or a new measurement, leaves the Inventory as it is.
@@ -40,8 +43,8 @@ func (c Config) PricesAlike(before, after any) bool {
 // sameDevices reports whether device plugins offer the same on both versions of a node, and leave the same resources to DRA.
 func (c Config) sameDevices(a, b *corev1.Node) bool {
 	devices := c.deviceCapacity(a)
-	for resource := range devices {
-		if pluginServes(a, resource) != pluginServes(b, resource) {
+	for name := range devices {
+		if pluginServes(a, name) != pluginServes(b, name) {
 			return false
 		}
 	}
@@ -68,19 +71,52 @@ func TrimGPUNode(object any) (any, error) {
 		return object, nil
 	}
 	trimmed := &v1alpha1.GPUNode{ObjectMeta: metav1.ObjectMeta{Name: n.Name, UID: n.UID, ResourceVersion: n.ResourceVersion}, Spec: n.Spec}
-	trimmed.Status.GPUs, trimmed.Status.Pods = make([]v1alpha1.GPU, len(n.Status.GPUs)), make([]v1alpha1.PodUse, len(n.Status.Pods))
-	for i, card := range n.Status.GPUs {
-		card.Measured, card.Message = nil, ""
-		trimmed.Status.GPUs[i] = card
+	trimmed.Status = Hardware(&n.Status)
+	trimmed.Status.Pods = make([]v1alpha1.PodUse, len(n.Status.Pods))
+	for i := range trimmed.Status.GPUs {
+		trimmed.Status.GPUs[i].Message = ""
 	}
-	trimmed.Status.Observed, trimmed.Status.Sockets, trimmed.Status.NICs = n.Status.Observed, n.Status.Sockets, n.Status.NICs
 	if ready := meta.FindStatusCondition(n.Status.Conditions, v1alpha1.ConditionReady); ready != nil {
 		trimmed.Status.Conditions = []metav1.Condition{{Type: ready.Type, Status: ready.Status}}
 	}
 	for i, pod := range n.Status.Pods {
-		trimmed.Status.Pods[i] = v1alpha1.PodUse{UID: pod.UID, Namespace: pod.Namespace, Measured: pod.Measured, IdleSince: pod.IdleSince}
+		trimmed.Status.Pods[i] = v1alpha1.PodUse{UID: pod.UID, Namespace: sharedText(pod.Namespace), IdleSince: pod.IdleSince}
+		trimmed.Status.Pods[i].Measured = v1alpha1.Measurement{TFlops: sharedAmount(pod.Measured.TFlops), VRAM: sharedAmount(pod.Measured.VRAM)}
 	}
 	return trimmed, nil
+}
+
+// measuredAmounts is by the text of each. Agents measure in coarse steps, so many pods have the same.
+var measuredAmounts intern.Table[string, resource.Quantity]
+
+func sharedAmount(amount *resource.Quantity) *resource.Quantity {
+	if amount == nil {
+		return nil
+	}
+	return measuredAmounts.Share(amount.String(), amount)
+}
+
+func sharedText(text string) string { return unique.Make(text).Value() }
+
+// Hardware returns a compact copy of what a status says of the node's hardware. It lacks all that changes with the node's pods,
+// which is most of a busy GPUNode.
+func Hardware(status *v1alpha1.GPUNodeStatus) v1alpha1.GPUNodeStatus {
+	kept := v1alpha1.GPUNodeStatus{Observed: status.Observed, GPUs: slices.Clone(status.GPUs), NICs: status.NICs, Sockets: slices.Clone(status.Sockets)}
+	for i := range kept.GPUs {
+		card := &kept.GPUs[i]
+		card.UUID, card.Model, card.Measured, card.NVLinkPeers = sharedText(card.UUID), sharedText(card.Model), nil, slices.Clone(card.NVLinkPeers)
+		for j, peer := range card.NVLinkPeers {
+			card.NVLinkPeers[j] = sharedText(peer)
+		}
+	}
+	for i := range kept.Sockets {
+		socket := &kept.Sockets[i]
+		socket.NUMANodes = slices.Clone(socket.NUMANodes)
+		for j, numa := range socket.NUMANodes {
+			socket.NUMANodes[j] = v1alpha1.NUMANode{ID: numa.ID, Allocatable: numa.Allocatable}
+		}
+	}
+	return kept
 }
 
 // TrimPod returns a copy without what neither Charge nor the queue reads. Of a pod that asks for no GPU that is nearly all.

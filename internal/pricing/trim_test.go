@@ -3,8 +3,12 @@ package pricing
 import (
 	"testing"
 
+	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+
+	"quotient.dev/quotient/api/v1alpha1"
+	"quotient.dev/quotient/test/objects"
 )
 
 func TestPricesAlike(t *testing.T) {
@@ -36,5 +40,15 @@ func TestPricesAlike(t *testing.T) {
 				t.Errorf("PricesAlike() = %v, want %v", got, c.alike)
 			}
 		})
+	}
+}
+
+func TestHardwareDoesNotChangeWithANodesPods(t *testing.T) {
+	_, idle := objects.ManagedNode("n", 4, objects.Card)
+	busy := idle.DeepCopy()
+	busy.Status.Pods, busy.Status.GPUs[0].Measured = []v1alpha1.PodUse{{UID: "a"}}, &v1alpha1.Measurement{}
+	busy.Status.Sockets[0].NUMANodes[0].Allocations = []v1alpha1.NUMAAllocation{{Pod: "a"}}
+	if diff := cmp.Diff(Hardware(&idle.Status), Hardware(&busy.Status)); diff != "" {
+		t.Errorf("(-idle +busy):\n%s", diff)
 	}
 }

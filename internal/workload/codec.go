@@ -78,8 +78,7 @@ func Decode(text string, spec *corev1.PodSpec) (RequestSet, error) {
 	return set, nil
 }
 
-// DecodeAlone is Decode for a reader that does not have the pod's spec.
-func DecodeAlone(text string) (RequestSet, error) {
+func decodeSet(text string) (RequestSet, error) {
 	var stored storedSet
 	if err := unmarshal(text, &stored, &stored.header); err != nil {
 		return RequestSet{}, err

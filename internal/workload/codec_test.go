@@ -189,3 +189,20 @@ func encode(t *testing.T, set workload.RequestSet) string {
 	}
 	return text
 }
+
+func TestChangingADecodedSetChangesNoLaterOne(t *testing.T) {
+	const text = `{"version":1,"claims":[{"containers":["main"],"dialect":"quotient","count":1,"models":["T4"],"numa":"prefer","placement":"pack",
+		"requests":{"tflops":"1","vram":"1Gi"},"limits":{"tflops":"1","vram":"1Gi"},
+		"price":{"requests":{"tflops":"1","vram":"1Gi"},"limits":{"tflops":"1","vram":"1Gi"}}}],"pricedOn":["T4"]}`
+	for range 3 {
+		set, err := workload.DecodeAlone(text)
+		if err != nil {
+			t.Fatal(err)
+		}
+		r := &set.GPURequests[0]
+		if r.Count != 1 || r.Containers[0] != "main" || r.Models[0] != "T4" || set.PricedOn[0] != "T4" {
+			t.Fatalf("got %+v", set)
+		}
+		r.Count, r.Containers[0], r.Models[0], set.PricedOn[0] = 2, "other", "H100", "H100"
+	}
+}

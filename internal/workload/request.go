@@ -99,6 +99,13 @@ type GPURequest struct {
 	Cards gpu.Cards `json:"-"`
 }
 
+// Clone returns a copy that shares no list with r.
+func (r GPURequest) Clone() GPURequest {
+	r.Containers, r.Models, r.ExcludedModels = slices.Clone(r.Containers), slices.Clone(r.Models), slices.Clone(r.ExcludedModels)
+	r.UUIDs, r.ExcludedUUIDs = slices.Clone(r.UUIDs), slices.Clone(r.ExcludedUUIDs)
+	return r
+}
+
 // CountOn makes each of the request's GPUs count as this part of a card of any of these models.
 func (r *GPURequest) CountOn(models gpu.ModelSet, part int64) {
 	r.Part = part % gpu.WholeCard

@@ -23,6 +23,8 @@ type holder struct {
 
 	measurement measurement
 	measuredAt  time.Time
+	// reported is true only while measurements are read, once its own has been.
+	reported bool
 
 	// pod is nil for a claim, whose consumer names the pod that it was made for.
 	pod      *podstore.Pod

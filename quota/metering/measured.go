@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
@@ -61,7 +60,6 @@ func (m *Meter) measure(ctx context.Context, at time.Time) {
 	if err := m.options.Client.List(ctx, &nodes, client.UnsafeDisableDeepCopy); err != nil {
 		log.FromContext(ctx).Error(err, "Could not list the GPUNodes for usage")
 	}
-	reported := map[types.UID]measurement{}
 	for i := range nodes.Items {
 		node := &nodes.Items[i]
 		if len(node.Status.Pods) == 0 || m.options.Silent(node.Name) {
@@ -70,11 +68,15 @@ func (m *Meter) measure(ctx context.Context, at time.Time) {
 		for j := range node.Status.Pods {
 			use := &node.Status.Pods[j]
 			if h := m.holders[use.UID]; h != nil && h.pod != nil && h.pod.Node() == node.Name {
-				reported[use.UID] = measurementOf(use, node.Status.GPUs, h.cards)
+				h.setMeasurement(measurementOf(use, node.Status.GPUs, h.cards), at)
+				h.reported = true
 			}
 		}
 	}
-	for uid, h := range m.holders {
-		h.setMeasurement(reported[uid], at)
+	for _, h := range m.holders {
+		if !h.reported {
+			h.setMeasurement(measurement{}, at)
+		}
+		h.reported = false
 	}
 }

@@ -104,7 +104,7 @@ func (m *Meter) Run(ctx context.Context, pods *podstore.Cache, claims *claimstor
 		return
 	}
 	// 2. Count the time since then for the pods and claims that exist.
-	pods.Observe(m.observePod)
+	m.followPods(pods)
 	if claims != nil {
 		claims.Observe(m.observeClaim)
 	}

@@ -21,17 +21,28 @@ type podEvent struct {
 	earliest, seen time.Time
 }
 
+// followPods has the next step count the pods that exist, and then their changes.
+func (m *Meter) followPods(pods *podstore.Cache) {
+	var present []*podstore.Pod
+	var seen time.Time
+	m.inbox.put(func() { // This comes first, since a change may follow at once.
+		for _, p := range present {
+			if c := (podstore.Change{Pod: p, Source: podstore.Replayed}); matters(c) {
+				m.applyPod(podEvent{Change: c, seen: seen})
+			}
+		}
+	})
+	present = pods.Observe(m.observePod)
+	seen = now()
+}
+
 func (m *Meter) observePod(c podstore.Change) {
 	if !matters(c) {
 		return
 	}
 	e := podEvent{Change: c, seen: now()}
-	switch c.Source {
-	case podstore.Watched:
-		e.earliest = e.seen.Add(-maxLag)
-	case podstore.Listed:
+	if e.earliest = e.seen.Add(-maxLag); c.Source == podstore.Listed {
 		e.earliest = onCalendar(c.LastHeard)
-	case podstore.Replayed:
 	}
 	m.inbox.put(func() { m.applyPod(e) })
 }

@@ -4,6 +4,7 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/clock"
 )
 
@@ -13,6 +14,8 @@ type backlog struct {
 
 	mu    sync.Mutex
 	marks map[string]mark
+	// inherited holds the namespaces that were there before the first sync began, until each has been counted.
+	inherited sets.Set[string]
 }
 
 func newBacklog(clock clock.PassiveClock) *backlog {
@@ -41,13 +44,17 @@ func (b *backlog) note(namespace string) {
 func (b *backlog) begin(namespace string) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	if b.inherited == nil {
+		b.inherited = sets.KeySet(b.marks)
+	}
 	if m, ok := b.marks[namespace]; ok {
 		b.marks[namespace] = mark{oldest: m.oldest}
 	}
 }
 
 // counted records that the sync has succeeded. What changed while it ran is left for the next.
-func (b *backlog) counted(namespace string) {
+// It reports whether this was the last of the namespaces that the leader started with.
+func (b *backlog) counted(namespace string) (caughtUp bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if m := b.marks[namespace]; m.unread.IsZero() {
@@ -55,6 +62,7 @@ func (b *backlog) counted(namespace string) {
 	} else {
 		b.marks[namespace] = mark{m.unread, m.unread}
 	}
+	return b.inherited.Has(namespace) && b.inherited.Delete(namespace).Len() == 0
 }
 
 // lag returns the age of the oldest change that is not counted, in any namespace.

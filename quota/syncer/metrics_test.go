@@ -3,6 +3,7 @@ package syncer
 import (
 	"context"
 	"fmt"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -178,4 +179,18 @@ func TestAnAdmissionIsTimedAsALedgerWrite(t *testing.T) {
 		c.wantAdmitted("a", 1)
 		c.wantSums(series{"stored": 1, "conflict": 0, "error": 0}, "quotient_ledger_write_duration_seconds_count", "result")
 	})
+}
+
+func TestALeaderHasCaughtUpOnceWhateverChangesLater(t *testing.T) {
+	b := newBacklog(clock.RealClock{})
+	count := func(namespace string) bool {
+		b.begin(namespace)
+		b.note("later")
+		return b.counted(namespace)
+	}
+	b.note("a")
+	b.note("b")
+	if got := []bool{count("a"), count("later"), count("b"), count("b")}; !slices.Equal(got, []bool{false, false, true, false}) {
+		t.Errorf("it has caught up after these counts: %v, want only the third", got)
+	}
 }

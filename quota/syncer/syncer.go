@@ -13,6 +13,7 @@ import (
 	toolscache "k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"quotient.dev/quotient/api/v1alpha1"
@@ -66,8 +67,8 @@ func (s *syncer) Reconcile(ctx context.Context, request reconcile.Request) (reco
 		err = s.teams.reconcile(ctx, request)
 	} else if wait = s.pacer.left(request.Name); wait <= 0 {
 		s.backlog.begin(request.Name)
-		if wait, err = s.sync(ctx, request.Name); err == nil {
-			s.backlog.counted(request.Name)
+		if wait, err = s.sync(ctx, request.Name); err == nil && s.backlog.counted(request.Name) {
+			log.FromContext(ctx).Info("Counted every namespace as the leader")
 		}
 	}
 	switch {

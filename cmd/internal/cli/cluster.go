@@ -100,6 +100,8 @@ func (f *ClusterFlags) Run(ctx context.Context, component func(context.Context, 
 	}
 	// Turn off client-side rate limiting: pods wait for these calls, and the API server has its own fair queuing.
 	config.QPS = -1
+	// Inside a cluster, compressing a long list costs the API server more time than sending it does.
+	config.DisableCompression = true
 	err = component(ctx, config)
 	if meta.IsNoMatchError(err) {
 		return fmt.Errorf("%w; install Quotient's CRDs first, from config/crd", err)

@@ -1,6 +1,10 @@
 package podstore
 
-import "time"
+import (
+	"maps"
+	"slices"
+	"time"
+)
 
 // Origin says how a Cache has learnt of a change.
 type Origin int
@@ -23,16 +27,16 @@ type Change struct {
 	LastHeard time.Time
 }
 
-// Observe sets the one function that is told of each pod that the Cache has, and then of each change. It must be quick, and not use the Cache.
-func (s *Cache) Observe(observer func(Change)) {
+// Observe returns the pods that the Cache has, by namespace, and sets the one function that is told of each later change.
+// That must be quick, and not use the Cache.
+func (s *Cache) Observe(observer func(Change)) (present []*Pod) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.observer = observer
 	for _, named := range s.pods {
-		for _, p := range named {
-			observer(Change{Pod: p, Source: Replayed})
-		}
+		present = slices.AppendSeq(present, maps.Values(named))
 	}
+	return present
 }
 
 func (s *Cache) tell(c Change) {

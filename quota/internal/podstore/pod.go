@@ -54,7 +54,7 @@ type Pod struct {
 	// shared and labels are pods in Kubernetes' binary encoding. They are apart because each pod of an indexed Job has labels of its own.
 	shared, labels unique.Handle[string]
 	family         unique.Handle[family]
-	allocation     *string
+	allocation     allocationText
 	// created, bound and ended are in seconds, and queuedAt in microseconds.
 	created, bound, ended, queuedAt int64
 	// deletion is nil unless the pod is being deleted.
@@ -134,7 +134,7 @@ func pack(pod *corev1.Pod, keys Keys) *Pod {
 	}
 	trimmed := pricing.TrimPod(pod, wholeGPUResources...)
 	if text, ok := trimmed.Annotations[v1alpha1.AnnotationAllocation]; ok {
-		p.allocation = &text
+		p.allocation = packAllocation(text)
 		delete(trimmed.Annotations, v1alpha1.AnnotationAllocation)
 	}
 	if _, admitted := trimmed.Annotations[v1alpha1.AnnotationClaims]; admitted {
@@ -204,8 +204,8 @@ func (p *Pod) Unpack() *corev1.Pod {
 	pod.Spec.NodeName = p.node.Value()
 	pod.CreationTimestamp = metav1.Unix(p.created, 0)
 	pod.DeletionTimestamp = p.DeletionTimestamp()
-	if p.allocation != nil {
-		metav1.SetMetaDataAnnotation(&pod.ObjectMeta, v1alpha1.AnnotationAllocation, *p.allocation)
+	if p.allocation != (allocationText{}) {
+		metav1.SetMetaDataAnnotation(&pod.ObjectMeta, v1alpha1.AnnotationAllocation, p.Allocation())
 	}
 	if p.queuedAt != pod.CreationTimestamp.UnixMicro() {
 		metav1.SetMetaDataAnnotation(&pod.ObjectMeta, v1alpha1.AnnotationQueuedAt, workload.FormatQueuedAt(time.UnixMicro(p.queuedAt)))
@@ -220,7 +220,7 @@ func (p *Pod) Template() Template { return p.shared }
 func (p *Pod) Node() string { return p.node.Value() }
 
 // Allocation returns the text of the pod's allocation, or "".
-func (p *Pod) Allocation() string { return ptr.Deref(p.allocation, "") }
+func (p *Pod) Allocation() string { return p.allocation.String() }
 
 // Place returns the pod's place in the queue.
 func (p *Pod) Place() workload.Place {

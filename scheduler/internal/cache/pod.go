@@ -74,7 +74,7 @@ func newPod(pod *corev1.Pod, gpuRequests []workload.GPURequest, paidOnly bool, k
 		p.RequestsText = unique.Make(pod.Annotations[v1alpha1.AnnotationClaims] + servedByDRA(pod))
 	}
 	if p.Node != "" {
-		p.needs = sharedNeeds(p.needs)
+		p.needs = boundNeeds.Share(p.needs.Key(), p.needs)
 	}
 	return p
 }

@@ -1,14 +1,12 @@
 package cache
 
 import (
-	"runtime"
 	"strings"
-	"sync"
 	"unique"
-	"weak"
 
 	"k8s.io/apimachinery/pkg/labels"
 
+	"quotient.dev/quotient/internal/intern"
 	"quotient.dev/quotient/internal/placement"
 )
 
@@ -27,20 +25,6 @@ func (t labelText) decode() map[string]string {
 	return set
 }
 
-// needsByKey holds a weak.Pointer[placement.Pod] for each placement.PodKey that a bound pod has.
-var needsByKey sync.Map
-
-// sharedNeeds returns the one value that stands for all bound pods which ask the same of a node. Its containers may have other names,
+// boundNeeds has one value for all bound pods that ask the same of a node. Its containers may have other names than theirs,
 // which matter only until a pod has its allocation.
-func sharedNeeds(needs *placement.Pod) *placement.Pod {
-	key := needs.Key()
-	if known, ok := needsByKey.Load(key); ok {
-		if shared := known.(weak.Pointer[placement.Pod]).Value(); shared != nil {
-			return shared
-		}
-	}
-	pointer := weak.Make(needs)
-	needsByKey.Store(key, pointer)
-	runtime.AddCleanup(needs, func(key placement.PodKey) { needsByKey.CompareAndDelete(key, pointer) }, key)
-	return needs
-}
+var boundNeeds intern.Table[placement.PodKey, placement.Pod]

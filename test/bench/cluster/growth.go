@@ -147,12 +147,18 @@ func (r *rig) awaitAllCounted(namespaces int) {
 	})
 }
 
-// restartController returns the seconds from a controller's start until it has read every ledger, which it does to count.
+// restartController returns the seconds from a controller's start until its log says that it has counted. It must have read every
+// ledger by then. To watch those reads meanwhile would take a quarter of a core.
 func (r *rig) restartController(namespaces int) float64 {
 	const reads = `apiserver_request_total\{.*resource="gpuledgers".*verb="GET"`
+	terms := func() int { return strings.Count(r.read("logs", leader+".log"), "Counted every namespace") }
 	resume := r.Suspend(leader)
-	before, began := r.counter(reads), time.Now()
+	readsBefore, termsBefore, began := r.counter(reads), terms(), time.Now()
 	check(resume(r.ctx))
-	r.await("every ledger to be read", 250*time.Millisecond, func() bool { return r.counter(reads)-before >= float64(namespaces) })
-	return time.Since(began).Seconds()
+	r.await("every namespace to be counted", 100*time.Millisecond, func() bool { return terms() > termsBefore })
+	took := time.Since(began).Seconds()
+	if n := r.counter(reads) - readsBefore; n < float64(namespaces) {
+		check(fmt.Errorf("the leader says that it has counted, and has read %.0f of %d ledgers", n, namespaces))
+	}
+	return took
 }
