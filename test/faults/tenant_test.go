@@ -102,11 +102,12 @@ func (tn *tenant) act(ctx context.Context) {
 				return
 			}
 			tn.denied.Add(1)
-			if forClaims {
+			switch {
+			case forClaims:
 				tn.deniedClaims.Add(1)
-			} else if strings.Contains(err.Error(), "total.max.gpus.") {
+			case strings.Contains(err.Error(), "total.max.gpus."):
 				tn.deniedByModel.Add(1)
-			} else if strings.Contains(err.Error(), "total.max.hours.") {
+			case strings.Contains(err.Error(), "total.max.hours."):
 				tn.deniedByHours.Add(1)
 			}
 		})

@@ -30,11 +30,11 @@ var parts = []struct {
 }{
 	{"admission", admission},
 	{"replicas", replicas},
+	{"scheduling", scheduling},
+	{"growth", growth},
 	{"freeing", freeing},
 	{"overload", overload},
-	{"scheduling", scheduling},
 	{"backlog", backlog},
-	{"growth", growth},
 	{"queue", queue},
 	{"queues", queues},
 	{"teams", teams},
