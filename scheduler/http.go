@@ -8,6 +8,7 @@ import (
 	"net/http"
 
 	jsonv2 "github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"quotient.dev/quotient/internal/manifests"
@@ -15,6 +16,9 @@ import (
 
 // maxRequest is far above the largest pod with the names of 5,000 nodes.
 const maxRequest = 16 << 20
+
+// lenient takes whatever kube-scheduler can send of a stored pod, and the protocol's names in any case.
+var lenient = jsonv2.JoinOptions(jsonv2.MatchCaseInsensitiveNames(true), jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
 
 var errNotLeading = errors.New("this replica of Quotient's scheduler does not lead, or its cache is not current yet; try again")
 
@@ -80,7 +84,7 @@ func (e *extender) probes() http.Handler {
 func verb[Args, Result any](handle func(context.Context, *Args) (Result, error)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		var args Args
-		if err := jsonv2.UnmarshalRead(http.MaxBytesReader(w, r.Body, maxRequest), &args, jsonv2.MatchCaseInsensitiveNames(true)); err != nil {
+		if err := jsonv2.UnmarshalRead(http.MaxBytesReader(w, r.Body, maxRequest), &args, lenient); err != nil {
 			reply(w, r, http.StatusBadRequest, failure{badRequestError(fmt.Sprintf("the body is not a JSON %T of up to 16 MiB: %.200s", args, err)).Error()})
 			return
 		}

@@ -41,8 +41,12 @@ func (inv *Inventory) Charge(pod *corev1.Pod, opts dialect.Options) Charge {
 // It may change parsed, which must be the pod's.
 func (inv *Inventory) Held(pod *corev1.Pod, parsed workload.Pod, opts dialect.Options) gpu.Usage {
 	if parsed.Resizing() {
-		for i := range parsed.GPURequests {
-			parsed.GPURequests[i].Requests = gpu.Sizes{} // Only the allocation is left to count.
+		for i, assignment := range parsed.Allocation.Assignments {
+			given := gpu.MaxPerGPU
+			for _, g := range assignment.GPUs {
+				given = given.Min(g.Requests)
+			}
+			parsed.GPURequests[i].Requests = gpu.Sizes{{Value: given[gpu.TFlops]}, {Value: given[gpu.VRAM]}}
 		}
 	}
 	return inv.charge(pod, parsed, opts).Current.Total
@@ -73,7 +77,7 @@ func (inv *Inventory) charge(pod *corev1.Pod, parsed workload.Pod, opts dialect.
 	}
 
 	charge.Asked = workload.PodCost(&pod.Spec, requests)
-	charge.Asked.Total.Cards = unique.Make(charge.Asked.Total.Cards).Value() // The leader keeps it for each pod, and most have the same.
+	charge.Asked.Total.Cards = unique.Make(charge.Asked.Total.Cards).Value() // The leader keeps it for each pod. Those that it prices together share one copy.
 	if !parsed.Admitted || !workload.Held(pod) {
 		charge.Current = charge.Asked
 		charge.Guessed = set.Guessed

@@ -135,11 +135,12 @@ func TestAPodHoldsOnlyItsAllocationWhileAResizeWaitsForRoom(t *testing.T) {
 	quote.Set.Revision = 1
 	store(t, pod, quote.Set)
 	pod.Spec.NodeName = "s"
-	pod.Annotations[v1alpha1.AnnotationAllocation] = `{"version":1,"claims":[{"containers":["main"],"gpus":[{"uuid":"s-0","tflops":"25","vram":"4Gi"}]}]}`
-
-	held := inv.Held(pod, workload.Parse(pod), dialect.Options{})
-	if held.Requests != amounts("25", "4Gi") || held.Cards.Total() != gpu.WholeCard/4 {
-		t.Errorf("it holds %v and %d thousandths of a GPU, want a quarter", held.Requests, held.Cards.Total())
+	for _, uuid := range []string{"not-published", "s-0"} {
+		pod.Annotations[v1alpha1.AnnotationAllocation] = `{"version":1,"claims":[{"containers":["main"],"gpus":[{"uuid":"` + uuid + `","tflops":"25","vram":"4Gi"}]}]}`
+		held := inv.Held(pod, workload.Parse(pod), dialect.Options{})
+		if held.Requests != amounts("25", "4Gi") || held.Cards.Total() != gpu.WholeCard/4 {
+			t.Errorf("on the GPU %s it holds %v and %d thousandths, want a quarter", uuid, held.Requests, held.Cards.Total())
+		}
 	}
 	if charged := inv.Charge(pod, dialect.Options{}).Current.Total.Requests; charged != amounts("50", "8Gi") {
 		t.Errorf("it is charged %v, want the half that it asks for", charged)

@@ -96,6 +96,7 @@ func sharedAmount(amount *resource.Quantity) *resource.Quantity {
 	return measuredAmounts.Share(amount.String(), amount)
 }
 
+// sharedText returns one copy for equal texts, of those that are read between two garbage collections.
 func sharedText(text string) string { return unique.Make(text).Value() }
 
 // Hardware returns a compact copy of what a status says of the node's hardware. It lacks all that changes with the node's pods,
