@@ -212,6 +212,8 @@ func policy(name string, spec admissionv1.ValidatingAdmissionPolicySpec) []runti
 
 // policyOverParams returns a policy that is evaluated for each object of its ParamKind in the request's namespace, and its binding.
 // It fails open: while the API server cannot list that kind, as during an install, a policy that fails closed refuses every pod.
+//
+// The binding names no parameter, since the API server would read that from etcd for each request in a namespace that lacks it.
 func policyOverParams(name string, spec admissionv1.ValidatingAdmissionPolicySpec) []runtime.Object {
 	objects := policy(name, spec)
 	for _, object := range objects {

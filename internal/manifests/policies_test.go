@@ -29,3 +29,17 @@ func TestEveryDenialThatATenantCanMeetEndsInATag(t *testing.T) {
 		t.Error("no policy has a validation")
 	}
 }
+
+func TestNoBindingMakesTheAPIServerReadItsParameterFromEtcd(t *testing.T) {
+	var checked int
+	for _, object := range Policies("quotient-system") {
+		if binding, ok := object.(*admissionv1.ValidatingAdmissionPolicyBinding); ok && binding.Spec.ParamRef != nil {
+			if checked++; binding.Spec.ParamRef.Name != "" {
+				t.Errorf("%s names its parameter", binding.Name)
+			}
+		}
+	}
+	if checked == 0 {
+		t.Error("no binding has a parameter")
+	}
+}

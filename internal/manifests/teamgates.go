@@ -19,22 +19,18 @@ func teamGates(namespace string) []runtime.Object {
 	mayUpdate := func(resource, scope string) string {
 		return fmt.Sprintf("authorizer.group('%s').resource('%s')%s.check('update').allowed()", v1alpha1.GroupVersion.Group, resource, scope)
 	}
-	objects := policyOverParams("quotient-team-gates", admissionv1.ValidatingAdmissionPolicySpec{
+	return policyOverParams("quotient-team-gates", admissionv1.ValidatingAdmissionPolicySpec{
 		ParamKind:        overQuotas(),
 		MatchConstraints: matching(namespace, rule("", "v1", []string{"pods"}, admissionv1.Update)),
 		MatchConditions: []admissionv1.MatchCondition{{
 			Name:       "another-lifts-the-gate",
 			Expression: fmt.Sprintf("request.userInfo.username != '%s' &&\n%s &&\n!%s\n", ControllerUser(namespace), gated("oldObject"), gated("object")),
+		}, {
+			Name: "the-quota-is-a-teams", Expression: fmt.Sprintf("params.metadata.name == '%s'", v1alpha1.TeamQuotaName),
 		}},
 		Validations: []admissionv1.Validation{forbidUnless(
 			mayUpdate("gpuresourcequotas", ".namespace(request.namespace)")+" ||\n"+mayUpdate("gputeams", "")+"\n", reason.GateIsTeams,
 			"the namespace belongs to a team, so only Quotient and a quota admin may remove the scheduling gate "+v1alpha1.SchedulingGateQuota+
 				"; kubectl quotient explain says what the pod waits for")},
 	})
-	for _, object := range objects {
-		if binding, ok := object.(*admissionv1.ValidatingAdmissionPolicyBinding); ok {
-			binding.Spec.ParamRef.Name, binding.Spec.ParamRef.Selector = v1alpha1.TeamQuotaName, nil
-		}
-	}
-	return objects
 }

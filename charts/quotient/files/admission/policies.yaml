@@ -866,6 +866,8 @@ spec:
       oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'quotient.dev/quota') &&
       !object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'quotient.dev/quota')
     name: another-lifts-the-gate
+  - expression: params.metadata.name == 'team.quotient.dev'
+    name: the-quota-is-a-teams
   matchConstraints:
     namespaceSelector:
       matchExpressions:
@@ -905,8 +907,8 @@ metadata:
   name: quotient-team-gates
 spec:
   paramRef:
-    name: team.quotient.dev
     parameterNotFoundAction: Allow
+    selector: {}
   policyName: quotient-team-gates
   validationActions:
   - Deny
