@@ -4,7 +4,9 @@ import (
 	"errors"
 	"math/rand/v2"
 	"net"
+	"net/netip"
 	"strconv"
+	"syscall"
 )
 
 const loopback = "127.0.0.1"
@@ -48,8 +50,20 @@ func (ps *ports) claim(p port) bool {
 		return false
 	}
 	ps.taken = append(ps.taken, mark)
-	listener, err := net.Listen("tcp", p.address())
-	return err == nil && listener.Close() == nil
+	return canBind(p)
+}
+
+// canBind reports whether a TCP port is free. No process is started meanwhile, since it would have a copy of the socket, and so keep the port.
+func canBind(p port) bool {
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	socket, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM, 0)
+	if err != nil {
+		return false
+	}
+	defer syscall.Close(socket)
+	return syscall.SetsockoptInt(socket, syscall.SOL_SOCKET, syscall.SO_REUSEADDR, 1) == nil &&
+		syscall.Bind(socket, &syscall.SockaddrInet4{Port: int(p), Addr: netip.MustParseAddr(loopback).As4()}) == nil
 }
 
 func (ps *ports) release() {
