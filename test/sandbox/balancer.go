@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"io"
@@ -63,7 +64,7 @@ func (s *Sandbox) proxy(scheme string, protocols *http.Protocols, transport http
 	if err != nil {
 		return "", err
 	}
-	server := &http.Server{Handler: proxy, ReadHeaderTimeout: time.Minute, ErrorLog: quiet, Protocols: protocols}
+	server := &http.Server{Handler: WithWholeBody(proxy), ReadHeaderTimeout: time.Minute, ErrorLog: quiet, Protocols: protocols}
 	s.background(func(ctx context.Context) error {
 		context.AfterFunc(ctx, func() { _ = server.Close() }) // Serve reports it.
 		if scheme == "http" {
@@ -72,4 +73,18 @@ func (s *Sandbox) proxy(scheme string, protocols *http.Protocols, transport http
 		return server.ServeTLS(listener, s.serving.cert(), s.serving.key())
 	})
 	return scheme + "://" + listener.Addr().String(), nil
+}
+
+// WithWholeBody reads each request's body before a proxy sees it. An HTTP/1 server closes the body once the answer starts, and a proxy
+// that has not seen its end by then cuts that answer short.
+func WithWholeBody(proxy http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		body, err := io.ReadAll(r.Body)
+		if err != nil {
+			http.Error(w, err.Error(), http.StatusBadRequest)
+			return
+		}
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		proxy.ServeHTTP(w, r)
+	})
 }

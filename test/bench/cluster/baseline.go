@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/test/objects"
+	"quotient.dev/quotient/test/sandbox"
 )
 
 // baseline is the namespace that Quotient ignores.
@@ -57,7 +58,7 @@ func (r *rig) addFloorWebhooks(balanced bool) (stop func()) {
 	check(err)
 	proxy, transport := httputil.NewSingleHostReverseProxy(target), behind.Client().Transport.(*http.Transport)
 	proxy.Transport, transport.MaxIdleConnsPerHost = transport, 256
-	front := httptest.NewTLSServer(proxy)
+	front := httptest.NewTLSServer(sandbox.WithWholeBody(proxy))
 	server := map[bool]*httptest.Server{false: behind, true: front}[balanced]
 
 	name := metav1.ObjectMeta{Name: baseline}
