@@ -58,6 +58,7 @@ func TestNothingFailsDuringUpgradesARollbackAndARotation(t *testing.T) {
 	installed(t, fromCertManager)
 	first := awaitServed(t, issuedBy("quotient-ca"))
 	tm := newTeam(t)
+	tm.addQuota("1000Gi") // doctor names a namespace whose GPU pods have none.
 	eventually(t, func() error { return tm.try(objects.VRAM("4Gi")) })
 	share, server := tm.run("share", objects.VRAM("4Gi")), mpsServers(t)
 	tr := startTraffic(t)
