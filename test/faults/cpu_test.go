@@ -24,7 +24,10 @@ func saveCPU(name string, cmd *exec.Cmd) {
 	if slices.Contains(replicas, name) {
 		return
 	}
-	cmd.Env = append(os.Environ(), "GOGC=300", "GOMAXPROCS=1")
+	cmd.Env = append(os.Environ(), "GOGC=300")
+	if name != "kube-apiserver" { // It makes hundreds of calls to itself before it is ready, and with one thread each waits behind all others.
+		cmd.Env = append(cmd.Env, "GOMAXPROCS=1")
+	}
 	if name == "kube-controller-manager" {
 		cmd.Args = append(cmd.Args, "--controllers="+strings.Join(kubernetesControllers, ","))
 	}

@@ -15,6 +15,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -89,6 +90,8 @@ type recorder struct {
 	stop func()
 	// watches is the controllers' link.
 	watches *link
+	// latency is the time.Duration of the last create of a plain pod. A watch lags about as much when the cores are overloaded.
+	latency atomic.Int64
 
 	mu       sync.Mutex
 	entries  []history.Entry
@@ -101,7 +104,7 @@ func (r *recorder) add(kv record, found bool) {
 	defer r.mu.Unlock()
 	r.revision = max(r.revision, kv.Revision)
 	e := history.Entry{Revision: kv.Revision, At: time.Now(), Key: strings.TrimPrefix(strings.TrimPrefix(string(kv.Key), "/registry/"), "quotient.dev/"), Found: found}
-	e.HeldUp = max(r.watches.left(&r.watches.held), 0)
+	e.HeldUp = max(r.watches.left(&r.watches.held), 0) + time.Duration(r.latency.Load())
 	kind, _, _ := strings.Cut(e.Key, "/")
 	target, wanted := fields{"pods": nil, "resourceclaims": nil, "gpuresourcequotas": &e.Quota, "gpuledgers": &e.Ledger, "gpunodes": &e.Node, "gputeams": &e.Team, "gpuusages": &e.Usage}[kind]
 	var err error

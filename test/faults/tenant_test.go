@@ -156,8 +156,11 @@ func (w *world) runPlainPod(ctx context.Context, number int) {
 		return pod
 	}
 	_ = w.api.Delete(ctx, named(max(number-kept, 0))) // It may be gone, or stay.
-	outages := w.outages.Load()
+	outages, began := w.outages.Load(), time.Now()
 	err := w.api.Create(ctx, named(number))
+	if err == nil {
+		w.recorder.latency.Store(int64(time.Since(began)))
+	}
 	excused := outages%2 == 1 || w.outages.Load() != outages
 	if err != nil && ctx.Err() == nil && (!excused || strings.Contains(err.Error(), "quotient")) {
 		w.t.Errorf("a pod that wants no GPU was refused: %v", err)

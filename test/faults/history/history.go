@@ -59,7 +59,7 @@ type Entry struct {
 	Node   *GPUNode
 	Team   *Team
 	Usage  *Usage
-	// HeldUp is how much longer a fault keeps the controllers' watches from delivering it.
+	// HeldUp is how much longer a fault, or a slow API server, keeps the controllers' watches from delivering it.
 	HeldUp time.Duration
 	// Restart marks where etcd was restored. All is forgotten there, and the entries that follow with Found are what it then held.
 	// Its Revision is the last that the snapshot has.
