@@ -1,12 +1,15 @@
 package integration
 
 import (
+	"fmt"
 	"testing"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"quotient.dev/quotient/api/v1alpha1"
 	"quotient.dev/quotient/test/objects"
@@ -33,6 +36,18 @@ func TestExplainNamesMaxUnavailableForARolloutThatWaitsForItself(t *testing.T) {
 
 			// The advice works.
 			must(t, tm.Patch(tm.ctx, serve, merge(`{"spec":{"strategy":{"rollingUpdate":{"maxUnavailable":1}}}}`)))
+			eventually(t, func() error { // After many denials a ReplicaSet waits for minutes before it tries again, unless it changes.
+				var sets appsv1.ReplicaSetList
+				must(t, tm.List(tm.ctx, &sets))
+				for i := range sets.Items {
+					must(t, tm.Patch(tm.ctx, &sets.Items[i], merge(`{"metadata":{"annotations":{"poked":"%d"}}}`, time.Now().Unix())))
+				}
+				must(t, tm.Get(tm.ctx, client.ObjectKeyFromObject(serve), serve))
+				if serve.Status.UpdatedReplicas != 2 {
+					return fmt.Errorf("%d of 2 replicas are updated", serve.Status.UpdatedReplicas)
+				}
+				return nil
+			})
 			viewer.of("deploy/serve", "Running; it has 2 of 2 pods", "!lacks", "!Why:")
 		})
 	}
