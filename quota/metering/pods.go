@@ -57,7 +57,7 @@ func matters(c podstore.Change) bool {
 }
 
 func pricedAlike(a, b *podstore.Pod) bool {
-	return a.Template() == b.Template() && a.Node() == b.Node() && a.Allocation() == b.Allocation() && a.User() == b.User()
+	return a.Template() == b.Template() && a.AllocatedAlike(b) && a.User() == b.User()
 }
 
 func (m *Meter) applyPod(e podEvent) {

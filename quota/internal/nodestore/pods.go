@@ -106,7 +106,7 @@ func (s *Store) update(namespace string, old, p *pod, touched sets.Set[string]) 
 		known.Needs, known.InTeam = p.needs, p.inTeam
 		return changed
 	}
-	if old != nil && old.needs == p.needs && old.inTeam == p.inTeam && old.Node() == p.Node() && old.Allocation() == p.Allocation() {
+	if old != nil && old.needs == p.needs && old.inTeam == p.inTeam && old.AllocatedAlike(p.Pod) {
 		return false
 	}
 	delete(s.pending, p.UID)

@@ -222,6 +222,11 @@ func (p *Pod) Node() string { return p.node.Value() }
 // Allocation returns the text of the pod's allocation, or "".
 func (p *Pod) Allocation() string { return p.allocation.String() }
 
+// AllocatedAlike reports whether two pods have the same node and allocation. Unlike Allocation it builds no text.
+func (p *Pod) AllocatedAlike(other *Pod) bool {
+	return p.node == other.node && p.allocation == other.allocation
+}
+
 // Place returns the pod's place in the queue.
 func (p *Pod) Place() workload.Place {
 	return workload.Place{Priority: p.Priority, QueuedAt: time.UnixMicro(p.queuedAt), Name: p.Name}
