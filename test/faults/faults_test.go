@@ -148,7 +148,7 @@ func cutWatches(w *world, random *rand.Rand) (string, error) {
 func holdWatches(w *world, random *rand.Rand) (string, error) {
 	account, l := w.link(random)
 	span := between(random, time.Second, 6*time.Second)
-	l.set(&l.held, span)
+	l.hold(span)
 	return fmt.Sprintf("hold up the watches of %s for %s", account, span), nil
 }
 
@@ -187,8 +187,7 @@ func corruptLedger(w *world, random *rand.Rand) (string, error) {
 	spec := pick(random, []fields{
 		{"used": nothing}, {"used": nothing, "reservations": nil, "state": "Open"}, {"used": nothing, "watermark": "999999999"}, {"reservations": nil, "watermark": "1"},
 	})
-	link := w.links["quotient-controller"]
-	link.set(&link.held, 3*time.Second)
+	w.links["quotient-controller"].hold(3 * time.Second)
 	time.Sleep(500 * time.Millisecond)
 	return fmt.Sprintf("write %s into the ledger of %s", expect.JSON(spec), l.Name), client.IgnoreNotFound(w.api.Patch(w.t.Context(), l, merge(fields{"spec": spec})))
 }

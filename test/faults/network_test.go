@@ -32,6 +32,14 @@ func (l *link) set(until *time.Time, span time.Duration) {
 	*until = time.Now().Add(span)
 }
 
+// hold holds up the watches. It lets an earlier hold end first, so that the history knows how long each write can be delayed.
+func (l *link) hold(span time.Duration) {
+	if left := l.left(&l.held); left > 0 {
+		time.Sleep(left + time.Second)
+	}
+	l.set(&l.held, span)
+}
+
 func (l *link) left(until *time.Time) time.Duration {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -40,6 +40,7 @@ type totals struct {
 	seeds, faults, upgrades int
 	counts                  history.Counts
 	failed                  []uint64
+	findings                []string
 }
 
 // searched is printed after the last test.
@@ -57,7 +58,7 @@ func (s *totals) String() string {
 	if len(s.failed) > 0 {
 		text += fmt.Sprint(" ", slices.Sorted(slices.Values(s.failed)))
 	}
-	return text
+	return strings.Join(append(s.findings, text), "\n")
 }
 
 // A seed fixes the faults, their order and their lengths. How they meet the tenants' calls depends on timing too.
@@ -102,6 +103,9 @@ func runSeed(t *testing.T, seed uint64) {
 		searched.update(func(s *totals) {
 			sum, c := &s.counts, w.state.Counts
 			sum.Admitted, sum.Claimed, sum.Gangs, sum.Reclaimed = sum.Admitted+c.Admitted, sum.Claimed+c.Claimed, sum.Gangs+c.Gangs, sum.Reclaimed+c.Reclaimed
+			for _, text := range w.findings {
+				s.findings = append(s.findings, fmt.Sprintf("seed %d: %s", seed, text))
+			}
 			if upgrades && w.hasNewerFeatures {
 				s.upgrades++
 			}
@@ -170,7 +174,7 @@ func (w *world) awaitCoverage() {
 		return len(untested) == 0, nil
 	})
 	if err != nil {
-		w.t.Errorf("this was never put to the test: %s", strings.Join(untested, ", "))
+		w.fail("this was never put to the test: %s", strings.Join(untested, ", "))
 	}
 }
 

@@ -103,6 +103,8 @@ type world struct {
 	// seed is the tenants', and stops has a function for each that works.
 	seed  uint64
 	stops []func()
+	// findings holds what the checker has found, which is repeated after the long logs of all seeds.
+	findings []string
 	// hurried is true once the tenants no longer heed -slowdown.
 	hurried atomic.Bool
 	// outages is odd while the API server is away.
@@ -226,8 +228,14 @@ func (w *world) awaitRest() {
 		return len(problems) == 0, nil
 	})
 	if err != nil {
-		w.t.Errorf("the cluster does not come to rest:\n%s", strings.Join(problems, "\n"))
+		w.fail("the cluster does not come to rest:\n%s", strings.Join(problems, "\n"))
 	}
+}
+
+func (w *world) fail(format string, args ...any) {
+	w.t.Helper()
+	w.t.Errorf(format, args...)
+	w.findings = append(w.findings, fmt.Sprintf(format, args...))
 }
 
 func textOf(entries []history.Entry) string {
@@ -246,7 +254,7 @@ func (w *world) report() {
 	end := len(entries)
 	if violations := w.state.Violations; len(violations) > 0 {
 		end = violations[0].Entry + 1
-		w.t.Errorf("%d violation(s), the first: %s", len(violations), violations[0].Text)
+		w.fail("%d violation(s), the first: %s", len(violations), violations[0].Text)
 	}
 	if w.t.Failed() {
 		w.t.Logf("the writes up to there:\n%s", textOf(entries[max(end-shown, 0):end]))
