@@ -40,10 +40,31 @@ func (w *Watches) Follow(kind string, source toolscache.ListerWatcher) *toolscac
 			w.set(kind, false)
 			events, err := inner.WatchWithContext(ctx, options)
 			// client-go turns a timeout into an empty watch.
-			w.set(kind, err == nil && reflect.TypeOf(events) != reflect.TypeOf(watch.NewEmptyWatch()))
-			return events, err
+			if err != nil || reflect.TypeOf(events) == reflect.TypeOf(watch.NewEmptyWatch()) {
+				return events, err
+			}
+			w.set(kind, true)
+			return followedWatch{events, sync.OnceFunc(func() { w.set(kind, false) })}, nil
 		},
 	}
+}
+
+// followedWatch reports its end. A reflector stops a watch that has broken at once, and may pause for a minute before its next call.
+type followedWatch struct {
+	watch.Interface
+	ended func()
+}
+
+func (f followedWatch) Stop() {
+	f.ended()
+	f.Interface.Stop()
+}
+
+// IsDown reports whether a watch has been open, and is not now.
+func (w *Watches) IsDown(kind string) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return !w.downSince[kind].IsZero()
 }
 
 // Forget makes Check ignore a watch that was stopped on purpose.

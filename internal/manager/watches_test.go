@@ -15,6 +15,20 @@ import (
 	toolscache "k8s.io/client-go/tools/cache"
 )
 
+func TestAWatchIsDownFromItsEndAndNotOnlyFromTheNextCall(t *testing.T) {
+	var watches Watches
+	source := watches.Follow("Node", &toolscache.ListWatch{
+		WatchFuncWithContext: func(context.Context, metav1.ListOptions) (watch.Interface, error) { return watch.NewFake(), nil },
+	})
+	events, err := source.WatchWithContext(t.Context(), metav1.ListOptions{})
+	if err != nil || watches.IsDown("Node") {
+		t.Fatalf("an open watch is down, or failed with %v", err)
+	}
+	if events.Stop(); !watches.IsDown("Node") {
+		t.Error("a watch that has ended is not down")
+	}
+}
+
 func TestCachesAreStaleWhileAWatchStaysDown(t *testing.T) {
 	refused := errors.New("refused")
 	for name, fail := range map[string]func() (watch.Interface, error){

@@ -20,32 +20,30 @@ import (
 // +kubebuilder:rbac:groups="",resources=pods,verbs=get
 
 func (m *Meter) observeClaim(c claimstore.Change) {
-	seen := now()
-	m.inbox.put(func() { m.applyClaim(c, seen) })
+	when := m.lag.date(c.LastHeard)
+	m.inbox.put(func() { m.applyClaim(c, when) })
 }
 
 // applyClaim counts a claim while it is allocated. It does not say since when it has been, so its version is always stored.
-func (m *Meter) applyClaim(c claimstore.Change, seen time.Time) {
+func (m *Meter) applyClaim(c claimstore.Change, when interval) {
 	claim, h := c.Claim, m.holders[c.Claim.UID]
 	if c.Gone || claim.Status.Allocation == nil {
-		if h != nil && c.LastHeard.IsZero() {
-			m.end(h, wholeSecond(seen))
-		} else if h != nil {
-			m.end(h, onCalendar(c.LastHeard))
+		if h != nil {
+			m.end(h, when.from)
 		}
 		return
 	}
 	charge, version := m.inventory.ChargeClaim(claim), claim.ResourceVersion
 	switch {
 	case h != nil && errors.Is(charge.Problem, pricing.ErrUnpublished): // Its driver is restarting.
-		m.change(h, h.holding, version, seen)
+		m.change(h, h.holding, version, when)
 		if h.guessed == nil {
 			return
 		}
 	case h != nil:
-		m.change(h, holdingOf(charge.Current.Total, h.user), version, seen)
+		m.change(h, holdingOf(charge.Current.Total, h.user), version, when)
 	case charge.Current.Total.Cards != "":
-		h = &holder{uid: claim.UID, account: m.accountOf(claim.Namespace), holding: holdingOf(charge.Current.Total, ""), since: seen, consumer: consumerOf(claim)}
+		h = &holder{uid: claim.UID, account: m.accountOf(claim.Namespace), holding: holdingOf(charge.Current.Total, ""), since: when.seen, consumer: consumerOf(claim)}
 		if h.account.resumes(claim.UID, version) {
 			h.since = time.Time{}
 		}

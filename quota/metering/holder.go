@@ -82,17 +82,22 @@ func (m *Meter) end(h *holder, at time.Time) {
 	m.writeSoon(h.account)
 }
 
-// change has a holder hold something else from the time at which that was seen.
-func (m *Meter) change(h *holder, to holding, version string, seen time.Time) {
+// change has a holder hold something else. For the time in which it may have held either, it counts the smaller, or nothing if neither is.
+func (m *Meter) change(h *holder, to holding, version string, when interval) {
 	if to == h.holding && version == h.account.versions[h.uid] {
 		return
 	}
-	at := seen
-	if shrinks := to.requests.Max(h.requests) != to.requests; shrinks {
-		at = usage.Latest(wholeSecond(seen), h.since)
+	larger := to.requests.Max(h.requests)
+	shrinks, grows := larger != to.requests, larger != h.requests
+	end, start := when.seen, when.seen
+	if shrinks || when.listed {
+		end = usage.Latest(when.from, h.since)
 	}
-	m.end(h, at)
-	h.holding, h.since = to, at
+	if !grows && !when.listed {
+		start = end
+	}
+	m.end(h, end)
+	h.holding, h.since = to, start
 	m.begin(h, version)
 }
 

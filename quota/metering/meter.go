@@ -44,6 +44,8 @@ type Options struct {
 	Dialects  dialect.Options
 	// UserKeys is as for usage.UserOf.
 	UserKeys []string
+	// Watching reports whether the watches of the pods and the claims are open.
+	Watching func() bool
 	// Silent reports whether a node's agent has stopped reporting.
 	Silent func(node string) bool
 	// Counted is called whenever Hours may have changed.
@@ -54,6 +56,7 @@ type Options struct {
 type Meter struct {
 	options Options
 	inbox   inbox
+	lag     *lag
 	// due holds the namespaces whose records are to be written, and nameless the claims whose user is yet to be read.
 	due      workqueue.TypedDelayingInterface[string]
 	nameless workqueue.TypedDelayingInterface[types.UID]
@@ -99,6 +102,7 @@ func (m *Meter) Run(ctx context.Context, pods *podstore.Cache, claims *claimstor
 	m.nameless = workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[types.UID]{})
 	defer m.due.ShutDown()
 	defer m.nameless.ShutDown()
+	m.lag = followLag(ctx, m.options.Watching)
 	// 1. Read how far the last leader has counted.
 	if !m.persist(ctx, "Could not read the GPUUsage records, so no usage is counted yet", m.recall) {
 		return
@@ -179,7 +183,10 @@ func (m *Meter) tick(ctx context.Context, at time.Time) {
 			delete(m.accounts, name)
 		}
 	}
-	m.publish(at)
+	// The hours in a status never fall, so they must not have any that are still in doubt.
+	if m.published.Load() == nil || !m.lag.isBehind() {
+		m.publish(at)
+	}
 }
 
 // accountOf returns a namespace's account. A new one counts from the start of the month, since no record has any of that.

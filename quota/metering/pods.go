@@ -15,10 +15,12 @@ import (
 // maxLag is how far back a watch's event can move a pod's start or end. It bounds what a node's wrong clock can do.
 const maxLag = 2 * time.Minute
 
-// podEvent is a change with the times between which it has happened. earliest is zero for a pod that was there before the Meter.
+// podEvent is a change and its time. For a pod that was there before the Meter, only seen is set.
 type podEvent struct {
 	podstore.Change
-	earliest, seen time.Time
+	interval
+	// earliest bounds the times that the pod itself states.
+	earliest time.Time
 }
 
 // followPods has the next step count the pods that exist, and then their changes.
@@ -28,7 +30,7 @@ func (m *Meter) followPods(pods *podstore.Cache) {
 	m.inbox.put(func() { // This comes first, since a change may follow at once.
 		for _, p := range present {
 			if c := (podstore.Change{Pod: p, Source: podstore.Replayed}); matters(c) {
-				m.applyPod(podEvent{Change: c, seen: seen})
+				m.applyPod(podEvent{Change: c, interval: interval{seen: seen}})
 			}
 		}
 	})
@@ -40,9 +42,9 @@ func (m *Meter) observePod(c podstore.Change) {
 	if !matters(c) {
 		return
 	}
-	e := podEvent{Change: c, seen: now()}
-	if e.earliest = e.seen.Add(-maxLag); c.Source == podstore.Listed {
-		e.earliest = onCalendar(c.LastHeard)
+	e := podEvent{Change: c, interval: m.lag.date(c.LastHeard)}
+	if e.earliest = e.from; !e.listed {
+		e.earliest = usage.Earliest(e.from, e.seen.Add(-maxLag))
 	}
 	m.inbox.put(func() { m.applyPod(e) })
 }
@@ -85,7 +87,7 @@ func (m *Meter) applyPod(e podEvent) {
 	case !ended && !pricedAlike(p, h.pod):
 		h.pod = p
 		holding, version := m.pricePod(h)
-		m.change(h, holding, version, e.seen)
+		m.change(h, holding, version, e.interval)
 	}
 	if h.pod = p; ended {
 		m.end(h, end)
@@ -114,10 +116,10 @@ func (e podEvent) end() (time.Time, bool) {
 	switch deleted := p.DeletionTimestamp(); {
 	case !p.EndedAt().IsZero():
 		end = usage.Earliest(end, onCalendar(p.EndedAt()))
-	case e.Source != podstore.Watched && (p.Finished || e.Gone):
-		end = e.earliest
 	case e.Gone && deleted != nil:
-		end = usage.Earliest(end, onCalendar(deleted.Time))
+		end = usage.Earliest(e.from, onCalendar(deleted.Time))
+	case p.Finished || e.Gone:
+		end = e.from
 	}
 	if !until.IsZero() {
 		end = usage.Earliest(end, until)
@@ -148,13 +150,14 @@ func (m *Meter) reprice(at time.Time) {
 			stale = append(stale, h)
 		}
 	}
+	when := interval{from: at, seen: at}
 	for _, h := range stale {
 		if h.pod == nil {
-			m.applyClaim(claimstore.Change{Claim: h.guessed}, at)
+			m.applyClaim(claimstore.Change{Claim: h.guessed}, when)
 			continue
 		}
 		holding, version := m.pricePod(h)
-		m.change(h, holding, version, at)
+		m.change(h, holding, version, when)
 	}
 }
 

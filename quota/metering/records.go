@@ -123,13 +123,14 @@ func (m *Meter) writeOldest(ctx context.Context, namespace string) error {
 }
 
 // oldestSpan seals a namespace's account unless it still has spans, and reports whether it had.
+// It waits while the caches are behind, since this leader might not last until it could correct the record.
 func (m *Meter) oldestSpan(namespace string) (a *account, oldest *usage.Span, had bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if a = m.accounts[namespace]; a == nil {
 		return nil, nil, false
 	}
-	if had = len(a.unwritten) > 0; !had {
+	if had = len(a.unwritten) > 0; !had && !m.lag.isBehind() {
 		versions := map[string]string{}
 		for uid, version := range a.versions {
 			if len(versions) < maxVersions {
@@ -141,7 +142,7 @@ func (m *Meter) oldestSpan(namespace string) (a *account, oldest *usage.Span, ha
 	if len(a.unwritten) > 0 {
 		return a, a.unwritten[0], had
 	}
-	if a.Unsealed() { // The last leader's clock was ahead.
+	if a.Unsealed() { // The caches are behind, or the last leader's clock was ahead.
 		m.writeSoon(a)
 	}
 	return a, nil, false

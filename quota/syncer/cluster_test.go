@@ -72,6 +72,8 @@ type fakeCluster struct {
 	down atomic.Bool
 	// watchesFail fails each new watch of pods.
 	watchesFail atomic.Bool
+	// listsFrom is the Unix time until which the list before a watch of pods is held up.
+	listsFrom atomic.Int64
 }
 
 var errDown = errors.New("connection refused")
@@ -150,7 +152,7 @@ func (c *fakeCluster) addSyncer() {
 	inventory, err := inventory.NewWatcher(c.t.Context(), c.cache, pricing.Config{Reference: objects.Card})
 	must(c.t, err)
 	dialects := dialect.Options{WholeGPUResources: []string{"example.com/gpu"}}
-	o := &syncerRunner{clock: clock.RealClock{}, podAPI: eviction.NewAPI(clientfake.NewSimpleClientset()), leases: c.leases, listPods: c.listPods, podSource: podstore.Source(c.pods.list, c.watchPods, podstore.Keys{WholeGPUResources: dialects.WholeGPUResources, Users: usage.DefaultUserKeys()}), options: Options{UserKeys: usage.DefaultUserKeys(), Namespace: "quotient-system", Dialects: dialects, Inventory: inventory, Teams: c.teams, Metrics: c.metrics, Store: c, Watches: &c.watches, ScaleUpPods: func(context.Context) int { return 0 }}}
+	o := &syncerRunner{clock: clock.RealClock{}, podAPI: eviction.NewAPI(clientfake.NewSimpleClientset()), leases: c.leases, listPods: c.listPods, podSource: podstore.Source(c.listAllPods, c.watchPods, podstore.Keys{WholeGPUResources: dialects.WholeGPUResources, Users: usage.DefaultUserKeys()}), options: Options{UserKeys: usage.DefaultUserKeys(), Namespace: "quotient-system", Dialects: dialects, Inventory: inventory, Teams: c.teams, Metrics: c.metrics, Store: c, Watches: &c.watches, ScaleUpPods: func(context.Context) int { return 0 }}}
 	must(c.t, o.addTo(c.t.Context(), c))
 }
 
@@ -164,6 +166,17 @@ func (c *fakeCluster) listPods(ctx context.Context, namespace, selector string, 
 		return "", err
 	}
 	return c.pods.list(ctx, namespace, selector, visit)
+}
+
+func (c *fakeCluster) listAllPods(ctx context.Context, namespace, selector string, visit func(*corev1.Pod)) (string, error) {
+	time.Sleep(time.Until(time.Unix(c.listsFrom.Load(), 0)))
+	return c.pods.list(ctx, namespace, selector, visit)
+}
+
+// breakWatch ends the watch of pods, and has the next one start after a pause.
+func (c *fakeCluster) breakWatch(pause time.Duration) {
+	c.listsFrom.Store(time.Now().Add(pause).Unix())
+	c.pods.expire()
 }
 
 func (c *fakeCluster) watchPods(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {

@@ -36,6 +36,7 @@ func newHoursSyncer(s *syncer) *hoursSyncer {
 	h.meter = metering.New(metering.Options{
 		Client: r.client, Live: r.live, Recorder: r.recorder, Inventory: r.options.Inventory.Inventory, Members: r.options.Teams.Members,
 		Dialects: r.options.Dialects, UserKeys: r.options.UserKeys, Silent: func(node string) bool { return s.agents.Silent(node) }, Counted: h.askForWrites,
+		Watching: func() bool { return !r.options.Watches.IsDown(podKind) && !r.options.Watches.IsDown(claimKind) },
 	})
 	return h
 }

@@ -46,6 +46,9 @@ const (
 	maxRetryDelay = 2 * time.Second
 )
 
+// The kinds that the syncer watches outside the manager's cache.
+const podKind, claimKind = "Pod", "ResourceClaim"
+
 // PodFollower is the part of quota.Store that the syncer uses.
 type PodFollower interface {
 	FollowPods(term context.Context, pods *podstore.Cache)
@@ -67,7 +70,7 @@ type Options struct {
 	Metrics prometheus.Registerer
 	// Store, if set, is this replica's. It then keeps its ledgers short with what the syncer sees of pods.
 	Store PodFollower
-	// Watches, if set, is told whether the watches of pods and claims work.
+	// Watches is told whether the watches of pods and claims work.
 	Watches *manager.Watches
 	// ScaleUpPods returns how many pods of a namespace that lack only a node are released anyway, so that an autoscaler sees them.
 	// It never blocks, and its answer can change at any time.
@@ -141,14 +144,14 @@ func (r *syncerRunner) addTo(ctx context.Context, mgr ctrlmanager.Manager) error
 
 // Start runs a syncer for one term.
 func (r *syncerRunner) Start(term context.Context) error {
-	s := &syncer{runner: r, podWatch: r.podSource, pacer: newPacer(r.clock), backlog: newBacklog(r.clock)}
+	s := &syncer{runner: r, podWatch: r.options.Watches.Follow(podKind, r.podSource), pacer: newPacer(r.clock), backlog: newBacklog(r.clock)}
 	s.behind = workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](settleDelay, maxRetryDelay)
 	s.teams, s.hours = newTeamSyncer(term, s), newHoursSyncer(s)
 	s.pods, s.gangPods = r.newPodCounter(), r.newPodCounter()
 	s.settler = ledger.NewSettler(r.ledgers, s.pods, s.inForce, r.clock)
 	s.claims = &claimCounter{api: r.claimAPI, inventory: r.options.Inventory.Inventory, recorder: r.recorder, newest: map[string]claimView{}}
 	if r.options.Inventory.ServesDRA() {
-		s.claimWatch = r.claimAPI.Source()
+		s.claimWatch = r.options.Watches.Follow(claimKind, r.claimAPI.Source())
 		s.settler.WithClaims(s.claims)
 	}
 	s.nodes = nodestore.New(nodeSource{term, s}, r.clock, func(namespace string, after time.Duration) { s.wake(namespace, after) })
@@ -157,14 +160,9 @@ func (r *syncerRunner) Start(term context.Context) error {
 		Borrowers: borrowers.New(r.live, r.client), LiveFit: livefit.Checker{Live: r.live}, Recorder: r.recorder, Clock: r.clock, ScaleUpPods: r.options.ScaleUpPods, TakeBackAfter: r.options.TakeBackAfter,
 	})
 
-	if watches := r.options.Watches; watches != nil {
-		s.podWatch = watches.Follow("Pod", r.podSource)
-		defer watches.Forget("Pod") // A standby needs no watch, and the fault that ended the term may have broken it.
-		if s.claimWatch != nil {
-			s.claimWatch = watches.Follow("ResourceClaim", s.claimWatch)
-			defer watches.Forget("ResourceClaim")
-		}
-	}
+	// A standby needs no watch, and the fault that ended the term may have broken it.
+	defer r.options.Watches.Forget(podKind)
+	defer r.options.Watches.Forget(claimKind)
 
 	options := r.controllerOptions
 	options.Reconciler = s

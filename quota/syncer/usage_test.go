@@ -152,6 +152,39 @@ func TestAPodThatWentWhileTheWatchWasBrokenEndsWhenItWasLastHeardOf(t *testing.T
 	})
 }
 
+func TestALeaderStoresNothingWhileItsWatchIsDown(t *testing.T) {
+	metered(t, func(_ *testing.T, c *fakeCluster, lead func() func()) {
+		end := lead()
+		gone, stays := c.bind("gone"), c.bind("stays")
+		pass(40 * time.Second)
+		c.breakWatch(61 * time.Second)
+		c.pods.delete(gone)
+		pass(time.Minute)
+		end()
+		lead()
+		pass(98 * time.Second)
+		c.pods.delete(stays)
+		c.wantSeconds(usage.GPUs, map[string]int64{"Jan gone": 35, "Jan stays": 200})
+	})
+}
+
+func TestAResizeThatTheWatchMissedCountsNeitherSizeMeanwhile(t *testing.T) {
+	metered(t, func(_ *testing.T, c *fakeCluster, lead func() func()) {
+		lead()
+		pod := c.bind("ada", objects.Limits(workload.ResourceGPU, "4"))
+		pass(10 * time.Second)
+		c.pods.add(c.pod("any"))
+		pass(time.Second)
+		c.pods.silence()
+		objects.Limits(workload.ResourceGPU, "1")(pod)
+		c.pods.update(pod)
+		c.breakWatch(time.Minute)
+		pass(2 * time.Minute)
+		c.pods.delete(pod)
+		c.wantSeconds(usage.GPUs, map[string]int64{"Jan ada": 4*10 + 60})
+	})
+}
+
 func TestHoursThatCannotBeWrittenAreKeptUntilTheyCan(t *testing.T) {
 	metered(t, func(_ *testing.T, c *fakeCluster, lead func() func()) {
 		lead()
