@@ -118,15 +118,8 @@ func (c *cycle) wake(ctx context.Context, pods []*corev1.Pod) {
 			log.FromContext(ctx).Error(errs[i], "Could not wake a pod that waits for its ResourceClaim", "pod", pod.Name)
 		}
 		// The try counts as failed until the claim appears, which takes the pod out of the queue.
-		state := c.state.pod(pod.UID)
-		backoff := &plan.UngateBackoff{Failures: 1}
-		if state.backoff != nil {
-			backoff.Failures += state.backoff.Failures
-		}
-		backoff.Refused = backoff.Failures > keptWakes
-		pause := min(firstWakePause<<min(backoff.Failures-1, 10), refusedBackoff)
-		backoff.Until = c.options.Clock.Now().Add(pause)
-		state.backoff = backoff
+		backoff, pause := c.state.pod(pod.UID).failAgain(firstWakePause, refusedBackoff)
+		backoff.Refused, backoff.Until = backoff.Failures > keptWakes, c.options.Clock.Now().Add(pause)
 		c.requeueAfter(firstWakePause)
 	}
 }

@@ -44,6 +44,14 @@ func TestAVictimsReplacementTakesItsPlaceOnceAlsoUnderANewLeader(t *testing.T) {
 	f.wantHead(f.cycle(), "earlier", reason.QuotaExceeded)
 }
 
+// The gate may come from a pod's template while the webhooks are suspended.
+func TestAPodWithoutAnnotationsCanInheritAPlace(t *testing.T) {
+	place := time.Unix(1000, 0)
+	if got := workload.QueuedAt(withPlace(&corev1.Pod{}, place)); !got.Equal(place) {
+		t.Errorf("its place is %s, want %s", got, place)
+	}
+}
+
 func TestNoPlaceIsKeptForAVictimThatStays(t *testing.T) {
 	f := newFixture(t, "8Gi", preempts)
 	f.run("a", "8Gi", ofReplicaSet("web"))

@@ -145,7 +145,7 @@ func withPlace(pod *corev1.Pod, inherited time.Time) *corev1.Pod {
 	}
 	placed := *pod
 	placed.Annotations = maps.Clone(pod.Annotations)
-	placed.Annotations[v1alpha1.AnnotationQueuedAt] = workload.FormatQueuedAt(inherited)
+	metav1.SetMetaDataAnnotation(&placed.ObjectMeta, v1alpha1.AnnotationQueuedAt, workload.FormatQueuedAt(inherited))
 	return &placed
 }
 

@@ -143,25 +143,30 @@ func named(pod *corev1.Pod) *corev1.Pod {
 
 // backOff records that a pod's gate could not be lifted, and tells its owner of a refusal or of repeated failures.
 func (c *cycle) backOff(pod *corev1.Pod, err error) *plan.UngateBackoff {
-	state := c.state.pod(pod.UID)
-	backoff := &plan.UngateBackoff{Err: err, Refused: refusedByAnother(err), Failures: 1}
-	if state.backoff != nil {
-		backoff.Failures += state.backoff.Failures
-	}
-	pause := min(firstBackoff<<min(backoff.Failures-1, 10), longestBackoff)
+	backoff, pause := c.state.pod(pod.UID).failAgain(firstBackoff, longestBackoff)
+	backoff.Err, backoff.Refused = err, refusedByAnother(err)
 	outlook := "It keeps its room, and is tried again."
 	if backoff.Refused {
 		pause = refusedBackoff
 		outlook = fmt.Sprintf("Others go ahead, and it is tried again in %s.", refusedBackoff)
 	}
 	backoff.Until = c.options.Clock.Now().Add(pause)
-	state.backoff = backoff
 	c.requeueAfter(firstBackoff) // The next plan gives a refused pod's room to others, and asks for a cycle when the backoff ends.
 
 	if backoff.Refused || backoff.Failures == plan.ReportAfterFailures {
 		c.options.Recorder.Eventf(pod, nil, corev1.EventTypeWarning, reason.EventNotReleased, eventAction, "The pod's turn has come. %s %s", cannotUngate(err), outlook)
 	}
 	return backoff
+}
+
+// failAgain gives a pod a new backoff with one more failure. It also returns the pause, which doubles from first to longest.
+func (s *podState) failAgain(first, longest time.Duration) (*plan.UngateBackoff, time.Duration) {
+	var before int
+	if s.backoff != nil {
+		before = s.backoff.Failures
+	}
+	s.backoff = &plan.UngateBackoff{Failures: before + 1}
+	return s.backoff, min(first<<min(before, 10), longest)
 }
 
 // refusedByAnother reports whether a release was denied for any reason but a lack of room in a GPUResourceQuota or a GPUTeam.
