@@ -26,7 +26,7 @@ func (r *rig) withoutSchedulers() { r.Suspend("kube-scheduler", "quotient-kube-s
 func admission(ctx context.Context, t *table) {
 	r := start(ctx, 10, 1)
 	defer r.close()
-	r.compareCreates(t, "one replica", false)
+	r.compareCreates(t, "admission", "one replica", false)
 
 	calls := func(ask func(int) objects.PodOption) samples {
 		before := r.counter(webhookCalls)
@@ -40,10 +40,10 @@ func admission(ctx context.Context, t *table) {
 func replicas(ctx context.Context, t *table) {
 	r := start(ctx, 10, 2)
 	defer r.close()
-	r.compareCreates(t, "two replicas", true)
+	r.compareCreates(t, "replicas", "two replicas", true)
 }
 
-func (r *rig) compareCreates(t *table, setting string, balanced bool) {
+func (r *rig) compareCreates(t *table, part, setting string, balanced bool) {
 	r.withoutSchedulers()
 	r.addTeam(team, roomy)
 	r.addResourceQuota("100000")
@@ -55,7 +55,7 @@ func (r *rig) compareCreates(t *table, setting string, balanced bool) {
 		return func() (rate float64) {
 			series := `apiserver_request_total\{.*resource="` + resource + `".*verb="PUT"`
 			before := r.counter(series)
-			r.spend("admission-"+namespace, 5*time.Second, func() { rate = r.burst(namespace, burstSize, ask) }, processes...)
+			r.spend(part+"-"+namespace, 5*time.Second, func() { rate = r.burst(namespace, burstSize, ask) }, processes...)
 			time.Sleep(time.Second)
 			*writes = append(*writes, (r.counter(series)-before)/burstSize)
 			r.empty(namespace)

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -144,6 +145,12 @@ func (r *rig) awaitAllCounted(namespaces int) {
 			}
 		}
 		return done == namespaces
+	})
+	// A ledger opens only after its quota is Ready, and the next leader must not be timed on those writes.
+	r.await("every ledger to open", 500*time.Millisecond, func() bool {
+		var ledgers v1alpha1.GPULedgerList
+		check(r.api.List(r.ctx, &ledgers))
+		return !slices.ContainsFunc(ledgers.Items, func(l v1alpha1.GPULedger) bool { return l.Spec.State != v1alpha1.LedgerOpen })
 	})
 }
 
