@@ -2,7 +2,6 @@ package history
 
 import (
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -81,12 +80,28 @@ func (s *State) holding(key string) (namespace string, held measures) {
 	return p.Namespace, held
 }
 
-// applyAndMeter is apply, and also keeps the steps. A restore of etcd drops those that it has undone, so what the snapshot
-// has counts as held all along.
+// afterRestore returns the steps that count once etcd has been restored. What the snapshot has counts as held all along,
+// and what was added since counts until the restore, since the leader has seen it run.
+func afterRestore(steps []step, restore Entry) (kept []step) {
+	for _, each := range steps {
+		if each.revision <= restore.Revision {
+			kept = append(kept, each)
+			continue
+		}
+		var added, undone measures
+		for i, by := range each.by {
+			added[i], undone[i] = max(by, 0), -max(by, 0)
+		}
+		kept = append(kept, step{at: each.at, by: added}, step{known: restore.At, by: undone})
+	}
+	return kept
+}
+
+// applyAndMeter is apply, and also keeps the steps.
 func (s *State) applyAndMeter(e Entry) []string {
 	if e.Restart {
 		for namespace, steps := range s.steps {
-			s.steps[namespace] = slices.DeleteFunc(steps, func(each step) bool { return each.revision > e.Revision })
+			s.steps[namespace] = afterRestore(steps, e)
 		}
 	}
 	namespace, before := s.holding(e.Key)

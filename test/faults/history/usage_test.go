@@ -78,7 +78,8 @@ func TestTheRulesForUsage(t *testing.T) {
 			l.run(40, "one").Found = true
 			l.record(50, 40)
 		}, ""},
-		"a start that a restore undid": {func(l *timeline) { l.remove(30, "one"); l.restore(40, 5); l.record(50, 20) }, "usage exceeded"},
+		"a start that a restore undid": {func(l *timeline) { l.restore(40, 5); l.record(50, 30) }, ""},
+		"counted past that restore":    {func(l *timeline) { l.restore(40, 5); l.record(50, 32) }, "usage exceeded"},
 		"counted again after a restore": {func(l *timeline) {
 			l.restore(40, 20)
 			l.run(40, "one").Found = true
