@@ -19,6 +19,8 @@ type candidate struct {
 	exists   bool
 	// guessed is true if the card is not known.
 	guessed bool
+	// unpublished is true for a managed node whose card is guessed until its agent reports. A share may be a larger part of the real card.
+	unpublished bool
 	// unwanted is true if the GPU requests' model lists rule it out. The scheduler of a count-only pod does not read those lists.
 	unwanted bool
 	// barred is true if a taint or the number of GPUs keeps the pod off, either of which can change.
@@ -190,6 +192,7 @@ func (s *search) onAllocatable(n *node) []candidate {
 	for _, m := range models {
 		if holdsAll(s.gpuRequests, m) {
 			c := onModel(s.gpuRequests, m)
+			c.unpublished = n.guessed()
 			c.barred = slices.ContainsFunc(s.gpuRequests, func(wanted workload.GPURequest) bool { return n.allocatable[m] < wanted.Count })
 			found = append(found, c)
 		}

@@ -124,10 +124,17 @@ func affordable(candidates []candidate, cost func(candidate) workload.Cost, head
 	if headroom == nil || len(candidates) == 1 {
 		return candidates
 	}
+	// A pod that has paid only for an unpublished card might never run, so it rather waits for room for a known one.
+	rank := func(c candidate, cost workload.Cost) int {
+		if c.unpublished {
+			return 2*int(max(headroom(cost), FitsLater)) + 1
+		}
+		return 2 * int(headroom(cost))
+	}
 	slices.SortStableFunc(candidates, func(a, b candidate) int {
 		x, y := cost(a), cost(b)
 		return cmp.Or(
-			cmp.Compare(headroom(x), headroom(y)),
+			cmp.Compare(rank(a, x), rank(b, y)),
 			slices.Compare(x.Total.Requests[:], y.Total.Requests[:]),
 			slices.Compare(x.Total.Limits[:], y.Total.Limits[:]),
 		)

@@ -99,6 +99,16 @@ func TestPriceOfAManagedPod(t *testing.T) {
 			cluster: []machine{managed("a", a10), managed("l", l4)}, pod: podWith(oneGPU), want: a10.Capacity,
 			headroom: func(cost workload.Cost) Fit { return max(FitsLater, roomFor("1k", "23030Mi")(cost)) },
 		},
+		"a guess for a node without a GPUNode does not stand in for a known card that waiting can bring": {
+			cluster: []machine{managed("s", small), {node: managed("new", big).node}}, pools: []gpu.Model{objects.Model("Huge=4000/4Gi"), objects.Model("Wide=1/80Gi")},
+			pod: podWith(objects.VRAM("8Gi"), avoids("Wide")), want: halfOfSmall,
+			headroom: func(cost workload.Cost) Fit {
+				if cost.Total.Cards.Total() > gpu.WholeCard/4 {
+					return FitsLater
+				}
+				return FitsNow
+			},
+		},
 
 		"a named model":              {cluster: both, pod: podWith(half, wants("small")), want: halfOfSmall},
 		"an excluded model":          {cluster: both, pod: podWith(half, avoids("BIG")), want: halfOfSmall},
