@@ -37,10 +37,9 @@ const (
 // entry is one pod that is bound, or that kube-scheduler has asked about.
 type entry struct {
 	pod *Pod
-	// request is nil once the watch has shown the pod as bound.
+	// request and attempts are nil once the watch has shown the pod as bound.
 	request *Request
-	// version is the newest resource version of the pod that is known.
-	version string
+	*attempts
 
 	state      state
 	node       *node
@@ -53,15 +52,21 @@ type entry struct {
 	nomination *nomination
 	// resized is the write that was decided on for this version of a bound pod. It is sent again at the time in retry.
 	resized *Resized
+	// retry, if set, is when the pod becomes due.
+	retry time.Time
+}
+
+// attempts is what has come of kube-scheduler's attempts to place a pod.
+type attempts struct {
+	// version is the newest resource version of the pod that is known.
+	version string
 
 	// refused is true from a refusal until the pod is woken or placed.
 	refused bool
 	// checkedAt is the value of Cache.changes up to which the pod is known not to fit.
 	checkedAt uint64
 	// due is true if the pod must be woken whether or not it seems to fit.
-	due bool
-	// retry, if set, is when the pod becomes due.
-	retry    time.Time
+	due      bool
 	progress filterProgress
 
 	// parked is true while the watch shows the pod as parked. It is then woken no later than recheck.
@@ -145,7 +150,7 @@ func (c *Cache) SetPod(pod *Pod) (newlyBroken bool) {
 		if e == nil && pod.parked != nil {
 			e = c.adopt(pod.parked)
 		}
-		if e == nil {
+		if e == nil || e.attempts == nil { // A restore of etcd can undo a Binding.
 			return false
 		}
 		e.parked = pod.ParkedFor != ""
@@ -174,10 +179,7 @@ func (c *Cache) SetPod(pod *Pod) (newlyBroken bool) {
 	}
 	unchanged := e.state == bound && e.pod.holdsAlike(pod) && reflect.DeepEqual(e.allocation, allocation)
 	e.pod = pod
-	e.request = nil
-	e.nomination = nil
-	e.progress = filterProgress{}
-	e.refused = false
+	e.request, e.attempts, e.nomination = nil, nil, nil
 	delete(c.pending, pod.UID)
 	delete(c.resizing, pod.UID)
 	if pod.resize != nil {

@@ -1,8 +1,11 @@
 package cache
 
 import (
+	"errors"
 	"maps"
 	"testing"
+
+	"k8s.io/utils/clock"
 
 	"quotient.dev/quotient/test/objects"
 )
@@ -20,5 +23,20 @@ func TestBoundPodsOfAWorkloadShareWhatTheyHaveInCommon(t *testing.T) {
 	}
 	if !maps.Equal(a.Labels(), labels) {
 		t.Errorf("the labels are %v, want %v", a.Labels(), labels)
+	}
+}
+
+func TestABoundPodThatTheWatchShowsUnboundAgainIsNotPlacedTwice(t *testing.T) {
+	c, pod := New(clock.RealClock{}), objects.Pod("a")
+	request, err := NewRequest(pod, false)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, node := range []string{"n", ""} {
+		pod.Spec.NodeName = node
+		c.SetPod(ReadPod(pod))
+	}
+	if _, err := c.Filter(request, nil); !errors.Is(err, ErrBound) {
+		t.Errorf("Filter returns %v, want %v", err, ErrBound)
 	}
 }

@@ -39,7 +39,7 @@ func (c *Cache) entryFor(r *Request) (*entry, error) {
 	e := c.pods[r.UID]
 	switch {
 	case e == nil:
-		e = &entry{pod: r.Pod, state: waiting, since: c.clock.Now()}
+		e = &entry{pod: r.Pod, attempts: &attempts{}, state: waiting, since: c.clock.Now()}
 		c.pods[r.UID] = e
 		c.pending[r.UID] = e
 		if r.WantsGPU {

@@ -71,7 +71,9 @@ func (c *Cache) SetMembers(members *team.Members) {
 			changed.keys = !slices.EqualFunc(before.keysOf(namespace), now.keysOf(namespace), func(a, b gpu.Key) bool { return a.Name == b.Name })
 			changes[namespace] = changed
 		}
-		e.due = e.due || e.refused && (changed.team || changed.keys)
+		if e.attempts != nil && e.refused && (changed.team || changed.keys) {
+			e.due = true
+		}
 		if changed.team && e.node != nil {
 			e.node.invalidate()
 			c.markFreed(e.node)
