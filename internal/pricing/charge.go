@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"unique"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -77,7 +76,6 @@ func (inv *Inventory) charge(pod *corev1.Pod, parsed workload.Pod, opts dialect.
 	}
 
 	charge.Asked = workload.PodCost(&pod.Spec, requests)
-	charge.Asked.Total.Cards = unique.Make(charge.Asked.Total.Cards).Value() // The leader keeps it for each pod. Those that it prices together share one copy.
 	if !parsed.Admitted || !workload.Held(pod) {
 		charge.Current = charge.Asked
 		charge.Guessed = set.Guessed

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"time"
+	"unique"
 
 	resourcev1 "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -36,25 +37,26 @@ func (m *Meter) applyClaim(c claimstore.Change, when interval) {
 	charge, version := m.inventory.ChargeClaim(claim), claim.ResourceVersion
 	switch {
 	case h != nil && errors.Is(charge.Problem, pricing.ErrUnpublished): // Its driver is restarting.
-		m.change(h, h.holding, version, when)
-		if h.guessed == nil {
+		m.change(h, h.holding(), version, when)
+		if h.claim.guessed == nil {
 			return
 		}
 	case h != nil:
-		m.change(h, holdingOf(charge.Current.Total, h.user), version, when)
+		m.change(h, holdingOf(charge.Current.Total, h.holding().user), version, when)
 	case charge.Current.Total.Cards != "":
-		h = &holder{uid: claim.UID, account: m.accountOf(claim.Namespace), holding: holdingOf(charge.Current.Total, ""), since: when.seen, consumer: consumerOf(claim)}
+		h = &holder{uid: claim.UID, account: m.accountOf(claim.Namespace), since: when.seen, claim: &heldClaim{consumer: consumerOf(claim)}}
+		h.held = unique.Make(holdingOf(charge.Current.Total, ""))
 		if h.account.resumes(claim.UID, version) {
 			h.since = time.Time{}
 		}
-		if m.begin(h, version); h.consumer != "" {
+		if m.begin(h, version); h.claim.consumer != "" {
 			m.nameless.Add(h.uid)
 		}
 	default:
 		return
 	}
-	if h.guessed = nil; charge.Guessed {
-		h.guessed = claim
+	if h.claim.guessed = nil; charge.Guessed {
+		h.claim.guessed = claim
 	}
 }
 
@@ -91,7 +93,7 @@ func (m *Meter) readUser(ctx context.Context, uid types.UID) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	pod := &metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"}}
-	if err := m.options.Live.Get(ctx, client.ObjectKey{Namespace: h.account.namespace, Name: h.consumer}, pod); err != nil {
+	if err := m.options.Live.Get(ctx, client.ObjectKey{Namespace: h.account.namespace, Name: h.claim.consumer}, pod); err != nil {
 		return err
 	}
 	m.mu.Lock()
@@ -99,9 +101,11 @@ func (m *Meter) readUser(ctx context.Context, uid types.UID) error {
 	if m.holders[uid] == h {
 		// Hours of another month or team stay where they are.
 		since := usage.Latest(h.since, usage.Latest(usage.MonthOf(now()), h.account.moved))
-		h.count(h.amounts(), -1, since)
-		h.user = usage.UserOf(pod, m.options.UserKeys)
-		h.count(h.amounts(), 1, since)
+		held := h.holding()
+		h.count(held.amounts(), -1, since)
+		held.user = usage.UserOf(pod, m.options.UserKeys)
+		h.held = unique.Make(held)
+		h.count(held.amounts(), 1, since)
 	}
 	return nil
 }

@@ -2,6 +2,7 @@ package metering
 
 import (
 	"time"
+	"unique"
 
 	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -18,7 +19,8 @@ const maxAmount = 1 << 31
 type holder struct {
 	uid     types.UID
 	account *account
-	holding
+	// held is shared with the holders that have the same.
+	held  unique.Handle[holding]
 	since time.Time
 
 	measurement measurement
@@ -26,14 +28,21 @@ type holder struct {
 	// reported is true only while measurements are read, once its own has been.
 	reported bool
 
-	// pod is nil for a claim, whose consumer names the pod that it was made for.
-	pod      *podstore.Pod
-	consumer string
-	// guessed is set for a claim that is priced on an unknown card.
-	guessed *resourcev1.ResourceClaim
+	// Either pod or claim is set.
+	pod   *podstore.Pod
+	claim *heldClaim
 	// nodeModel is the model that the pod's node had when it was priced.
-	nodeModel string
+	nodeModel unique.Handle[string]
 }
+
+type heldClaim struct {
+	// consumer names the pod that the claim was made for.
+	consumer string
+	// guessed is set if it is priced on an unknown card.
+	guessed *resourcev1.ResourceClaim
+}
+
+func (h *holder) holding() holding { return h.held.Value() }
 
 // holding is what a holder is charged for.
 type holding struct {
@@ -53,20 +62,21 @@ func (h *holder) count(amounts usage.Amounts, sign int64, since time.Time) {
 	if amounts == (usage.Amounts{}) {
 		return
 	}
-	total := h.cards.Total()
-	for set, cards := range h.cards.All() {
+	held := h.holding()
+	total := held.cards.Total()
+	for set, cards := range held.cards.All() {
 		var part usage.Amounts
 		for measure, amount := range amounts {
 			part[measure] = sign * min(gpu.Scale(amount, cards, total), maxAmount)
 		}
-		h.account.Hold(usage.Holding{Model: set, User: h.user}, part, since)
+		h.account.Hold(usage.Holding{Model: set, User: held.user}, part, since)
 	}
 }
 
 // begin starts to count a holder. A version, unless it is empty, is stored for the next leader.
 func (m *Meter) begin(h *holder, version string) {
 	m.holders[h.uid] = h
-	h.count(h.amounts(), 1, h.since)
+	h.count(h.holding().amounts(), 1, h.since)
 	if m.writeIn(h.account, firstInterval); version != "" {
 		h.account.versions[h.uid] = version
 		m.writeSoon(h.account)
@@ -76,7 +86,7 @@ func (m *Meter) begin(h *holder, version string) {
 // end stops counting a holder. Its time may not outlast it in the API server, so that is written soon.
 func (m *Meter) end(h *holder, at time.Time) {
 	h.setMeasurement(measurement{}, usage.Latest(at, h.measuredAt))
-	h.count(h.amounts(), -1, usage.Latest(at, h.since))
+	h.count(h.holding().amounts(), -1, usage.Latest(at, h.since))
 	delete(m.holders, h.uid)
 	delete(h.account.versions, h.uid)
 	m.writeSoon(h.account)
@@ -84,11 +94,12 @@ func (m *Meter) end(h *holder, at time.Time) {
 
 // change has a holder hold something else. For the time in which it may have held either, it counts the smaller, or nothing if neither is.
 func (m *Meter) change(h *holder, to holding, version string, when interval) {
-	if to == h.holding && version == h.account.versions[h.uid] {
+	from := h.holding()
+	if to == from && version == h.account.versions[h.uid] {
 		return
 	}
-	larger := to.requests.Max(h.requests)
-	shrinks, grows := larger != to.requests, larger != h.requests
+	larger := to.requests.Max(from.requests)
+	shrinks, grows := larger != to.requests, larger != from.requests
 	end, start := when.seen, when.seen
 	if shrinks || when.listed {
 		end = usage.Latest(when.from, h.since)
@@ -97,7 +108,7 @@ func (m *Meter) change(h *holder, to holding, version string, when interval) {
 		start = end
 	}
 	m.end(h, end)
-	h.holding, h.since = to, start
+	h.held, h.since = unique.Make(to), start
 	m.begin(h, version)
 }
 

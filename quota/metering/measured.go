@@ -48,8 +48,8 @@ func (m measurement) amounts(held gpu.Cards) usage.Amounts {
 
 func (h *holder) setMeasurement(to measurement, at time.Time) {
 	if to != h.measurement {
-		h.count(h.measurement.amounts(h.cards), -1, at)
-		h.count(to.amounts(h.cards), 1, at)
+		h.count(h.measurement.amounts(h.holding().cards), -1, at)
+		h.count(to.amounts(h.holding().cards), 1, at)
 		h.measurement, h.measuredAt = to, at
 	}
 }
@@ -68,7 +68,7 @@ func (m *Meter) measure(ctx context.Context, at time.Time) {
 		for j := range node.Status.Pods {
 			use := &node.Status.Pods[j]
 			if h := m.holders[use.UID]; h != nil && h.pod != nil && h.pod.Node() == node.Name {
-				h.setMeasurement(measurementOf(use, node.Status.GPUs, h.cards), at)
+				h.setMeasurement(measurementOf(use, node.Status.GPUs, h.holding().cards), at)
 				h.reported = true
 			}
 		}

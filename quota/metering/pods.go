@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"time"
+	"unique"
 
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/internal/usage"
@@ -73,11 +74,12 @@ func (m *Meter) applyPod(e podEvent) {
 		if ended && !end.After(h.since) {
 			return
 		}
-		var version string
-		if h.holding, version = m.pricePod(h); h.cards == "" {
+		held, version := m.pricePod(h)
+		if held.cards == "" {
 			return
 		}
-		if models := h.cards.Models(); ended && e.Source == podstore.Replayed && (models == gpu.UnknownModel || len(models.Names()) > 1) {
+		h.held = unique.Make(held)
+		if models := held.cards.Models(); ended && e.Source == podstore.Replayed && (models == gpu.UnknownModel || len(models.Names()) > 1) {
 			return // Its node may have gone, and it would spend the hours of models that it never had.
 		}
 		if h.account = m.accountOf(p.Namespace()); !h.account.resumes(p.UID, version) {
@@ -131,7 +133,7 @@ func (e podEvent) end() (time.Time, bool) {
 func (m *Meter) pricePod(h *holder) (_ holding, version string) {
 	pod := h.pod.Unpack()
 	parsed := workload.Parse(pod)
-	h.nodeModel = m.inventory.ModelOf(h.pod.Node())
+	h.nodeModel = unique.Make(m.inventory.ModelOf(h.pod.Node()))
 	if allocation := h.pod.Allocation(); allocation != "" && parsed.Revision > 0 {
 		version = fmt.Sprintf("%d-%08x", parsed.Revision, crc32.ChecksumIEEE([]byte(allocation)))
 	}
@@ -143,17 +145,17 @@ func (m *Meter) reprice(at time.Time) {
 	var stale []*holder
 	for _, h := range m.holders {
 		if h.pod == nil {
-			if h.guessed != nil {
+			if h.claim.guessed != nil {
 				stale = append(stale, h)
 			}
-		} else if model := m.inventory.ModelOf(h.pod.Node()); model != "" && model != h.nodeModel {
+		} else if model := m.inventory.ModelOf(h.pod.Node()); model != "" && model != h.nodeModel.Value() {
 			stale = append(stale, h)
 		}
 	}
 	when := interval{from: at, seen: at}
 	for _, h := range stale {
 		if h.pod == nil {
-			m.applyClaim(claimstore.Change{Claim: h.guessed}, when)
+			m.applyClaim(claimstore.Change{Claim: h.claim.guessed}, when)
 			continue
 		}
 		holding, version := m.pricePod(h)

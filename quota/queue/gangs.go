@@ -129,7 +129,7 @@ func othersAmong(members []*Pod, size int) (others int) {
 		switch {
 		case pod.Succeeded && pod.Gang().UID == "" && !activeOwners.Has(pod.Owner().UID):
 			mayBeEarlier++
-		case pod.Succeeded, !pod.Finished && pod.Asked.Workers == 0 && !pod.Gated:
+		case pod.Succeeded, !pod.Finished && pod.Asked().Workers == 0 && !pod.Gated:
 			others++
 		}
 	}

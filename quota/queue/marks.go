@@ -120,7 +120,7 @@ func (c *cycle) dropMarks(ctx context.Context) {
 // readJobs has the Jobs of a namespace's pods read, so that the one cycle for all teams does not wait for that.
 func (q *Queue) readJobs(ctx context.Context, namespace Namespace) {
 	for pod := range namespace.Pods {
-		if pod.Finished || pod.Asked.Workers == 0 {
+		if pod.Finished || pod.Asked().Workers == 0 {
 			continue
 		}
 		if _, err := q.options.Borrowers.Decide(ctx, namespace.Name, pod.AsBorrower(), nil); err != nil {

@@ -12,6 +12,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+	"unique"
 
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
@@ -145,9 +146,26 @@ type Pod struct {
 	*podstore.Pod
 	// Unpacked is set for as long as the pod has the quota's gate.
 	Unpacked *corev1.Pod
-	// Usage is what the pod costs, and Asked what it would cost if it were not queued.
-	Usage, Asked gpu.Usage
+	// cost is shared with the pods that cost the same.
+	cost unique.Handle[podCost]
 }
+
+type podCost struct{ usage, asked gpu.Usage }
+
+// NewPod returns a pod with its charge. It keeps unpacked only if the pod has the quota's gate.
+func NewPod(packed *podstore.Pod, unpacked *corev1.Pod, charge pricing.Charge) Pod {
+	p := Pod{Pod: packed, cost: unique.Make(podCost{charge.Current.Total, charge.Asked.Total})}
+	if packed.Gated {
+		p.Unpacked = unpacked
+	}
+	return p
+}
+
+// Usage returns what the pod costs.
+func (p *Pod) Usage() gpu.Usage { return p.cost.Value().usage }
+
+// Asked returns what the pod would cost if it were not queued.
+func (p *Pod) Asked() gpu.Usage { return p.cost.Value().asked }
 
 // Namespace is what a cycle starts from.
 type Namespace struct {

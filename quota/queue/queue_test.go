@@ -210,12 +210,8 @@ func (f *fixture) cycle(wantCalls ...string) Result {
 	var pods []*Pod
 	var used gpu.Usage
 	for _, p := range packed {
-		charge := inventory.Charge(p.Unpack(), dialect.Options{})
-		pod := &Pod{Pod: p, Usage: charge.Current.Total, Asked: charge.Asked.Total}
-		if p.Gated {
-			pod.Unpacked = p.Unpack()
-		}
-		pods, used = append(pods, pod), used.Add(pod.Usage)
+		pod := NewPod(p, p.Unpack(), inventory.Charge(p.Unpack(), dialect.Options{}))
+		pods, used = append(pods, &pod), used.Add(pod.Usage())
 	}
 	ledger := &v1alpha1.GPULedger{Spec: v1alpha1.GPULedgerSpec{State: v1alpha1.LedgerOpen, Used: used.API(), Reservations: f.reservations}}
 

@@ -58,7 +58,7 @@ func (c *cycle) asked() (asked gpu.Usage) {
 	queues := c.namespace.Quotas.AnyQueues()
 	for pod := range c.namespace.Pods {
 		if c.state.waits(pod) {
-			asked = asked.Add(pod.Asked)
+			asked = asked.Add(pod.Asked())
 		} else if c.state.justReleased(pod) {
 			c.result.Moving = true
 		}

@@ -91,7 +91,7 @@ func (c *cycle) takeSnapshot(ctx context.Context) *plan.Snapshot {
 			continue
 		}
 		others++
-		if pod.Node() == "" && pod.Usage.Workers > 0 && (queues || pod.Gang().Declared()) && c.state.pod(pod.UID).unboundSince.IsZero() {
+		if pod.Node() == "" && pod.Usage().Workers > 0 && (queues || pod.Gang().Declared()) && c.state.pod(pod.UID).unboundSince.IsZero() {
 			c.state.pod(pod.UID).unboundSince = s.Now
 		}
 	}
@@ -124,14 +124,14 @@ func (c *cycle) takeSnapshot(ctx context.Context) *plan.Snapshot {
 			})
 		}
 		holder := plan.Holder{
-			Name: pod.Name, UID: pod.UID, Priority: pod.Priority, QueuedAt: pod.Place().QueuedAt, Usage: pod.Usage, Ready: pod.Ready,
+			Name: pod.Name, UID: pod.UID, Priority: pod.Priority, QueuedAt: pod.Place().QueuedAt, Usage: pod.Usage(), Ready: pod.Ready,
 			Revision: pod.Revision(), Owner: pod.Owner(), Gang: mark, Models: pod.ReleasedFor(), Static: pod.Static,
 			UnboundSince: state.unboundSince, BoundAt: pod.BoundAt(), Deletion: pod.DeletionTimestamp(), Evicted: state.evicted, Pod: pod.Pod,
 		}
-		if c.state.justReleased(pod) && pod.Usage.Workers == 0 {
-			holder.Usage, holder.Uncounted = pod.Asked, true
+		if c.state.justReleased(pod) && pod.Usage().Workers == 0 {
+			holder.Usage, holder.Uncounted = pod.Asked(), true
 			if reservedFor(pod.UID, pod.Version) == (gpu.Usage{}) { // No webhook reserves for it while enforcement is suspended.
-				s.Balance.Reserved = s.Balance.Reserved.Add(pod.Asked)
+				s.Balance.Reserved = s.Balance.Reserved.Add(pod.Asked())
 			}
 		}
 		if holder.Usage.Workers > 0 {

@@ -105,12 +105,12 @@ func (c *podCounter) count(ctx context.Context, namespace string, pods []*podsto
 	for _, packed := range pods {
 		p := before[packed.UID]
 		if until := packed.ChargedUntil(); !until.IsZero() && !now.Before(until) {
-			p = &pricedPod{pod: queue.Pod{Pod: packed}, abandoned: true}
+			p = &pricedPod{pod: queue.NewPod(packed, nil, pricing.Charge{}), abandoned: true}
 		} else if p == nil || p.pod.Version != packed.Version || p.inventory != inventory {
 			p = c.price(packed, inventory, p, stale)
 		}
 		priced[packed.UID] = p
-		usage[packed.UID] = ledger.Seen{Usage: p.pod.Usage, Version: packed.Version, Borrowed: packed.Borrowed}
+		usage[packed.UID] = ledger.Seen{Usage: p.pod.Usage(), Version: packed.Version, Borrowed: packed.Borrowed}
 	}
 
 	if !stale {
@@ -125,10 +125,7 @@ func (c *podCounter) count(ctx context.Context, namespace string, pods []*podsto
 func (c *podCounter) price(packed *podstore.Pod, inventory *pricing.Inventory, before *pricedPod, stale bool) *pricedPod {
 	pod := packed.Unpack()
 	charge := inventory.Charge(pod, c.dialects)
-	p := &pricedPod{pod: queue.Pod{Pod: packed, Usage: charge.Current.Total, Asked: charge.Asked.Total}, inventory: inventory, guessed: charge.Guessed}
-	if packed.Gated {
-		p.pod.Unpacked = pod
-	}
+	p := &pricedPod{pod: queue.NewPod(packed, pod, charge), inventory: inventory, guessed: charge.Guessed}
 	if charge.Problem == nil || stale {
 		return p
 	}
@@ -153,7 +150,7 @@ func (c *podCounter) untilNextChargeEnds(namespace string) (wait time.Duration) 
 // cards returns the GPUs that the pods of the newest view hold.
 func (c *podCounter) cards(namespace string) (cards gpu.Cards) {
 	for _, p := range c.view(namespace).pods {
-		cards = cards.Add(p.pod.Usage.Cards)
+		cards = cards.Add(p.pod.Usage().Cards)
 	}
 	return cards
 }
