@@ -33,7 +33,7 @@ func (inv *Inventory) Charge(pod *corev1.Pod, opts dialect.Options) Charge {
 	if workload.Finished(pod) {
 		return Charge{}
 	}
-	return inv.charge(pod, workload.Parse(pod), opts)
+	return inv.charge(pod, workload.Parse(pod), opts, forQuota)
 }
 
 // Held returns what a pod with a node has, or had until it finished. While a resize waits for room, that is less than its charge.
@@ -48,10 +48,19 @@ func (inv *Inventory) Held(pod *corev1.Pod, parsed workload.Pod, opts dialect.Op
 			parsed.GPURequests[i].Requests = gpu.Sizes{{Value: given[gpu.TFlops]}, {Value: given[gpu.VRAM]}}
 		}
 	}
-	return inv.charge(pod, parsed, opts).Current.Total
+	return inv.charge(pod, parsed, opts, forReport).Current.Total
 }
 
-func (inv *Inventory) charge(pod *corev1.Pod, parsed workload.Pod, opts dialect.Options) (charge Charge) {
+// purpose says which way a cost errs where it is in doubt.
+type purpose int
+
+const (
+	// forQuota is never below the truth, and forReport never above it.
+	forQuota purpose = iota
+	forReport
+)
+
+func (inv *Inventory) charge(pod *corev1.Pod, parsed workload.Pod, opts dialect.Options, use purpose) (charge Charge) {
 	set := parsed.RequestSet
 	if !parsed.Admitted {
 		set, charge.Problem = inv.PriceFromSpec(pod, opts, parsed.RequestsErr)
@@ -61,12 +70,21 @@ func (inv *Inventory) charge(pod *corev1.Pod, parsed workload.Pod, opts dialect.
 
 	// A bound pod costs its node's cards, and those of its allocation if it has one.
 	requests := set.GPURequests
-	if n := inv.byName[pod.Spec.NodeName]; n != nil && (set.CountOnly || n.labelled() || !n.guessed()) {
-		set.Guessed = false
+	if n := inv.byName[pod.Spec.NodeName]; n != nil {
+		keepsPrice := !set.CountOnly && !n.labelled() && n.guessed()
+		set.Guessed = set.Guessed && keepsPrice
 		for i := range requests {
-			cost := n.costOf(&requests[i], set.CountOnly)
-			requests[i].Price = cost.price
-			requests[i].CountOn(gpu.SetOf(cost.countedOn...), cost.part)
+			req := &requests[i]
+			cost := n.costOf(req, set.CountOnly)
+			if !set.CountOnly && cost.guessed {
+				cost.part = partOfUnknownCard(req, cost.part, use)
+			}
+			if keepsPrice {
+				req.CountOn(req.Cards.Models(), cost.part)
+				continue
+			}
+			req.Price = cost.price
+			req.CountOn(gpu.SetOf(cost.countedOn...), cost.part)
 			set.Guessed = set.Guessed || set.CountOnly && cost.guessed
 		}
 	}
@@ -81,6 +99,16 @@ func (inv *Inventory) charge(pod *corev1.Pod, parsed workload.Pod, opts dialect.
 		charge.Guessed = set.Guessed
 	}
 	return charge
+}
+
+// partOfUnknownCard returns what a managed GPU request counts as while its node has no GPUNode, and no label names a known model.
+// The guess is the largest card, so the truth lies between the part of that and the part that the request has paid for.
+func partOfUnknownCard(req *workload.GPURequest, partOfGuess int64, use purpose) int64 {
+	paid := req.Cards.Total() / int64(req.Count)
+	if use == forReport {
+		return min(paid, partOfGuess)
+	}
+	return paid
 }
 
 // PriceFromSpec prices a pod that has no usable claims annotation. damage says why that annotation cannot be read, and is nil if

@@ -147,6 +147,28 @@ func TestAPodHoldsOnlyItsAllocationWhileAResizeWaitsForRoom(t *testing.T) {
 	}
 }
 
+func TestAShareFreesNoQuotaWhileItsNodeHasNoGPUNode(t *testing.T) {
+	pod := podWith(objects.VRAM("8Gi"))
+	quote, err := inventoryOf([]machine{managed("s", small), managed("b", big)}).Price(pod, setOf(t, pod, false), nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	store(t, pod, quote.Set)
+	unpublished := machine{node: managed("n", small).node}
+	for name, n := range map[string]machine{"an unknown model": unpublished, "no model": machine{node: unpublished.node.DeepCopy()}.withoutProduct()} {
+		inv := inventoryOf([]machine{n, managed("b", big)})
+		pod.Spec.NodeName = "n"
+		pod.Annotations[v1alpha1.AnnotationAllocation] = `{"version":1,"claims":[{"containers":["main"],"gpus":[{"uuid":"n-0","tflops":"50","vram":"8Gi"}]}]}`
+		if charged := inv.Charge(pod, dialect.Options{}).Current.Total.Cards.Total(); charged != gpu.WholeCard/2 {
+			t.Errorf("if the node's labels name %s, the pod is charged %d thousandths of a GPU, want the half that it has paid for", name, charged)
+		}
+		// A report is never above the truth, and the card may be the big one.
+		if held := inv.Held(pod, workload.Parse(pod), dialect.Options{}).Cards.Total(); held > gpu.WholeCard/10 {
+			t.Errorf("if the node's labels name %s, the pod is reported to hold %d thousandths of a GPU, want at most a tenth", name, held)
+		}
+	}
+}
+
 func TestTrimPodKeepsOnlyTheIdentityOfAPlainPod(t *testing.T) {
 	want := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "ml", Name: "p", UID: "u", ResourceVersion: "7"}}
 	pod := podWith(objects.Limits("cpu", "1"), objects.Labelled("app", "web"))
