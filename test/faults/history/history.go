@@ -140,6 +140,8 @@ type pod struct {
 	want *Want
 	// holds is what its allocation gives it of each card.
 	holds map[string]Size
+	// wasOverdue outlasts a later deletion, at which the API server moves the deletion timestamp to the present.
+	wasOverdue bool
 }
 
 func readPod(object *corev1.Pod) (p pod, err error) {
@@ -179,7 +181,7 @@ func (p pod) overdue(now time.Time) bool {
 	if grace != nil && *grace == 0 && p.bound() { // The API server stores that before it removes a pod, and a snapshot of etcd can fall in between.
 		grace = p.Spec.TerminationGracePeriodSeconds
 	}
-	return p.DeletionTimestamp != nil && grace != nil && now.Sub(p.DeletionTimestamp.Time).Seconds() >= float64(*grace)
+	return p.wasOverdue || p.DeletionTimestamp != nil && grace != nil && now.Sub(p.DeletionTimestamp.Time).Seconds() >= float64(*grace)
 }
 
 // String returns the entry as a line of a report.

@@ -8,6 +8,24 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
+// The API server moves a deletion timestamp that has passed to the present when the kubelet at last deletes the pod.
+func TestAnOverduePodStaysFreeWhenItIsDeletedAgain(t *testing.T) {
+	start := time.Unix(1e9, 0)
+	deleted := func(after time.Duration, grace int64) Entry {
+		at := start.Add(after)
+		return Entry{At: at, Key: "p", Pod: &corev1.Pod{
+			ObjectMeta: metav1.ObjectMeta{UID: "1", DeletionTimestamp: new(metav1.NewTime(at)), DeletionGracePeriodSeconds: &grace},
+			Spec:       corev1.PodSpec{NodeName: "n1", TerminationGracePeriodSeconds: new(int64(30))},
+		}}
+	}
+	for after, want := range map[time.Duration]bool{29 * time.Second: false, 31 * time.Second: true} {
+		s := Replay([]Entry{deleted(0, 30), deleted(after, 0)})
+		if got := s.pods["p"].overdue(s.now); got != want {
+			t.Errorf("deleted again after %s, the pod is overdue: %t, want %t", after, got, want)
+		}
+	}
+}
+
 func TestADeletedPodCostsNothingAfterOneMoreGracePeriod(t *testing.T) {
 	deletion := time.Unix(1e9, 0)
 	for name, tc := range map[string]struct {

@@ -106,6 +106,7 @@ func (s *State) apply(e Entry) (violations []string) {
 			return []string{fmt.Sprintf("pod %s cannot be read: %v", p.name(), err)}
 		}
 		before, known := s.pods[e.Key]
+		p.wasOverdue = known && before.UID == p.UID && before.overdue(s.now)
 		s.pods[e.Key] = p
 		if s.noteGang(p); e.Found {
 			return nil
