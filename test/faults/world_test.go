@@ -70,7 +70,7 @@ var (
 		{"denied", caps}, {"queued", "enforcement: Queue\n" + caps}, {"preempted", "enforcement: Queue\nqueue: {preemption: LowerPriority}\n" + caps}, {"edited", caps},
 		{byModel, `total: {requests: {tflops: 800, vram: 160Gi}, maxWorkers: 20, gpus: {Small: "1.25", other: "0.5", any: "1.5"}}`},
 		{claimed, `total: {requests: {tflops: 550, vram: 160Gi}, maxWorkers: 20, gpus: {T4: 3, L4: 2, other: "0.5"}}`},
-		{metered, `total: {requests: {tflops: 350, vram: 64Gi}, maxWorkers: 4, hours: {gpus: {any: "0.005"}}}`},
+		{metered, `total: {requests: {tflops: 350, vram: 64Gi}, maxWorkers: 4, hours: {gpus: {any: "0.002"}}}`},
 		{ganged, "enforcement: Queue\nqueue: {preemption: LowerPriority}\n" + caps},
 	}
 )
