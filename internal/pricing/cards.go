@@ -68,12 +68,15 @@ func (n *node) partOf(req *workload.GPURequest) (part int64) {
 	return part
 }
 
+// countedPart returns the part of a card that each GPU of a priced request counts as.
+func countedPart(req *workload.GPURequest) int64 { return req.Cards.Total() / int64(req.Count) }
+
 // allocatedCards returns what a GPU request counts on the cards that it was given.
 func (inv *Inventory) allocatedCards(nodeName string, req *workload.GPURequest, gpus []workload.AllocatedGPU) (cards gpu.Cards) {
 	n := inv.byName[nodeName]
 	for _, g := range gpus {
 		if n == nil || n.cards[g.UUID] == (gpu.Model{}) { // The card is no longer published, so it counts as it did before it was chosen.
-			cards = cards.Add(gpu.CardsOf(req.Cards.Models(), req.Cards.Total()/int64(req.Count)))
+			cards = cards.Add(gpu.CardsOf(req.Cards.Models(), countedPart(req)))
 			continue
 		}
 		m := n.cards[g.UUID]

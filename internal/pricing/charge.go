@@ -104,7 +104,7 @@ func (inv *Inventory) charge(pod *corev1.Pod, parsed workload.Pod, opts dialect.
 // partOfUnknownCard returns what a managed GPU request counts as while its node has no GPUNode, and no label names a known model.
 // The guess is the largest card, so the truth lies between the part of that and the part that the request has paid for.
 func partOfUnknownCard(req *workload.GPURequest, partOfGuess int64, use purpose) int64 {
-	paid := req.Cards.Total() / int64(req.Count)
+	paid := countedPart(req)
 	if use == forReport {
 		return min(paid, partOfGuess)
 	}
