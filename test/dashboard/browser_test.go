@@ -71,7 +71,7 @@ func (p *tab) see(event any, origin string) {
 			p.complaints = append(p.complaints, "a request to "+e.Request.URL)
 		}
 	case *cdplog.EventEntryAdded:
-		p.complaints = append(p.complaints, e.Entry.Text)
+		p.complaints = append(p.complaints, e.Entry.Text+" "+e.Entry.URL)
 	case *runtime.EventExceptionThrown:
 		p.complaints = append(p.complaints, (&chromedp.ExceptionError{ExceptionDetails: e.ExceptionDetails}).Error())
 	case *runtime.EventConsoleAPICalled:

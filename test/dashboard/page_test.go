@@ -180,7 +180,7 @@ func TestThePageOutlivesTheAPIServerAndThePlugin(t *testing.T) {
 	must(t, err)
 	_, stop = serve(t, "--port", parsed.Port())
 	p.awaitText("#status", "Live")
-	p.do(chromedp.Navigate(address + "icon.svg")) // Away from the stream, before the plugin stops again.
+	p.do(chromedp.Navigate("about:blank")) // Away from the stream, before the plugin stops again.
 	stop()
 	if others := slices.DeleteFunc(p.takeComplaints(), func(text string) bool { return strings.Contains(text, "net::ERR_") }); len(others) > 0 {
 		t.Errorf("the page complains of more than the lost connection: %q", others)
