@@ -9,8 +9,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/log"
-
-	"quotient.dev/quotient/nodeagent/agent"
 )
 
 const (
@@ -69,13 +67,6 @@ func (r *runner) alive() error {
 		return errors.New("a sample has stalled; the driver or the checkpoint's disk hangs")
 	}
 	return nil
-}
-
-// terminateDeleted does not wait for MPS, so that one server that hangs does not make the others miss the kubelet's kill.
-func terminateDeleted(ctx context.Context, a *agent.Agent) {
-	for _, id := range a.DueToTerminate() {
-		go a.Terminate(ctx, id)
-	}
 }
 
 // renewLease renews the Lease for as long as samples are taken. Publish creates it.

@@ -38,7 +38,7 @@ const (
 	// lockRetry is the time between two attempts to lock the state's folder.
 	lockRetry = 100 * time.Millisecond
 	// enforceInterval is the longest time between two checks for containers that are due to be stopped.
-	enforceInterval = 5 * time.Second
+	enforceInterval = time.Second
 	// deletionInterval is the time between two checks for shares whose grace period is about to end.
 	deletionInterval = 200 * time.Millisecond
 )
@@ -97,7 +97,7 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 	// Nothing waits for these at the end, since a driver or a disk can hang.
 	go r.sample(ctx, sync.OnceFunc(func() { close(sampled) }))
 	go wait.UntilWithContext(ctx, a.Enforce, min(options.SampleInterval, enforceInterval))
-	go wait.UntilWithContext(ctx, func(ctx context.Context) { terminateDeleted(ctx, a) }, deletionInterval)
+	go wait.UntilWithContext(ctx, a.PauseDeleted, deletionInterval)
 	go options.Driver.Watch(ctx, a.Xid)
 	watch(ctx, api, options.Settings.Node, a)
 

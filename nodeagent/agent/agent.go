@@ -125,7 +125,7 @@ func New(s Settings, d Dependencies) *Agent {
 	}
 	a.mps = &enforce.MPSMonitor{Mode: mode, MaxShares: s.MaxShares, Supervisor: d.MPS, Containers: a.containers.Snapshot, Events: a.events}
 	a.enforcer = enforce.NewEnforcer(enforce.Config{
-		Mode: mode, Grace: s.LimitsGrace, Supervisor: d.MPS, Host: d.Host, Containers: a.containers.Snapshot, Events: a.events, API: d.Client, Clock: d.Clock,
+		Mode: mode, Grace: s.LimitsGrace, Host: d.Host, Checkpoint: d.Checkpoint, Containers: a.containers.Snapshot, Events: a.events, API: d.Client, Clock: d.Clock,
 	})
 
 	// These give containers their GPUs.
@@ -156,14 +156,12 @@ func (a *Agent) Sample(ctx context.Context) {
 }
 
 // Enforce stops the containers that have used too much VRAM for too long, and those that have outlived their pods. It is
-// separate from Sample because it can wait a long time for MPS.
+// separate from Sample, so that a driver that hangs does not keep a paused container from being killed.
 func (a *Agent) Enforce(ctx context.Context) { a.enforcer.StopDue(ctx, a.changed) }
 
-// DueToTerminate returns the shares whose pod's grace period is about to end. Pass each to Terminate at once.
-func (a *Agent) DueToTerminate() []string { return a.enforcer.DueToTerminate() }
-
-// Terminate ends a share's work on its GPUs, so that the kubelet's kill cannot hang its neighbours. It can wait a long time for MPS.
-func (a *Agent) Terminate(ctx context.Context, id string) { a.enforcer.Terminate(ctx, id) }
+// PauseDeleted pauses the shares whose pod's grace period is about to end, so that they are idle when the kubelet kills them.
+// It is separate from Enforce, which can wait for the API server.
+func (a *Agent) PauseDeleted(ctx context.Context) { a.enforcer.PauseDeleted(ctx) }
 
 // Xid records an error that the driver raised.
 func (a *Agent) Xid(xid device.Xid) {

@@ -23,6 +23,7 @@ func TestAllPartsCanRunAtOnce(t *testing.T) {
 	for _, step := range []func(i int){
 		func(int) { r.sample() },
 		func(int) { r.Enforce(t.Context()) },
+		func(int) { r.PauseDeleted(t.Context()) },
 		func(int) { _, _ = r.Publish(t.Context()) }, // Failing the refused pod, which the API server lacks, is not under test.
 		func(int) { scrape(t, r) },
 		func(int) { r.Xid(device.Xid{UUID: uuid(3), Code: 79}) },

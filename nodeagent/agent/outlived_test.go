@@ -44,7 +44,7 @@ func TestAnOutlivedContainerIsStoppedEvenWithLimitsOff(t *testing.T) {
 	r.SetPods(graces{"uid-b": nil})
 	r.pass(10 * time.Second)
 	equal(t, "the containers that were killed", []string{"a/main"}, r.now().Killed)
-	equal(t, "the calls to MPS", 0, len(r.now().Terminated))
+	equal(t, "the containers that were paused", nil, r.now().Paused)
 }
 
 func TestAGracePeriodIsHonouredUntilItIsShortened(t *testing.T) {

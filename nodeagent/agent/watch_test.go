@@ -2,6 +2,7 @@ package agent_test
 
 import (
 	"errors"
+	"slices"
 	"testing"
 	"time"
 
@@ -18,18 +19,16 @@ func (r *rig) pass(d time.Duration) {
 	}
 }
 
-// wantStopped checks the containers that were killed, and that MPS had let go of each.
+// wantStopped checks the shares that the agent has begun to stop. If there are any, it gives their work the time to end, and
+// checks that they are killed only then.
 func (r *rig) wantStopped(want ...string) {
 	r.t.Helper()
-	killed := map[string]bool{}
-	var got []string
-	for _, id := range r.now().Killed {
-		if !killed[id] {
-			killed[id], got = true, append(got, id)
-		}
+	equal(r.t, "the containers that were paused", want, slices.Compact(slices.Clone(r.now().Paused)))
+	equal(r.t, "the containers that were killed while they may have had work", nil, r.now().Killed)
+	if len(want) > 0 {
+		r.pass(5 * time.Second)
+		equal(r.t, "the containers that were killed", want, slices.Compact(slices.Clone(r.now().Killed)))
 	}
-	equal(r.t, "the containers that were killed", want, got)
-	equal(r.t, "the containers whose work MPS ended", want, r.now().Terminated)
 }
 
 // twoProcesses returns a rig on which a has two processes of 3Gi under a limit of 4Gi, beside b.
@@ -178,14 +177,29 @@ func TestAReusedPIDDoesNotBringItsMemoryAlong(t *testing.T) {
 	r.wantEvents("VRAMOverLimit small")
 }
 
-func TestAnOffenderIsKilledInTheEndWhenMPSDoesNotLetGo(t *testing.T) {
+func TestAPausedOffenderHasFiveSecondsForItsWorkAndIsKilledEvenIfItHasShrunk(t *testing.T) {
 	r := twoProcesses(t, agent.LimitsEnforce)
-	r.machine.With(func(m *machine) { m.TerminateErr = errors.New("no answer within 20s") })
-	r.pass(35 * time.Second)
-	r.wantStopped()
-	r.pass(5 * time.Second)
-	equal(t, "the kills", []string{"a/main", "a/main"}, r.now().Killed)
-	says(t, r.wantEvents("VRAMOverLimit a", "ContainerStopped a"), "killed although", "no answer within 20s")
+	r.pass(30 * time.Second)
+	r.clock.Step(5*time.Second - time.Millisecond)
+	r.Enforce(t.Context())
+	equal(t, "the processes that were paused", []string{"a/main", "a/main"}, r.now().Paused)
+	equal(t, "the kills just before the time is up", nil, r.now().Killed)
+	r.sample(work(uses("a/main", 0, 3, 0)))
+	r.Enforce(t.Context())
+	equal(t, "the kills", []string{"a/main"}, r.now().Killed)
+}
+
+func TestARestartedAgentKillsTheOffenderThatWasLeftPaused(t *testing.T) {
+	r := twoProcesses(t, agent.LimitsEnforce)
+	r.pass(30 * time.Second)
+	r.wantEvents("VRAMOverLimit a")
+	r.restart()
+	r.sample(work(uses("a/main", 0, 3, 0), uses("b/main", 0, 4, 0))) // It would not be stopped now.
+	r.Enforce(t.Context())
+	r.wantStopped("a/main")
+	note := r.wantEvents("ContainerStopped a")
+	says(t, note, "which used 6Gi")
+	equal(t, "the termination messages", map[string]string{"/messages/a": note + "\n"}, r.now().Appended)
 }
 
 func TestAnOffenderThatCannotBeKilledIsReportedOnce(t *testing.T) {

@@ -38,6 +38,13 @@ func awaitingReset() Checkpoint {
 	return c
 }
 
+// stopping is that sample with a container that is being stopped.
+func stopping() Checkpoint {
+	c := awaitingReset()
+	c.Stops = []Stop{{ID: "c1", Message: "Quotient stopped container main, which used 6Gi of VRAM on GPU GPU-a against a limit of 4Gi."}}
+	return c
+}
+
 func frozenText(t tester) string {
 	t.Helper()
 	text, err := os.ReadFile("testdata/v1/checkpoint.json")
@@ -48,6 +55,7 @@ func frozenText(t tester) string {
 func TestVersion1StaysReadable(t *testing.T) {
 	same(t, "the checkpoint", stored(t, "testdata/v1"), frozen)
 	same(t, "the checkpoint with a card that waits for a reset", stored(t, "testdata/v1/awaits-reset"), awaitingReset())
+	same(t, "the checkpoint with a container that is being stopped", stored(t, "testdata/v1/stopping"), stopping())
 }
 
 // After a rollback, the older release reads what the newer one wrote.
@@ -69,5 +77,5 @@ func TestTheFrozenSampleSetsEveryField(t *testing.T) {
 			}
 		}
 	}
-	walk("Checkpoint", reflect.ValueOf(awaitingReset()))
+	walk("Checkpoint", reflect.ValueOf(stopping()))
 }

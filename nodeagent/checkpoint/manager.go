@@ -152,6 +152,9 @@ func (m *Manager) SetCards(cards []Card) { set(m, &m.current.Cards, cards) }
 // SetIgnored replaces the ignored namespaces.
 func (m *Manager) SetIgnored(namespaces []string) { set(m, &m.current.Ignored, namespaces) }
 
+// SetStops replaces the containers that are being stopped.
+func (m *Manager) SetStops(stops []Stop) { set(m, &m.current.Stops, stops) }
+
 func set[T any](m *Manager, field *[]T, value []T) {
 	m.mu.Lock()
 	defer m.mu.Unlock()

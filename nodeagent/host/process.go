@@ -90,8 +90,8 @@ func (m Machine) AppendLine(path, line string) error {
 	return errors.Join(err, file.Close())
 }
 
-// Kill ends a process, provided that it is in this container.
-func (m Machine) Kill(pid int, container string) error {
+// Signal sends a signal to a process, provided that it is in this container.
+func (m Machine) Signal(pid int, container string, signal syscall.Signal) error {
 	// This opens a pidfd where the kernel has them, so the pid cannot be reused after the check.
 	process, err := os.FindProcess(pid)
 	if err != nil {
@@ -105,5 +105,5 @@ func (m Machine) Kill(pid int, container string) error {
 	if err := m.within(pid, container); err != nil {
 		return err
 	}
-	return process.Kill()
+	return process.Signal(signal)
 }

@@ -79,7 +79,7 @@ func TestOnlyAProcessOfTheNamedContainerIsKilled(t *testing.T) {
 			check(t, child.Start())
 			proc := tree(t, files{fmt.Sprint(child.Process.Pid, "/cgroup"): spell(tc.cgroups)})
 			check(t, os.Symlink(fmt.Sprint(tc.self), filepath.Join(proc, "self")))
-			says(t, host.Machine{Proc: proc}.Kill(child.Process.Pid, inner), tc.wantErr)
+			says(t, host.Machine{Proc: proc}.Signal(child.Process.Pid, inner, syscall.SIGKILL), tc.wantErr)
 
 			// The first fatal signal is the one that it dies of.
 			check(t, child.Process.Signal(syscall.SIGTERM))

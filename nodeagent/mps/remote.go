@@ -18,15 +18,12 @@ import (
 const (
 	RouteStatus      = "GET /v1/status"
 	RouteAcknowledge = "POST /v1/acknowledge"
-	RouteTerminate   = "POST /v1/terminate"
 	RouteUse         = "POST /v1/use"
 )
 
 const (
 	askTimeout = 2 * time.Second
-	// terminateTimeout leaves time to wait for another command, and then for this one.
-	terminateTimeout = 45 * time.Second
-	maxAnswer        = 16 << 20
+	maxAnswer  = 16 << 20
 )
 
 // Remote is the agent's client of the supervisor. Only the supervisor sends commands to MPS. Its methods can be
@@ -38,7 +35,7 @@ type Remote struct {
 // Status returns what the supervisor last saw, and does not wait for MPS. If it does not answer in 2 s, the state is Unavailable.
 func (r Remote) Status(ctx context.Context) Status {
 	var answer statusAnswer
-	data, err := r.call(ctx, askTimeout, RouteStatus, nil)
+	data, err := r.call(ctx, RouteStatus, nil)
 	if err == nil {
 		err = json.Unmarshal(data, &answer)
 	}
@@ -69,26 +66,18 @@ func (r Remote) Use(ctx context.Context, sets []CardSet) error {
 	for _, cards := range sets {
 		query.Add("cards", string(cards))
 	}
-	_, err := r.call(ctx, askTimeout, RouteUse, query)
+	_, err := r.call(ctx, RouteUse, query)
 	return err
 }
 
 // Acknowledge lets the supervisor forget the incidents up to this ID. Doing it twice equals doing it once.
 func (r Remote) Acknowledge(ctx context.Context, id uint64) error {
-	_, err := r.call(ctx, askTimeout, RouteAcknowledge, url.Values{"id": {strconv.FormatUint(id, 10)}})
+	_, err := r.call(ctx, RouteAcknowledge, url.Values{"id": {strconv.FormatUint(id, 10)}})
 	return err
 }
 
-// Terminate ends the GPU work of all of a container's clients, and of no other process. It sends no signal. If it returns
-// nil, they can be killed without harm to their neighbours; it also does so for a container with no client. After an error, a
-// kill can hang their server, which the supervisor then recovers. It can take 45 s, and calling it again is harmless.
-func (r Remote) Terminate(ctx context.Context, container string) error {
-	_, err := r.call(ctx, terminateTimeout, RouteTerminate, url.Values{"container": {container}})
-	return err
-}
-
-func (r Remote) call(ctx context.Context, timeout time.Duration, route string, query url.Values) ([]byte, error) {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
+func (r Remote) call(ctx context.Context, route string, query url.Values) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
 	method, path, _ := strings.Cut(route, " ")
 	request, err := http.NewRequestWithContext(ctx, method, "http://supervisor"+path+"?"+query.Encode(), nil)

@@ -1,40 +1,45 @@
 package watchdog
 
 import (
-	"context"
 	"errors"
 	"fmt"
+	"syscall"
+	"time"
 
 	"quotient.dev/quotient/nodeagent/meter"
 )
+
+// A client of MPS that is ended while it has work on a GPU can fault the other clients of its server. MPS's own
+// terminate_client is no remedy: on an H100 with driver 580, the neighbours of a busy client faulted after it too. A paused
+// client queues no more work, so it is idle once the GPU has finished what it had queued, and can then be killed.
+
+// DrainTime is how long a paused client is given for the work that it has queued. Nothing tells when that work is done,
+// because the driver attributes it to the server. docs/tasks/gpu-suite.md has the times that were measured.
+const DrainTime = 5 * time.Second
 
 // Host is the machine's processes, as host.Machine describes them.
 type Host interface {
 	meter.Host
 	ProcessesOf(container string) ([]int, error)
-	Kill(pid int, container string) error
+	Signal(pid int, container string, signal syscall.Signal) error
 }
 
-// ErrUnsafe is wrapped by the error of a Stop that killed nothing, because MPS did not end the container's work.
-var ErrUnsafe = errors.New("MPS did not end its work on the GPU")
+// Pause suspends all processes of a container, and none of another. Their work on a GPU goes on for up to DrainTime.
+func Pause(host Host, container string) error { return signalAll(host, container, syscall.SIGSTOP) }
 
-// Stop kills all processes of a container, and none of another. Killing a busy client of MPS can hang the server for its
-// neighbours, so Stop first calls terminate, which is mps.Remote.Terminate. With a nil terminate it takes that risk.
-// Stopping a container that has ended does nothing.
-func Stop(ctx context.Context, host Host, container string, terminate func(ctx context.Context, container string) error) error {
-	if terminate != nil {
-		if err := terminate(ctx, container); err != nil {
-			return fmt.Errorf("%w: %w", ErrUnsafe, err)
-		}
-	}
+// Kill ends all processes of a container, and none of another. A share must have been paused DrainTime before.
+func Kill(host Host, container string) error { return signalAll(host, container, syscall.SIGKILL) }
+
+// signalAll does nothing for a container that has ended.
+func signalAll(host Host, container string, signal syscall.Signal) error {
 	pids, err := host.ProcessesOf(container)
 	if err != nil {
 		return fmt.Errorf("listing its processes: %w", err)
 	}
 	var errs []error
 	for _, pid := range pids {
-		if err := host.Kill(pid, container); err != nil && meter.InContainer(host, pid, container) {
-			errs = append(errs, fmt.Errorf("killing process %d: %w", pid, err))
+		if err := host.Signal(pid, container, signal); err != nil && meter.InContainer(host, pid, container) {
+			errs = append(errs, fmt.Errorf("signalling process %d: %w", pid, err))
 		}
 	}
 	return errors.Join(errs...)

@@ -22,6 +22,7 @@ var checks = []struct {
 	{name: "Inventory", run: checkInventory},
 	{name: "Probe", run: checkProbe},
 	{name: "MeasuredVRAM", run: checkMeasuredVRAM},
+	{name: "MeasuredCompute", run: checkMeasuredCompute},
 	{name: "CapByUUID", run: checkCapByUUID},
 	{name: "EveryUser", run: checkEveryUser},
 	{name: "SharedMemory", run: checkSharedMemory},
@@ -30,12 +31,17 @@ var checks = []struct {
 	{name: "Launch", run: checkLaunch},
 	{name: "Split", run: checkSplit},
 	{name: "DriverLimit", run: checkDriverLimit},
+	{name: "Drain", run: checkDrain},
 	{name: "Deletion", run: checkDeletion},
 	{name: "TwoProcesses", run: checkTwoProcesses},
 	{name: "DroppedVariables", run: checkDroppedVariables},
+	{name: "TerminateClient", run: checkTerminateClient, risky: true},
 	{name: "KillBySignal", run: checkKillBySignal, risky: true},
 	{name: "Fault", run: checkFault, risky: true},
 }
+
+// suspectFault is true once a tenant has lost its work through no doing of its own.
+var suspectFault bool
 
 func TestGPU(t *testing.T) {
 	for i, check := range checks {
@@ -56,6 +62,9 @@ func TestGPU(t *testing.T) {
 			}()
 			if check.risky && !*ownCard {
 				n.skip("it can hang or fault the card; pass -own-card on a card that you may reset")
+			}
+			if suspectFault && !*ownCard {
+				n.skip("an earlier check may have faulted the card; pass -own-card to go on after that")
 			}
 			n.awaitIdleCard()
 			check.run(n)

@@ -20,6 +20,7 @@ import (
 )
 
 const (
+	ordinaryUser = 1000
 	pipeVariable = "CUDA_MPS_PIPE_DIRECTORY="
 	noMounts     = "it needs the right to mount, which root has outside a container or in a privileged one"
 )

@@ -5,36 +5,41 @@ package gpu
 import (
 	"fmt"
 	"slices"
+	"syscall"
 	"time"
 
 	"quotient.dev/quotient/nodeagent/mps"
 	"quotient.dev/quotient/nodeagent/mps/cudaclient"
+	"quotient.dev/quotient/nodeagent/watchdog"
 )
 
-// terminateLead is how long before the kubelet's kill the agent asks MPS to end a deleted pod's work.
-const terminateLead = 2 * time.Second
-
-// deleteInOrder ends a container as a deletion does: through MPS, and then by signal. If MPS fails, it sends no signal.
-func (n *node) deleteInOrder(what string, busy []*tenant, others ...*tenant) {
-	all := slices.Concat(busy, others)
-	started := time.Now()
-	err := n.Terminate(n.ctx, all[0].name)
-	took := time.Since(started)
-	n.record("terminate_client for "+what, fmt.Sprint("no error, within ", terminateLead), err == nil && took < terminateLead, "%.2f s, error %v", took.Seconds(), err)
-	if err != nil {
-		return
-	}
-	for _, p := range busy {
-		_, lost := p.progress()
-		n.record("Its work after that", "ended", lost != nil, "error %v", lost)
-		if lost == nil {
-			return // A signal could hang the server.
-		}
-	}
-	for _, p := range all {
-		_ = p.cmd.Process.Kill() // It may have exited when its work was ended.
+// stop ends a container as the agent does, and waits for its processes to exit.
+func (n *node) stop(name string) {
+	processes := n.find(func(p *tenant) bool { return p.name == name })
+	n.must(watchdog.Pause(n, name))
+	n.sleep(watchdog.DrainTime)
+	n.must(watchdog.Kill(n, name))
+	for _, p := range processes {
 		p.awaitExit()
 	}
+}
+
+// checkDrain kills nothing, and runs before the checks that rely on DrainTime.
+func checkDrain(n *node) {
+	p := n.withMPS().start(container{name: "eager", percent: 25, gib: 4})
+	p.ask("flood")
+	n.sleep(2 * time.Second)
+	n.must(watchdog.Pause(n, p.name))
+	defer func() { n.must(p.cmd.Process.Signal(syscall.SIGCONT)) }()
+	started := time.Now()
+	n.eventually(func() error {
+		if busy := n.smiNumber(card.UUID, "utilization.gpu"); busy > 0 {
+			return fmt.Errorf("the card is %.0f%% busy", busy)
+		}
+		return nil
+	})
+	took := time.Since(started)
+	n.record("The work that a paused client at 25% had queued without ever waiting", fmt.Sprint("done within ", watchdog.DrainTime), took < watchdog.DrainTime, "%.1f s", took.Seconds())
 }
 
 func checkDeletion(n *node) {
@@ -43,18 +48,31 @@ func checkDeletion(n *node) {
 	launcher, workers := n.spawn(job), []*tenant{n.spawn(job), n.spawn(job)}
 	beside.working()
 	worker.working().awaitListed()
-	n.deleteInOrder("a busy client", []*tenant{worker})
-	beside.expectUnharmed("Its neighbour after the kill")
+	n.stop(single.name)
+	beside.expectUnharmed("The neighbour of a busy client")
 
 	launcher.ask("connect")
 	for _, p := range workers {
 		p.working()
 	}
-	workers[1].awaitListed()
-	n.addRow(figure, fmt.Sprint("Whether MPS lists a launcher without a context as a client: ", launcher.isClient()))
-	n.deleteInOrder("a launcher without a context and its two busy workers", workers, launcher)
-	beside.expectUnharmed("Their neighbour after the kill")
+	n.stop(job.name)
+	beside.expectUnharmed("The neighbour of a launcher without a context and its two busy workers")
 	n.expectProbe("A new client after them", cudaclient.Work, cudaclient.Serving)
+}
+
+// checkTerminateClient tries NVIDIA's way to end a busy client, which the agent does not use. It tells whether a fault
+// comes from the command or from the kill.
+func checkTerminateClient(n *node) {
+	ended := container{name: "ended", percent: 50, gib: 4}
+	beside, p := n.withMPS().spawn(neighbour), n.spawn(ended)
+	beside.working()
+	p.working()
+	answer := n.tellMPS(ended, fmt.Sprintf("terminate_client %d %d", n.server().PID, p.pid()))
+	n.record("terminate_client", "0", lastLine(answer) == "0", "%q", answer)
+	beside.expectUnharmed("Its neighbour after the command")
+	n.must(p.cmd.Process.Kill())
+	p.awaitExit()
+	beside.expectUnharmed("Its neighbour after the kill")
 }
 
 func checkKillBySignal(n *node) {

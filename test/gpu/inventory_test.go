@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
+	"time"
 
 	"quotient.dev/quotient/internal/gpu"
 	"quotient.dev/quotient/nodeagent/device"
@@ -82,4 +84,37 @@ func checkMeasuredVRAM(n *node) {
 	compare("bare", container{name: "whole"})
 	n.withMPS()
 	compare("under MPS", container{name: "share", percent: 50, gib: 8})
+}
+
+// busyOver returns the part of the time that a tenant is measured to use the card while f runs, as between two samples.
+func (p *tenant) busyOver(f func()) int64 {
+	p.measure()
+	f()
+	reading, _ := p.measure()
+	return reading.Processes[slices.IndexFunc(reading.Processes, func(each device.Process) bool { return each.PID == p.pid() })].Busy
+}
+
+func checkMeasuredCompute(n *node) {
+	const interval, burst = 5 * time.Second, 500 * time.Millisecond
+	wait := func() { n.sleep(interval) }
+	p := n.start(container{name: "whole"})
+	n.sleep(time.Second) // Its first kernel leaves the driver's samples.
+	idle := p.busyOver(wait)
+	n.record("A process that holds VRAM and does no work", "0%", idle == 0, "%d%%", idle)
+	busy := p.working().busyOver(wait)
+	n.record("One that always works", "at least 90%", busy >= 90, "%d%%", busy)
+	half := p.busyOver(func() {
+		defer func() { n.must(p.cmd.Process.Signal(syscall.SIGCONT)) }()
+		for range interval / (2 * burst) {
+			for _, signal := range []syscall.Signal{syscall.SIGCONT, syscall.SIGSTOP} {
+				n.must(p.cmd.Process.Signal(signal))
+				n.sleep(burst)
+			}
+		}
+	})
+	n.record("One that works for half of each second", "50% ± 10", half >= 40 && half <= 60, "%d%%", half)
+	p.end()
+
+	share := n.withMPS().start(neighbour).working().busyOver(func() { n.sleep(time.Second) })
+	n.record("Whether the use of a share that works is unknown", "true", share == device.Unknown, "%t", share == device.Unknown)
 }

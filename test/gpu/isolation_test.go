@@ -77,38 +77,63 @@ func (n *node) tellMPS(c container, command string) string {
 
 // checkClientSocket judges each order by what it did, since the words of a refusal differ between drivers.
 func checkClientSocket(n *node) {
-	share := container{name: "share", percent: 25, gib: 4, mounted: canMount()}
-	if !share.mounted {
+	root := container{name: "share", percent: 25, gib: 4, mounted: canMount()}
+	if !root.mounted {
 		n.addRow(notRun, "Making the folder read-only: "+noMounts)
 	}
-	server := n.withMPS().server().PID
-	entries, err := os.ReadDir(n.clientFolder())
+	user := root
+	user.user = ordinaryUser
+	entries, err := os.ReadDir(n.withMPS().clientFolder())
 	n.must(err)
 	n.record("A share's folder", "only "+mps.ClientSocket, len(entries) == 1 && entries[0].Name() == mps.ClientSocket, "%v", entries)
-	p := n.start(share)
+	p := n.start(root)
 	p.expectCapped("An allocation past the cap, through that folder")
 
-	n.expectNotSettable(share, "default_active_thread_percentage")
-	n.expectNotSettable(share, fmt.Sprint("active_thread_percentage ", server))
-
-	answer := n.tellMPS(share, fmt.Sprintf("terminate_client %d %d", server, p.pid()))
-	_, err = p.try("launch", 1)
-	n.record("Root's terminate_client", "refused", lastLine(answer) != "0" && err == nil, "%q, and the client's next kernel had the error %v", answer, err)
-
+	for _, sender := range []container{user, root} {
+		n.expectRefused(sender, "set_default_active_thread_percentage", n.canSet(sender, "default_active_thread_percentage"))
+	}
+	// Root may give the orders that follow, which the docs say. It goes last, since they take effect.
+	server := n.server().PID
+	for _, sender := range []container{user, root} {
+		n.expectRefusedUnlessRoot(sender, "set_active_thread_percentage", n.canSet(sender, fmt.Sprint("active_thread_percentage ", server)))
+		n.tellMPS(sender, fmt.Sprintf("terminate_client %d %d", server, p.pid())) // It is idle, so this faults nothing.
+		_, err = p.try("launch", 1)
+		n.expectRefusedUnlessRoot(sender, "terminate_client", err != nil)
+	}
 	p.end() // A daemon or a server that does stop waits for its clients first.
-	for _, command := range []string{"quit", fmt.Sprint("shutdown_server ", server)} {
-		answer = n.tellMPS(share, command)
-		n.sleep(quitTime)
-		servers := n.tellMPS(share, "get_server_list")
-		n.record("Root's "+command, fmt.Sprint("refused, and the server is still ", server), servers == fmt.Sprint(server), "%q, and the servers are %q", answer, servers)
+	for _, sender := range []container{user, root} {
+		n.expectRefused(sender, "quit", n.canStopServer(sender, "quit"))
+		n.expectRefusedUnlessRoot(sender, "shutdown_server", n.canStopServer(sender, fmt.Sprint("shutdown_server ", server)))
 	}
 }
 
-// expectNotSettable checks that a container cannot change a number that MPS has the commands get_ and set_ for.
-func (n *node) expectNotSettable(c container, setting string) {
+func (n *node) expectRefused(sender container, command string, obeyed bool) {
+	n.record(fmt.Sprintf("Whether MPS obeys %s from user %d", command, sender.user), "false", !obeyed, "%t", obeyed)
+}
+
+func (n *node) expectRefusedUnlessRoot(sender container, command string, obeyed bool) {
+	if sender.user == 0 {
+		n.addRow(figure, fmt.Sprintf("Whether MPS obeys %s from user 0: %t", command, obeyed))
+	} else {
+		n.expectRefused(sender, command, obeyed)
+	}
+}
+
+// canSet reports whether a container can change a number that MPS has the commands get_ and set_ for.
+func (n *node) canSet(c container, setting string) bool {
 	before := n.tellMPS(c, "get_"+setting)
-	_, unreadable := strconv.ParseFloat(before, 64)
-	answer := n.tellMPS(c, "set_"+setting+" 5")
-	after := n.tellMPS(c, "get_"+setting)
-	n.record("Root's set_"+setting, "refused", unreadable == nil && after == before, "%q, and the value went from %q to %q", answer, before, after)
+	_, err := strconv.ParseFloat(before, 64)
+	n.must(err)
+	n.tellMPS(c, "set_"+setting+" 5")
+	return n.tellMPS(c, "get_"+setting) != before
+}
+
+// canStopServer reports whether a container's command ends a server that has no clients.
+func (n *node) canStopServer(c container, command string) bool {
+	before := n.tellMPS(c, "get_server_list")
+	_, err := strconv.Atoi(before)
+	n.must(err)
+	n.tellMPS(c, command)
+	n.sleep(quitTime)
+	return n.tellMPS(c, "get_server_list") != before
 }

@@ -25,15 +25,14 @@ func checkCapByUUID(n *node) {
 }
 
 func checkEveryUser(n *node) {
-	const user = 1000
 	n.need(errNoPyTorch)
 	n.withMPS()
-	cmd := n.command(n.ctx, container{user: user}, *python, "-c", "import importlib.util; assert importlib.util.find_spec('torch')")
+	cmd := n.command(n.ctx, container{user: ordinaryUser}, *python, "-c", "import importlib.util; assert importlib.util.find_spec('torch')")
 	if out, err := output(n.ctx, cmd, container{}, ""); err != nil {
-		n.skip(fmt.Sprintf("it needs a PyTorch that user %d can run (%v: %s)", user, err, lastLine(out)))
+		n.skip(fmt.Sprintf("it needs a PyTorch that user %d can run (%v: %s)", ordinaryUser, err, lastLine(out)))
 	}
 	var tenants []*tenant
-	for i, id := range []uint32{user, 0, user} {
+	for i, id := range []uint32{ordinaryUser, 0, ordinaryUser} {
 		tenants = append(tenants, n.spawn(container{name: fmt.Sprint("user-", id, "-", i), percent: 25, gib: 3, user: id}))
 	}
 	for i, p := range tenants {
@@ -84,11 +83,8 @@ func checkTwoProcesses(n *node) {
 	second.ask("hold", 2048)
 
 	found := n.awaitOffender(offender, neighbour)
-	started := time.Now()
-	n.must(watchdog.Stop(n.ctx, n, found.Container, n.Terminate))
-	first.awaitExit()
-	second.awaitExit()
-	n.record("Two processes over one limit", "found above 4096 MiB", mib(found.Used) > 4096, "%.0f MiB, stopped in %.1f s", mib(found.Used), time.Since(started).Seconds())
+	n.record("Two processes over one limit", "found above 4096 MiB", mib(found.Used) > 4096, "%.0f MiB", mib(found.Used))
+	n.stop(found.Container)
 	beside.expectUnharmed("Their neighbour")
 }
 
@@ -104,7 +100,7 @@ func checkDroppedVariables(n *node) {
 	}
 	found := n.awaitOffender(offender, neighbour)
 	n.record(what, target, mib(found.Used) >= 5<<10, "found at %.0f MiB", mib(found.Used))
-	n.must(watchdog.Stop(n.ctx, n, found.Container, n.Terminate))
+	n.stop(found.Container)
 	beside.expectUnharmed("Its neighbour")
 }
 

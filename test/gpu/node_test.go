@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -20,6 +21,7 @@ import (
 	"quotient.dev/quotient/nodeagent/device"
 	"quotient.dev/quotient/nodeagent/mps"
 	"quotient.dev/quotient/nodeagent/mps/supervisor"
+	"quotient.dev/quotient/nodeagent/watchdog"
 )
 
 const (
@@ -223,14 +225,14 @@ func (n *node) ProcessesOf(container string) (pids []int, _ error) {
 	return pids, nil
 }
 
-func (n *node) Kill(pid int, container string) error {
+func (n *node) Signal(pid int, container string, signal syscall.Signal) error {
 	for _, p := range n.find(func(p *tenant) bool { return p.pid() == pid && p.name == container }) {
-		return p.cmd.Process.Kill()
+		return p.cmd.Process.Signal(signal)
 	}
 	return fmt.Errorf("process %d is not in the container", pid)
 }
 
-// endTenants asks all tenants to exit. Those that do not are killed, after MPS has been asked to end their work.
+// endTenants asks all tenants to exit. Those that do not are paused, and then killed.
 func (n *node) endTenants() {
 	living := func() []*tenant { return n.find(func(*tenant) bool { return true }) }
 	gone := func(context.Context) bool { return len(living()) == 0 }
@@ -240,11 +242,10 @@ func (n *node) endTenants() {
 	if within(stepTimeout, gone) {
 		return
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), stepTimeout)
-	defer cancel()
 	for _, p := range living() {
-		_ = n.Terminate(ctx, p.name) // If there is no MPS or it hangs, only the kill is left.
+		_ = p.cmd.Process.Signal(syscall.SIGSTOP) // It may have ended.
 	}
+	time.Sleep(watchdog.DrainTime)
 	for _, p := range living() {
 		_ = p.cmd.Process.Kill() // It may have ended.
 	}

@@ -98,6 +98,20 @@ class Tenant:
         self.worker.start()
         return {}
 
+    def flood(self) -> Answer:
+        """Queues products from now on and never waits for one, so that it is as far ahead of the GPU as CUDA lets it be."""
+        a = torch.randn(SIDE, SIDE, device="cuda", dtype=torch.float16)
+        product = a @ a
+
+        def queue() -> None:
+            while not self.stopping:
+                torch.matmul(a, a, out=product)
+            torch.cuda.synchronize()
+
+        self.worker = threading.Thread(target=queue, daemon=True)
+        self.worker.start()
+        return {}
+
     def multiply(self, a: torch.Tensor, b: torch.Tensor, first: torch.Tensor) -> None:
         try:
             product = torch.empty_like(first)

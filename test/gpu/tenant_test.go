@@ -141,17 +141,20 @@ func (p *tenant) progress() (answer, error) {
 	return last, err
 }
 
-// expectUnharmed checks that a working tenant goes on with right results, and that MPS has had no incident.
+// expectUnharmed checks that a working tenant goes on with right results, and that MPS has had no incident. Otherwise the
+// card may have faulted, so the check ends, and the suite does too unless the card is the user's own.
 func (p *tenant) expectUnharmed(what string) {
-	const target = "right results, no incident"
+	const target, faultDelay = "right results, no incident", time.Second
 	n := p.node
+	n.sleep(faultDelay)
 	last, err := p.progress()
-	if err != nil {
-		n.record(what, target, false, "%v", err)
-		return
-	}
 	incidents := len(n.Status(n.ctx).Incidents)
-	n.record(what, target, last.Wrong == 0 && incidents == 0, "%.0f wrong results, %d incidents", last.Wrong, incidents)
+	unharmed := err == nil && last.Wrong == 0 && incidents == 0
+	n.record(what, target, unharmed, "%.0f wrong results, %d incidents, error %v", last.Wrong, incidents, err)
+	if !unharmed {
+		suspectFault = true
+		n.t.FailNow()
+	}
 }
 
 func (p *tenant) isClient() bool {

@@ -28,18 +28,17 @@ func withNeighbour(t *testing.T) (*rig, client) {
 	return r, neighbour
 }
 
-func TestTheProbeLeavesAnIdleCardAloneAndWorksOnlyAfterAClientHasLeftByItself(t *testing.T) {
+func TestTheProbeLeavesAnIdleCardAloneAndWorksOnlyAfterAClientHasLeft(t *testing.T) {
 	r := ready(t)
 	r.probe(time.Hour) // A pod may have the card whole.
 	r.wantRuns(1, 0)
 
-	ended, killed, killedToo := r.connect("ended"), r.connect("killed"), r.connect("killed too")
+	killed, killedToo := r.connect("killed"), r.connect("killed too")
+	r.connect("staying")
 	r.probe(time.Second)
 	r.probe(29 * time.Second)
 	r.wantRuns(2, 0)
 
-	expect.Must(t, r.Terminate(t.Context(), "ended"))
-	ended.end()
 	r.probe(time.Second)
 	r.wantRuns(3, 0)
 
@@ -52,7 +51,7 @@ func TestTheProbeLeavesAnIdleCardAloneAndWorksOnlyAfterAClientHasLeftByItself(t 
 	r.wantRuns(3, 1)
 	r.probe(29 * time.Second)
 	r.probe(time.Hour)
-	r.wantRuns(4, 2)
+	r.wantRuns(5, 2)
 	r.wantState(mps.Ready, "")
 }
 
@@ -112,15 +111,6 @@ func TestOneSlowCommandDoesNotCutThoseFiveMinutesShort(t *testing.T) {
 	}
 	r.wantIncidents()
 	r.wantSpared(neighbour)
-}
-
-func TestADeletedPodDoesNotWaitForTheProbe(t *testing.T) {
-	r, neighbour := withNeighbour(t)
-	r.script(control.Script{Hanging: []string{files.Work}})
-	r.begin(time.Second)
-	r.awaitSent(files.Work, 1)
-	expect.Must(t, r.Terminate(t.Context(), "neighbour")) // The clock stands still, so the probe goes on waiting.
-	r.wantTerminated(neighbour)
 }
 
 func TestASlowProbeIsWaitedForAndHitsNobody(t *testing.T) {

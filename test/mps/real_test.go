@@ -124,7 +124,7 @@ func TestTheSupervisorOnNVIDIAsPrograms(t *testing.T) {
 	standIn := newRig(t)
 	standIn.script(control.Script{ServerFails: "no CUDA-capable device is detected"})
 	standIn.run()
-	for _, command := range []string{"get_server_list", "get_client_list 5", "terminate_client 5 6", "no_such_command"} {
+	for _, command := range []string{"get_server_list", "get_client_list 5", "no_such_command"} {
 		if want, got := say(t, controlProgram, client, command), say(t, standIn.ClientCommand()[0], standIn.Dir.Client(cardA), command); got != want {
 			t.Errorf("to %s the stand-in answers %q, and NVIDIA's program %q", command, got, want)
 		}

@@ -76,10 +76,6 @@ func TestADaemonThatHangsHoldsUpNoOtherCard(t *testing.T) {
 	r.awaitSent("get_server_list", sent+2)
 
 	// The clock stands still, so the probe of GPU-a does not end meanwhile.
-	expect.Must(t, r.Terminate(t.Context(), "b"))
-	if got := r.sent("terminate_client"); len(got) != 1 {
-		t.Errorf("sent %q", got)
-	}
 	expect.Eventually(t, func() error {
 		if r.clock.idle() < 2 {
 			return errors.New("the other card's probe has not ended")

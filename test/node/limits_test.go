@@ -4,7 +4,6 @@ package node
 
 import (
 	"context"
-	"fmt"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -100,23 +99,20 @@ func TestAnOffenderIsStoppedBesideAnUntouchedNeighbour(t *testing.T) {
 	first, beside := connect(t, tm.awaitRunning(offender)), connect(t, tm.awaitRunning(neighbour))
 	second := childOf(t, first)
 	must(t, mpsControl.On(card.UUID).Connect(second))
-	earlier, err := mpsControl.Commands("terminate_client")
-	must(t, err)
 	card.Processes = []standin.Process{
 		{PID: first, Memory: 3 << 30, MPSClient: true}, {PID: second, Memory: 3 << 30, MPSClient: true}, {PID: beside, Memory: 4 << 30, MPSClient: true},
 	}
 	setCard(t, card)
 
+	awaitPaused(t, first)
+	awaitPaused(t, second)
+	must(t, same("whether the neighbour is paused", false, isPaused(beside)))
 	awaitEvent(t, offender, "VRAMOverLimit", "uses 6Gi")
 	awaitEvent(t, offender, "ContainerStopped", "against a limit of 4Gi")
 	tm.await(offender, "failed", func() bool { return offender.Status.Phase == corev1.PodFailed })
 	if ended := statusOf(offender, "main").State.Terminated; ended.ExitCode != 137 || !strings.HasPrefix(ended.Message, "Quotient stopped container main, which used 6Gi") {
 		t.Errorf("the offender ended as %s", asJSON(ended))
 	}
-	server := mps.Remote{Dir: mps.DefaultDir}.Status(t.Context()).ServerOf(mps.SetOf(card.UUID)).PID
-	sent, err := mpsControl.Commands("terminate_client")
-	must(t, err)
-	must(t, same("what MPS was told", []string{fmt.Sprint("terminate_client ", server, " ", first), fmt.Sprint("terminate_client ", server, " ", second)}, sent[len(earlier):]))
 	must(t, same("the neighbour's process", beside, pidOf(t, neighbour)))
 }
 

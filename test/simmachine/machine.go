@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"syscall"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/cpuset"
@@ -37,20 +38,20 @@ type State struct {
 	NUMANodes []host.NUMANode
 	NICs      []host.NIC
 	Kubelet   host.Kubelet
-	// Saved is the checkpoint on the disk, Spec is the CDI spec, and Killed holds the IDs of containers that were killed.
-	Saved  checkpoint.Checkpoint
-	Spec   *cdi.Spec
-	Killed []string
-	// MPS is what the supervisor says, Terminated holds the containers whose work it ended, and Appended the text of files by path.
-	MPS        mps.Status
-	Terminated []string
-	Appended   map[string]string
+	// Saved is the checkpoint on the disk, and Spec is the CDI spec.
+	Saved checkpoint.Checkpoint
+	Spec  *cdi.Spec
+	// Paused and Killed hold the ID of the container of each process that got that signal.
+	Paused, Killed []string
+	// MPS is what the supervisor says, and Appended holds the text of files by path.
+	MPS      mps.Status
+	Appended map[string]string
 	// UsedSets holds the sets of cards that the agent last told the supervisor of.
 	UsedSets []mps.CardSet
 
 	MemoryLimits MemoryLimits
 
-	DriverErr, SpecErr, SysfsErr, KubeletErr, DiskErr, CDIDirErr, KillErr, TerminateErr error
+	DriverErr, SpecErr, SysfsErr, KubeletErr, DiskErr, CDIDirErr, KillErr error
 }
 
 // Card is a GPU.
@@ -206,10 +207,15 @@ func (m *Machine) AppendLine(path, line string) error {
 	return nil
 }
 
-// Kill is as host.Machine's.
-func (m *Machine) Kill(_ int, container string) (err error) {
+// Signal is as host.Machine's.
+func (m *Machine) Signal(_ int, container string, signal syscall.Signal) (err error) {
 	m.With(func(s *State) {
-		if err = s.KillErr; err == nil {
+		switch {
+		case s.KillErr != nil:
+			err = s.KillErr
+		case signal == syscall.SIGSTOP:
+			s.Paused = append(s.Paused, container)
+		case signal == syscall.SIGKILL:
 			s.Killed = append(s.Killed, container)
 		}
 	})

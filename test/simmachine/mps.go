@@ -46,13 +46,3 @@ func (m *Machine) Acknowledge(_ context.Context, id uint64) error {
 	})
 	return nil
 }
-
-// Terminate is as mps.Remote's.
-func (m *Machine) Terminate(_ context.Context, container string) (err error) {
-	m.With(func(s *State) {
-		if err = s.TerminateErr; err == nil {
-			s.Terminated = append(s.Terminated, container)
-		}
-	})
-	return err
-}

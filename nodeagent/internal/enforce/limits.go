@@ -33,7 +33,6 @@ type Supervisor interface {
 	Status(ctx context.Context) mps.Status
 	Use(ctx context.Context, sets []mps.CardSet) error
 	Acknowledge(ctx context.Context, id uint64) error
-	Terminate(ctx context.Context, container string) error
 }
 
 // On reports whether shares are capped and watched at all.

@@ -17,6 +17,7 @@ import (
 	"quotient.dev/quotient/internal/reason"
 	"quotient.dev/quotient/internal/workload"
 	"quotient.dev/quotient/nodeagent/internal/containers"
+	"quotient.dev/quotient/nodeagent/watchdog"
 )
 
 // A kubelet that is waiting out a pod's grace period does not notice a forced deletion, a shorter grace period, or a phase
@@ -63,7 +64,7 @@ func (e *Enforcer) SetPods(gracePeriods map[types.UID]*int64) {
 		}
 		deadlines[uid] = deadline
 	}
-	e.scheduleTerminations(deadlines)
+	e.schedulePauses(deadlines)
 	e.deadlines = deadlines
 }
 
@@ -96,6 +97,8 @@ func (e *Enforcer) findOutlived() (pastGrace, missing []*containers.Container) {
 		}
 		deadline, listed := e.deadlines[c.Pod.UID]
 		switch {
+		case r.stop == nil && !r.pausedAt.IsZero() && now.Sub(r.pausedAt) >= watchdog.DrainTime+kubeletLeeway:
+			pastGrace = append(pastGrace, c) // It was paused for a kill that has not come, and would otherwise never run again.
 		case listed:
 			r.missingSince = time.Time{}
 			if !deadline.IsZero() && now.Sub(deadline) >= kubeletLeeway {

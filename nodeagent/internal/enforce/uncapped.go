@@ -48,7 +48,7 @@ func (e *Enforcer) reportNonClients(hardware *inventory.Snapshot, known *contain
 				continue // Its list of clients may be out of date.
 			}
 			r := e.records[c.ID]
-			if r.reportedNotCapped || r.attempts > 0 {
+			if r.reportedNotCapped || r.stopBegun {
 				continue
 			}
 			since, seen := before[p.PID]

@@ -29,9 +29,9 @@ func (e *Enforcer) CheckUsage(hardware *inventory.Snapshot, readings map[string]
 	e.reportUncapped(hardware, known)
 	e.reportNonClients(hardware, known, readings, status)
 
-	// A container is spared if its use has fallen before the first attempt to stop it.
+	// A container is spared if its use has fallen before its stop has begun.
 	for _, r := range e.records {
-		if r.attempts == 0 && !r.outlived() {
+		if !r.stopBegun && !r.outlived() {
 			r.stop = nil
 		}
 	}
@@ -48,7 +48,7 @@ func (e *Enforcer) CheckUsage(hardware *inventory.Snapshot, readings map[string]
 		}
 		if f.Due && e.config.Mode == ModeEnforce && r.stop == nil {
 			message := fmt.Sprintf("Quotient stopped container %s, which used %s.", c.Name, describeExcess(&f))
-			r.stop = &stopOrder{code: reason.StoppedOverVRAM, message: message, cause: f.Cause}
+			r.stop = &stopOrder{code: reason.StoppedOverVRAM, message: message, cause: &f.Cause}
 		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"syscall"
 
 	"quotient.dev/quotient/internal/reason"
 	"quotient.dev/quotient/nodeagent/internal/containers"
@@ -19,7 +20,7 @@ const validatorAdvice = "To have such containers wait instead, enable NRI's defa
 // Killer finds and kills a container's processes, as host.Machine does.
 type Killer interface {
 	ProcessesOf(container string) ([]int, error)
-	Kill(pid int, container string) error
+	Signal(pid int, container string, signal syscall.Signal) error
 }
 
 // Auditor deals with the containers that were created while the agent was away.
@@ -80,7 +81,7 @@ func (a *Auditor) kill(c *containers.Container) (killed bool, err error) {
 		}
 	}
 	for _, pid := range pids {
-		err = errors.Join(err, a.Host.Kill(pid, c.ID))
+		err = errors.Join(err, a.Host.Signal(pid, c.ID, syscall.SIGKILL))
 	}
 	return err == nil && len(pids) > 0, err
 }

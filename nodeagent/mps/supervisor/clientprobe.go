@@ -53,7 +53,7 @@ func (d *daemon) dropClientProbes() {
 }
 
 // probeAsClient uses the server as a share would. A new server and one with clients are joined, which takes no VRAM. Work
-// is tried only after a client has left without terminate_client, since that is what hangs a server.
+// is tried only after a client has left, since that is what hangs a server.
 func (s *server) probeAsClient(ctx context.Context) *probeError {
 	d := s.daemon
 	clients := len(s.current().Clients)
@@ -121,8 +121,7 @@ func (s *server) advance(ctx context.Context, p *clientProbe, task cudaclient.Ta
 	return nil
 }
 
-// startClient starts a run, and waits for it as for a command. It lets go of commandLock meanwhile, because a deleted pod's
-// work must be ended within two seconds.
+// startClient starts a run, and waits for it as for a command.
 func (s *server) startClient(ctx context.Context, p *clientProbe, task cudaclient.Task) {
 	cmd := s.daemon.command(s.Dir.Client(s.cards), s.ClientCommand[0], slices.Concat(s.ClientCommand[1:], []string{string(task)})...)
 	cmd.Env = append(cmd.Env, "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE=1") // A context's size grows with its multiprocessors.
@@ -137,8 +136,6 @@ func (s *server) startClient(ctx context.Context, p *clientProbe, task cudaclien
 	p.run = run
 	p.awaited = true
 	p.asked = false
-	<-s.commandLock
-	defer func() { s.commandLock <- struct{}{} }()
 	select {
 	case <-run.done:
 	case <-timer.C():

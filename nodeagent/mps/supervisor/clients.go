@@ -10,7 +10,7 @@ import (
 	"quotient.dev/quotient/nodeagent/mps"
 )
 
-// listClients brings the list of clients up to date, and asks for a probe if one has left by itself. A pid keeps the identity that it had when
+// listClients brings the list of clients up to date, and asks for a probe if one has left. A pid keeps the identity that it had when
 // the server first listed it, so a process that reuses the pid of an exited client is never mistaken for that client.
 func (s *server) listClients(ctx context.Context) error {
 	d := s.daemon
@@ -27,14 +27,12 @@ func (s *server) listClients(ctx context.Context) error {
 	}
 	for _, c := range known {
 		// One that was never identified may have been the probe's own.
-		if c.Started != 0 && !slices.Contains(pids, c.PID) && !d.terminated[keyOf(c)] {
+		if c.Started != 0 && !slices.Contains(pids, c.PID) {
 			d.connect.asked = true
 			d.work.asked = true
 		}
 	}
-	gone := func(key processKey, _ bool) bool { return !slices.Contains(pids, key.pid) }
-	maps.DeleteFunc(d.terminated, gone)
-	maps.DeleteFunc(d.faulted, gone)
+	maps.DeleteFunc(d.faulted, func(key processKey, _ bool) bool { return !slices.Contains(pids, key.pid) })
 	s.update(ctx, func() { s.status.Clients = clients })
 	return nil
 }

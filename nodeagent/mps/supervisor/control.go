@@ -13,11 +13,7 @@ import (
 	"time"
 )
 
-const (
-	commandTimeout = 5 * time.Second
-	// terminateTimeout is longer, since the server first waits for the client's kernels.
-	terminateTimeout = 20 * time.Second
-)
+const commandTimeout = 5 * time.Second
 
 // control returns nvidia-cuda-mps-control, set up for a daemon of this server.
 func (s *server) control(d *daemon, args ...string) *exec.Cmd {
@@ -26,12 +22,12 @@ func (s *server) control(d *daemon, args ...string) *exec.Cmd {
 	return cmd
 }
 
-// ask sends one command to the daemon, and returns its answer. The caller holds commandLock.
-func (s *server) ask(ctx context.Context, timeout time.Duration, format string, args ...any) (string, error) {
+// ask sends one command to the daemon, and returns its answer.
+func (s *server) ask(ctx context.Context, format string, args ...any) (string, error) {
 	command := fmt.Sprintf(format, args...)
 	cmd := s.control(s.daemon)
 	cmd.Stdin = strings.NewReader(command + "\n")
-	answer, err := s.execute(ctx, cmd, timeout)
+	answer, err := s.execute(ctx, cmd, commandTimeout)
 	if err != nil {
 		return "", fmt.Errorf("%s: %w", command, err)
 	}
@@ -40,7 +36,7 @@ func (s *server) ask(ctx context.Context, timeout time.Duration, format string, 
 
 // askPIDs is ask for a command that lists processes.
 func (s *server) askPIDs(ctx context.Context, format string, args ...any) ([]int, error) {
-	answer, err := s.ask(ctx, commandTimeout, format, args...)
+	answer, err := s.ask(ctx, format, args...)
 	if err != nil {
 		return nil, err
 	}

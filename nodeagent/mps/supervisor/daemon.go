@@ -45,9 +45,9 @@ type daemon struct {
 	startingSince time.Time
 	// failing and inDoubt follow the two kinds of probeError, and inFault the server's current fault.
 	failing, inDoubt, inFault streak
-	// faulted holds the clients that the server named as hit by a fault. terminated holds those whose work it has ended.
-	faulted, terminated map[processKey]bool
-	connect, work       clientProbe
+	// faulted holds the clients that the server named as hit by a fault.
+	faulted       map[processKey]bool
+	connect, work clientProbe
 }
 
 // forgetServer resets all that is known of a server that has died, so that another is started.
@@ -87,7 +87,7 @@ func (s *server) start(ctx context.Context) error {
 	if err := cmp.Or(s.emptyFolders(), raiseOpenFiles()); err != nil {
 		return err
 	}
-	d := &daemon{programs: node.programs, gpus: node.cardsOf(s.cards), faulted: map[processKey]bool{}, terminated: map[processKey]bool{}}
+	d := &daemon{programs: node.programs, gpus: node.cardsOf(s.cards), faulted: map[processKey]bool{}}
 	if _, err := s.execute(ctx, s.control(d, detach, multiUser), launchTimeout); err != nil {
 		return fmt.Errorf("starting %s: %w; see the log of the MPS pod", controlProgram, err)
 	}

@@ -26,7 +26,7 @@ func (s *server) reportFaults(ctx context.Context) {
 			continue
 		}
 		c := s.clientOf(known, pid)
-		if !d.faulted[keyOf(c)] && !d.terminated[keyOf(c)] {
+		if !d.faulted[keyOf(c)] {
 			d.faulted[keyOf(c)] = true
 			hit = append(hit, c)
 		}

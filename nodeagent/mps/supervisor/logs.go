@@ -23,7 +23,8 @@ const (
 	keptLog = 1 << 20
 )
 
-// These follow the messages in the libcuda of drivers 575 and 595. A line that none of them matches marks no client as hit.
+// These follow the log of driver 580 on a real GPU, and the messages in the libcuda of drivers 575 and 595.
+// A line that none of them matches marks no client as hit.
 var (
 	logPrefix = regexp.MustCompile(`^\[[^]]*\]`)
 	// listsHit is the heading of a list of the clients that a fault hit, and listed is a line of that list.

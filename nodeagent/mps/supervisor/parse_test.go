@@ -97,6 +97,25 @@ func TestTheLogNamesClientsAndNotDevicesWhereverItIsCut(t *testing.T) {
 	}
 }
 
+// These are the lines of a fault on an H100 with driver 580. Clients 1887 and 1888 had been ended just before.
+func TestTheLogOfARealFaultNamesOnlyTheClientThatItHit(t *testing.T) {
+	const text = `[2027-01-02 08:12:33.302 Server  1868] Client {PID: 1888, Context ID: 1} exiting. Number of active client contexts is 1.
+[2027-01-02 08:12:33.457 Server  1868] Client {PID: 1886, Context: 1} encountered a fatal GPU error.
+[2027-01-02 08:12:33.457 Server  1868] Server is handling a fatal GPU error.
+[2027-01-02 08:12:33.457 Server  1868] Client {PID: 1886, Context ID: 1} on device 0 to be torn down
+[2027-01-02 08:12:33.457 Server  1868] All clients belonging to error trigging process 1886 will be torn down
+[2027-01-02 08:12:33.457 Server  1868] Client {PID: 1886, Context ID: 1} on the error-trigging process 1886 to be torn down
+[2027-01-02 08:12:33.457 Server  1868] The following devices will be reset:
+[2027-01-02 08:12:33.457 Server  1868] 0
+[2027-01-02 08:12:33.457 Server  1868] The following client process have a sticky error set:
+[2027-01-02 08:12:33.457 Server  1868] 1886
+[2027-01-02 08:12:33.512 Server  1868] Client process 1887 disconnected
+`
+	if diff := cmp.Diff([]int{1886}, slices.Compact(hitIn(text, 0))); diff != "" {
+		t.Errorf("(-want +got):\n%s", diff)
+	}
+}
+
 func FuzzServerLog(f *testing.F) {
 	f.Add(faultLog575, uint16(400))
 	f.Add(faultLog595+teardownLog595, uint16(400))

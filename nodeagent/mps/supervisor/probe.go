@@ -69,7 +69,7 @@ func (s *server) askServer(ctx context.Context) (string, error) {
 	if !slices.Contains(servers, server.PID) || !s.isAlive(server) {
 		return "", errServerGone
 	}
-	state, err := s.ask(ctx, commandTimeout, "get_server_status %d", server.PID)
+	state, err := s.ask(ctx, "get_server_status %d", server.PID)
 	if err != nil {
 		return "", err
 	}
@@ -107,7 +107,7 @@ func (s *server) findServer(ctx context.Context) error {
 	d := s.daemon
 	servers, err := s.askPIDs(ctx, "get_server_list")
 	if err == nil && len(servers) == 0 && !d.startRequested {
-		_, err = s.ask(ctx, commandTimeout, "start_server -uid %d", os.Geteuid())
+		_, err = s.ask(ctx, "start_server -uid %d", os.Geteuid())
 		if err == nil {
 			d.startRequested = true
 			servers, err = s.askPIDs(ctx, "get_server_list")
@@ -123,7 +123,7 @@ func (s *server) findServer(ctx context.Context) error {
 			continue
 		}
 		var state string
-		if state, err = s.ask(ctx, commandTimeout, "get_server_status %d", pid); err != nil {
+		if state, err = s.ask(ctx, "get_server_status %d", pid); err != nil {
 			return err
 		}
 		if state == active {

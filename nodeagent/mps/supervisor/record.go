@@ -113,7 +113,7 @@ func lostContexts(what string) string {
 func (s *server) loseClients(ctx context.Context, cause mps.Cause, what string) {
 	clients := s.current().Clients
 	if d := s.daemon; d != nil {
-		clients = slices.DeleteFunc(slices.Clone(clients), func(c mps.Client) bool { return d.terminated[keyOf(c)] || d.faulted[keyOf(c)] })
+		clients = slices.DeleteFunc(slices.Clone(clients), func(c mps.Client) bool { return d.faulted[keyOf(c)] })
 	}
 	s.update(ctx, func() {
 		s.appendIncident(ctx, cause, lostContexts(what), clients)

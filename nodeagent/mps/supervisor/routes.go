@@ -11,8 +11,6 @@ import (
 	"strconv"
 	"time"
 
-	"sigs.k8s.io/controller-runtime/pkg/log"
-
 	"quotient.dev/quotient/nodeagent/mps"
 )
 
@@ -44,16 +42,6 @@ func (s *supervisor) agentRoutes(ctx context.Context) http.Handler {
 			sets = append(sets, mps.SetOf(uuids...))
 		}
 		s.use(ctx, sets)
-	})
-	routes.HandleFunc(mps.RouteTerminate, func(w http.ResponseWriter, r *http.Request) {
-		container := r.FormValue("container")
-		if container == "" {
-			http.Error(w, "no container is named", http.StatusBadRequest)
-			return
-		}
-		if err := s.terminate(log.IntoContext(ctx, log.FromContext(ctx).WithValues("container", container)), r.Context(), container); err != nil {
-			http.Error(w, err.Error(), http.StatusServiceUnavailable)
-		}
 	})
 	return routes
 }

@@ -23,9 +23,7 @@ type server struct {
 	*supervisor
 	cards mps.CardSet
 
-	// commandLock is held while talking to its daemon, and guards daemon and attempts. It is a channel, so that a request can stop waiting.
-	commandLock chan struct{}
-	// daemon is nil while none runs.
+	// daemon is nil while none runs. Only the server's own goroutine uses it and attempts, so MPS gets one command at a time.
 	daemon *daemon
 	// attempts says when a daemon is next started.
 	attempts backoff
@@ -68,9 +66,7 @@ func (s *supervisor) startServers(ctx context.Context) {
 		if s.servers[cards] != nil || s.stopping {
 			continue
 		}
-		added := &server{
-			supervisor: s, cards: cards, commandLock: make(chan struct{}, 1), status: mps.Server{Cards: cards, State: mps.Starting, Message: startingMessage},
-		}
+		added := &server{supervisor: s, cards: cards, status: mps.Server{Cards: cards, State: mps.Starting, Message: startingMessage}}
 		s.servers[cards] = added
 		s.running.Go(func() { added.run(log.IntoContext(ctx, log.FromContext(ctx).WithValues("cards", cards))) })
 	}
@@ -79,8 +75,6 @@ func (s *supervisor) startServers(ctx context.Context) {
 // run keeps the server going until ctx ends, or until it is neither wanted nor has clients.
 func (s *server) run(ctx context.Context) {
 	s.repeat(ctx, func() bool { return s.step(ctx) })
-	s.commandLock <- struct{}{}
-	defer func() { <-s.commandLock }()
 	ctx = context.WithoutCancel(ctx)
 	s.stop(ctx, mps.Died, "the node's MPS pod was stopped")
 	s.clearFolders(ctx)
@@ -91,8 +85,6 @@ func (s *server) run(ctx context.Context) {
 func (s *server) step(ctx context.Context) bool {
 	s.setProbing(s.Clock.Now())
 	defer s.setProbing(time.Time{})
-	s.commandLock <- struct{}{}
-	defer func() { <-s.commandLock }()
 	if s.daemon != nil && s.daemon.givenUp {
 		s.awaitServer(ctx)
 	}

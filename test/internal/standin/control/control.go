@@ -85,11 +85,6 @@ func (s Server) Connect(pid int) error {
 	return s.home.Append(files.Of(files.Clients, s.cards), fmt.Sprint(pid))
 }
 
-// DropContext makes a client one that has no context, as a launcher is.
-func (s Server) DropContext(pid int) error {
-	return s.home.Append(files.Of(files.Launchers, s.cards), fmt.Sprint(pid))
-}
-
 // Fault hits these clients with a fatal GPU fault. The server logs them, and stays in FAULT until all have exited.
 func (s Server) Fault(wording FaultLog, pids ...int) error {
 	daemon, err := s.Daemon()
@@ -141,8 +136,7 @@ func (s Server) Daemon() (daemon Daemon, err error) {
 	return daemon, err
 }
 
-// Commands returns every command that has been sent with this prefix, in order, such as "terminate_client 12 34". One that
-// was sent while another to its daemon was under way is there twice, the first time after "overlapping ".
+// Commands returns every command that has been sent with this prefix, in order, such as "get_client_list 12".
 func (m MPS) Commands(prefix string) (commands []string, err error) {
 	data, err := os.ReadFile(m.home().Path(files.Commands))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {

@@ -20,7 +20,6 @@ const (
 	ScriptFile = "script.json"
 	DaemonFile = "daemon.json"
 	Clients    = "clients"
-	Launchers  = "launchers"
 	Faulted    = "faulted"
 	Commands   = "commands"
 )

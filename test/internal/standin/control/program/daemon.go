@@ -116,8 +116,6 @@ func (d *daemon) answer(command string, args []string, privileged bool) string {
 			return ""
 		}
 		return d.startServer()
-	case command == "terminate_client" && len(args) == 2:
-		return d.terminate(args[0] == server, args[0], args[1])
 	case len(args) != 1 || command != "get_server_status" && command != "get_client_list":
 		return fmt.Sprintf("Unknown command %q", command)
 	case args[0] != server:
@@ -128,16 +126,6 @@ func (d *daemon) answer(command string, args []string, privileged bool) string {
 		return "FAULT"
 	}
 	return "ACTIVE"
-}
-
-func (d *daemon) terminate(found bool, server, client string) string {
-	switch {
-	case !found:
-		return fmt.Sprintf("Server %s not found\nServer %[1]s not found!\n1", server)
-	case slices.Contains(d.home.Living(d.file(files.Clients)), client) && !slices.Contains(d.home.Living(d.file(files.Launchers)), client):
-		return "0"
-	}
-	return "201" // CUDA_ERROR_INVALID_CONTEXT
 }
 
 func (d *daemon) startServer() string {

@@ -126,16 +126,7 @@ func (p program) send() error {
 	if err != nil {
 		return err
 	}
-	lock, err := os.Open(p.pipe)
-	if err != nil {
-		return err
-	}
-	defer lock.Close()
-	journal := []string{strings.TrimSpace(command)}
-	if syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) != nil {
-		journal = []string{"overlapping " + journal[0], journal[0]}
-	}
-	_ = p.home.Append(files.Commands, journal...) // A copy that runs inside a share has no home.
+	_ = p.home.Append(files.Commands, strings.TrimSpace(command)) // A copy that runs inside a share has no home.
 	answer, err := p.ask(privilegedSocket, command)
 	if err != nil {
 		answer, err = p.ask(clientSocket, command)

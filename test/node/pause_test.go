@@ -5,7 +5,6 @@ package node
 import (
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -48,26 +47,20 @@ func (s busyShare) awaitFile(name string) {
 	})
 }
 
-// terminated reports whether MPS has been told to end its work. The supervisor does that only for a process that lives.
-func (s busyShare) terminated() bool {
-	s.t.Helper()
-	commands, err := mpsControl.Commands("terminate_client")
-	must(s.t, err)
-	return slices.ContainsFunc(commands, func(command string) bool { return strings.HasSuffix(command, fmt.Sprint(" ", s.pid)) })
+// isPaused reports whether a process has been stopped by a signal.
+func isPaused(pid int) bool {
+	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid)) // One that has exited is not paused.
+	return strings.Contains(string(stat), ") T ")
 }
 
-// awaitTerminated fails if the process ends before MPS has been told to end its work.
-func (s busyShare) awaitTerminated() {
-	s.t.Helper()
-	eventually(s.t, func() error {
-		lives := files.Lives(s.pid)
-		switch {
-		case s.terminated():
-			return nil
-		case !lives:
-			s.t.Fatalf("pod %s was killed without terminate_client", s.pod.Name)
+// awaitPaused fails if a process ends before it has been seen paused.
+func awaitPaused(t *testing.T, pid int) {
+	t.Helper()
+	eventually(t, func() error {
+		if !files.Lives(pid) {
+			t.Fatalf("process %d was killed without a pause", pid)
 		}
-		return fmt.Errorf("pod %s has had no terminate_client", s.pod.Name)
+		return same(fmt.Sprint("whether process ", pid, " is paused"), true, isPaused(pid))
 	})
 }
 
@@ -76,9 +69,9 @@ func (s busyShare) awaitExit() {
 	eventually(s.t, func() error { return same("whether "+s.pod.Name+" runs", false, files.Lives(s.pid)) })
 }
 
-func TestADeletedShareHasItsGracePeriodAndThenLosesItsWorkBeforeTheKill(t *testing.T) {
+func TestADeletedShareHasItsGracePeriodAndIsPausedBeforeTheKill(t *testing.T) {
 	t.Parallel()
-	const grace, lead = 12 * time.Second, 2 * time.Second
+	const grace, lead = 15 * time.Second, 5 * time.Second
 	tm := newTeam(t)
 	stubborn, finishing := tm.busyShare("stubborn", grace), tm.busyShare("finishing", time.Minute)
 
@@ -87,24 +80,23 @@ func TestADeletedShareHasItsGracePeriodAndThenLosesItsWorkBeforeTheKill(t *testi
 		must(t, tm.Delete(tm.ctx, share.pod))
 	}
 	stubborn.awaitFile("signalled")
-	must(t, same("whether its work was ended before it had SIGTERM", false, stubborn.terminated()))
-	stubborn.awaitTerminated()
+	awaitPaused(t, stubborn.pid)
 	if had := time.Since(deleted); had < grace-lead {
-		t.Errorf("its work was ended %s into a grace period of %s", had, grace)
+		t.Errorf("it was paused %s into a grace period of %s", had, grace)
 	}
 	stubborn.awaitExit()
 
 	finishing.awaitFile("signalled")
+	must(t, same("whether a pod with time left is paused", false, isPaused(finishing.pid)))
 	must(t, os.WriteFile(finishing.path("finish"), nil, 0o644))
 	finishing.awaitExit()
-	must(t, same("whether the work of a pod that finished in time was ended", false, finishing.terminated()))
 }
 
 // It is not parallel, because the kubelet leaves the agent only 2 s.
-func TestAShareThatIsDeletedByForceLosesItsWorkBeforeTheKill(t *testing.T) {
+func TestAShareThatIsDeletedByForceIsPausedBeforeTheKill(t *testing.T) {
 	tm := newTeam(t)
 	share := tm.busyShare("forced", time.Minute)
 	must(t, tm.Delete(tm.ctx, share.pod, client.GracePeriodSeconds(0)))
-	share.awaitTerminated()
+	awaitPaused(t, share.pid)
 	share.awaitExit()
 }
