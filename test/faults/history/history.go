@@ -175,10 +175,21 @@ func (p pod) ended() bool {
 	return p.Status.Phase == corev1.PodSucceeded || p.Status.Phase == corev1.PodFailed
 }
 
+// onLostNode reports whether the node lifecycle controller has marked a pod as not ready. Unlike a kubelet, it gives no reason.
+func (p pod) onLostNode() bool {
+	for _, c := range p.Status.Conditions {
+		if c.Type == corev1.PodReady {
+			return c.Status == corev1.ConditionFalse && c.Reason == ""
+		}
+	}
+	return false
+}
+
 // overdue reports whether a deleted pod has outstayed its grace period by as long again. It then costs nothing, but keeps its cards.
 func (p pod) overdue(now time.Time) bool {
 	grace := p.DeletionGracePeriodSeconds
-	if grace != nil && *grace == 0 && p.bound() { // The API server stores that before it removes a pod, and a snapshot of etcd can fall in between.
+	// A grace period of 0 is stored before a pod is removed. A finalizer can keep the pod then, or a snapshot of etcd fall in between.
+	if grace != nil && *grace == 0 && p.bound() && !p.onLostNode() {
 		grace = p.Spec.TerminationGracePeriodSeconds
 	}
 	return p.wasOverdue || p.DeletionTimestamp != nil && grace != nil && now.Sub(p.DeletionTimestamp.Time).Seconds() >= float64(*grace)

@@ -46,3 +46,17 @@ func TestADeletedPodCostsNothingAfterOneMoreGracePeriod(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyALostNodeFreesAPodWithNoGraceLeftAtOnce(t *testing.T) {
+	deletion := time.Unix(1e9, 0)
+	for reason, want := range map[string]bool{"": true, "ContainersNotReady": false} {
+		p := pod{Pod: &corev1.Pod{
+			ObjectMeta: metav1.ObjectMeta{DeletionTimestamp: new(metav1.NewTime(deletion)), DeletionGracePeriodSeconds: new(int64(0))},
+			Spec:       corev1.PodSpec{NodeName: "n1", TerminationGracePeriodSeconds: new(int64(30))},
+			Status:     corev1.PodStatus{Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionFalse, Reason: reason}}},
+		}}
+		if got := p.overdue(deletion.Add(time.Second)); got != want {
+			t.Errorf("not ready with the reason %q, the pod is overdue: %t, want %t", reason, got, want)
+		}
+	}
+}
