@@ -113,6 +113,9 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 	})
 	r.publish(ctx)
 	running.Wait()
+	if err := a.ResumeOffenders(); err != nil {
+		log.FromContext(ctx).Error(err, "Could not resume a container that was about to be stopped; the next agent kills it")
+	}
 	r.retire(ctx)
 	return nil
 }

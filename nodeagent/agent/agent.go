@@ -163,6 +163,9 @@ func (a *Agent) Enforce(ctx context.Context) { a.enforcer.StopDue(ctx, a.changed
 // It is separate from Enforce, which can wait for the API server.
 func (a *Agent) PauseDeleted(ctx context.Context) { a.enforcer.PauseDeleted(ctx) }
 
+// ResumeOffenders resumes the containers that Enforce has paused for their VRAM. Call it as the agent exits.
+func (a *Agent) ResumeOffenders() error { return a.enforcer.ResumeOffenders() }
+
 // Xid records an error that the driver raised.
 func (a *Agent) Xid(xid device.Xid) {
 	a.inventory.Xid(xid)

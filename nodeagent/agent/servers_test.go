@@ -4,7 +4,6 @@ import (
 	"testing"
 	"time"
 
-	"quotient.dev/quotient/nodeagent/agent"
 	"quotient.dev/quotient/nodeagent/mps"
 )
 
@@ -71,48 +70,4 @@ func TestAnOldDriverTakesWholeGPUsAndNoNewShares(t *testing.T) {
 	r.run(pod("whole", percent(100, 2)))
 	r.pass(time.Minute)
 	r.wantStopped()
-}
-
-// pausedAfter lets time pass, and returns the containers of all processes that have been paused.
-func (r *rig) pausedAfter(d time.Duration) []string {
-	r.clock.Step(d)
-	r.PauseDeleted(r.t.Context())
-	return r.now().Paused
-}
-
-func TestADeletedShareIsPausedBeforeTheKubeletsKill(t *testing.T) {
-	for grace, pausedAt := range map[int64]time.Duration{30: 25 * time.Second, 10: 5 * time.Second, 3: 1500 * time.Millisecond} {
-		r := twoPods(t, agent.LimitsEnforce)
-		r.run(pod("whole", percent(100, 2)))
-		r.sample(work(uses("a/main", 0, 3, 0), uses("b/main", 0, 3, 0), uses("plain/main", 1, 0, 0), uses("whole/main", 2, 3, 0)))
-		deleted := graces{"uid-a": &grace, "uid-b": nil, "uid-plain": &grace, "uid-whole": &grace}
-		r.SetPods(deleted)
-		equal(t, "what is paused too early", nil, r.pausedAfter(pausedAt-time.Millisecond))
-		r.SetPods(deleted)
-		equal(t, "what is paused in time", []string{"a/main"}, r.pausedAfter(time.Millisecond))
-		r.SetPods(deleted)
-		equal(t, "what is paused later", []string{"a/main"}, r.pausedAfter(time.Second))
-		r.Enforce(t.Context())
-		equal(t, "what the agent kills before the kubelet has had its turn", nil, r.now().Killed)
-	}
-}
-
-func TestAShareThatIsDeletedByForceIsPausedAtOnce(t *testing.T) {
-	for name, after := range map[string]graces{"it has a grace period of 0": {"uid-a": new(int64(0))}, "it is gone": {}} {
-		r := twoPods(t, agent.LimitsEnforce)
-		r.SetPods(graces{"uid-a": new(int64(600))})
-		equal(t, "what is paused of a pod that the watch has never had", nil, r.pausedAfter(0))
-		r.SetPods(after)
-		equal(t, "what is paused once "+name, []string{"a/main"}, r.pausedAfter(0))
-	}
-}
-
-func TestAShareIsNotLeftPausedWhenItsDeletionIsUndone(t *testing.T) {
-	r := twoPods(t, agent.LimitsEnforce)
-	r.SetPods(graces{"uid-a": nil, "uid-b": nil})
-	r.SetPods(graces{"uid-b": nil})
-	r.pausedAfter(0)
-	r.SetPods(graces{"uid-a": nil, "uid-b": nil}) // etcd has been restored.
-	r.pass(5 * time.Second)
-	r.wantStopped("a/main")
 }

@@ -19,15 +19,17 @@ func (r *rig) pass(d time.Duration) {
 	}
 }
 
+func distinct(ids []string) []string { return slices.Compact(slices.Sorted(slices.Values(ids))) }
+
 // wantStopped checks the shares that the agent has begun to stop. If there are any, it gives their work the time to end, and
 // checks that they are killed only then.
 func (r *rig) wantStopped(want ...string) {
 	r.t.Helper()
-	equal(r.t, "the containers that were paused", want, slices.Compact(slices.Clone(r.now().Paused)))
+	equal(r.t, "the containers that were paused", want, distinct(r.now().Paused))
 	equal(r.t, "the containers that were killed while they may have had work", nil, r.now().Killed)
 	if len(want) > 0 {
 		r.pass(5 * time.Second)
-		equal(r.t, "the containers that were killed", want, slices.Compact(slices.Clone(r.now().Killed)))
+		equal(r.t, "the containers that were killed", want, distinct(r.now().Killed))
 	}
 }
 
@@ -175,31 +177,6 @@ func TestAReusedPIDDoesNotBringItsMemoryAlong(t *testing.T) {
 
 	r.sample(work(uses("small/main", 0, 11, 0))) // Only a process that lives can grow.
 	r.wantEvents("VRAMOverLimit small")
-}
-
-func TestAPausedOffenderHasFiveSecondsForItsWorkAndIsKilledEvenIfItHasShrunk(t *testing.T) {
-	r := twoProcesses(t, agent.LimitsEnforce)
-	r.pass(30 * time.Second)
-	r.clock.Step(5*time.Second - time.Millisecond)
-	r.Enforce(t.Context())
-	equal(t, "the processes that were paused", []string{"a/main", "a/main"}, r.now().Paused)
-	equal(t, "the kills just before the time is up", nil, r.now().Killed)
-	r.sample(work(uses("a/main", 0, 3, 0)))
-	r.Enforce(t.Context())
-	equal(t, "the kills", []string{"a/main"}, r.now().Killed)
-}
-
-func TestARestartedAgentKillsTheOffenderThatWasLeftPaused(t *testing.T) {
-	r := twoProcesses(t, agent.LimitsEnforce)
-	r.pass(30 * time.Second)
-	r.wantEvents("VRAMOverLimit a")
-	r.restart()
-	r.sample(work(uses("a/main", 0, 3, 0), uses("b/main", 0, 4, 0))) // It would not be stopped now.
-	r.Enforce(t.Context())
-	r.wantStopped("a/main")
-	note := r.wantEvents("ContainerStopped a")
-	says(t, note, "which used 6Gi")
-	equal(t, "the termination messages", map[string]string{"/messages/a": note + "\n"}, r.now().Appended)
 }
 
 func TestAnOffenderThatCannotBeKilledIsReportedOnce(t *testing.T) {

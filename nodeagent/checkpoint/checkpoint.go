@@ -30,14 +30,15 @@ type Checkpoint struct {
 	Cards   []Card  `json:"cards,omitempty"`
 	// Ignored holds the namespaces that Quotient leaves alone, for when the API server is away. It is empty until they are known.
 	Ignored []string `json:"ignored,omitempty"`
-	// Stops may also hold containers that have ended.
-	Stops []Stop `json:"stops,omitempty"`
+	// Pauses may also hold containers that have ended.
+	Pauses []Pause `json:"pauses,omitempty"`
 }
 
-// Stop is a container that the agent has begun to stop for using too much VRAM. It may be paused, and must be killed.
-type Stop struct {
-	ID      string `json:"id"`
-	Message string `json:"message"`
+// Pause is a container that the agent has paused, and that must be killed or resumed.
+type Pause struct {
+	ID string `json:"id"`
+	// OverVRAM is the message for a container that is stopped for its VRAM. It is empty for one whose pod was deleted.
+	OverVRAM string `json:"overVRAM,omitempty"`
 }
 
 // envelope has the checksum of the stored bytes, not of Go's structs, so that a new field leaves old sums valid.

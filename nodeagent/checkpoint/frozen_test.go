@@ -38,10 +38,10 @@ func awaitingReset() Checkpoint {
 	return c
 }
 
-// stopping is that sample with a container that is being stopped.
-func stopping() Checkpoint {
+// paused is that sample with paused containers.
+func paused() Checkpoint {
 	c := awaitingReset()
-	c.Stops = []Stop{{ID: "c1", Message: "Quotient stopped container main, which used 6Gi of VRAM on GPU GPU-a against a limit of 4Gi."}}
+	c.Pauses = []Pause{{ID: "c1"}, {ID: "c2", OverVRAM: "Quotient stopped container worker, which used 8Gi of VRAM on GPU GPU-a against a limit of 6G."}}
 	return c
 }
 
@@ -55,7 +55,7 @@ func frozenText(t tester) string {
 func TestVersion1StaysReadable(t *testing.T) {
 	same(t, "the checkpoint", stored(t, "testdata/v1"), frozen)
 	same(t, "the checkpoint with a card that waits for a reset", stored(t, "testdata/v1/awaits-reset"), awaitingReset())
-	same(t, "the checkpoint with a container that is being stopped", stored(t, "testdata/v1/stopping"), stopping())
+	same(t, "the checkpoint with paused containers", stored(t, "testdata/v1/paused"), paused())
 }
 
 // After a rollback, the older release reads what the newer one wrote.
@@ -77,5 +77,5 @@ func TestTheFrozenSampleSetsEveryField(t *testing.T) {
 			}
 		}
 	}
-	walk("Checkpoint", reflect.ValueOf(stopping()))
+	walk("Checkpoint", reflect.ValueOf(paused()))
 }

@@ -152,8 +152,8 @@ func (m *Manager) SetCards(cards []Card) { set(m, &m.current.Cards, cards) }
 // SetIgnored replaces the ignored namespaces.
 func (m *Manager) SetIgnored(namespaces []string) { set(m, &m.current.Ignored, namespaces) }
 
-// SetStops replaces the containers that are being stopped.
-func (m *Manager) SetStops(stops []Stop) { set(m, &m.current.Stops, stops) }
+// SetPauses replaces the paused containers.
+func (m *Manager) SetPauses(pauses []Pause) { set(m, &m.current.Pauses, pauses) }
 
 func set[T any](m *Manager, field *[]T, value []T) {
 	m.mu.Lock()

@@ -24,17 +24,28 @@ type Host interface {
 	Signal(pid int, container string, signal syscall.Signal) error
 }
 
-// Pause suspends all processes of a container, and none of another. Their work on a GPU goes on for up to DrainTime.
-func Pause(host Host, container string) error { return signalAll(host, container, syscall.SIGSTOP) }
+// Pause suspends all processes of a container, and says how many it found. Their work on a GPU goes on for up to DrainTime.
+func Pause(host Host, container string) (found int, err error) {
+	return signalAll(host, container, syscall.SIGSTOP)
+}
 
-// Kill ends all processes of a container, and none of another. A share must have been paused DrainTime before.
-func Kill(host Host, container string) error { return signalAll(host, container, syscall.SIGKILL) }
+// Resume undoes Pause.
+func Resume(host Host, container string) error {
+	_, err := signalAll(host, container, syscall.SIGCONT)
+	return err
+}
 
-// signalAll does nothing for a container that has ended.
-func signalAll(host Host, container string, signal syscall.Signal) error {
+// Kill ends all processes of a container. A share must have been paused DrainTime before.
+func Kill(host Host, container string) error {
+	_, err := signalAll(host, container, syscall.SIGKILL)
+	return err
+}
+
+// signalAll reaches no process of another container, and does nothing for one that has ended.
+func signalAll(host Host, container string, signal syscall.Signal) (found int, err error) {
 	pids, err := host.ProcessesOf(container)
 	if err != nil {
-		return fmt.Errorf("listing its processes: %w", err)
+		return 0, fmt.Errorf("listing its processes: %w", err)
 	}
 	var errs []error
 	for _, pid := range pids {
@@ -42,5 +53,5 @@ func signalAll(host Host, container string, signal syscall.Signal) error {
 			errs = append(errs, fmt.Errorf("signalling process %d: %w", pid, err))
 		}
 	}
-	return errors.Join(errs...)
+	return len(pids), errors.Join(errs...)
 }

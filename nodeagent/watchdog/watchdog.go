@@ -1,5 +1,5 @@
 // Package watchdog holds containers to their VRAM limits. MPS alone cannot: it caps each process separately, and only if the
-// process keeps its variables. A Watchdog compares a card's reading with its shares, and Stop ends a container.
+// process keeps its variables. A Watchdog compares a card's reading with its shares, and Pause and Kill end a container.
 package watchdog
 
 import (

@@ -5,7 +5,6 @@ package gpu
 import (
 	"fmt"
 	"slices"
-	"syscall"
 	"time"
 
 	"quotient.dev/quotient/nodeagent/mps"
@@ -13,10 +12,15 @@ import (
 	"quotient.dev/quotient/nodeagent/watchdog"
 )
 
+func (n *node) pause(name string) {
+	_, err := watchdog.Pause(n, name)
+	n.must(err)
+}
+
 // stop ends a container as the agent does, and waits for its processes to exit.
 func (n *node) stop(name string) {
 	processes := n.find(func(p *tenant) bool { return p.name == name })
-	n.must(watchdog.Pause(n, name))
+	n.pause(name)
 	n.sleep(watchdog.DrainTime)
 	n.must(watchdog.Kill(n, name))
 	for _, p := range processes {
@@ -24,13 +28,13 @@ func (n *node) stop(name string) {
 	}
 }
 
-// checkDrain kills nothing, and runs before the checks that rely on DrainTime.
+// checkDrain kills nothing. The tenants that other checks kill wait for their kernels, and so have a far shorter queue.
 func checkDrain(n *node) {
 	p := n.withMPS().start(container{name: "eager", percent: 25, gib: 4})
 	p.ask("flood")
 	n.sleep(2 * time.Second)
-	n.must(watchdog.Pause(n, p.name))
-	defer func() { n.must(p.cmd.Process.Signal(syscall.SIGCONT)) }()
+	n.pause(p.name)
+	defer func() { n.must(watchdog.Resume(n, p.name)) }()
 	started := time.Now()
 	n.eventually(func() error {
 		if busy := n.smiNumber(card.UUID, "utilization.gpu"); busy > 0 {

@@ -41,8 +41,8 @@ type State struct {
 	// Saved is the checkpoint on the disk, and Spec is the CDI spec.
 	Saved checkpoint.Checkpoint
 	Spec  *cdi.Spec
-	// Paused and Killed hold the ID of the container of each process that got that signal.
-	Paused, Killed []string
+	// Paused, Resumed and Killed hold the ID of the container of each process that got that signal.
+	Paused, Resumed, Killed []string
 	// MPS is what the supervisor says, and Appended holds the text of files by path.
 	MPS      mps.Status
 	Appended map[string]string
@@ -215,6 +215,8 @@ func (m *Machine) Signal(_ int, container string, signal syscall.Signal) (err er
 			err = s.KillErr
 		case signal == syscall.SIGSTOP:
 			s.Paused = append(s.Paused, container)
+		case signal == syscall.SIGCONT:
+			s.Resumed = append(s.Resumed, container)
 		case signal == syscall.SIGKILL:
 			s.Killed = append(s.Killed, container)
 		}

@@ -2,6 +2,8 @@ package enforce
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -29,40 +31,59 @@ func (e *Enforcer) schedulePauses(deadlines map[types.UID]time.Time) {
 		}
 	}
 	for uid, deadline := range deadlines {
-		if !deadline.Equal(e.deadlines[uid]) {
+		switch {
+		case deadline.IsZero():
+			delete(e.pauseAt, uid)
+		case !deadline.Equal(e.deadlines[uid]):
 			e.pauseAt[uid] = pauseTime(now, deadline)
 		}
 	}
 }
 
-// PauseDeleted pauses the shares that the kubelet is about to kill.
+// PauseDeleted pauses the shares that the kubelet is about to kill. It resumes those whose pod turns out not to be deleted,
+// as after a restore of etcd.
 func (e *Enforcer) PauseDeleted(ctx context.Context) {
-	var pausing sync.WaitGroup
-	for _, id := range e.dueToPause() {
-		pausing.Go(func() {
+	toPause, toResume := e.sortOutDeleted()
+	var signalling sync.WaitGroup
+	for _, id := range toPause {
+		signalling.Go(func() {
 			if _, err := e.pause(id); err != nil {
 				log.FromContext(ctx).Error(err, "Could not pause a deleted pod, so the kubelet's kill may fault the other shares of its GPU", "container", id)
 			}
 		})
 	}
-	pausing.Wait()
-}
-
-// dueToPause returns the IDs of containers, each once for each deadline.
-func (e *Enforcer) dueToPause() (ids []string) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	now := e.config.Clock.Now()
-	for uid, at := range e.pauseAt {
-		if now.Before(at) {
-			continue
-		}
-		delete(e.pauseAt, uid)
-		for id, c := range e.syncRecords().Running {
-			if c.Pod.UID == uid && c.Capped && e.config.Mode.On() {
-				ids = append(ids, id)
-			}
+	for _, id := range toResume {
+		if err := e.resume(id); err != nil {
+			log.FromContext(ctx).Error(err, "Could not resume a pod that is no longer being deleted; delete it", "container", id)
 		}
 	}
-	return ids
+	signalling.Wait()
+}
+
+// sortOutDeleted returns the IDs of containers, and forgets the pods that have gone with all of theirs.
+func (e *Enforcer) sortOutDeleted() (toPause, toResume []string) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if len(e.pauseAt) == 0 && !slices.ContainsFunc(slices.Collect(maps.Values(e.records)), (*record).paused) {
+		return nil, nil // This runs five times a second, and seldom needs a snapshot of the containers.
+	}
+	now := e.config.Clock.Now()
+	running := map[types.UID]bool{}
+	for id, c := range e.syncRecords().Running {
+		running[c.Pod.UID] = true
+		at, deleted := e.pauseAt[c.Pod.UID]
+		_, listed := e.deadlines[c.Pod.UID]
+		switch r := e.records[id]; {
+		case !c.Capped || r.stopBegun:
+		case deleted && !now.Before(at):
+			toPause = append(toPause, id)
+		case listed && !deleted && r.paused():
+			toResume = append(toResume, id)
+		}
+	}
+	maps.DeleteFunc(e.pauseAt, func(uid types.UID, _ time.Time) bool {
+		_, listed := e.deadlines[uid]
+		return !listed && !running[uid]
+	})
+	return toPause, toResume
 }

@@ -50,7 +50,7 @@ type Enforcer struct {
 	nonClients map[int]time.Time
 	// deadlines holds each unfinished pod, with the end of its grace period if it is being deleted. It is nil until the pods are listed.
 	deadlines map[types.UID]time.Time
-	// pauseAt holds when to pause each pod that is being deleted, until that is done.
+	// pauseAt holds from when each pod that is being deleted is to be paused, until it has no container left.
 	pauseAt         map[types.UID]time.Time
 	breaches, stops byCause[int64]
 }
@@ -63,8 +63,8 @@ type record struct {
 	// stop is set while the container is due to be stopped. It can be cleared only before its stop has begun.
 	stop      *stopOrder
 	stopBegun bool
-	// pausedAt is when its processes were paused, if they have been.
-	pausedAt time.Time
+	// pausedAt is when its processes were paused, if they are. signalledAt is when that was last tried.
+	pausedAt, signalledAt time.Time
 	// missingSince is when the watch began to lack the container's pod.
 	missingSince time.Time
 	// These keep events from being repeated.
@@ -83,6 +83,12 @@ type stopOrder struct {
 
 func (r *record) outlived() bool { return r.stop != nil && r.stop.code == reason.OutlivedPod }
 
+func (r *record) paused() bool { return !r.pausedAt.IsZero() }
+
+func (r *record) pausedFor(d time.Duration, now time.Time) bool {
+	return r.paused() && now.Sub(r.pausedAt) >= d
+}
+
 // NewEnforcer returns an Enforcer that has seen no container yet.
 func NewEnforcer(config Config) *Enforcer {
 	return &Enforcer{config: config, records: map[string]*record{}, pauseAt: map[types.UID]time.Time{}, watchdog: watchdog.Watchdog{Grace: config.Grace}}
@@ -99,14 +105,4 @@ func (e *Enforcer) syncRecords() *containers.Snapshot {
 		}
 	}
 	return known
-}
-
-// newRecord takes over a stop that an earlier agent began, since that agent has left the container paused.
-func (e *Enforcer) newRecord(id string) *record {
-	for _, begun := range e.config.Checkpoint.Current().Stops {
-		if begun.ID == id {
-			return &record{stop: &stopOrder{code: reason.StoppedOverVRAM, message: begun.Message}, stopBegun: true}
-		}
-	}
-	return &record{}
 }

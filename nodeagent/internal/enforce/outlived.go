@@ -75,7 +75,7 @@ func (e *Enforcer) checkOutlived(ctx context.Context) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	for _, c := range outlived {
-		if r := e.records[c.ID]; r != nil {
+		if r := e.records[c.ID]; r != nil && !r.stopBegun {
 			message := fmt.Sprintf("Quotient stopped container %s, which still ran after its pod had ended or used up its grace period.", c.Name)
 			r.stop = &stopOrder{code: reason.OutlivedPod, message: message}
 		}
@@ -92,16 +92,15 @@ func (e *Enforcer) findOutlived() (pastGrace, missing []*containers.Container) {
 	now := e.config.Clock.Now()
 	for id, c := range e.syncRecords().Running {
 		r := e.records[id]
-		if c.Allocation == nil || r.outlived() {
+		if c.Allocation == nil || r.outlived() || r.stopBegun {
 			continue
 		}
 		deadline, listed := e.deadlines[c.Pod.UID]
 		switch {
-		case r.stop == nil && !r.pausedAt.IsZero() && now.Sub(r.pausedAt) >= watchdog.DrainTime+kubeletLeeway:
-			pastGrace = append(pastGrace, c) // It was paused for a kill that has not come, and would otherwise never run again.
 		case listed:
 			r.missingSince = time.Time{}
-			if !deadline.IsZero() && now.Sub(deadline) >= kubeletLeeway {
+			// A restart begins the grace period again, but an earlier agent's pause shows that it was nearly over.
+			if !deadline.IsZero() && (now.Sub(deadline) >= kubeletLeeway || r.pausedFor(watchdog.DrainTime+kubeletLeeway, now)) {
 				pastGrace = append(pastGrace, c)
 			}
 		case r.missingSince.IsZero():

@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"quotient.dev/quotient/internal/reason"
-	"quotient.dev/quotient/nodeagent/checkpoint"
 	"quotient.dev/quotient/nodeagent/internal/containers"
 	"quotient.dev/quotient/nodeagent/watchdog"
 )
@@ -25,9 +24,6 @@ func (e *Enforcer) StopDue(ctx context.Context, attempted func()) {
 		}
 		if first {
 			e.writeTerminationMessage(c, order.code.Tag(order.message))
-			if order.code == reason.StoppedOverVRAM { // The next agent would find a pod that has ended by itself.
-				e.saveStop(checkpoint.Stop{ID: c.ID, Message: order.message})
-			}
 		}
 		if killed, err := e.killOnceIdle(c); killed || err != nil {
 			e.reportAttempt(c, r, order, err)
@@ -63,14 +59,6 @@ func (e *Enforcer) beginStop(c *containers.Container) (r *record, order stopOrde
 	return r, *r.stop, first
 }
 
-// saveStop adds a stop to the checkpoint, and drops those of the containers that have ended.
-func (e *Enforcer) saveStop(stop checkpoint.Stop) {
-	running := e.config.Containers().Running
-	stops := slices.DeleteFunc(slices.Clone(e.config.Checkpoint.Current().Stops), func(s checkpoint.Stop) bool { return running[s.ID] == nil })
-	e.config.Checkpoint.SetStops(append(stops, stop))
-	e.config.Checkpoint.Flush() // A disk that fails does not spare the container.
-}
-
 // killOnceIdle kills a container, unless it is a client of MPS that may still have work on its GPUs.
 func (e *Enforcer) killOnceIdle(c *containers.Container) (killed bool, err error) {
 	if c.Capped {
@@ -80,25 +68,6 @@ func (e *Enforcer) killOnceIdle(c *containers.Container) (killed bool, err error
 	}
 	err = watchdog.Kill(e.config.Host, c.ID)
 	return err == nil, err
-}
-
-// pause pauses a running container unless it is paused already, and reports whether its work has had the time to end.
-func (e *Enforcer) pause(id string) (idle bool, err error) {
-	e.mu.Lock()
-	r := e.records[id]
-	if r == nil || !r.pausedAt.IsZero() {
-		defer e.mu.Unlock()
-		return r != nil && e.config.Clock.Since(r.pausedAt) >= watchdog.DrainTime, nil
-	}
-	e.mu.Unlock()
-
-	if err := watchdog.Pause(e.config.Host, id); err != nil {
-		return false, err
-	}
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	r.pausedAt = e.config.Clock.Now()
-	return false, nil
 }
 
 // reportAttempt reports the first success and the first failure.

@@ -2,6 +2,7 @@ package enforce
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -46,7 +47,9 @@ func (e *Enforcer) CheckUsage(hardware *inventory.Snapshot, readings map[string]
 				e.warn(c, &f)
 			}
 		}
-		if f.Due && e.config.Mode == ModeEnforce && r.stop == nil {
+		// A paused container keeps its VRAM until it is killed, which is no reason to stop another of its claim.
+		stopping := slices.ContainsFunc(f.Share.Containers, func(id string) bool { return e.records[id].stopBegun })
+		if f.Due && e.config.Mode == ModeEnforce && r.stop == nil && !stopping {
 			message := fmt.Sprintf("Quotient stopped container %s, which used %s.", c.Name, describeExcess(&f))
 			r.stop = &stopOrder{code: reason.StoppedOverVRAM, message: message, cause: &f.Cause}
 		}
