@@ -71,22 +71,7 @@ func (inv *Inventory) charge(pod *corev1.Pod, parsed workload.Pod, opts dialect.
 	// A bound pod costs its node's cards, and those of its allocation if it has one.
 	requests := set.GPURequests
 	if n := inv.byName[pod.Spec.NodeName]; n != nil {
-		keepsPrice := !set.CountOnly && !n.labelled() && n.guessed()
-		set.Guessed = set.Guessed && keepsPrice
-		for i := range requests {
-			req := &requests[i]
-			cost := n.costOf(req, set.CountOnly)
-			if !set.CountOnly && cost.guessed {
-				cost.part = partOfUnknownCard(req, cost.part, use)
-			}
-			if keepsPrice {
-				req.CountOn(req.Cards.Models(), cost.part)
-				continue
-			}
-			req.Price = cost.price
-			req.CountOn(gpu.SetOf(cost.countedOn...), cost.part)
-			set.Guessed = set.Guessed || set.CountOnly && cost.guessed
-		}
+		n.reprice(&set, use)
 	}
 	for i, assignment := range parsed.Allocation.Assignments {
 		requests[i].Price = inv.allocatedPrice(pod.Spec.NodeName, &requests[i], assignment.GPUs)
@@ -99,6 +84,26 @@ func (inv *Inventory) charge(pod *corev1.Pod, parsed workload.Pod, opts dialect.
 		charge.Guessed = set.Guessed
 	}
 	return charge
+}
+
+// reprice prices the requests of a pod that is bound to this node. A managed pod keeps its price while the node's card is only a guess.
+func (n *node) reprice(set *workload.RequestSet, use purpose) {
+	keepsPrice := !set.CountOnly && !n.labelled() && n.guessed()
+	set.Guessed = set.Guessed && keepsPrice
+	for i := range set.GPURequests {
+		req := &set.GPURequests[i]
+		cost := n.costOf(req, set.CountOnly)
+		if !set.CountOnly && cost.guessed {
+			cost.part = partOfUnknownCard(req, cost.part, use)
+		}
+		if keepsPrice {
+			req.CountOn(req.Cards.Models(), cost.part)
+			continue
+		}
+		req.Price = cost.price
+		req.CountOn(gpu.SetOf(cost.countedOn...), cost.part)
+		set.Guessed = set.Guessed || set.CountOnly && cost.guessed
+	}
 }
 
 // partOfUnknownCard returns what a managed GPU request counts as while its node has no GPUNode, and no label names a known model.
