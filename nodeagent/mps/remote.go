@@ -14,7 +14,7 @@ import (
 	"time"
 )
 
-// The supervisor's routes. It may be older or newer than the agent, so none of them ever changes.
+// The supervisor's routes. It may be older or newer than the agent, so none of them changes its meaning.
 const (
 	RouteStatus      = "GET /v1/status"
 	RouteAcknowledge = "POST /v1/acknowledge"

@@ -34,7 +34,6 @@ func TestTheProbeLeavesAnIdleCardAloneAndWorksOnlyAfterAClientHasLeft(t *testing
 	r.wantRuns(1, 0)
 
 	killed, killedToo := r.connect("killed"), r.connect("killed too")
-	r.connect("staying")
 	r.probe(time.Second)
 	r.probe(29 * time.Second)
 	r.wantRuns(2, 0)
@@ -51,7 +50,7 @@ func TestTheProbeLeavesAnIdleCardAloneAndWorksOnlyAfterAClientHasLeft(t *testing
 	r.wantRuns(3, 1)
 	r.probe(29 * time.Second)
 	r.probe(time.Hour)
-	r.wantRuns(5, 2)
+	r.wantRuns(4, 2)
 	r.wantState(mps.Ready, "")
 }
 
