@@ -17,6 +17,8 @@ func (n *node) pause(name string) {
 	n.must(err)
 }
 
+func (n *node) resume(name string) { n.must(watchdog.Resume(n, name)) }
+
 // stop ends a container as the agent does, and waits for its processes to exit.
 func (n *node) stop(name string) {
 	processes := n.find(func(p *tenant) bool { return p.name == name })
@@ -34,7 +36,7 @@ func checkDrain(n *node) {
 	p.ask("flood")
 	n.sleep(2 * time.Second)
 	n.pause(p.name)
-	defer func() { n.must(watchdog.Resume(n, p.name)) }()
+	defer n.resume(p.name)
 	started := time.Now()
 	n.eventually(func() error {
 		if busy := n.smiNumber(card.UUID, "utilization.gpu"); busy > 0 {

@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 	"time"
 
 	"quotient.dev/quotient/internal/gpu"
@@ -40,8 +39,8 @@ func (n *node) smiNumber(uuid, field string) float64 {
 
 func mib(bytes int64) float64 { return float64(bytes) / float64(gpu.MiB) }
 
-// measure returns the card's reading and the tenant's VRAM in it.
-func (p *tenant) measure() (reading meter.Reading, vram int64) {
+// measure returns the card's reading and the tenant's process in it.
+func (p *tenant) measure() (reading meter.Reading, process device.Process) {
 	n := p.node
 	reading = (&meter.Meter{Driver: driver, Host: n}).Read(n.ctx, card.UUID)
 	i := slices.IndexFunc(reading.Processes, func(each device.Process) bool { return each.PID == p.pid() })
@@ -51,7 +50,7 @@ func (p *tenant) measure() (reading meter.Reading, vram int64) {
 		}
 		n.fatal("the driver does not list process %d in %+v", p.pid(), reading)
 	}
-	return reading, reading.Processes[i].VRAM
+	return reading, reading.Processes[i]
 }
 
 func checkInventory(n *node) {
@@ -75,10 +74,10 @@ func checkMeasuredVRAM(n *node) {
 		idle := n.smiNumber(card.UUID, "memory.used")
 		p := n.start(c)
 		p.ask("hold", 6<<10)
-		reading, vram := p.measure()
+		reading, process := p.measure()
 		used := n.smiNumber(card.UUID, "memory.used")
 		expectNear("VRAM in use on the card, "+how, reading.VRAM, used)
-		expectNear("VRAM of a container, "+how, vram, used-idle)
+		expectNear("VRAM of a container, "+how, process.VRAM, used-idle)
 		p.end()
 	}
 	compare("bare", container{name: "whole"})
@@ -90,8 +89,8 @@ func checkMeasuredVRAM(n *node) {
 func (p *tenant) busyOver(f func()) int64 {
 	p.measure()
 	f()
-	reading, _ := p.measure()
-	return reading.Processes[slices.IndexFunc(reading.Processes, func(each device.Process) bool { return each.PID == p.pid() })].Busy
+	_, process := p.measure()
+	return process.Busy
 }
 
 func checkMeasuredCompute(n *node) {
@@ -104,12 +103,12 @@ func checkMeasuredCompute(n *node) {
 	busy := p.working().busyOver(wait)
 	n.record("One that always works", "at least 90%", busy >= 90, "%d%%", busy)
 	half := p.busyOver(func() {
-		defer func() { n.must(p.cmd.Process.Signal(syscall.SIGCONT)) }()
+		defer n.resume(p.name)
 		for range interval / (2 * burst) {
-			for _, signal := range []syscall.Signal{syscall.SIGCONT, syscall.SIGSTOP} {
-				n.must(p.cmd.Process.Signal(signal))
-				n.sleep(burst)
-			}
+			n.resume(p.name)
+			n.sleep(burst)
+			n.pause(p.name)
+			n.sleep(burst)
 		}
 	})
 	n.record("One that works for half of each second", "50% ± 10", half >= 40 && half <= 60, "%d%%", half)
